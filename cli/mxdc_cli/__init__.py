@@ -1,0 +1,1 @@
+"""The `mxdc` command: parse options, call the library, print."""

@@ -1,0 +1,80 @@
+"""The entry point: finds the command, and turns whatever happens into a message and an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+
+import click
+
+import mxdc
+from mxdc.diagnostics import Diagnostic, MxdcError, did_you_mean, listening, printable
+from mxdc_cli.terminal import show_diagnostic
+
+FOUND_SOMETHING, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_FIRST = ("trace", "infer", "backward", "viz", "run", "check")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
+        names = sorted(file[:-3] for file in files if file.endswith(".py") and not file.startswith("_"))
+        return [name for name in _FIRST if name in names] + [name for name in names if name not in _FIRST]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        names = self.list_commands(ctx)
+        if cmd_name in names:
+            command: click.Command = import_module(f"mxdc_cli.commands.{cmd_name}").command
+            return command
+        if ctx.resilient_parsing:
+            return None
+        hint = did_you_mean(cmd_name, names) or f"the commands are {', '.join(names)}"
+        raise MxdcError("usage", f"there is no command `{cmd_name}`", help=hint)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(mxdc.__version__, prog_name="mxdc", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Infer, plan, run, check, draw and export MXNet graphs, without MXNet.
+
+    \b
+    Examples:
+      mxdc infer model-symbol.json --shape data=1,3,224,224
+      mxdc trace script.py && mxdc backward --static-alloc && mxdc viz
+    """
+
+
+def _dispatch(args: Sequence[str] | None) -> int:
+    try:
+        status = cli.main(args, "mxdc", standalone_mode=False, windows_expand_args=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message(), err=True)
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f"see `{context.command_path} --help`" if context else None
+        show_diagnostic(Diagnostic("error", "usage", printable(error.format_message()), help=hint))
+    except MxdcError as error:
+        show_diagnostic(error.diagnostic)
+    except MemoryError:
+        show_diagnostic(Diagnostic("error", "out-of-memory", "there is not enough memory for this"))
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    else:
+        return status if isinstance(status, int) else 0
+    return BAD_INPUT
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Commands return their exit status, or None for 0."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, ValueError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        with listening(show_diagnostic):
+            return _dispatch(args)
+    except BrokenPipeError:
+        return 0

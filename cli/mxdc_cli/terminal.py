@@ -1,0 +1,36 @@
+"""Everything that reaches the terminal goes through here."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from typing import Any, TextIO
+
+from mxdc.diagnostics import Diagnostic
+
+_SEVERITY_COLOURS = {"error": "1;31", "warning": "1;33", "note": "2"}
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def show_diagnostic(diagnostic: Diagnostic) -> None:
+    text = str(diagnostic)
+    if wants_colour(sys.stderr):
+        title, _, rest = text.partition(":")
+        text = f"\x1b[{_SEVERITY_COLOURS[diagnostic.severity]}m{title}\x1b[0m:{rest}"
+    print(text, file=sys.stderr)
+
+
+def show(text: str) -> None:
+    """Print a result. Whoever builds `text` has passed the names in it through `printable`."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # `| head` has seen enough; the command goes on, since it may have files to write
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show_json(document: dict[str, Any]) -> None:
+    show(json.dumps(document))

@@ -1,0 +1,1 @@
+"""The functions behind the commands. `mxdc` re-exports the public ones."""

@@ -1,0 +1,132 @@
+"""`run` and `backward`: a model's outputs and gradients, once or many times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxdc.api.model import Model, distinct
+from mxdc.api.planning import BackwardPlan
+from mxdc.api.seeding import facts_of
+from mxdc.api.variables import variable_values
+from mxdc.arrays import DENSE, Array, Sparse, to_dtype, to_stype
+from mxdc.diagnostics import MxdcError, counted, did_you_mean
+from mxdc.formats.stored import Stored
+from mxdc.ir.shapes import shape_text
+from mxdc.planning.plan import ADD, NULL, Plan, PlanOptions
+from mxdc.planning.planner import make_plan
+from mxdc.runtime.cached_op import CachedOp
+from mxdc.runtime.refusals import refuse_unless_runnable
+
+
+class Runner:
+    """Plans once and runs many times. From a `Model` it has `run`; from a `BackwardPlan` also `backward`.
+
+    Results live in buffers that the next call may overwrite: copy what you keep. A sparse result has
+    `data`, `indices` and `to_dense()`.
+    """
+
+    def __init__(self, source: Model | BackwardPlan, *, train: bool = False, seed: int = 0) -> None:
+        if isinstance(source, Model):
+            self._model, static_shape = source, False
+            plan = make_plan(source._graph, facts_of(source), PlanOptions(static_alloc=True, training=train))
+        else:
+            self._model, plan, static_shape = source._model, source._plan, source._static_shape
+        refuse_unless_runnable(plan)
+        self._plan, self._seed, self._calls = plan, seed, 0
+        self._values = variable_values(self._model, plan.facts, plan.needed_variables(), seed)
+        self._op = CachedOp(plan.source, plan.options, static_shape, plan)
+
+    def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
+        """The outputs by name. `inputs` replace the model's values from this call on, and may have other shapes."""
+        call = self._op.forward(self._updated(inputs), self._next_key())
+        call.release()
+        return dict(zip(self._model.output_names, call.outputs, strict=True))
+
+    def backward(
+        self,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        head_grads: Sequence[Any] | None = None,
+        initial_grads: Mapping[str, Any] | None = None,
+    ) -> dict[str, Array]:
+        """Run forward and backward; the gradient of each variable whose req is not null, by name.
+
+        `head_grads` has one array for each output (default: ones); `initial_grads` is what req add adds to.
+        """
+        if self._plan.options.reqs is None:
+            raise MxdcError("usage", "this runner has no backward pass", help="make it from `mxdc.plan(model)`")
+        call = self._op.forward(self._updated(inputs), self._next_key())
+        try:
+            plan = self._op.plan or self._plan
+            return named_gradients(
+                plan, call.backward(head_values(plan, head_grads), initial_values(plan, initial_grads))
+            )
+        finally:
+            call.release()
+
+    def _next_key(self) -> tuple[int, ...]:
+        self._calls += 1
+        return (self._seed, self._calls - 1)
+
+    def _updated(self, inputs: Mapping[str, Any] | None) -> dict[int, Array]:
+        facts = self._plan.facts
+        for name, value in (inputs or {}).items():
+            self._model._require_variable(name, "a value")
+            for node in self._plan.source.variables:
+                if node.name == name:
+                    array = to_dtype(Stored.of(value, f"the value of `{name}`").load(), facts.dtypes[node.entry])
+                    self._values[node.entry] = to_stype(array, facts.stypes[node.entry])
+        return self._values
+
+
+def head_values(plan: Plan, head_grads: Sequence[Any] | None) -> list[Array] | None:
+    if head_grads is None:
+        return None
+    if len(head_grads) != len(plan.graph.heads):
+        given, heads = counted(len(head_grads), "head gradient"), counted(len(plan.graph.heads), "output")
+        raise MxdcError("head-gradient", f"{given} given, but the graph has {heads}")
+    return [Stored.of(value, "a head gradient").load() for value in head_grads]
+
+
+def _requested(plan: Plan) -> dict[str, Any]:
+    gradients = [gradient for gradient in plan.gradients if gradient.req != NULL]
+    return dict(zip(distinct(gradient.variable.name for gradient in gradients), gradients, strict=True))
+
+
+def initial_values(plan: Plan, initial_grads: Mapping[str, Any] | None) -> dict[int, Array]:
+    """Copies of the arrays that req add adds to, by variable entry."""
+    requested, into = _requested(plan) if initial_grads else {}, {}
+    for name, given in (initial_grads or {}).items():
+        if name not in requested and all(node.name != name for node in plan.source.variables):
+            message = f"an initial gradient is given for `{name}`, but the graph has no such variable"
+            raise MxdcError("unknown-name", message, help=did_you_mean(name, requested))
+        if name in requested and (gradient := requested[name]).req == ADD:
+            entry, value = gradient.variable.entry, Stored.of(given, f"the initial gradient of `{name}`").load()
+            if value.shape != plan.facts.shapes[entry]:
+                shapes = f"{shape_text(value.shape)}, but `{name}` has {shape_text(plan.facts.shapes[entry])}"
+                raise MxdcError("shape-conflict", f"the initial gradient of `{name}` has the shape {shapes}")
+            value = to_stype(to_dtype(value, plan.facts.dtypes[entry]), gradient.stype)
+            into[entry] = value.copy() if gradient.stype == DENSE else value
+    return into
+
+
+def named_gradients(plan: Plan, by_entry: Mapping[int, Array]) -> dict[str, Array]:
+    return {name: by_entry[gradient.variable.entry] for name, gradient in _requested(plan).items()}
+
+
+def run(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:
+    """The model's outputs by name. Variables without a value get random ones, drawn from `seed`."""
+    outputs = Runner(model, train=train, seed=seed).run()
+    return {name: value if isinstance(value, Sparse) else value.copy() for name, value in outputs.items()}
+
+
+def backward(
+    plan: BackwardPlan,
+    *,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> dict[str, Array]:
+    """Run a plan once; see `Runner.backward`."""
+    return Runner(plan, seed=seed).backward(head_grads=head_grads, initial_grads=initial_grads)

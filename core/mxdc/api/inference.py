@@ -1,0 +1,79 @@
+"""`infer`: the shape, dtype and storage type of everything in a model."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from mxdc.api.garbage import without_gc
+from mxdc.api.model import Model, find_entries
+from mxdc.api.seeding import facts_of, roles_of
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import to_optional
+
+SCHEMA = 1
+
+
+class TensorInfo(NamedTuple):
+    """An unknown size is None, and so is a shape of unknown rank."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: str
+    stype: str
+
+
+def tensor_info(facts: Facts, entry: int) -> TensorInfo:
+    return TensorInfo(to_optional(facts.shapes[entry]), facts.dtypes[entry], facts.stypes[entry])
+
+
+def entry_json(facts: Facts, entry: int) -> dict[str, Any]:
+    described = {"shape": to_optional(facts.shapes[entry]), "dtype": facts.dtypes[entry], "stype": facts.stypes[entry]}
+    return described | {"data_dependent": True} if entry in facts.data_dependent else described
+
+
+def node_json(graph: Graph, facts: Facts, node: Node) -> dict[str, Any]:
+    return {
+        "name": node.name,
+        "op": node.op.spelling,
+        "inputs": [graph.position(entry) for entry in node.inputs],
+        "dispatch": facts.dispatch[node.index],
+        "outputs": [entry_json(facts, entry) for entry in node.outputs],
+    }
+
+
+class Inference:
+    """`inference["fc1"]` describes a variable, a node's first output, or an output by its own name."""
+
+    def __init__(self, model: Model, facts: Facts) -> None:
+        self._model, self._facts = model, facts
+
+    def __getitem__(self, name: str) -> TensorInfo:
+        return tensor_info(self._facts, find_entries(self._model._graph, name)[0])
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        heads = zip(self._model.output_names, self._model._graph.heads, strict=True)
+        return {name: tensor_info(self._facts, head) for name, head in heads}
+
+    @without_gc
+    def to_json(self) -> dict[str, Any]:
+        """What `mxdc infer --json` prints."""
+        graph, facts, roles = self._model._graph, self._facts, roles_of(self._model)
+        return {
+            "schema": SCHEMA,
+            "inputs": [
+                {"name": node.name, **entry_json(facts, node.entry), "role": roles[node.entry]}
+                for node in graph.variables
+            ],
+            "outputs": [
+                {"name": name, **entry_json(facts, head)}
+                for name, head in zip(graph.output_names, graph.heads, strict=True)
+            ],
+            "nodes": [node_json(graph, facts, node) for node in graph.nodes],
+        }
+
+
+@without_gc
+def infer(model: Model) -> Inference:
+    """Work out all that follows from the graph, the weights and what was `given`. What does not follow stays None."""
+    return Inference(model, facts_of(model))

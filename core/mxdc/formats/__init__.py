@@ -1,0 +1,1 @@
+"""Reading and writing files: symbol JSON, weights, input values and archives."""

@@ -1,0 +1,56 @@
+"""JSON in any Unicode encoding, with failures that name their cause."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from mxdc import limits
+from mxdc.diagnostics import MxdcError, byte_size
+from mxdc.formats.files import Bytes
+
+
+def _decode(data: bytes) -> str:
+    encoding = json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        # MXNet copied names byte for byte, so old files hold local code pages; a cut may also split a character.
+        return data.decode("latin-1" if encoding == "utf-8" else encoding, errors="replace")
+
+
+def parse_json(data: Bytes, name: str) -> Any:
+    if len(data) > limits.GRAPH_BYTES:
+        raise MxdcError(
+            "limit", f"`{name}` has {byte_size(len(data))}; the limit for a graph is {byte_size(limits.GRAPH_BYTES)}"
+        )
+    text = _decode(bytes(data))
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        raise _not_json(error, text, name) from None
+    except RecursionError:
+        raise too_deep(name) from None
+    except ValueError:
+        raise MxdcError("bad-file", f"`{name}` holds a number that is too long to read") from None
+
+
+def too_deep(name: str) -> MxdcError:
+    return MxdcError(
+        "limit", f"`{name}` is nested too deeply: the limit is {limits.SUBGRAPH_DEPTH} levels of subgraphs"
+    )
+
+
+def _not_json(error: json.JSONDecodeError, text: str, name: str) -> MxdcError:
+    if not text.lstrip().startswith(("{", "[")):
+        return MxdcError("bad-file", f"`{name}` is not an MXNet graph: it is not JSON, but starts with {text[:20]!r}")
+    rest = text[error.pos :].strip(" \t\r\n\0")
+    if error.msg.startswith("Unterminated string") or (len(rest) < 6 and error.msg != "Extra data" and "}" not in rest):
+        lines = text.rstrip().count("\n") + 1
+        return MxdcError(
+            "bad-file",
+            f"`{name}` is cut short: it ends at line {lines:,}, after {len(text):,} characters, inside the JSON",
+            help="download or copy it again",
+        )
+    place = f"{name}, line {error.lineno}, column {error.colno}"
+    return MxdcError("bad-file", f"`{name}` is not valid JSON: {error.msg.lower()}, at {rest[:20]!r}", place=place)

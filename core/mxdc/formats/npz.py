@@ -1,0 +1,157 @@
+"""numpy's `.npy` and `.npz`, with the sparse members of scipy and of Gluon 2. Headers are read without numpy."""
+
+from __future__ import annotations
+
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from typing import BinaryIO
+
+from mxdc import limits
+from mxdc.arrays import CSR, DTYPES, ROW_SPARSE, Array, Csr, Sparse, Spec, to_dense
+from mxdc.diagnostics import MxdcError, byte_size
+from mxdc.formats.archives import ZipArchive
+from mxdc.formats.files import Bytes
+from mxdc.formats.sniff import NPY_MAGIC
+from mxdc.formats.stored import Stored, checked_sparse, from_buffer
+from mxdc.ir.shapes import shape_text
+from mxdc.lazy import np, scipy_sparse
+
+_HEADER_BYTES = 1 << 12
+_KINDS = {"f": "float", "i": "int", "u": "uint"}
+
+
+def _field(header: str, pattern: str, what: str) -> str:
+    found = re.search(pattern, header)
+    if found is None:
+        raise MxdcError("bad-file", f"{what} is damaged or is not a plain array: its .npy header cannot be read")
+    return found[1]
+
+
+def _dtype(descr: str, what: str) -> str:
+    kind, size = descr.lstrip("<>|=")[:1], descr.lstrip("<>|=")[1:]
+    if kind == "O":
+        raise MxdcError(
+            "bad-file", f"{what} holds pickled Python objects, which mxdc never opens", help="save plain numeric arrays"
+        )
+    dtype = "bool" if kind == "b" else f"{_KINDS.get(kind)}{int(size) * 8 if size.isdecimal() else ''}"
+    if dtype not in DTYPES:
+        raise MxdcError("bad-file", f"{what} has the dtype `{descr}`, which MXNet does not have")
+    return dtype
+
+
+def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, source: str) -> Stored:
+    """An `.npy` of `size` bytes that begins with `start`."""
+    if start[:6] != NPY_MAGIC:
+        raise MxdcError("bad-file", f"{what} is not an .npy array")
+    length_bytes = 2 if start[6:7] == b"\x01" else 4
+    offset = 8 + length_bytes + int.from_bytes(start[8 : 8 + length_bytes], "little")
+    if offset > size:
+        raise MxdcError("bad-file", f"{what} is cut short: it ends after {size:,} bytes, in its header")
+    header = start[8 + length_bytes : offset].decode("latin-1")
+    descr = _field(header, r"""descr['"]\s*:\s*['"]([^'"]{1,8})['"]""", what)
+    sizes = _field(header, r"""shape['"]\s*:\s*\(([\dL, ]*)\)""", what)
+    fortran = _field(header, r"""fortran_order['"]\s*:\s*(True|False)""", what) == "True"
+    spec = Spec(tuple(map(int, re.findall(r"\d{1,30}", sizes))), _dtype(descr, what))
+    if spec.ndim > limits.RANK:
+        raise MxdcError("limit", f"{what} has {spec.ndim} dimensions; the limit is {limits.RANK}")
+    if Spec(tuple(each or 1 for each in spec.shape), spec.dtype).nbytes >= 1 << 62 or offset + spec.nbytes > size:
+        raise MxdcError(
+            "bad-file",
+            f"{what} is cut short: it ends after {size:,} bytes",
+            notes=[f"it declares {shape_text(spec.shape)} {spec.dtype}, which takes {byte_size(spec.nbytes)}"],
+        )
+
+    def load() -> Array:
+        array = from_buffer(read(), offset, spec._replace(shape=spec.shape[::-1]) if fortran else spec)
+        array = array.byteswap() if descr.startswith(">") else array
+        return array.T.copy() if fortran else array
+
+    return Stored(spec, load, source)
+
+
+def read_npy(data: Bytes, name: str) -> Stored:
+    return _stored(bytes(data[:_HEADER_BYTES]), len(data), lambda: data, f"`{name}`", name)
+
+
+class _Members:
+    def __init__(self, data: Bytes, name: str) -> None:
+        self.archive, self.name = ZipArchive(data, name), name
+        self.paths = {path.removesuffix(".npy"): path for path in self.archive.sizes}
+
+    def dense(self, key: str) -> Stored:
+        if key not in self.paths:
+            raise MxdcError("bad-file", f"`{self.name}` is damaged: a sparse array lacks its part `{key}`")
+        path, archive = self.paths[key], self.archive
+        start = bytes(archive.read(path, _HEADER_BYTES))
+        return _stored(start, archive.sizes[path], lambda: archive.read(path), f"`{key}` in `{self.name}`", self.name)
+
+    def sparse(self, prefix: str) -> Stored:
+        what = f"`{prefix[:-1]}` in `{self.name}`" if prefix else f"`{self.name}`"
+        # The header of Gluon's `format` is malformed, so only its last bytes are looked at.
+        layout = bytes(self.archive.read(self.paths[prefix + "format"], _HEADER_BYTES)).replace(b"\0", b"")[-3:]
+        sizes, data = self.dense(prefix + "shape").load(), self.dense(prefix + "data")
+        if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or not 0 < len(sizes) <= limits.RANK or (sizes < 0).any():
+            raise MxdcError("bad-file", f"{what} is damaged: its shape is not a list of sizes")
+        is_matrix = prefix + "indptr" in self.paths or layout in (b"coo", b"dia")
+        spec = Spec(tuple(sizes.tolist()), data.spec.dtype, CSR if is_matrix else ROW_SPARSE)
+        if layout in (b"bsr", b"dia"):
+            message = f"{what} is a scipy matrix in {layout.decode()} form"
+            raise MxdcError("bad-file", message, help="save it with `scipy.sparse.save_npz(path, matrix.tocsr())`")
+
+        def part(name: str) -> Array:
+            return self.dense(prefix + name).load()
+
+        def load() -> Array:
+            if layout not in (b"coo", b"csc"):
+                return checked_sparse(spec, data.load(), part("indices"), part("indptr") if is_matrix else None, what)
+            try:
+                if layout == b"coo":
+                    coordinates = part("coords") if prefix + "coords" in self.paths else (part("row"), part("col"))
+                    return Csr.from_scipy(scipy_sparse.coo_array((data.load(), tuple(coordinates)), spec.shape))
+                flipped = checked_sparse(
+                    spec._replace(shape=spec.shape[::-1]), data.load(), part("indices"), part("indptr"), what
+                )
+                assert isinstance(flipped, Csr)
+                return Csr.from_scipy(flipped.to_scipy().T)
+            except (TypeError, ValueError) as error:
+                raise MxdcError("bad-file", f"{what} is damaged: {error}") from None
+
+        return Stored(spec, load, self.name)
+
+
+def read_npz(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
+    """By key; a list of one for a file from `scipy.sparse.save_npz`."""
+    members = _Members(data, name)
+    if any(path.endswith("data.pkl") for path in members.paths):
+        raise MxdcError("bad-file", f"`{name}` is a PyTorch checkpoint, made of pickles, which mxdc never opens")
+
+    def is_sparse(prefix: str) -> bool:
+        return all(prefix + part in members.paths for part in ("format", "shape", "data"))
+
+    if is_sparse(""):
+        return [members.sparse("")]
+    arrays = {}
+    for key in members.paths:
+        folder = key.rpartition("/")[0]
+        if not (folder and is_sparse(folder + "/")):
+            arrays[key] = members.dense(key)
+        elif folder not in arrays:
+            arrays[folder] = members.sparse(folder + "/")
+    return arrays
+
+
+def write_npz(file: BinaryIO, arrays: Mapping[str, Array], keep_sparse: bool = False) -> None:
+    """Any name is allowed, unlike with `numpy.savez`. With `keep_sparse`, sparse values take Gluon 2's form."""
+    with zipfile.ZipFile(file, "w", allowZip64=True) as archive:
+        for name, value in arrays.items():
+            parts = {name: value}
+            if keep_sparse and isinstance(value, Sparse):
+                pieces = {"data": value.data, "indices": value.indices, "shape": np.array(value.shape, np.int64)}
+                pieces |= {"indptr": value.indptr} if isinstance(value, Csr) else {}
+                pieces["format"] = np.array(value.stype.encode())
+                parts = {f"{name}/{part}": piece for part, piece in pieces.items()}
+            for key, part in parts.items():
+                key = key.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+                with archive.open(key + ".npy", "w", force_zip64=True) as member:
+                    np.save(member, to_dense(part), allow_pickle=False)

@@ -1,0 +1,93 @@
+"""An array in a file: described at once, read only when its values are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mxdc.arrays import CSR, DTYPES, Array, Csr, RowSparse, Sparse, Spec, dtype_of, spec_of
+from mxdc.diagnostics import MxdcError
+from mxdc.lazy import np
+
+
+class Stored:
+    """`spec.dtype` may be bfloat16, which numpy lacks: such values load as float32, exactly."""
+
+    __slots__ = ("_read", "_value", "source", "spec")
+
+    def __init__(self, spec: Spec, read: Callable[[], Array], source: str) -> None:
+        self.spec, self._read, self.source = spec, read, source
+        self._value: Array = None
+
+    @staticmethod
+    def of(value: Any, source: str = "the value given") -> Stored:
+        """From a numpy array, a scipy sparse matrix, a sparse value of ours, or anything that numpy converts."""
+        if isinstance(value, Stored):
+            return value
+        if hasattr(value, "tocsr"):
+            value = Csr.from_scipy(value)
+        elif not isinstance(value, Sparse):
+            try:
+                value = np.asarray(value)
+            except ValueError as error:
+                raise MxdcError("bad-value", f"{source} is not an array: {error}") from None
+            value = value.astype(value.dtype.newbyteorder("="), copy=False)
+        if dtype_of(value) not in DTYPES:
+            raise MxdcError("bad-value", f"{source} has the dtype {value.dtype}, which MXNet does not have")
+        return Stored(spec_of(value), lambda: value, source)
+
+    @property
+    def loaded_spec(self) -> Spec:
+        return self.spec._replace(dtype="float32") if self.spec.dtype == "bfloat16" else self.spec
+
+    def load(self) -> Array:
+        """The value. It may be a read-only view of the file."""
+        if self._value is None:
+            self._value = self._read()
+        return self._value
+
+
+def from_buffer(data: Any, offset: int, spec: Spec) -> Array:
+    """Little-endian values in C order, without a copy where alignment allows."""
+    dtype = {"bfloat16": "uint16", "bool": "uint8"}.get(spec.dtype, spec.dtype)
+    array = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), spec.size, offset if spec.size else 0)
+    array = array.astype(dtype, copy=not array.flags.aligned)
+    if spec.dtype == "bfloat16":
+        array = (array.astype(np.uint32) << 16).view(np.float32)
+    return (array != 0 if spec.dtype == "bool" else array).reshape(spec.shape)
+
+
+def to_buffer(array: Array, dtype: str) -> Array:
+    """The inverse of `from_buffer`: the bytes, as a flat uint8 array."""
+    array = np.ascontiguousarray(array).reshape(-1)
+    if dtype == "bfloat16":
+        array = (array.view(np.uint32) >> 16).astype(np.uint16)
+    return array.astype(array.dtype.newbyteorder("<"), copy=False).view(np.uint8)
+
+
+def checked_sparse(spec: Spec, data: Array, indices: Array, indptr: Array | None, what: str) -> Sparse:
+    """A sparse value from a file's parts, which are not trusted to fit each other."""
+    damaged = MxdcError("bad-file", f"{what} is damaged: its {spec.stype} indices do not fit its shape")
+    parts = [indices] if indptr is None else [indices, indptr]
+    if any(part.ndim != 1 or part.dtype.kind not in "iu" for part in parts) or not spec.shape:
+        raise damaged
+    indices = indices.astype(np.int64)
+    if spec.stype == CSR:
+        if spec.ndim != 2 or indptr is None or data.shape != indices.shape:
+            raise damaged
+        indptr = indptr.astype(np.int64) if len(indptr) else np.zeros(spec.shape[0] + 1, np.int64)
+        if len(indptr) != spec.shape[0] + 1 or indptr[0] or indptr[-1] != len(data) or (np.diff(indptr) < 0).any():
+            raise damaged
+        if ((indices < 0) | (indices >= spec.shape[1])).any():
+            raise damaged
+        matrix = Csr(data, indices, indptr, spec.shape)
+        if ((np.diff(indices) > 0) | (np.diff(matrix.rows()) > 0)).all():
+            return matrix
+        ordered = Csr.from_scipy(matrix.to_scipy())
+        return ordered.with_data(ordered.data.astype(data.dtype))
+    if not len(indices):
+        data = np.zeros((0, *spec.shape[1:]), data.dtype)
+    outside = (indices < 0) | (indices >= spec.shape[0])
+    if data.shape != (len(indices), *spec.shape[1:]) or outside.any() or (np.diff(indices) <= 0).any():
+        raise damaged
+    return RowSparse(data, indices, spec.shape)

@@ -1,0 +1,1 @@
+"""Shape, dtype and storage-type inference."""

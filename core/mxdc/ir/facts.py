@@ -1,0 +1,42 @@
+"""What inference knows about a graph."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from mxdc.arrays import DENSE, Spec
+from mxdc.ir.shapes import Shape, is_known
+
+VARIABLE: Final = "variable"
+DENSE_KERNEL: Final = "fcompute"
+SPARSE_KERNEL: Final = "fcompute_ex"
+FALLBACK: Final = "fallback"
+
+
+class Facts:
+    """Side tables indexed by entry, and `dispatch` by node."""
+
+    def __init__(self, shapes: list[Shape | None], dtypes: list[str], stypes: list[str], dispatch: list[str]) -> None:
+        self.shapes = shapes
+        self.dtypes = dtypes
+        self.stypes = stypes
+        self.dispatch = dispatch
+        self.data_dependent: set[int] = set()  # entries whose shape only a run can tell
+
+    def spec(self, entry: int) -> Spec | None:
+        """None unless the whole shape is known."""
+        shape = self.shapes[entry]
+        return Spec(shape, self.dtypes[entry], self.stypes[entry]) if is_known(shape) else None
+
+    def dense_bytes(self, entry: int) -> int | None:
+        spec = self.spec(entry)
+        return None if spec is None else spec.nbytes
+
+    def is_late(self, entry: int) -> bool:
+        """Whether the entry's size is found only at run time, so that no buffer can be planned for it."""
+        return self.stypes[entry] != DENSE or not is_known(self.shapes[entry])
+
+    def copy(self) -> Facts:
+        facts = Facts(self.shapes.copy(), self.dtypes.copy(), self.stypes.copy(), self.dispatch.copy())
+        facts.data_dependent = self.data_dependent.copy()
+        return facts

@@ -1,0 +1,62 @@
+"""The dense layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from mxdc.arrays import Array
+from mxdc.ir.shapes import UNKNOWN, Shape
+from mxdc.lazy import np
+from mxdc.ops.attributes import attr
+from mxdc.ops.context import Given
+from mxdc.ops.op import Op
+from mxdc.ops.scope import OpError, ShapeScope
+
+
+class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected", "_sparse_FullyConnected"]):
+    num_hidden: int = attr(min=1)
+    no_bias: bool = False
+    flatten: bool = True
+
+    keeps = ["data", "weight"]
+    keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
+
+    def prepare(self) -> None:
+        self.inputs = ["data", "weight"] if self.no_bias else ["data", "weight", "bias"]
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        width = (s.input(1, (self.num_hidden, UNKNOWN)) or ())[1]
+        if not self.no_bias and s.inputs[2] != (self.num_hidden, 1):  # a row_sparse bias is a column
+            s.input(2, (self.num_hidden,))
+        if self.flatten:
+            s.output((UNKNOWN, self.num_hidden))
+        if (x := s.inputs[0]) is None:
+            return
+        if not x:
+            raise OpError("its data needs at least one dimension")
+        cut = 1 if self.flatten else len(x) - 1
+        s.input(1, (self.num_hidden, prod(x[cut:])))
+        y = s.output((*x[:cut], self.num_hidden)) or ()
+        s.input(0, (*y[:cut], *((width,) if len(x) - cut == 1 else x[cut:])))
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(outputs[0]) * inputs[1][1]
+
+    def _leading(self, data: Array) -> Shape:
+        return tuple(data.shape[:1] if self.flatten else data.shape[:-1])
+
+    def compute(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        leading = self._leading(data)
+        y = data.reshape(prod(leading), weight.shape[1]) @ weight.T
+        return (y if bias is None else y + bias.reshape(-1)).reshape(*leading, self.num_hidden)
+
+    def gradient(self, g: Given) -> Array:
+        data, weight = g.inputs[:2]
+        rows = prod(self._leading(data))
+        dy = g.dy.reshape(rows, self.num_hidden)
+        return (
+            (dy @ weight).reshape(data.shape) if g.wanted[0] else None,
+            dy.T @ data.reshape(rows, weight.shape[1]) if g.wanted[1] else None,
+            None if self.no_bias or not g.wanted[2] else np.sum(dy, axis=0).reshape(g.inputs[2].shape),
+        )[: len(g.inputs)]

@@ -1,0 +1,94 @@
+"""Finding operators by name. Modules load one by one until the name turns up, the common ones first."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache
+from importlib import import_module
+
+from mxdc.ir.graph import CLASSIC, Dialect, Graph
+from mxdc.ops.attributes import attribute_text
+from mxdc.ops.op import REGISTERED, Op
+from mxdc.ops.special import Unknown, Variable
+
+_COMMON = (
+    "convolution", "normalization", "activation", "pooling", "dense", "binary", "reshape",
+    "scalar", "join", "softmax", "loss", "unary", "reduce",
+)  # fmt: skip
+
+
+def _module_names() -> Iterator[str]:
+    here = os.path.dirname(__file__)
+    found = {
+        os.path.relpath(os.path.join(folder, file[:-3]), here).replace(os.sep, ".")
+        for folder, _, files in os.walk(here)
+        for file in files
+        if file.endswith(".py") and not file.startswith("_")
+    }
+    yield from (name for name in _COMMON if name in found)
+    yield from sorted(found.difference(_COMMON))
+
+
+_unloaded: list[str] = []
+
+
+@cache
+def _list_modules() -> None:
+    _unloaded.extend(reversed(list(_module_names())))
+
+
+def _load_next() -> bool:
+    _list_modules()
+    if not _unloaded:
+        return False
+    import_module(f"mxdc.ops.{_unloaded[-1]}")
+    _unloaded.pop()
+    return True
+
+
+@cache
+def load_entry_points() -> None:
+    """Import what installed packages list under `mxdc.plugins`; importing registers their operators and backends."""
+    from importlib.metadata import entry_points
+
+    for entry_point in entry_points(group="mxdc.plugins"):
+        entry_point.load()
+
+
+def find(name: str) -> type[Op] | None:
+    while name not in REGISTERED and _load_next():
+        pass
+    if name not in REGISTERED:
+        load_entry_points()
+    return REGISTERED.get(name)
+
+
+def all_ops() -> list[type[Op]]:
+    """Every operator once, by name."""
+    while _load_next():
+        pass
+    load_entry_points()
+    return sorted(set(REGISTERED.values()), key=lambda cls: cls.name)
+
+
+def create(
+    name: str, text: Mapping[str, str], arity: int | None, dialect: Dialect, subgraphs: tuple[Graph, ...] = ()
+) -> Op:
+    """The operator that a file describes. `Custom` is looked up as `Custom:OP_TYPE`. Raises `OpError`."""
+    if name == "null":
+        return Variable(text, 0, dialect)
+    cls = find(f"Custom:{text.get('op_type', '')}" if name in ("Custom", "_npi_Custom") else name)
+    return (cls or Unknown)(text, arity, dialect, name, subgraphs)
+
+
+@lru_cache(maxsize=8192)
+def _shared(name: str, text: tuple[tuple[str, str], ...], arity: int | None, dialect: Dialect) -> Op:
+    if name != "null" and find(name) is None:
+        raise LookupError(f"there is no operator `{name}`")
+    return create(name, dict(text), arity, dialect)
+
+
+def make(name: str, arity: int | None = None, dialect: Dialect = CLASSIC, /, **attributes: object) -> Op:
+    """An operator from Python values: `make("add_n", 3)`, `make("sum", axis=1)`, `make("null")` for a variable."""
+    return _shared(name, tuple((key, attribute_text(value)) for key, value in attributes.items()), arity, dialect)

@@ -1,0 +1,1 @@
+"""Reqs, lifetimes and buffers, and the checker that proves a plan."""

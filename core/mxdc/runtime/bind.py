@@ -1,0 +1,114 @@
+"""The one place where reqs are obeyed: an operator and its buffers become a call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from mxdc.arrays import Array, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype, to_stype
+from mxdc.inference.facts import infer_call
+from mxdc.ir.facts import SPARSE_KERNEL
+from mxdc.ir.shapes import is_known
+from mxdc.lazy import np
+from mxdc.ops.context import Context
+from mxdc.ops.op import BoundCall, Op
+from mxdc.planning.plan import ADD, WRITE
+
+
+def bind(
+    op: Op, inputs: Sequence[Array], buffers: Sequence[Array | None], reqs: Sequence[str], context: Context
+) -> BoundCall:
+    """For dense inputs and outputs of known shape. The buffer of an output whose req is null is None."""
+    if type(op).bind is not Op.bind and not _has_half(inputs) and not _has_half(buffers):
+        out = [np.empty_like(buffer) if req == ADD else buffer for buffer, req in zip(buffers, reqs, strict=True)]
+        call = op.bind(inputs, out, context)
+        if call is not None:
+            sums = [
+                partial(np.add, buffer, term, buffer)
+                for buffer, term in zip(buffers, out, strict=True)
+                if term is not buffer
+            ]
+            return partial(_in_order, [call, *sums]) if sums else call
+    return partial(_run_plain, op, inputs, buffers, reqs, context)
+
+
+def _has_half(values: Sequence[Array | None]) -> bool:
+    return any(value is not None and dtype_of(value) == "float16" for value in values)
+
+
+def _in_order(calls: Sequence[BoundCall]) -> None:
+    for call in calls:
+        call()
+
+
+def evaluate(
+    op: Op, inputs: Sequence[Array], wanted: Sequence[bool], context: Context, sparse: bool = False
+) -> list[Array]:
+    """The plain kernel's results, as they come."""
+    if op.widens:
+        inputs = [x if isinstance(x, Spec) or dtype_of(x) != "float16" else to_dtype(x, "float32") for x in inputs]
+    result = (op.evaluate_sparse if sparse else op.evaluate)(inputs, wanted, context)
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
+def _run_plain(
+    op: Op, inputs: Sequence[Array], buffers: Sequence[Array | None], reqs: Sequence[str], context: Context
+) -> None:
+    results = evaluate(op, inputs, [buffer is not None for buffer in buffers], context)
+    if len(buffers) > 1 and op.inplace:  # a later result may be a view of the input that the first overwrites
+        results[1:] = [None if result is None else np.array(result) for result in results[1:]]
+    for index, (buffer, req) in enumerate(zip(buffers, reqs, strict=True)):
+        if buffer is not None:
+            store(buffer, results[index], req)
+
+
+def store(buffer: Array, result: Array, req: str) -> None:
+    if np.shape(result) != buffer.shape:
+        if buffer.size != 1:
+            raise AssertionError(f"the kernel gave the shape {np.shape(result)}, but {buffer.shape} was inferred")
+        result = np.reshape(result, buffer.shape)
+    if req == ADD:
+        np.add(buffer, result, out=buffer, casting="unsafe")
+    else:
+        np.copyto(buffer, result, casting="unsafe")
+
+
+def call_now(
+    op: Op,
+    inputs: Sequence[Array],
+    context: Context,
+    wanted: Sequence[bool] | None = None,
+    planned: tuple[Sequence[str], str] | None = None,
+) -> list[Array]:
+    """Run one operator on any values, into new ones that share no memory with them. An unwanted output is None.
+
+    `planned` holds the outputs' storage types and the dispatch mode, where a plan has already chosen them.
+    """
+    shapes, dtypes, stypes, mode = infer_call(op, tuple(map(spec_of, inputs)))
+    stypes, mode = planned or (stypes, mode)
+    wanted = wanted or [True] * len(shapes)
+    if mode != SPARSE_KERNEL:
+        inputs = [to_dense(value) for value in inputs]
+        if all(map(is_known, shapes)):
+            out = [
+                np.empty(shape or (), dtype) if is_wanted else None
+                for shape, dtype, is_wanted in zip(shapes, dtypes, wanted, strict=True)
+            ]
+            bind(op, inputs, out, [WRITE] * len(out), context)()
+            return [None if value is None else to_stype(value, stype) for value, stype in zip(out, stypes, strict=True)]
+    results = evaluate(op, inputs, wanted, context, sparse=mode == SPARSE_KERNEL)
+    values = []
+    for index, shape in enumerate(shapes):
+        value = to_stype(to_dtype(results[index], dtypes[index]), stypes[index]) if wanted[index] else None
+        if shape == (1,) and value is not None and value.shape == ():
+            value = value.reshape(1)
+        values.append(value if value is None else _detached(value, inputs))
+    return values
+
+
+def _detached(value: Array, inputs: Sequence[Array]) -> Array:
+    stored = value.data if isinstance(value, Sparse) else value
+    arrays = [x.data if isinstance(x, Sparse) else x for x in inputs if not isinstance(x, Spec)]
+    if stored.flags.c_contiguous and stored.flags.writeable and not any(np.may_share_memory(stored, x) for x in arrays):
+        return value
+    return value.with_data(stored.copy()) if isinstance(value, Sparse) else stored.copy()
