@@ -5,15 +5,28 @@ from __future__ import annotations
 import json
 import os
 import sys
+from contextlib import suppress
 from typing import Any, TextIO
 
 from mxdc.diagnostics import Diagnostic
+from mxdc.render.table import Screen
 
 _SEVERITY_COLOURS = {"error": "1;31", "warning": "1;33", "note": "2"}
 
 
 def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def screen(stream: TextIO | None = None) -> Screen:
+    """Standard output's width and colour. Piped output is 80 columns wide unless COLUMNS says otherwise."""
+    stream = stream or sys.stdout
+    columns = os.environ.get("COLUMNS", "")
+    width = int(columns) if columns.isdecimal() else 0
+    if not width and stream.isatty():
+        with suppress(OSError):
+            width = os.get_terminal_size(stream.fileno()).columns
+    return Screen(max(width or 80, 40), wants_colour(stream))
 
 
 def show_diagnostic(diagnostic: Diagnostic) -> None:

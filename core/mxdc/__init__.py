@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from mxdc.api.model import Model, load, save
     from mxdc.api.planning import BackwardPlan, plan
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
+    from mxdc.ir.shapes import UNKNOWN
+    from mxdc.ops.attributes import attr
+    from mxdc.ops.context import Given
+    from mxdc.ops.op import Op
+    from mxdc.ops.scope import OpError, ShapeScope
 
 __version__ = "0.1.0"
 
@@ -23,17 +28,28 @@ _MODULES = {
     "api.model": ("Model", "load", "save"),
     "api.planning": ("BackwardPlan", "plan"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
+    "ir.shapes": ("UNKNOWN",),
+    "ops.attributes": ("attr",),
+    "ops.context": ("Given",),
+    "ops.op": ("Op",),
+    "ops.scope": ("OpError", "ShapeScope"),
 }
 
 __all__ = [
+    "UNKNOWN",
     "BackwardPlan",
     "Diagnostic",
+    "Given",
     "Inference",
     "Model",
     "MxdcError",
     "MxdcWarning",
+    "Op",
+    "OpError",
     "Runner",
+    "ShapeScope",
     "TensorInfo",
+    "attr",
     "backward",
     "infer",
     "listening",

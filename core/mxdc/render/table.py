@@ -1,0 +1,107 @@
+"""Plain text that fits a terminal. It is quick on 100,000 rows, and never cuts a name."""
+
+from __future__ import annotations
+
+import textwrap
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, TypeAlias
+
+from mxdc.diagnostics import printable
+
+_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "magenta": "35"}
+_GAP = 2
+
+
+class Styled(NamedTuple):
+    text: str
+    style: str  # a key of _STYLES, or "" for none
+
+
+Cell: TypeAlias = str | Styled
+
+
+def display_width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
+
+
+class Screen(NamedTuple):
+    """Where text goes. Every method escapes control characters."""
+
+    width: int = 80
+    colour: bool = False
+
+    def paint(self, text: str, style: str) -> str:
+        text = printable(text)
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and style and text else text
+
+    def paragraph(self, text: str, first: str = "", rest: str | None = None, style: str = "") -> list[str]:
+        """`text` wrapped at spaces, behind the prefix `first` and on later lines `rest`."""
+        wrapper = textwrap.TextWrapper(
+            self.width,
+            initial_indent=first,
+            subsequent_indent=" " * len(first) if rest is None else rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [self.paint(line, style) for line in wrapper.wrap(printable(text))]
+
+    def table(
+        self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = (), indent: int = 0
+    ) -> list[str]:
+        """Columns in `right` are aligned right, and empty ones are left out. Pass blank titles for no header line.
+
+        Where the screen is too narrow, the widest columns give way: a cell that no longer fits ends its line, and
+        the row goes on below. The last column is wrapped at spaces.
+        """
+        cells = [
+            [Styled(printable(c), "") if isinstance(c, str) else Styled(printable(c[0]), c[1]) for c in row]
+            for row in rows
+        ]
+        columns = [index for index in range(len(header)) if any(row[index].text for row in cells)]
+        if any(header) and cells:
+            cells.insert(0, [Styled(title, "bold") for title in header])
+        widths = self._fitted([sorted(display_width(row[index].text) for row in cells) for index in columns], indent)
+        layout, start = [], indent
+        for index, width in zip(columns, widths, strict=True):
+            layout.append((index, start, width))
+            start += width + _GAP
+        return [line for row in cells for line in self._row(row, layout, right)]
+
+    def _fitted(self, sizes: Sequence[Sequence[int]], indent: int) -> list[int]:
+        """Narrow one column at a time, always the one in which the fewest cells overflow by it."""
+        widths = [column[-1] for column in sizes]
+        fitting = [len(column) for column in sizes]
+        for _ in range(sum(widths) + _GAP * (len(widths) - 1) + indent - self.width):
+            candidates = [index for index, width in enumerate(widths) if width > 10]
+            if not candidates:
+                break
+            for index in candidates:
+                while fitting[index] and sizes[index][fitting[index] - 1] >= widths[index]:
+                    fitting[index] -= 1
+            widths[max(candidates, key=lambda index: (fitting[index], widths[index]))] -= 1
+        return widths
+
+    def _row(self, row: Sequence[Styled], layout: Sequence[tuple[int, int, int]], right: Collection[int]) -> list[str]:
+        lines, line, used = [], "", 0
+        for index, start, width in layout:
+            text, style = row[index]
+            if not text:
+                continue
+            size = display_width(text)
+            pieces = [text]
+            if start + size > self.width and index not in right:
+                pieces = textwrap.wrap(
+                    text, max(self.width - start, 20), break_long_words=False, break_on_hyphens=False
+                )
+            for piece in pieces:
+                size = display_width(piece)
+                column = max(min(start + (width - size if index in right else 0), self.width - size), 0)
+                if used and column <= used:
+                    lines.append(line)
+                    line, used = "", 0
+                line += " " * (column - used) + (self.paint(piece, style) if style else piece)
+                used = column + size
+        return [*lines, line]
