@@ -9,7 +9,7 @@ from mxdc.ir.graph import Graph
 Role = Literal["input", "label", "weight", "aux"]
 
 # When places disagree the later one wins: a tensor that is both data and a label has to be given.
-_PRECEDENCE: dict[Role, int] = {"label": 0, "input": 1, "weight": 2, "aux": 3}
+PRECEDENCE: dict[Role, int] = {"label": 0, "input": 1, "weight": 2, "aux": 3}
 
 
 def roles_by_place(graph: Graph) -> dict[int, Role]:
@@ -25,6 +25,6 @@ def roles_by_place(graph: Graph) -> dict[int, Role]:
             places = [passed if place == "input" else place for place in places]
         for entry, role in zip(node.inputs, places, strict=True):
             old = roles.get(entry)
-            if old is None or _PRECEDENCE[role] > _PRECEDENCE[old]:
+            if old is None or PRECEDENCE[role] > PRECEDENCE[old]:
                 roles[entry] = role
     return {node.entry: roles[node.entry] for node in graph.variables}

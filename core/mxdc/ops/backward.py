@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxdc.arrays import DENSE, Array, Spec, zeros
+from mxdc.arrays import DENSE, Array, Spec, dtype_of, zeros
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import BoundCall, Op
@@ -62,7 +62,7 @@ class Backward(Op):
             next(incoming) if arrives else zeros(Spec(output.shape, output.dtype))
             for arrives, output in zip(self.arriving, values[split:], strict=False)
         ]
-        return Given(dys, values[:split], values[split:], wanted, context)
+        return Given(dys, values[:split], values[split:], wanted, context, self.arriving)
 
     def infer_shape(self, s: ShapeScope) -> None:
         for index in range(len(self.outputs)):
@@ -105,6 +105,6 @@ def _filled(result: Array, g: Given) -> tuple[Array, ...]:
     grads = list(result) if isinstance(result, tuple | list) else [result]
     grads += [None] * (len(g.inputs) - len(grads))
     return tuple(
-        zeros(Spec(x.shape, x.dtype)) if grad is None and wanted else grad
+        zeros(Spec(x.shape, dtype_of(x))) if grad is None and wanted else grad
         for grad, x, wanted in zip(grads, g.inputs, g.wanted, strict=True)
     )

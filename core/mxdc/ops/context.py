@@ -38,7 +38,7 @@ class Context(Protocol):
 class Given:
     """The arguments of a gradient body. A forward value that the operator does not `keep` is only a `Spec`."""
 
-    __slots__ = ("context", "dys", "inputs", "outputs", "wanted")
+    __slots__ = ("arriving", "context", "dys", "inputs", "outputs", "wanted")
 
     def __init__(
         self,
@@ -47,12 +47,18 @@ class Given:
         outputs: Sequence[Array],
         wanted: Sequence[bool],
         context: Context,
+        arriving: Sequence[bool] | None = None,
     ) -> None:
         self.dys = dys  # one for each visible output; zeros where no gradient arrives
         self.inputs = inputs
         self.outputs = outputs
         self.wanted = wanted  # by input; the body may return None for the others
         self.context = context
+        self.arriving = arriving or [True] * len(dys)
+
+    def arrived(self) -> list[Array | None]:
+        """`dys`, with None where no gradient arrives."""
+        return [dy if arrives else None for dy, arrives in zip(self.dys, self.arriving, strict=True)]
 
     @property
     def dy(self) -> Array:
