@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from mxdc.arrays import Array
+from mxdc.arrays import CSR, DENSE, Array, RowSparse, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
 from mxdc.ops.context import Given
 from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
 class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected", "_sparse_FullyConnected"]):
@@ -40,6 +40,10 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         y = s.output((*x[:cut], self.num_hidden)) or ()
         s.input(0, (*y[:cut], *((width,) if len(x) - cut == 1 else x[cut:])))
 
+    def infer_storage(self, s: Scope[str]) -> None:
+        if s.inputs[0] == DENSE and CSR not in s.inputs:
+            s.output(DENSE)
+
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return prod(outputs[0]) * inputs[1][1]
 
@@ -50,6 +54,14 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         leading = self._leading(data)
         y = data.reshape(prod(leading), weight.shape[1]) @ weight.T
         return (y if bias is None else y + bias.reshape(-1)).reshape(*leading, self.num_hidden)
+
+    def compute_sparse(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        if not isinstance(weight, RowSparse):
+            return self.compute(data, weight, to_dense(bias))
+        leading = self._leading(data)
+        y = np.zeros((prod(leading), self.num_hidden), data.dtype)
+        y[:, weight.indices] = data.reshape(len(y), weight.shape[1]) @ weight.data.T
+        return (y if bias is None else y + to_dense(bias).reshape(-1)).reshape(*leading, self.num_hidden)
 
     def gradient(self, g: Given) -> Array:
         data, weight = g.inputs[:2]

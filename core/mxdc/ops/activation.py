@@ -1,0 +1,64 @@
+"""The Activation layer."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from mxdc.arrays import Array
+from mxdc.lazy import np
+from mxdc.ops.context import Given, invoke
+from mxdc.ops.op import Op
+from mxdc.ops.scope import ShapeScope
+
+
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+class Activation(Op, name="Activation", aliases=["_npx_activation"]):
+    act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"]
+
+    inplace = [(0, 0)]
+    gradient_inplace = True
+
+    def prepare(self) -> None:
+        self.keeps = ["data" if self.act_type in ("softsign", "mish") else "output"]
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        s.same()
+
+    def compute(self, data: Array) -> Array:
+        match self.act_type:
+            case "relu":
+                return np.maximum(data, 0)
+            case "sigmoid":
+                return 1 / (1 + np.exp(-data))
+            case "tanh":
+                return np.tanh(data)
+            case "softrelu":
+                return _softplus(data)
+            case "softsign":
+                return data / (1 + np.abs(data))
+            case "log_sigmoid":
+                return -_softplus(-data)
+            case "mish":
+                return data * np.tanh(_softplus(data))
+
+    def gradient(self, g: Given) -> Array:
+        match self.act_type:
+            case "relu":
+                return g.dy * (g.y > 0)
+            case "sigmoid":
+                return g.dy * g.y * (1 - g.y)
+            case "tanh":
+                return g.dy * (1 - g.y * g.y)
+            case "softrelu":
+                return g.dy * -np.expm1(-g.y)
+            case "softsign":
+                return g.dy / np.square(1 + np.abs(g.x))
+            case "log_sigmoid":
+                return g.dy * -np.expm1(g.y)
+            case "mish":
+                softplus = invoke(Activation.of(self.dialect, act_type="softrelu"), g.x)
+                gate = np.tanh(softplus)
+                return g.dy * (gate - g.x * (1 - gate * gate) * np.expm1(-softplus))

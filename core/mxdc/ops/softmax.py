@@ -1,0 +1,101 @@
+"""softmax, softmin and log_softmax along one axis."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from mxdc.arrays import Array, dtype_of
+from mxdc.ir.shapes import Shape, shape_text
+from mxdc.lazy import np
+from mxdc.ops.attributes import DType
+from mxdc.ops.context import Given
+from mxdc.ops.op import Domain, Op
+from mxdc.ops.scope import OpError, Scope, ShapeScope
+
+
+class _Normalized(Op):
+    axis: int = -1
+    temperature: float | None = None
+    dtype: DType | None = None
+    use_length: bool | None = False
+
+    own_dtype = ["length"]
+    no_gradient = ["length"]
+    keeps = ["output"]
+    inplace = [(0, 0)]
+    gradient_inplace = True
+    sign = 1
+    takes_length = False
+
+    def prepare(self) -> None:
+        if self.temperature == 0:
+            raise OpError("its `temperature` must not be 0")
+        self.scale = self.sign / (self.temperature or 1)
+        if self.use_length:
+            if not self.takes_length:
+                raise OpError("only `softmax` takes `use_length`")
+            self.inputs = ["data", "length"]
+
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return {1: range(1, shapes[0][self.axis] + 1)} if self.use_length else {}
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        data = s.same([0])
+        if data is None:
+            return
+        rank = len(data) or 1
+        if not -rank <= self.axis < rank:
+            raise OpError(f"its `axis` is {self.axis}, but its data has the shape {shape_text(data)}")
+        if self.use_length:
+            s.input(1, tuple(size for index, size in enumerate(data) if index != self.axis % rank) or (1,))
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        if self.dtype is None:
+            s.same([0])
+        else:
+            s.output(self.dtype)
+
+    def _shifted(self, data: Array, within: Array = True) -> Array:
+        """The exponents, with a maximum of zero."""
+        if self.dtype == "float64" or not dtype_of(data).startswith("float"):
+            data = data.astype(np.float64)
+        scaled = data if self.scale == 1 else data * self.scale
+        return scaled - np.max(scaled, axis=self._axis(data), keepdims=True, initial=-np.inf, where=within)
+
+    def _axis(self, data: Array) -> int | None:
+        return self.axis if data.shape else None
+
+    def _scaled(self, gradient: Array) -> Array:
+        return gradient if self.scale == 1 else gradient * self.scale
+
+
+class _Probabilities(_Normalized):
+    def compute(self, data: Array, length: Array = None) -> Array:
+        if length is None:
+            powers = np.exp(self._shifted(data))
+            return powers / np.sum(powers, axis=self._axis(data), keepdims=True)
+        axis = self.axis % data.ndim
+        places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
+        within = places < length.astype(np.int64).reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
+        powers = np.where(within, np.exp(self._shifted(data, within)), 0)
+        return np.where(within, powers / np.sum(powers, axis=axis, keepdims=True), 0)
+
+    def gradient(self, g: Given) -> Array:
+        return self._scaled(g.y * (g.dy - np.sum(g.dy * g.y, axis=self._axis(g.y), keepdims=True)))
+
+
+class Softmax(_Probabilities, name="softmax", aliases=["_npx_softmax"]):
+    takes_length = True
+
+
+class Softmin(_Probabilities, name="softmin"):
+    sign = -1
+
+
+class LogSoftmax(_Normalized, name="log_softmax", aliases=["_npx_log_softmax"]):
+    def compute(self, data: Array) -> Array:
+        shifted = self._shifted(data)
+        return shifted - np.log(np.sum(np.exp(shifted), axis=self._axis(data), keepdims=True))
+
+    def gradient(self, g: Given) -> Array:
+        return self._scaled(g.dy - np.exp(g.y) * np.sum(g.dy, axis=self._axis(g.y), keepdims=True))
