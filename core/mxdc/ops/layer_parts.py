@@ -1,0 +1,101 @@
+"""What the specialised layers share: a dtype rule, checks for shape rules, and a few kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from mxdc.arrays import Array
+from mxdc.diagnostics import counted
+from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
+from mxdc.lazy import np
+from mxdc.ops.op import Op
+from mxdc.ops.scope import OpError, Scope, ShapeScope
+
+
+class Guided(Op):
+    """An operator whose `own_dtype` inputs (labels, lengths) take the data's dtype unless they have another."""
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        dtype = s.same(self.sharing_dtype())
+        for index, known in enumerate(s.inputs):
+            if known is None:
+                s.input(index, dtype)
+
+
+def known(shape: Shape | None) -> Shape:
+    """The result of narrowing a slot with a shape, which cannot be unknown."""
+    assert shape is not None
+    return shape
+
+
+def require_rank(shape: Shape, least: int, what: str = "data", most: int | None = None) -> None:
+    if len(shape) < least or (most is not None and len(shape) > most):
+        needed = f"at least {counted(least, 'dimension')}" if most is None else f"{least} to {most} dimensions"
+        raise OpError(f"its {what} is {shape_text(shape)}, but needs {needed}")
+
+
+def require_length(name: str, values: Sequence[object], *lengths: int) -> None:
+    if len(values) not in lengths:
+        raise OpError(
+            f"its attribute `{name}` has {counted(len(values), 'value')}, but needs {' or '.join(map(str, lengths))}"
+        )
+
+
+def positive_axis(axis: int, rank: int, name: str = "axis") -> int:
+    if not -rank <= axis < rank:
+        raise OpError(f"its attribute `{name}` is {axis}, but the data has {counted(rank, 'dimension')}")
+    return axis % rank
+
+
+def exact_quotient(size: int, divisor: int, what: str) -> int:
+    if size % divisor != 0:
+        raise OpError(f"{what} is {size}, which is not a multiple of {divisor}")
+    return size // divisor
+
+
+def match(
+    s: ShapeScope, inputs: Sequence[Sequence[str | int]], outputs: Sequence[Sequence[str | int]] = ()
+) -> dict[str, int]:
+    """Require shapes to fit patterns in which a letter is one size wherever it stands: `["bn", ("b", "n", 4)]`.
+
+    `?` is a size that is not related to any other. Returns what is known of each letter.
+    """
+    sizes: dict[str, int] = {}
+    for _ in range(2):  # the second round hands back what the later slots said
+        for is_input, patterns in ((True, inputs), (False, outputs)):
+            for index, pattern in enumerate(patterns):
+                wanted = tuple(sizes.get(size, UNKNOWN) if isinstance(size, str) else size for size in pattern)
+                shape = known(s.input(index, wanted) if is_input else s.output(wanted, index))
+                for letter, size in zip(pattern, shape, strict=True):
+                    if isinstance(letter, str) and letter != "?" and sizes.get(letter, UNKNOWN) is UNKNOWN:
+                        sizes[letter] = size
+    return sizes
+
+
+def softmax(x: Array, axis: int) -> Array:
+    weights = np.exp(x - np.max(x, axis=axis, keepdims=True, initial=-np.inf))
+    weights /= np.sum(weights, axis=axis, keepdims=True)
+    return weights
+
+
+def softmax_gradient(dy: Array, y: Array, axis: int) -> Array:
+    return y * (dy - np.sum(dy * y, axis=axis, keepdims=True))
+
+
+def sum_to(value: Array, shape: Shape) -> Array:
+    """Undo broadcasting from `shape`."""
+    extra = value.ndim - len(shape)
+    axes = tuple(axis for axis in range(value.ndim) if axis < extra or shape[axis - extra] != value.shape[axis])
+    return np.sum(value, axis=axes).reshape(shape) if axes else value
+
+
+def scatter_sum(indices: Array, values: Array, shape: Shape) -> Array:
+    """Zeros of `shape`, with `values` added at the flat `indices`. The two broadcast."""
+    indices, spread = np.broadcast_arrays(indices, values)
+    return np.bincount(indices.ravel(), spread.ravel(), prod(shape)).astype(values.dtype).reshape(shape)
+
+
+def round_away(x: Array) -> Array:
+    """C's rounding, which takes halves away from zero."""
+    return np.trunc(x + np.copysign(0.5, x))

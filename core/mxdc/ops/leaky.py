@@ -1,0 +1,101 @@
+"""LeakyReLU, and the other activations that MXNet files under that name."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import pi, sqrt
+from typing import Final, Literal
+
+from mxdc.arrays import Array, spec_of
+from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
+from mxdc.lazy import np, scipy_special
+from mxdc.ops.context import Context, Given
+from mxdc.ops.layer_parts import sum_to
+from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.scope import OpError, ShapeScope
+
+SELU_ALPHA: Final = 1.6732632423543772
+SELU_SCALE: Final = 1.0507009873554805
+
+
+def slope_shape(gamma: Shape, data: Shape) -> Shape:
+    """How PReLU's slopes line up with the data: with its first two axes, the channels if possible."""
+    if len(gamma) == len(data) and all(size == 1 or not size != full for size, full in zip(gamma, data, strict=True)):
+        return gamma
+    for start in range(min(len(data), 2) - len(gamma), -1, -1):
+        lined_up = (1,) * start + gamma + (1,) * (len(data) - start - len(gamma))
+        if merge_shapes(tuple(UNKNOWN if size == 1 else size for size in lined_up), data) is not None:
+            return lined_up
+    raise OpError(f"its slopes `gamma` are {shape_text(gamma)}, which does not fit the channels of {shape_text(data)}")
+
+
+def _normal_cdf(x: Array) -> Array:
+    return 0.5 + 0.5 * scipy_special.erf(x * sqrt(0.5))
+
+
+class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
+    """Rectifiers with a fixed, learned or random slope below zero, and ELU, SELU and GELU."""
+
+    act_type: Literal["elu", "gelu", "leaky", "prelu", "rrelu", "selu"] = "leaky"
+    slope: float = 0.25
+    lower_bound: float = 0.125
+    upper_bound: float = 0.334
+
+    keeps = ["inputs"]
+    inplace = [(0, 0)]
+
+    def prepare(self) -> None:
+        self.inputs = ["data", "gamma"] if self.act_type == "prelu" else ["data"]
+        self.modal = self.random = self.act_type == "rrelu"
+        if self.act_type == "leaky" and self.slope >= 0:
+            self.keeps = ["output"]  # it has the input's sign, and the next layer keeps it anyway
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        data = s.same([0])
+        if self.act_type == "prelu" and data is not None:
+            gamma = s.inputs[1]
+            if gamma is None or gamma == (UNKNOWN,):
+                s.input(1, data[1:2] or data or (1,))
+            else:
+                slope_shape(gamma, data)
+
+    def _slopes(self, inputs: Sequence[Array], context: Context) -> Array:
+        data = inputs[0]
+        if self.act_type == "prelu":
+            return inputs[1].reshape(slope_shape(inputs[1].shape, data.shape))
+        if self.act_type == "leaky":
+            return self.slope
+        share = context.rng(self.stream).random(data.shape).astype(data.dtype) if self.training else 0.5
+        return self.lower_bound + share * (self.upper_bound - self.lower_bound)
+
+    def _exponential_factors(self) -> tuple[float, float]:
+        return (SELU_SCALE, SELU_SCALE * SELU_ALPHA) if self.act_type == "selu" else (1.0, self.slope)
+
+    def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
+        x = inputs[0]
+        if self.act_type == "gelu":
+            return x * _normal_cdf(x)
+        if self.act_type in ("elu", "selu"):
+            above, below = self._exponential_factors()
+            return above * np.maximum(x, 0) + below * np.expm1(np.minimum(x, 0))
+        return np.maximum(x, 0) + self._slopes(inputs, context) * np.minimum(x, 0)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        if self.act_type != "leaky" or not 0 < self.slope <= 1 or inputs[0].dtype.kind != "f":
+            return None
+        x, y = inputs[0], out[0]
+        (scaled,) = context.scratch(spec_of(x))
+        return lambda: np.maximum(x, np.multiply(x, self.slope, out=scaled), out=y)
+
+    def gradient(self, g: Given) -> Array:
+        x = g.y if self.keeps == ["output"] else g.x
+        if self.act_type == "gelu":
+            return g.dy * (_normal_cdf(x) + x * np.exp(-0.5 * x * x) / sqrt(2 * pi))
+        if self.act_type in ("elu", "selu"):
+            above, below = self._exponential_factors()
+            return g.dy * np.where(x > 0, above, below * np.exp(np.minimum(x, 0)))
+        slopes = self._slopes(g.inputs, g.context)
+        dx = np.where(x > 0, g.dy, g.dy * slopes) if g.wanted[0] else None
+        if self.act_type != "prelu" or not g.wanted[1]:
+            return (dx,)
+        return dx, sum_to(g.dy * np.minimum(x, 0), slopes.shape).reshape(g.inputs[1].shape)

@@ -1,0 +1,1 @@
+"""Samplers of both APIs, and probability densities."""

@@ -1,0 +1,1 @@
+"""Images, resampling, regions and boxes."""
