@@ -64,8 +64,8 @@ def data_gradient(dy: Array, weight: Array, window: Window, groups: int, sizes: 
     for sample, frame in zip(dy, frames, strict=True):
         columns = (filters @ _grouped(sample, groups)).reshape(channels, len(taps), *counts)
         for index, tap in enumerate(taps):
-            frame[(..., *tap)] += columns[:, index]
-    return frames[(..., *window.interior(sizes))]
+            frame[tap] += columns[:, index]
+    return frames[window.interior(sizes)]
 
 
 def weight_gradient(dy: Array, data: Array, window: Window, groups: int) -> Array:

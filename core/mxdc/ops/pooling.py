@@ -14,7 +14,15 @@ from mxdc.ops.attributes import Ints, attr
 from mxdc.ops.context import Given, invoke
 from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError, ShapeScope
-from mxdc.ops.windows import Window, from_channels_first, is_channels_last, join_shape, split_shape, to_channels_first
+from mxdc.ops.windows import (
+    Index,
+    Window,
+    from_channels_first,
+    is_channels_last,
+    join_shape,
+    split_shape,
+    to_channels_first,
+)
 
 
 class _Pool(Op):
@@ -87,7 +95,7 @@ class _Pool(Op):
             return combine.reduce(data, axis=tuple(range(2, data.ndim)), keepdims=True)
         window, counts = self.geometry(data.shape[2:])
         frame = window.framed(data, counts, fill)
-        first, *others = (frame[(..., *tap)] for tap in window.taps(counts))
+        first, *others = (frame[tap] for tap in window.taps(counts))
         result = first.copy()
         for other in others:
             combine(result, other, out=result)
@@ -104,13 +112,13 @@ class _Pool(Op):
             return sums / self.divisors(data.shape[2:], sums.dtype)
         return np.rint(sums / self.divisors(data.shape[2:], "float64"))
 
-    def _winners(self, data: Array) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    def _winners(self, data: Array) -> Iterator[tuple[Index, Array]]:
         """Each place in the kernel, with the windows whose maximum it holds. Of equal values the first wins."""
         window, counts = self.geometry(data.shape[2:])
         frame, maxima = window.framed(data, counts, self.fill(data)), self._maxima(data)
         undecided = np.ones(maxima.shape, bool)
         for tap in window.taps(counts):
-            wins = frame[(..., *tap)] == maxima
+            wins = frame[tap] == maxima
             if not self.first_version:
                 wins &= undecided
                 undecided ^= wins
@@ -178,9 +186,9 @@ class Spread(_Face, name="_pooling_spread", internal=True):
         if self.pool_type == "avg":
             dy = dy / self.divisors(self.sizes, dy.dtype)
         frame = np.zeros((*dy.shape[:2], *window.extent(self.sizes, counts)), dy.dtype)
-        for tap in [()] if self.global_pool else window.taps(counts):
-            frame[(..., *tap)] += dy
-        return from_channels_first(frame[(..., *window.interior(self.sizes))], self.channels_last)
+        for tap in [...] if self.global_pool else window.taps(counts):
+            frame[tap] += dy
+        return from_channels_first(frame[window.interior(self.sizes)], self.channels_last)
 
     def gradient(self, g: Given) -> Array:
         text = {key: value for key, value in self.text.items() if key not in ("sizes", "first_version")}
@@ -209,8 +217,8 @@ class ToMaxima(_Face, name="_pooling_to_maxima", internal=True):
         window, counts = self.geometry(sizes)
         frame = np.zeros((*data.shape[:2], *window.extent(sizes, counts)), values.dtype)
         for tap, wins in self._winners(data):
-            frame[(..., *tap)] += np.where(wins, values, 0)
-        return from_channels_first(frame[(..., *window.interior(sizes))], self.channels_last)
+            frame[tap] += np.where(wins, values, 0)
+        return from_channels_first(frame[window.interior(sizes)], self.channels_last)
 
     def gradient(self, g: Given) -> Array:
         return (invoke(self._like(FromMaxima), g.dy, g.inputs[1]),)
@@ -230,7 +238,7 @@ class FromMaxima(_Face, name="_pooling_from_maxima", internal=True):
         values, data = (to_channels_first(array, self.channels_last) for array in (values, data))
         window, counts = self.geometry(data.shape[2:])
         frame = window.framed(values, counts)
-        result = sum(np.where(wins, frame[(..., *tap)], 0) for tap, wins in self._winners(data))
+        result = sum(np.where(wins, frame[tap], 0) for tap, wins in self._winners(data))
         return from_channels_first(result, self.channels_last)
 
     def gradient(self, g: Given) -> Array:

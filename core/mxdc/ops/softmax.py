@@ -31,6 +31,7 @@ class _Normalized(Op):
         if self.temperature == 0:
             raise OpError("its `temperature` must not be 0")
         self.scale = self.sign / (self.temperature or 1)
+        self.widens = self.dtype is None  # with `dtype`, the maximum is subtracted in the data's own precision
         if self.use_length:
             if not self.takes_length:
                 raise OpError("only `softmax` takes `use_length`")
@@ -57,10 +58,12 @@ class _Normalized(Op):
 
     def _shifted(self, data: Array, within: Array = True) -> Array:
         """The exponents, with a maximum of zero."""
-        if self.dtype == "float64" or not dtype_of(data).startswith("float"):
+        if not dtype_of(data).startswith("float"):
             data = data.astype(np.float64)
-        scaled = data if self.scale == 1 else data * self.scale
-        return scaled - np.max(scaled, axis=self._axis(data), keepdims=True, initial=-np.inf, where=within)
+        data = data if self.scale > 0 else -data
+        shifted = data - np.max(data, axis=self._axis(data), keepdims=True, initial=-np.inf, where=within)
+        shifted = shifted.astype(np.result_type(data.dtype, self.dtype or "float32", "float32"), copy=False)
+        return shifted if abs(self.scale) == 1 else shifted * abs(self.scale)
 
     def _axis(self, data: Array) -> int | None:
         return self.axis if data.shape else None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints
 from mxdc.ops.scope import OpError
+
+Index: TypeAlias = Any  # an ellipsis, then a slice for each spatial axis
 
 _LAYOUT_RANKS = {"NCW": 1, "NWC": 1, "NCHW": 2, "NHWC": 2, "NCDHW": 3, "NDHWC": 3}
 
@@ -58,9 +60,9 @@ class Window(NamedTuple):
             for size, pad, count, step, span in zip(sizes, self.pad, counts, self.stride, self.span, strict=True)
         )
 
-    def interior(self, sizes: Shape) -> tuple[slice, ...]:
+    def interior(self, sizes: Shape) -> Index:
         """Where the data lies in its frame."""
-        return tuple(slice(pad, pad + size) for pad, size in zip(self.pad, sizes, strict=True))
+        return (..., *(slice(pad, pad + size) for pad, size in zip(self.pad, sizes, strict=True)))
 
     def framed(self, data: Array, counts: Shape, fill: float = 0) -> Array:
         """`data`, whose last axes are the spatial ones, with `fill` around it."""
@@ -70,16 +72,16 @@ class Window(NamedTuple):
         if extent == sizes:
             return data
         frame = np.full((*data.shape[:split], *extent), fill, data.dtype)
-        frame[(..., *self.interior(sizes))] = data
+        frame[self.interior(sizes)] = data
         return frame
 
-    def taps(self, counts: Shape) -> Iterator[tuple[slice, ...]]:
+    def taps(self, counts: Shape) -> Iterator[Index]:
         """For each place in the kernel, in C order, the part of the frame that it meets as the window slides."""
         by_axis = [
             [slice(tap * gap, tap * gap + max((count - 1) * step + 1, 0), step) for tap in range(size)]
             for size, gap, count, step in zip(self.kernel, self.dilate, counts, self.stride, strict=True)
         ]
-        return product(*by_axis)
+        return product([...], *by_axis)
 
 
 def per_axis(name: str, values: Ints, rank: int, default: int = 0) -> Ints:
