@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from math import prod
 
 from mxdc.arrays import Array
@@ -71,6 +72,17 @@ def match(
                     if isinstance(letter, str) and letter != "?" and sizes.get(letter, UNKNOWN) is UNKNOWN:
                         sizes[letter] = size
     return sizes
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """The shape that numpy broadcasts these to."""
+    result = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        fixed = {size for size in sizes if size != 1}
+        if len(fixed) > 1:
+            raise OpError(f"the shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
+        result.append(fixed.pop() if fixed else UNKNOWN if UNKNOWN in sizes else 1)
+    return tuple(reversed(result))
 
 
 def softmax(x: Array, axis: int) -> Array:

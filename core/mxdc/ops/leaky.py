@@ -20,10 +20,9 @@ SELU_SCALE: Final = 1.0507009873554805
 
 def slope_shape(gamma: Shape, data: Shape) -> Shape:
     """How PReLU's slopes line up with the data: with its first two axes, the channels if possible."""
-    if len(gamma) == len(data) and all(size == 1 or not size != full for size, full in zip(gamma, data, strict=True)):
-        return gamma
-    for start in range(min(len(data), 2) - len(gamma), -1, -1):
-        lined_up = (1,) * start + gamma + (1,) * (len(data) - start - len(gamma))
+    spare = len(data) - len(gamma)
+    for start in (0,) if spare == 0 else range(min(len(data), 2) - len(gamma), -1, -1):
+        lined_up = (1,) * start + gamma + (1,) * (spare - start)
         if merge_shapes(tuple(UNKNOWN if size == 1 else size for size in lined_up), data) is not None:
             return lined_up
     raise OpError(f"its slopes `gamma` are {shape_text(gamma)}, which does not fit the channels of {shape_text(data)}")
