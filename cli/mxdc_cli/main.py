@@ -12,13 +12,16 @@ import click
 
 import mxdc
 from mxdc.diagnostics import Diagnostic, MxdcError, did_you_mean, listening, printable
-from mxdc_cli.terminal import show_diagnostic
+from mxdc_cli.terminal import BAD_INPUT, INTERRUPTED, show_diagnostic
 
-FOUND_SOMETHING, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _FIRST = ("trace", "infer", "backward", "viz", "run", "check")
 
 
 class _Commands(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["typed"] = list(args)  # for commands that print the line to type next
+        return super().parse_args(ctx, args)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         files = os.listdir(os.path.join(os.path.dirname(__file__), "commands"))
         names = sorted(file[:-3] for file in files if file.endswith(".py") and not file.startswith("_"))
@@ -73,8 +76,16 @@ def main(args: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, ValueError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    shown: set[str] = set()
+
+    def show_once(diagnostic: Diagnostic) -> None:
+        """A command may run a model several times, and each run would repeat its notes."""
+        if str(diagnostic) not in shown:
+            shown.add(str(diagnostic))
+            show_diagnostic(diagnostic)
+
     try:
-        with listening(show_diagnostic):
+        with listening(show_once):
             return _dispatch(args)
     except BrokenPipeError:
         return 0

@@ -10,7 +10,9 @@ from typing import Any
 import click
 
 from mxdc.api.model import Model, load
+from mxdc.diagnostics import MxdcError
 from mxdc.formats.values import load_arrays
+from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
 FILE = click.Path(readable=False)  # only for shell completion: the library reports what is wrong with a path
@@ -38,7 +40,30 @@ def parse_shape(text: str) -> list[int | None]:
     return [None if size in ("?", "None", "-1") else int(size.removesuffix("L")) for size in sizes]
 
 
-def _all(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def _parse_size(text: str) -> tuple[int, int]:
+    sizes = [size or 0 for size in parse_shape(text)]
+    if len(sizes) not in (1, 2) or not all(0 < size <= 1 << 14 for size in sizes):
+        raise ValueError(text)
+    return sizes[0], sizes[-1]
+
+
+def _parse_numbers(text: str) -> list[float]:
+    fractions = [item.partition("/") for item in text.strip("()[] ").split(",")]
+    return [float(top) / float(bottom or 1) for top, _, bottom in fractions]
+
+
+def _parsed(metavar: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    def convert(text: str) -> Any:
+        try:
+            return parse(text)
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(f"`{text}` is not of the form {metavar}") from None
+
+    convert.__name__ = metavar  # click shows it in --help
+    return convert
+
+
+def option_group(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(function: Command) -> Command:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -57,7 +82,7 @@ load_option = click.option(
     metavar="FILE.py",
     help="Execute this file to register operators or backends.",
 )
-model_flags = _all(
+model_flags = option_group(
     click.option(
         "--params", type=FILE, metavar="FILE", help="Weights (.params or .npz). Default: the file beside the graph."
     ),
@@ -78,14 +103,41 @@ model_flags = _all(
         "named_inputs",
         multiple=True,
         type=Assignment("NAME=FILE", from_left=True),
-        help="One value: .npy, scipy's .npz or LibSVM text.",
+        help="One value: .npy, scipy's .npz, LibSVM text or a photo.",
     ),
     click.option(
         "--output", "cut_at", multiple=True, metavar="NODE", help="Cut the graph here, and make this an output."
     ),
+    click.option(
+        "--match-weights", is_flag=True, help="Match weights saved under other names by name, order and shape."
+    ),
     load_option,
 )
-_MODEL_KEYS = ("params", "shapes", "dtypes", "stypes", "input_files", "named_inputs", "cut_at", "plugins")
+_image_flags = option_group(
+    click.option(
+        "--resize", type=_parsed("HxW", _parse_size), help="Photos: the size. Default: one that fits the network."
+    ),
+    click.option(
+        "--mean",
+        type=_parsed("R,G,B", _parse_numbers),
+        help="Photos: subtracted from the pixels, which run from 0 to 255.",
+    ),
+    click.option("--std", type=_parsed("R,G,B", _parse_numbers), help="Photos: then divided by this."),
+    click.option("--scale", type=_parsed("X", _parse_numbers), help="Photos: then multiplied by this, such as 1/255."),
+    click.option("--channels", type=click.Choice(["rgb", "bgr", "gray"]), help="Photos: the channel order."),
+)
+_IMAGE_KEYS = ("resize", "mean", "std", "scale", "channels")
+_MODEL_KEYS = (
+    "params",
+    "shapes",
+    "dtypes",
+    "stypes",
+    "input_files",
+    "named_inputs",
+    "cut_at",
+    "match_weights",
+    "plugins",
+)
 
 
 def load_plugins(paths: tuple[str, ...]) -> None:
@@ -104,10 +156,23 @@ def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
     model = model.given(
         values, shapes=dict(flags["shapes"]), dtypes=dict(flags["dtypes"]), stypes=dict(flags["stypes"])
     )
+    model._files += flags["input_files"]
+    if flags["match_weights"]:
+        from mxdc.api.matching import match_weights
+
+        model = match_weights(model)
+    elif not model._weights.keys() <= set(model.variable_names):
+        from mxdc.api.matching import warn_of_other_names
+
+        warn_of_other_names(model)
+    image = {key: flags[key] for key in _IMAGE_KEYS if flags.get(key)}
     if flags["named_inputs"]:
         from mxdc.api.inputs import with_input_files
+        from mxdc.formats.images import ImageOptions
 
-        model = with_input_files(model, dict(flags["named_inputs"]))
+        model = with_input_files(model, dict(flags["named_inputs"]), ImageOptions(**image))
+    elif image:
+        raise MxdcError("usage", f"--{next(iter(image))} is for a photo given with --input NAME=FILE")
     return model.cut(flags["cut_at"]) if flags["cut_at"] else model
 
 
@@ -116,12 +181,54 @@ def takes_model(function: Command) -> Command:
 
     @wraps(function)
     def with_model(graph: str | None, **options: Any) -> int | None:
-        return function(model=open_model(graph, {key: options.pop(key) for key in _MODEL_KEYS}), **options)
+        with showing_progress("reading"):
+            model = open_model(graph, {key: options.pop(key) for key in (*_MODEL_KEYS, *_IMAGE_KEYS)})
+            stage("working")
+            return function(model=model, **options)
 
-    return click.argument("graph", required=False, type=FILE)(model_flags(with_model))
+    return click.argument("graph", required=False, type=FILE)(model_flags(_image_flags(with_model)))
 
 
-_plan_flags = _all(
+def takes_selection(function: Command) -> Command:
+    """Adds the options that choose a table's rows; the command gets `selection`."""
+
+    @click.option(
+        "--filter", "patterns", multiple=True, metavar="GLOB", help="Only nodes whose name or operator matches."
+    )
+    @click.option(
+        "--depth",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Group nodes into blocks, by the first N parts of their names.",
+    )
+    @click.option("--expand", is_flag=True, help="Open subgraph operators.")
+    @wraps(function)
+    def with_selection(patterns: tuple[str, ...], depth: int | None, expand: bool, **options: Any) -> int | None:
+        from mxdc.render.nodes import Selection
+
+        return function(selection=Selection(patterns, depth, expand), **options)
+
+    return with_selection
+
+
+gradient_flags = option_group(
+    click.option(
+        "--head-grads", type=FILE, metavar="H.npz", help="One array for each output, in order. Default: ones."
+    ),
+    click.option("--initial-grads", type=FILE, metavar="G.npz", help="What req add adds to, by name. Default: zeros."),
+)
+
+
+def open_gradients(flags: dict[str, Any]) -> dict[str, Any]:
+    """The keywords for `mxdc.backward` that `gradient_flags` describe."""
+    heads, initial = flags["head_grads"], flags["initial_grads"]
+    return {
+        "head_grads": list(load_arrays(heads).values()) if heads else None,
+        "initial_grads": load_arrays(initial) if initial else None,
+    }
+
+
+_plan_flags = option_group(
     click.option(
         "--static-alloc/--dynamic-alloc", default=False, help="Bind buffers once, or (the default) allocate on the way."
     ),

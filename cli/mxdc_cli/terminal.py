@@ -5,12 +5,15 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, TextIO
 
 from mxdc.diagnostics import Diagnostic
 from mxdc.render.table import Screen
+from mxdc_cli.progress import out_of_the_way
 
+FOUND_SOMETHING, BAD_INPUT, INTERRUPTED = 1, 2, 130
 _SEVERITY_COLOURS = {"error": "1;31", "warning": "1;33", "note": "2"}
 
 
@@ -30,19 +33,26 @@ def screen(stream: TextIO | None = None) -> Screen:
 
 
 def show_diagnostic(diagnostic: Diagnostic) -> None:
-    text = str(diagnostic)
+    # Wrapped only for eyes: a script that searches the message must find it on one line.
+    text = diagnostic.text(screen(sys.stderr).width if sys.stderr.isatty() else None)
     if wants_colour(sys.stderr):
         title, _, rest = text.partition(":")
         text = f"\x1b[{_SEVERITY_COLOURS[diagnostic.severity]}m{title}\x1b[0m:{rest}"
-    print(text, file=sys.stderr)
+    with out_of_the_way():
+        print(text, file=sys.stderr)
 
 
 def show(text: str) -> None:
     """Print a result. Whoever builds `text` has passed the names in it through `printable`."""
     try:
-        print(text, flush=True)
+        with out_of_the_way():
+            print(text, flush=True)
     except BrokenPipeError:  # `| head` has seen enough; the command goes on, since it may have files to write
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def show_lines(lines: Iterable[str]) -> None:
+    show("\n".join(lines))
 
 
 def show_json(document: dict[str, Any]) -> None:

@@ -30,6 +30,10 @@ class Diagnostic(NamedTuple):
     help: str | None = None
 
     def __str__(self) -> str:
+        return self.text()
+
+    def text(self, width: int | None = None) -> str:
+        """With `width`, long lines are wrapped at spaces."""
         title = "note" if self.severity == "note" else f"{self.severity}[{self.code}]"
         lines = [f"{title}: {self.message}"]
         if self.place:
@@ -40,7 +44,16 @@ class Diagnostic(NamedTuple):
         lines += [f"   = note: {note}" for note in self.notes]
         if self.help:
             lines.append(f"   = help: {self.help}")
-        return "\n".join(map(printable, lines))
+        return "\n".join(_wrapped(printable(line), width) for line in lines)
+
+
+def _wrapped(line: str, width: int | None) -> str:
+    if width is None or len(line) <= width:
+        return line
+    from textwrap import fill
+
+    indent = " " * (11 if line.startswith("   =") else 5 if line.startswith(" ") else 2)
+    return fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 class MxdcError(Exception):

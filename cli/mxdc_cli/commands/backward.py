@@ -7,42 +7,129 @@ from typing import Any
 import click
 
 from mxdc.api.model import Model
-from mxdc.api.planning import plan
-from mxdc.formats.files import write_file
-from mxdc.formats.values import load_arrays
-from mxdc_cli.options import FILE, json_option, seed_option, takes_model, takes_plan_options
-from mxdc_cli.terminal import show_json
+from mxdc.api.planning import BackwardPlan, explained_entries, plan
+from mxdc.diagnostics import MxdcError
+from mxdc.planning.plan import NULL
+from mxdc.render.nodes import Selection
+from mxdc.render.plan import explanation_lines, plan_lines
+from mxdc.render.table import Cell, Styled, joined
+from mxdc_cli.options import (
+    FILE,
+    gradient_flags,
+    json_option,
+    open_gradients,
+    takes_model,
+    takes_plan_options,
+    takes_selection,
+)
+from mxdc_cli.progress import stage
+from mxdc_cli.running import best_of, run_flags, save_arrays, timing_line
+from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
+
+
+class _Report:
+    """What the steps of the command add to its output."""
+
+    def __init__(self, planned: BackwardPlan, seed: int, given: dict[str, Any]) -> None:
+        self.planned, self.seed, self.given = planned, seed, given
+        self.view = screen()
+        self.keys: dict[str, Any] = {}
+        self.sections: list[list[str]] = []
+        self.gradients: dict[str, Any] = {}
+        self.norms: dict[int, float] = {}
+        self.status = 0
+
+    def run(self, repeat: int | None) -> None:
+        from mxdc.api.execution import Runner
+        from mxdc.render.values import norm
+
+        runner = Runner(self.planned, seed=self.seed)
+        self.gradients, seconds = best_of(repeat, lambda: runner.backward(**self.given))
+        requested = [each.variable.entry for each in self.planned._plan.gradients if each.req != NULL]
+        self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
+        self.keys["seconds"] = seconds
+        self.sections.append(timing_line(repeat, seconds))
+
+    def check_finite(self) -> None:
+        from mxdc.api.watching import first_non_finite
+
+        if problem := first_non_finite(self.planned, seed=self.seed, head_grads=self.given["head_grads"]):
+            show_diagnostic(problem)
+            self.status = FOUND_SOMETHING
+
+    def verify(self, plan_only: bool) -> None:
+        from mxdc.api.verification import verify
+
+        stage("verifying")
+        result = verify(self.planned, **self.given, seed=self.seed, plan_only=plan_only)
+        rows: list[list[Cell]] = [
+            [name, Styled("ok", "green") if held else Styled("FAILED", "red"), seen]
+            for name, held, seen in result.checks
+        ]
+        rows += [["", Styled("skipped", "dim"), what] for what in result.skipped]
+        self.keys["verify"] = result.to_json()
+        self.sections.append(self.view.table(["verify", "", ""], rows))
+        self.status = self.status if result.passed else FOUND_SOMETHING
+
+    def emulate(self, plan_only: bool, selection: Selection) -> list[str]:
+        from mxdc.api.emulation import emulate_mxnet
+        from mxdc.render.emulation import emulation_lines
+
+        result = emulate_mxnet(self.planned, **self.given, seed=self.seed, plan_only=plan_only)
+        self.gradients = result.gradients
+        self.keys["emulation"] = result.to_json()
+        return emulation_lines(self.view, result._comparison, result.differences, selection, ran=not plan_only)
 
 
 @click.command("backward")
 @takes_model
 @takes_plan_options
-@click.option("--head-grads", type=FILE, metavar="H.npz", help="One array for each output. Default: ones.")
-@click.option("--initial-grads", type=FILE, metavar="G.npz", help="What req add adds to. Default: zeros.")
+@gradient_flags
 @click.option("--plan-only", is_flag=True, help="Show the plan, and allocate nothing.")
+@click.option(
+    "--explain", multiple=True, metavar="NAME", help="Say why a variable's gradient, or a node's output, has its req."
+)
+@click.option("--verify", is_flag=True, help="Prove the plan, and compare with central differences; exit 1 on failure.")
+@click.option(
+    "--emulate", type=click.Choice(["mxnet"]), help="Also plan and run by MXNet's rules, and show what differs."
+)
+@click.option("--all", "everything", is_flag=True, help="List every node, however many.")
+@takes_selection
 @click.option("-o", "out", type=FILE, metavar="GRADS.npz", help="Save the gradients.")
-@seed_option
+@run_flags
 @json_option
-def command(
-    model: Model,
-    plan_options: dict[str, Any],
-    head_grads: str | None,
-    initial_grads: str | None,
-    plan_only: bool,
-    out: str | None,
-    seed: int,
-    as_json: bool,
-) -> None:
-    """Plan and run the backward pass."""
-    planned = plan(model, **plan_options)
-    if not plan_only:
-        from mxdc.api.execution import backward
-        from mxdc.formats.npz import write_npz
+def command(model: Model, plan_options: dict[str, Any], selection: Selection, **flags: Any) -> int:
+    """Plan the backward pass, run it, and show every req and buffer.
 
-        heads = list(load_arrays(head_grads).values()) if head_grads else None
-        grads = backward(
-            planned, head_grads=heads, initial_grads=load_arrays(initial_grads) if initial_grads else None, seed=seed
-        )
-        if out:
-            write_file(out, lambda file: write_npz(file, grads))
-    show_json(planned.to_json())
+    \b
+    Examples:
+      mxdc backward --static-alloc
+      mxdc backward model --shape data=32,3,224,224 --plan-only
+      mxdc backward --static-alloc --grad-req b=null --emulate mxnet
+    """
+    plan_only, selection = flags["plan_only"], selection._replace(everything=flags["everything"])
+    for flag, key in (("-o", "out"), ("--repeat", "repeat"), ("--check-finite", "check_finite")):
+        if plan_only and flags[key]:
+            raise MxdcError("usage", f"--plan-only computes no gradients, so it cannot go with {flag}")
+    stage("planning")
+    planned = plan(model, **plan_options)
+    explained = [entry for name in flags["explain"] for entry in explained_entries(planned._plan, name)]
+    report = _Report(planned, flags["seed"], open_gradients(flags))
+    only_explains = explained and not flags["out"] and not flags["repeat"]
+    if not plan_only and not only_explains and (not flags["emulate"] or flags["repeat"]):
+        report.run(flags["repeat"])
+    if flags["check_finite"]:
+        report.check_finite()
+    if flags["verify"]:
+        report.verify(plan_only)
+    compared = report.emulate(plan_only, selection) if flags["emulate"] else []
+    save_arrays(flags["out"], report.gradients)
+
+    if flags["as_json"]:
+        reasons = {"explanations": {name: planned.explain(name) for name in flags["explain"]}} if explained else {}
+        show_json(planned.to_json() | reasons | report.keys)
+    elif explained or compared:
+        show_lines(joined([compared, explanation_lines(report.view, planned._plan, explained), *report.sections]))
+    else:
+        show_lines(joined([plan_lines(report.view, planned._plan, selection, report.norms), *report.sections]))
+    return report.status

@@ -1,20 +1,91 @@
-"""Messages for a model that lacks something, with the command that supplies it."""
+"""What a model still lacks, and the options that supply it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from mxdc.api.model import Model
-from mxdc.diagnostics import MxdcError, quoted
+from mxdc.api.seeding import roles_of, seeds_of
+from mxdc.diagnostics import MxdcError, counted, did_you_mean, quoted
+from mxdc.inference.facts import solve_shapes
+from mxdc.inference.fitting import Fitter, shape_option
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
-from mxdc.ir.shapes import is_known
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known, shape_text
+
+_MOST_SEARCHED = 6
 
 
-def missing_shapes(model: Model, facts: Facts) -> MxdcError:
-    names = [node.name for node in model._graph.variables if not is_known(facts.shapes[node.entry])]
-    return MxdcError("missing-shape", f"the shape of {quoted(names)} is not known")
+class NeededInput(NamedTuple):
+    name: str
+    must_be: str  # as far as that follows from the graph and the weights
+    option: str  # such as "--shape data=1,3,224,224"
 
 
-def missing_weights(model: Model, facts: Facts, lacking: Sequence[Node]) -> MxdcError:
-    return MxdcError("missing-weight", f"{model._weights_source} lacks {quoted(node.name for node in lacking)}")
+def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
+    """The inputs whose shapes must be given. One whose shape follows from an earlier one's is left out."""
+    graph, roles = model._graph, roles_of(model)
+    unknown = [
+        node
+        for node in graph.variables
+        if not is_known(facts.shapes[node.entry]) and roles[node.entry] in ("input", "label")
+    ]
+    unknown.sort(key=lambda node: roles[node.entry] == "label")
+    seeds, shapes, needed = seeds_of(model).shapes, facts.shapes, list[NeededInput]()
+    for node in unknown:
+        known = shapes[node.entry]
+        if is_known(known) or (roles[node.entry] == "label" and needed):
+            continue
+        fit = Fitter(graph, seeds, node.entry).complete(known) if len(needed) < _MOST_SEARCHED else None
+        must_be = "nothing is known of its shape" if known is None else shape_text(known)
+        if fit is None:
+            needed.append(
+                NeededInput(node.name, must_be, shape_option(node.name, known or ()) + "SIZES" * (known is None))
+            )
+            continue
+        if known is None and not fit.free and len(fit.shape) == 2:
+            must_be = f"{fit.shape[1]:,} values for each sample"
+        elif sizes := fit.sizes_text():
+            pattern: Shape = tuple(UNKNOWN if axis in (0, *fit.free) else size for axis, size in enumerate(fit.shape))
+            must_be = must_be if known is None else f"{shape_text(known or pattern)}; {sizes}"
+        needed.append(NeededInput(node.name, must_be, shape_option(node.name, fit.shape)))
+        seeds[node.entry] = fit.shape, "a trial"
+        shapes = solve_shapes(graph, seeds).table
+    return needed
+
+
+def missing_shapes(model: Model, facts: Facts, absent: Sequence[Node]) -> MxdcError:
+    needed = needed_inputs(model, facts)
+    if not needed:
+        names = [node.name for node in absent if not is_known(facts.shapes[node.entry])]
+        message = f"the shape of {quoted(names)} does not follow from the graph"
+        return MxdcError("missing-shape", message, help="give the weights with --params, or each shape with --shape")
+    return MxdcError(
+        "missing-shape",
+        f"running needs a shape or a value for {quoted(each.name for each in needed)}",
+        labels=[(each.name, each.must_be) for each in needed],
+        help=f"add {' '.join(each.option for each in needed)} for random values, or --input NAME=FILE.npy",
+    )
+
+
+def missing_weights(model: Model, lacking: Sequence[Node]) -> MxdcError:
+    from mxdc.api.matching import mapping_labels, propose_mapping
+
+    names = [node.name for node in lacking]
+    message = f"`{model._weights_source}` lacks {counted(len(names), 'weight')}: {quoted(names)}"
+    if mapping := propose_mapping(model):
+        notes = ["its names follow another scheme than the graph's; by name, order and shape they match as shown"]
+        return MxdcError(
+            "missing-weight",
+            message,
+            labels=mapping_labels(mapping),
+            notes=notes,
+            help="add --match-weights to apply this",
+        )
+    unused = set(model._weights).difference(model.variable_names)
+    return MxdcError(
+        "missing-weight",
+        message,
+        help=did_you_mean(names[0], sorted(unused)) or "is this the file that was saved with this graph?",
+    )

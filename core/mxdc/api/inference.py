@@ -7,9 +7,13 @@ from typing import Any, NamedTuple
 from mxdc.api.garbage import without_gc
 from mxdc.api.model import Model, find_entries
 from mxdc.api.seeding import facts_of, roles_of
-from mxdc.ir.facts import Facts
+from mxdc.arrays import DENSE
+from mxdc.inference.totals import totals
+from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import to_optional
+from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, opened, totals_table
+from mxdc.render.table import Screen, joined
 
 SCHEMA = 1
 
@@ -32,13 +36,19 @@ def entry_json(facts: Facts, entry: int) -> dict[str, Any]:
 
 
 def node_json(graph: Graph, facts: Facts, node: Node) -> dict[str, Any]:
-    return {
+    described: dict[str, Any] = {
         "name": node.name,
         "op": node.op.spelling,
         "inputs": [graph.position(entry) for entry in node.inputs],
         "dispatch": facts.dispatch[node.index],
         "outputs": [entry_json(facts, entry) for entry in node.outputs],
     }
+    if facts.dispatch[node.index] == FALLBACK:
+        causes = [entry for entry in dict.fromkeys(node.inputs) if facts.stypes[entry] != DENSE]
+        described["fallback"] = [
+            {"entry": graph.position(entry), "dense_bytes": facts.dense_bytes(entry)} for entry in causes
+        ]
+    return described
 
 
 class Inference:
@@ -55,6 +65,9 @@ class Inference:
         heads = zip(self._model.output_names, self._model._graph.heads, strict=True)
         return {name: tensor_info(self._facts, head) for name, head in heads}
 
+    def __str__(self) -> str:
+        return "\n".join(inference_lines(Screen(), self, Selection()))
+
     @without_gc
     def to_json(self) -> dict[str, Any]:
         """What `mxdc infer --json` prints."""
@@ -70,7 +83,16 @@ class Inference:
                 for name, head in zip(graph.output_names, graph.heads, strict=True)
             ],
             "nodes": [node_json(graph, facts, node) for node in graph.nodes],
+            "totals": {key: count for key, count in totals(graph, facts, roles)._asdict().items() if key != "unknown"},
         }
+
+
+@without_gc
+def inference_lines(screen: Screen, inference: Inference, selection: Selection) -> list[str]:
+    graph, facts, roles = inference._model._graph, inference._facts, roles_of(inference._model)
+    table = (node_table if selection.depth is None else block_table)(screen, graph, facts, roles, selection)
+    fallbacks = fallback_lines(screen, opened(graph, facts, selection.expand))
+    return joined([table, fallbacks, totals_table(screen, graph, facts, roles, totals(graph, facts, roles))])
 
 
 @without_gc

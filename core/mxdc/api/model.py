@@ -199,5 +199,12 @@ def save(model: Model, path: PathLike) -> list[str]:
             if node.name in model._weights
         }
         contents[params_path(name)] = lambda file: write_params(file, arrays)
+    inputs = {os.path.realpath(file) for file in model._files}
+    if len(contents) > 1 and os.path.realpath(name) not in inputs and os.path.realpath(params_path(name)) in inputs:
+        raise MxdcError(
+            "cannot-write",
+            f"saving `{name}` would overwrite `{params_path(name)}`, which is an input",
+            help="choose another name",
+        )
     write_files(contents)
     return list(contents)

@@ -8,15 +8,19 @@ from typing import Any, TypeAlias
 
 from mxdc.api.garbage import without_gc
 from mxdc.api.inference import SCHEMA, node_json
-from mxdc.api.model import Model
+from mxdc.api.model import Model, find_entries
 from mxdc.api.seeding import facts_of
 from mxdc.arrays import FLOATS, STYPES
-from mxdc.diagnostics import MxdcError, did_you_mean
+from mxdc.diagnostics import MxdcError, did_you_mean, warn
 from mxdc.ir.facts import Facts
-from mxdc.ir.graph import Graph, Node
+from mxdc.ir.graph import PREDICT_ONLY, Graph, Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.planning.plan import ADD, NULL, WRITE, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
+from mxdc.planning.reasons import Reasons
+from mxdc.render.nodes import Selection
+from mxdc.render.plan import beside_bytes, plan_lines
+from mxdc.render.table import Screen
 
 # By exact name or else glob; a later one wins. Pairs allow the same pattern twice.
 ByPattern: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
@@ -38,10 +42,29 @@ class BackwardPlan:
     def lower_bound_bytes(self) -> int:
         return self._plan.memory.lower_bound
 
+    def explain(self, name: str) -> dict[str, str]:
+        """Why entries have their reqs, by entry name: a variable's gradient, or a node's outputs and their gradients."""
+        reasons = Reasons(self._plan)
+        return {self._plan.graph.entry_name(entry): reasons(entry) for entry in explained_entries(self._plan, name)}
+
+    def __str__(self) -> str:
+        return "\n".join(plan_lines(Screen(), self._plan, Selection()))
+
     @without_gc
     def to_json(self) -> dict[str, Any]:
         """What `mxdc backward --json` prints."""
         return plan_json(self._plan)
+
+
+def explained_entries(plan: Plan, name: str) -> list[int]:
+    if owned := [gradient.entry for gradient in plan.gradients if gradient.variable.name == name]:
+        return owned
+    entries = find_entries(plan.graph, name)
+    node = plan.graph.producers[entries[0]]
+    if node.name != name or node.index >= plan.forward_nodes:
+        return entries
+    backward = [plan.graph.nodes[index] for index, forward in plan.forward_of.items() if forward is node]
+    return entries + [entry for each in backward if not each.is_variable for entry in each.outputs]
 
 
 def plan_json(plan: Plan) -> dict[str, Any]:
@@ -53,8 +76,10 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         for output, entry in zip(described["outputs"], node.outputs, strict=True):
             buffer = plan.buffer_of[entry]
             output |= {"req": plan.reqs[entry], "buffer": None if buffer is None else buffer.index}
+            if buffer is not None and plan.options.static_alloc:
+                output["offset"] = buffer.offset
         nodes.append(described)
-    memory = plan.memory
+    memory, (variables, gradients) = plan.memory, beside_bytes(plan)
     return {
         "schema": SCHEMA,
         "alloc": "static" if plan.options.static_alloc else "dynamic",
@@ -67,6 +92,8 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             "planned_bytes": memory.planned,
             "lower_bound_bytes": memory.lower_bound,
             "unshared_bytes": memory.unshared,
+            "variable_bytes": variables,
+            "gradient_bytes": gradients,
         },
     }
 
@@ -125,6 +152,12 @@ def plan(
     if static_shape and not static_alloc:
         raise MxdcError("usage", "static_alloc must be True when static_shape is True", help="add --static-alloc")
     graph, facts = model._graph, facts_of(model)
+    if backend := next((op.text[PREDICT_ONLY] for op in graph.ops if PREDICT_ONLY in op.text), None):
+        warn(
+            "predict-only",
+            f"the backend `{backend}` made this graph for prediction only: its gradients are not those of training",
+            help="take gradients from the graph as it was before `mxdc optimize`",
+        )
     arguments = _Arguments(graph, facts)
     recorded = {node.entry: node.op.text.get("__grad_req__", WRITE) for node in arguments.all}
     for entry, req in recorded.items():

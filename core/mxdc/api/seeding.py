@@ -26,6 +26,8 @@ def seeds_of(model: Model) -> Seeds:
         if stored is not None:
             declared_stype = seeds.stypes.get(entry)
             seeds.add(entry, stored.loaded_spec, stored.source)
+            if name not in model._inputs:
+                seeds.weights.add(entry)
             if declared_stype and stored.spec.stype == DENSE:  # a dense value for a sparse variable is converted
                 seeds.stypes[entry] = declared_stype
             if stored.spec.dtype == "float64" and name in model._inputs and name not in model._dtypes:

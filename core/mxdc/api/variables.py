@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from mxdc.api.advice import missing_shapes, missing_weights
@@ -11,12 +11,13 @@ from mxdc.api.model import Model
 from mxdc.api.seeding import roles_of
 from mxdc.arrays import CSR, DENSE, FLOATS, Array, Csr, RowSparse, Spec, to_dtype, to_stype
 from mxdc.diagnostics import counted, note, quoted
+from mxdc.inference.inner import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
-from mxdc.ops.op import Domain
+from mxdc.ops.op import Domain, Op
 
 
 def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: int = 0) -> dict[int, Array]:
@@ -26,9 +27,9 @@ def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: in
     if model._weights_source is not None:
         places = roles_by_place(graph) if absent else {}
         if lacking := [node for node in absent if places[node.entry] in ("weight", "aux")]:
-            raise missing_weights(model, facts, lacking)
+            raise missing_weights(model, lacking)
     if any(not is_known(facts.shapes[node.entry]) for node in absent):
-        raise missing_shapes(model, facts)
+        raise missing_shapes(model, facts, absent)
 
     values: dict[int, Array] = {node.entry: spec for node in graph.variables if (spec := facts.spec(node.entry))}
     for node in needed:
@@ -47,6 +48,22 @@ def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: in
     return values
 
 
+def _own_domains(node: Node, facts: Facts) -> Mapping[int, Domain]:
+    """By input of `node`, what it accepts, or what the operators inside it do."""
+    if wiring := getattr(node.op, "wiring", None):
+        return {
+            source: inner[variable.entry]
+            for (_, graph, known), sources in zip(inner_facts(node, facts), wiring, strict=True)
+            for inner in [value_domains(graph, known)]
+            for variable, source in zip(graph.arguments, sources, strict=True)
+            if variable.entry in inner
+        }
+    if type(node.op).domains is Op.domains:
+        return {}
+    shapes = [shape for entry in node.inputs if is_known(shape := facts.shapes[entry])]
+    return node.op.domains(shapes) if len(shapes) == len(node.inputs) else {}
+
+
 def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
     """By entry, the values that its readers accept, seen through operators that only rearrange."""
     domains: dict[int, Domain] = {}
@@ -58,8 +75,7 @@ def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
         domains[entry] = old if isinstance(old, range) and domain == "positive" else domain
 
     for node in reversed(graph.nodes):
-        shapes = [shape for entry in node.inputs if is_known(shape := facts.shapes[entry])]
-        own = node.op.domains(shapes) if node.inputs and len(shapes) == len(node.inputs) else {}
+        own = _own_domains(node, facts)
         passed = [domains[entry] for entry in node.outputs if entry in domains] if node.op.rearranges else []
         for index, entry in enumerate(node.inputs):
             for domain in [own[index]] if index in own else passed:

@@ -10,7 +10,7 @@ from mxdc.diagnostics import MxdcError, byte_size
 from mxdc.formats.files import Bytes
 
 
-def _decode(data: bytes) -> str:
+def decode_text(data: bytes) -> str:
     encoding = json.detect_encoding(data)
     try:
         return data.decode(encoding)
@@ -24,7 +24,7 @@ def parse_json(data: Bytes, name: str) -> Any:
         raise MxdcError(
             "limit", f"`{name}` has {byte_size(len(data))}; the limit for a graph is {byte_size(limits.GRAPH_BYTES)}"
         )
-    text = _decode(bytes(data))
+    text = decode_text(bytes(data))
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:

@@ -2,19 +2,126 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+from mxdc.arrays import DENSE
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import Seeds
-from mxdc.inference.solver import Failure
-from mxdc.ir.graph import Graph
+from mxdc.inference.facts import DEFAULT_DTYPE, Seeds
+from mxdc.inference.fitting import Fit, Fitter, shape_option
+from mxdc.inference.solver import Failure, Solver
+from mxdc.ir.facts import DENSE_KERNEL, Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.roles import roles_by_place
+from mxdc.ir.shapes import shape_text
 from mxdc.ops.scope import Conflict
 
+_BROADCASTING = {
+    "elemwise_add": "broadcast_add",
+    "elemwise_sub": "broadcast_sub",
+    "elemwise_mul": "broadcast_mul",
+    "elemwise_div": "broadcast_div",
+    **{
+        f"_{name}": f"broadcast_{name}"
+        for name in ("maximum", "minimum", "power", "mod", "hypot", "equal", "not_equal")
+    },
+    **{f"_{name}{end}": f"broadcast_{name}{end}" for name in ("greater", "lesser") for end in ("", "_equal")},
+}
 
-def explain(failure: Failure, graph: Graph, seeds: Seeds) -> MxdcError:
+
+class InferenceError(MxdcError):
+    """`shapes` holds what was inferred before the conflict, which arose at node `stopped_at`."""
+
+    shapes: Facts | None = None
+    stopped_at = 0
+
+
+def _text(fact: Any) -> str:
+    return fact if isinstance(fact, str) else shape_text(fact)
+
+
+def _label(solver: Solver[Any], slot: str, entry: int) -> tuple[str, str, str]:
+    source, graph = solver.sources[entry], solver.graph
+    producer = graph.producers[entry]
+    if isinstance(source, Node):
+        origin = f"from `{producer.name}`" if source is producer else f"`{producer.name}`, as `{source.name}` requires"
+    else:
+        origin = f"`{producer.name}`" + (f", from {source}" if source else "")
+    return slot, _text(solver.table[entry]), origin
+
+
+def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
     solver, node, error = failure.solver, failure.node, failure.error
-    path = "/".join([*(outer.name for _, outer in failure.enclosing), node.name])
-    labels = [
-        (slot, solver.graph.entry_name(entry), str(solver.table[entry]), f"from {solver.sources[entry]}")
-        for slot, entry in zip(node.op.inputs, node.inputs, strict=True)
+    outer_solver, outer_node = failure.enclosing[0] if failure.enclosing else (solver, node)
+    kind = solver.rules.kind.kind
+    who = f"`{'/'.join([*(outer.name for _, outer in failure.enclosing), node.name])}` ({node.op.spelling})"
+    shown = dict(zip(node.op.inputs, node.inputs, strict=True))
+    message, notes = f"{who}: {error}", []
+    if isinstance(error, Conflict):
+        slot = (node.op.inputs if error.is_input else node.op.outputs)[error.index]
+        entry = (node.inputs if error.is_input else node.outputs)[error.index]
+        shown = dict(list(shown.items())[:6]) | {slot: entry}
+        message = f"`{solver.graph.entry_name(entry)}` does not fit {who}"
+        notes.append(f"`{node.name}` needs its {slot} to be {_text(error.want)}, not {_text(error.have)}")
+    labels = [_label(solver, slot, entry) for slot, entry in list(shown.items())[:7]]
+    place, help = graph.place(outer_node), error.help
+
+    if kind == "dtype":
+        help = help or _dtype_help(graph, seeds, outer_node, outer_solver)
+    elif twin := _broadcasting_twin(solver, node):
+        help = f"these shapes would broadcast, which {node.op.name} never does; use {twin}"
+    elif culprit := _culprit(graph, seeds, outer_node):
+        variable, fit = culprit
+        given, source = seeds.shapes[variable.entry]
+        notes = [f"it reaches {who}, where the conflict shows" if notes else message, *notes]
+        message = f"the shape of `{variable.name}`, {shape_text(given)}, does not fit this network"
+        if variable.entry not in shown.values() or failure.enclosing:
+            labels.insert(0, (variable.name, shape_text(given), f"from {source}"))
+        notes += [f"of `{variable.name}`, {sizes}" for sizes in [fit.sizes_text()] if sizes]
+        place, help = graph.place(variable), f"a shape that fits: {shape_option(variable.name, fit.shape)}"
+
+    code = f"{kind}-conflict" if isinstance(error, Conflict) or kind == "shape" else "invalid-input"
+    problem = InferenceError(code, message, place=place, labels=labels, notes=notes, help=help)
+    if kind == "shape":
+        count = graph.entry_count
+        problem.shapes = Facts(
+            outer_solver.table, [DEFAULT_DTYPE] * count, [DENSE] * count, [DENSE_KERNEL] * len(graph.nodes)
+        )
+        problem.stopped_at = outer_node.index
+    return problem
+
+
+def _upstream_inputs(graph: Graph, node: Node) -> list[Node]:
+    """The data inputs and labels that `node` depends on."""
+    roles = roles_by_place(graph)
+    return [each for each in graph.depth_first(node.inputs) if roles.get(each.entry) in ("input", "label")]
+
+
+def _culprit(graph: Graph, seeds: Seeds, node: Node) -> tuple[Node, Fit] | None:
+    """An input behind `node` for which another shape resolves the conflict. What a user typed is suspected first."""
+    inputs = [
+        each for each in _upstream_inputs(graph, node) if each.entry in seeds.shapes and each.entry not in seeds.weights
     ]
-    code = f"{solver.rules.kind.kind}-conflict" if isinstance(error, Conflict) else "invalid-input"
-    return MxdcError(code, f"`{path}` ({node.op.spelling}): {error}", labels=labels, help=error.help)
+    inputs.sort(key=lambda each: seeds.shapes[each.entry][1].startswith("the graph"))
+    for variable in inputs[:4]:
+        if fit := Fitter(graph, seeds.shapes, variable.entry).repair(seeds.shapes[variable.entry][0]):
+            return variable, fit
+    return None
+
+
+def _broadcasting_twin(solver: Solver[Any], node: Node) -> str | None:
+    shapes = [solver.table[entry] for entry in node.inputs]
+    if node.op.name not in _BROADCASTING or shapes[0] is None or shapes[1] is None or shapes[0] == shapes[1]:
+        return None
+    compatible = all(a == 1 or b == 1 or not a != b for a, b in zip(shapes[0][::-1], shapes[1][::-1], strict=False))  # noqa: SIM202
+    return _BROADCASTING[node.op.name] if compatible else None
+
+
+def _dtype_help(graph: Graph, seeds: Seeds, node: Node, solver: Solver[Any]) -> str:
+    """MXNet never promotes, so the way out is nearly always to give an input the dtype of the weights."""
+    dtypes = dict.fromkeys(solver.table[entry] for entry in node.inputs)
+    for variable in _upstream_inputs(graph, node):
+        own = seeds.dtypes.get(variable.entry, (None,))[0]
+        others = [dtype for dtype in dtypes if dtype not in (None, own)]
+        if own in dtypes and own and others and variable.entry not in seeds.weights:
+            return f"`{variable.name}` is {own}, from {seeds.dtypes[variable.entry][1]}; --dtype {variable.name}={others[0]} casts it"
+    return "this operator does not convert between dtypes; the graph needs a Cast here"

@@ -30,6 +30,7 @@ class Seeds:
         self.shapes: dict[int, tuple[Shape, str]] = {}
         self.dtypes: dict[int, tuple[str, str]] = {}
         self.stypes: dict[int, tuple[str, str]] = {}
+        self.weights: set[int] = set()  # the entries that a weights file describes; no advice is to change these
         for node in graph.variables:
             op = cast(Variable, node.op)
             if op.declared_shape is not None:

@@ -19,6 +19,7 @@ class Dialect(NamedTuple):
 
 CLASSIC = Dialect()
 NUMPY = Dialect(20000, True)
+PREDICT_ONLY = "__predict_only__"  # a node's attribute: the backend after which the graph no longer trains
 
 
 class Node:

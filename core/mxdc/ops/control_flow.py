@@ -41,7 +41,7 @@ class _Loop(HoldsGraphs):
         if self.num_out_data > self.num_outputs or not all(
             self.num_out_data <= head < self.num_outputs for head in self.carried.values()
         ):
-            raise OpError("its attributes `num_outputs` and `num_out_data` do not fit the number of its states")
+            raise OpError("`num_outputs` and `num_out_data` do not fit the number of its states")
 
     def length(self, s: ShapeScope) -> int:
         """The first dimension of the stacked outputs."""
@@ -151,9 +151,7 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
         self.expect_subgraphs("body")
         places = (*self.in_data_locs, *self.in_state_locs, *self.remain_locs)
         if sorted(places) != list(range(len(self.inputs))) or not self.in_data_locs:
-            raise OpError(
-                "`in_data_locs`, `in_state_locs` and `remain_locs` must place each input once, a sequence first"
-            )
+            raise OpError("`in_data_locs`, `in_state_locs` and `remain_locs` must place each input once")
         self.wire(sorted(range(len(places)), key=places.__getitem__))
         self.sliced = range(len(self.in_data_locs))
         states = self.in_state_index or range(len(self.in_state_locs))

@@ -21,6 +21,13 @@ def make_plan(graph: Graph, facts: Facts, options: PlanOptions) -> Plan:
     return plan_full_graph(graph, full, options)
 
 
+def replanned(plan: Plan, *, static_alloc: bool) -> Plan:
+    """The same full graph under this allocation."""
+    gradients = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
+    full = FullGraph(plan.graph, plan.facts, plan.forward_nodes, plan.head_grads, gradients, plan.forward_of)
+    return plan_full_graph(plan.source, full, plan.options._replace(static_alloc=static_alloc))
+
+
 def plan_full_graph(source: Graph, full: FullGraph, options: PlanOptions) -> Plan:
     live = assign_reqs(full, options)
     last_use = last_uses(full, live, options)

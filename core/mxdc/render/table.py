@@ -105,3 +105,8 @@ class Screen(NamedTuple):
                 line += " " * (column - used) + (self.paint(piece, style) if style else piece)
                 used = column + size
         return [*lines, line]
+
+
+def joined(sections: Sequence[Sequence[str]]) -> list[str]:
+    """The sections that are not empty, with a blank line between them."""
+    return [line for section in sections if section for line in ("", *section)][1:]

@@ -1,0 +1,148 @@
+"""Gradients against central differences, in float64, along random directions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from mxdc.api.variables import value_domains
+from mxdc.api.watching import run_as_planned
+from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype
+from mxdc.diagnostics import quoted
+from mxdc.inference.facts import infer_from_specs
+from mxdc.ir.graph import Graph, Node
+from mxdc.lazy import np
+from mxdc.ops.op import Op
+from mxdc.passes.widen import in_float64
+from mxdc.planning.plan import NULL, WRITE, Plan, PlanOptions
+from mxdc.planning.planner import make_plan
+
+DIRECTIONS = 8
+TOLERANCE = 1e-4
+_STEPS = (1e-6, 1e-8)  # the smaller one is for a step that crossed a kink
+
+
+class Differences(NamedTuple):
+    variables: int
+    directions: int
+    worst: float  # the largest relative difference
+    disagreeing: list[str]
+    skipped: list[str]  # what was left out, and why
+
+
+def _by_definition(op: Op) -> bool:
+    return op.by_definition or any(node.op.by_definition for graph in op.subgraphs for _, node in graph.walk())
+
+
+def _without_loss_heads(graph: Graph, skipped: list[str]) -> Graph:
+    """A loss head's gradient is not its derivative, so the check starts at its input."""
+    heads = []
+    for head in graph.heads:
+        node = graph.producers[head]
+        if node.op.gradient_kind == "loss":
+            skipped.append(
+                f"the loss head `{node.name}`, whose gradient is a definition; the check starts at its input"
+            )
+        heads.append(node.inputs[0] if node.op.gradient_kind == "loss" else head)
+    return Graph(graph.nodes, graph.producers, heads, graph.dialect, graph.source)
+
+
+def _checkable(plan: Plan, graph: Graph, skipped: list[str]) -> list[Node]:
+    reached = list(graph.depth_first(graph.heads))
+    defined = [node for node in reached if _by_definition(node.op)]
+    behind = {node.entry for node in graph.depth_first(entry for node in defined for entry in node.inputs)}
+    indices = {entry for entry, domain in value_domains(graph, plan.facts).items() if isinstance(domain, range)}
+    used = {node.entry for node in reached}.intersection(node.entry for node in plan.needed_variables())
+    variables = [each.variable for each in plan.gradients if each.req != NULL and each.variable.entry in used]
+    for left_out, why in (
+        (behind, f"behind {quoted((node.name for node in defined), 2)}, whose gradient is a definition"),
+        (indices - behind, "used as indices"),
+    ):
+        if names := [node.name for node in variables if node.entry in left_out]:
+            skipped.append(f"{quoted(names, 3)}: {why}")
+    return [node for node in variables if node.entry not in behind and node.entry not in indices]
+
+
+def _stored(value: Array) -> Array:
+    return value.data if isinstance(value, Sparse) else value
+
+
+def _like(value: Array, stored: Array) -> Array:
+    return value.with_data(stored) if isinstance(value, Sparse) else np.asarray(stored)
+
+
+def _widened(value: Array) -> Array:
+    if dtype_of(value) not in FLOATS:
+        return value
+    return value._replace(dtype="float64") if isinstance(value, Spec) else to_dtype(value, "float64")
+
+
+def compare_with_differences(plan: Plan, given: Mapping[int, Array], seed: int) -> Differences:
+    skipped: list[str] = []
+    graph = _without_loss_heads(in_float64(plan.source, plan.facts), skipped)
+    variables = _checkable(plan, graph, skipped)
+    if not variables:
+        return Differences(0, 0, 0.0, [], skipped)
+    values = {entry: _widened(value) for entry, value in given.items()}
+    facts = infer_from_specs(graph, {entry: spec_of(value) for entry, value in values.items()})
+    options = PlanOptions(training=plan.options.training)
+    forward = make_plan(graph, facts, options)
+    rng = np.random.default_rng(seed)
+    outputs = [to_dense(output) for output in run_as_planned(forward, values, seed)[0]]
+    weights = [rng.standard_normal(output.shape) * (dtype_of(output) in FLOATS) for output in outputs]
+    backward = make_plan(graph, facts, options._replace(reqs={node.entry: WRITE for node in variables}))
+    gradients = run_as_planned(backward, values, seed, weights)[1]
+
+    def change(direction: Mapping[int, Array], step: float) -> float:
+        """How much the weighted sum of the outputs moves."""
+        moved = {entry: _like(values[entry], _stored(values[entry]) + step * part) for entry, part in direction.items()}
+        shifted = zip(run_as_planned(forward, values | moved, seed)[0], outputs, weights, strict=True)
+        return sum(
+            float(np.sum((to_dense(new) * 1.0 - old) * weight))
+            for new, old, weight in shifted
+            if new.shape == old.shape
+        )
+
+    noise = 1e-14 * sum(float(np.abs(output * weight).sum()) for output, weight in zip(outputs, weights, strict=True))
+    groups = _groups(variables)
+    worst, disagreeing = 0.0, []
+    for group in groups:
+        direction = {node.entry: _direction(rng, _stored(values[node.entry])) for node in group}
+        expected = sum(
+            float(np.sum(to_dense(gradients[entry]) * to_dense(_like(values[entry], part))))
+            for entry, part in direction.items()
+        )
+        if not np.isfinite(expected + noise):
+            skipped.append(f"{quoted((node.name for node in group), 3)}: the outputs or gradients are not finite")
+            continue
+        error = np.inf
+        for step in _STEPS:
+            if not error <= TOLERANCE:
+                slopes = change(direction, step) / step, -change(direction, -step) / step
+                error = min(error, _relative_error(expected, slopes, noise / step))
+        worst = max(worst, error)
+        if not error <= TOLERANCE:
+            disagreeing += [node.name for node in group]
+    return Differences(len(variables), len(groups), worst, disagreeing, skipped)
+
+
+def _groups(variables: Sequence[Node]) -> list[Sequence[Node]]:
+    """Few variables get several directions each; many share them with their neighbours."""
+    if len(variables) <= DIRECTIONS:
+        return [[node] for node in variables] * max(DIRECTIONS // 2 // len(variables), 1)
+    size = -(-len(variables) // DIRECTIONS)
+    return [variables[start : start + size] for start in range(0, len(variables), size)]
+
+
+def _direction(rng: np.random.Generator, value: Array) -> Array:
+    """Scaled to the values, so that a step moves each variable by the same fraction."""
+    return rng.standard_normal(value.shape) * (float(np.abs(value).mean()) or 1.0 if value.size else 1.0)
+
+
+def _relative_error(expected: float, slopes: tuple[float, float], noise: float) -> float:
+    central = sum(slopes) / 2
+    scale = max(abs(expected), abs(central)) + noise / TOLERANCE + 1e-300
+    at_kink = abs(slopes[0] - slopes[1]) > 100 * TOLERANCE * scale
+    if at_kink and min(slopes) - TOLERANCE * scale <= expected <= max(slopes) + TOLERANCE * scale:
+        return 0.0  # no derivative exists here, and anything between the two slopes is a fair choice
+    return abs(expected - central) / scale

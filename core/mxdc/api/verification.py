@@ -1,0 +1,98 @@
+"""`verify`: independent evidence that a plan is right."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mxdc.api.differences import compare_with_differences
+from mxdc.api.execution import named_gradients
+from mxdc.api.planning import BackwardPlan
+from mxdc.api.watching import run_as_planned, starting_values
+from mxdc.arrays import Array, to_dense
+from mxdc.diagnostics import MxdcError, counted, quoted
+from mxdc.lazy import np
+from mxdc.planning.checker import check_plan
+from mxdc.planning.plan import Plan
+from mxdc.planning.planner import replanned
+
+
+class Verification(NamedTuple):
+    """`checks` holds (what was checked, whether it held, what was seen)."""
+
+    checks: list[tuple[str, bool, str]]
+    skipped: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return all(held for _, held, _ in self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        checks = [{"name": name, "passed": held, "detail": detail} for name, held, detail in self.checks]
+        return {"passed": self.passed, "checks": checks, "skipped": self.skipped}
+
+
+def relative_difference(got: Array, want: Array) -> float:
+    """Relative L2 distance; infinite where shapes, NaNs or infinities differ."""
+    got, want = np.asarray(to_dense(got), np.float64), np.asarray(to_dense(want), np.float64)
+    finite = np.isfinite(want)
+    if got.shape != want.shape or not np.array_equal(
+        np.where(finite, 0, got), np.where(finite, 0, want), equal_nan=True
+    ):
+        return float("inf")
+    distance = float(np.linalg.norm(got[finite] - want[finite]) / (np.linalg.norm(want[finite]) + 1e-300))
+    return distance if np.isfinite(distance) else float("inf")
+
+
+def _proof(plans: Sequence[Plan]) -> tuple[str, bool, str]:
+    problems = [problem for plan in plans for problem in check_plan(plan)]
+    return "plan", not problems, "; ".join(problems[:3]) or "every read finds its value, under both allocators"
+
+
+def _agreement(
+    name: str, got: Mapping[str, Array], want: Mapping[str, Array], tolerance: float, held: str
+) -> tuple[str, bool, str]:
+    differences = {key: relative_difference(got[key], want[key]) for key in want}
+    wrong = [key for key, difference in differences.items() if difference > tolerance]
+    worst = max(differences.values(), default=0.0)
+    if wrong:
+        return name, False, f"the gradient of {quoted(wrong, 3)} differs, by up to {worst:.1g}"
+    return name, True, held + (f", to {worst:.1g}" if worst else "")
+
+
+def _numerical(plan: Plan, values: Mapping[int, Array], seed: int, skipped: list[str]) -> list[tuple[str, bool, str]]:
+    try:
+        found = compare_with_differences(plan, values, seed)
+    except MxdcError as error:
+        skipped.append(f"central differences, since the graph does not run in float64: {error.diagnostic.message}")
+        return []
+    skipped += found.skipped
+    seen = f"{counted(found.variables, 'gradient')} along {counted(found.directions, 'direction')} in float64, to {found.worst:.1g}"
+    if found.disagreeing:
+        seen = f"a direction through {quoted(dict.fromkeys(found.disagreeing), 4)} is off by {found.worst:.1g}"
+    return [("differences", not found.disagreeing, seen)] if found.variables else []
+
+
+def verify(
+    plan: BackwardPlan,
+    *,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    plan_only: bool = False,
+) -> Verification:
+    """Prove the plan, run both allocators with free memory poisoned, and compare with central differences."""
+    shown = plan._plan
+    plans = [shown, replanned(shown, static_alloc=not shown.options.static_alloc)]
+    checks, skipped = [_proof(plans)], ["everything that needs values, since nothing is run"] * plan_only
+    if checks[0][1] and not plan_only:
+        values = starting_values(plan._model, shown, seed)
+        first, second = (
+            named_gradients(each, run_as_planned(each, values, seed, head_grads, initial_grads, poison=True)[1])
+            for each in plans
+        )
+        checks.append(
+            _agreement("allocators", second, first, 1e-5, "static and dynamic agree with free memory poisoned")
+        )
+        checks += _numerical(shown, values, seed, skipped)
+    return Verification(checks, skipped)

@@ -1,0 +1,111 @@
+"""Runs that look at every node of the user's own graph: for the first NaN, or to keep all activations."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxdc.api.execution import head_values, initial_values
+from mxdc.api.model import Model, distinct
+from mxdc.api.planning import BackwardPlan
+from mxdc.api.seeding import facts_of
+from mxdc.api.variables import variable_values
+from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of
+from mxdc.diagnostics import Diagnostic
+from mxdc.ir.graph import Node
+from mxdc.lazy import np
+from mxdc.planning.plan import NULL, Plan, PlanOptions
+from mxdc.planning.planner import make_plan
+from mxdc.runtime.context import RunContext
+from mxdc.runtime.executor import Observer, make_executor
+from mxdc.runtime.refusals import refuse_unless_runnable
+
+
+def forward_plan(model: Model, train: bool) -> Plan:
+    return make_plan(model._graph, facts_of(model), PlanOptions(training=train))
+
+
+def starting_values(model: Model, plan: Plan, seed: int) -> dict[int, Array]:
+    refuse_unless_runnable(plan)
+    return variable_values(model, plan.facts, plan.needed_variables(), seed)
+
+
+def run_as_planned(
+    plan: Plan,
+    values: Mapping[int, Array],
+    seed: int,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    *,
+    poison: bool = False,
+    observer: Observer | None = None,
+) -> tuple[list[Array], dict[int, Array]]:
+    """Outputs, and gradients by variable entry, from exactly this plan and no faster rewrite of it."""
+    executor = make_executor(plan, RunContext((seed, 0)), poison=poison, observer=observer)
+    outputs = executor.forward(values)
+    if plan.options.reqs is None:
+        return outputs, {}
+    return outputs, executor.backward(head_values(plan, head_grads), initial_values(plan, initial_grads))
+
+
+def activations(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:
+    """The outputs of every operator by name, in graph order."""
+    plan, kept = forward_plan(model, train), dict[int, Array]()
+
+    def keep(node: Node, values: Sequence[Array], _: float) -> None:
+        for entry in node.outputs[: node.op.visible_outputs]:
+            if plan.reqs[entry] != NULL:
+                kept[entry] = values[entry] if isinstance(values[entry], Sparse) else values[entry].copy()
+
+    run_as_planned(plan, starting_values(model, plan, seed), seed, observer=keep)
+    return dict(zip(distinct(map(plan.graph.entry_name, kept)), kept.values(), strict=True))
+
+
+def non_finite_text(value: Array) -> str | None:
+    """Such as "3 NaN of 12 values"; None if all are finite."""
+    stored = value.data if isinstance(value, Sparse) else value
+    if isinstance(value, Spec) or dtype_of(value) not in FLOATS or np.isfinite(stored).all():
+        return None
+    counts = {"NaN": np.isnan(stored).sum(), "infinite": np.isinf(stored).sum()}
+    return " and ".join(f"{count:,} {kind}" for kind, count in counts.items() if count) + f" of {value.size:,} values"
+
+
+def first_non_finite(
+    source: Model | BackwardPlan, *, train: bool = False, seed: int = 0, head_grads: Sequence[Any] | None = None
+) -> Diagnostic | None:
+    """Where the first NaN or infinity of a forward pass, or of a plan's forward and backward, comes from."""
+    model, plan = (source, forward_plan(source, train)) if isinstance(source, Model) else (source._model, source._plan)
+    graph, values = plan.graph, starting_values(model, plan, seed)
+    found: list[Diagnostic] = []
+    ranges: dict[int, str] = {}  # noted as values appear, since a node may overwrite its input
+
+    def look(node: Node, entry: int, value: Array) -> None:
+        if found or value is None or isinstance(value, Spec):
+            return
+        stored = value.data if isinstance(value, Sparse) else value
+        if problem := non_finite_text(value):
+            message = f"`{node.name}` ({node.op.spelling}) is the first node to make a NaN or an infinity: {problem}"
+            message = f"`{node.name}` is not finite as it is given: {problem}" if node.is_variable else message
+            labels = [
+                (slot, ranges[each], graph.entry_name(each))
+                for slot, each in zip(node.op.inputs, node.inputs, strict=True)
+                if each in ranges
+            ]
+            found.append(
+                Diagnostic(
+                    "error", "not-finite", message, graph.place(plan.forward_of.get(node.index, node)), labels[:8]
+                )
+            )
+        elif stored.size:
+            ranges[entry] = f"from {float(stored.min()):.4g} to {float(stored.max()):.4g}"
+
+    def observe(node: Node, current: Sequence[Array], _: float) -> None:
+        for entry in node.outputs:
+            if plan.reqs[entry] != NULL:
+                look(node, entry, current[entry])
+
+    for entry, value in [*values.items(), *zip(plan.head_grads, head_values(plan, head_grads) or (), strict=False)]:
+        if entry is not None:
+            look(graph.producers[entry], entry, value)
+    run_as_planned(plan, values, seed, head_grads, observer=observe)
+    return found[0] if found else None

@@ -1,0 +1,156 @@
+"""Searching for input shapes that a network accepts. Shapes cannot flow back through a stride, so sizes are tried."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from math import prod
+from typing import NamedTuple
+
+from mxdc.inference.facts import SHAPES, solve_shapes
+from mxdc.inference.solver import Failure, Rules
+from mxdc.ir.graph import Graph
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known
+from mxdc.ops.scope import Conflict
+
+LARGEST = 4096
+_NODE_VISITS = 300_000  # bounds the whole search to a second or so, without a clock
+_USUAL_SIZE = {3: 32, 4: 224, 5: 16}
+
+
+class Fit(NamedTuple):
+    """`shape` fits. Its `free` axes may be set together to any size in `sizes`, where that is known."""
+
+    shape: Shape
+    free: tuple[int, ...] = ()
+    sizes: range | None = None
+
+    def sizes_text(self) -> str | None:
+        if self.sizes is None or not self.free:
+            return None
+        axes = f"axis {self.free[0]}" if len(self.free) == 1 else f"axes {' and '.join(map(str, self.free))}"
+        low, high = self.sizes[0], self.sizes[-1]
+        if high == LARGEST:
+            return f"{axes} can have any size" + (f" from {low}" if low > 1 else "")
+        return f"{axes} must have the size {low}" if low == high else f"{axes} can have any size from {low} to {high}"
+
+
+class Fitter:
+    """Tries shapes for the variable `entry`, with the other seeds as they are."""
+
+    def __init__(self, graph: Graph, seeds: Mapping[int, tuple[Shape, str]], entry: int) -> None:
+        self.graph, self.seeds, self.entry = graph, dict(seeds), entry
+        self.rules = Rules[Shape](SHAPES)
+        self.trials = _NODE_VISITS // len(graph.nodes)
+
+    def attempt(self, shape: Shape | None) -> Shape | Failure | None:
+        """What inference makes of the variable's shape, or its refusal. None if nothing is known or time is up."""
+        if self.trials <= 0:
+            return None
+        self.trials -= 1
+        self.seeds.pop(self.entry, None)
+        try:
+            return solve_shapes(
+                self.graph, self.seeds | ({} if shape is None else {self.entry: (shape, "a trial")}), self.rules
+            ).table[self.entry]
+        except Failure as failure:
+            return failure
+
+    def fits(self, shape: Shape) -> bool:
+        return isinstance(self.attempt(shape), tuple)
+
+    def repair(self, given: Shape) -> Fit | None:
+        """A shape that fits and is close to one that does not."""
+        rearranged = [
+            (1, *given),
+            given[1:] if given[:1] == (1,) else (),
+            (*given[:1], *given[-1:], *given[1:-1]),
+            (*given[:1], *given[2:], *given[1:2]),
+        ]
+        for shape in rearranged:
+            if len(shape) > 2 and shape != given and isinstance(self.attempt(None), tuple) and self.fits(shape):
+                return Fit(shape)
+        for axis in (*range(1, len(given)), 0) if given else ():
+            found = self.attempt((*given[:axis], UNKNOWN, *given[axis + 1 :]))
+            if isinstance(found, tuple) and found[axis] is not UNKNOWN:
+                return Fit(found)
+        return self.complete((*given[:1], *[UNKNOWN] * (len(given) - 1)), given) or self.complete(None)
+
+    def complete(self, partial: Shape | None, near: Shape = ()) -> Fit | None:
+        """A whole shape that fits, with a batch of 1 unless something says otherwise."""
+        found = self.attempt(partial)
+        if found is None and partial is None:
+            return next(filter(None, (self.complete((UNKNOWN,) * rank) for rank in (2, 4, 3, 1, 5))), None)
+        if not isinstance(found, tuple):
+            return None
+        if is_known(found):
+            return Fit(found)
+        batched = (1, *found[1:]) if found[0] is UNKNOWN else found
+        free = tuple(axis for axis, size in enumerate(batched) if size is UNKNOWN)
+        if len(near) == len(found) == 4 and len(free) == 3:  # channels that nothing fixes stay as they were
+            batched, free = (batched[0], near[1], *batched[2:]), free[1:]
+
+        def sized(size: int) -> Shape:
+            return tuple(size if axis in free else each for axis, each in enumerate(batched))
+
+        usual = (
+            near[free[-1]]
+            if free and len(near) == len(found) and near[free[-1]] > 0
+            else _USUAL_SIZE.get(len(found), 32)
+        )
+        size = next((size for size in self._sizes(sized, usual) if self.fits(sized(size))), None) if free else 1
+        if size is None or not self.fits(sized(size)):
+            return None
+        sizes = self._range(sized, size) if free else None
+        return Fit(sized(_roundest(sizes) if sizes and usual not in sizes else size), free, sizes)
+
+    def _sizes(self, sized: Callable[[int], Shape], usual: int) -> Iterator[int]:
+        """The usual size; then bisection, since a dense layer's width grows with it; then the sizes nearby."""
+        yield usual
+        low, high = 1, LARGEST
+        while low <= high and self.trials > 0:
+            middle = (low + high) // 2
+            outcome = self.attempt(sized(middle))
+            if not isinstance(outcome, Failure):
+                yield middle
+                break
+            if _asks_for_more(outcome):
+                high = middle - 1
+            else:
+                low = middle + 1
+        for step in range(1, 65):
+            yield from (size for size in (usual + step, usual - step) if size > 0)
+
+    def _range(self, sized: Callable[[int], Shape], size: int) -> range | None:
+        """None if the sizes that fit seem to have gaps, as where two branches must agree."""
+        ends = []
+        for bad in (0, LARGEST + 1):
+            good = size
+            while abs(good - bad) > 1:
+                middle = (good + bad) // 2
+                good, bad = (middle, bad) if self.fits(sized(middle)) else (good, middle)
+            ends.append(good)
+        sizes = range(ends[0], ends[1] + 1)
+        inside = all(self.fits(sized(each)) for each in {*sizes[:4], *sizes[-4:]})
+        outside = any(
+            self.fits(sized(each)) for each in (2 * size, size + 32, size + 64) if each > ends[1] and each <= LARGEST
+        )
+        return sizes if inside and not outside and self.trials > 0 else None
+
+
+def _asks_for_more(failure: Failure) -> bool:
+    """Whether the input seems too large: it calls for more values than a weight has. Too small also fails outright."""
+    error = failure.error
+    if not (isinstance(error, Conflict) and isinstance(error.have, tuple) and isinstance(error.want, tuple)):
+        return False
+    return bool(prod(error.want) > prod(error.have))
+
+
+def _roundest(sizes: range) -> int:
+    """The size divisible by the highest power of two, which is the one a network was most likely made for."""
+    return sizes[0] if sizes[-1] == LARGEST else max(sizes, key=lambda size: size & -size)
+
+
+def shape_option(name: str, shape: Shape) -> str:
+    import shlex
+
+    return "--shape " + shlex.quote(f"{name}={','.join(map(repr, shape))}")

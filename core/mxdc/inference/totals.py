@@ -1,0 +1,64 @@
+"""A graph's size in numbers: parameters, multiply-adds and activation bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+from mxdc.inference.inner import inner_facts
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.roles import Role
+from mxdc.ir.shapes import is_known
+from mxdc.ops.op import Op
+
+
+class Totals(NamedTuple):
+    """Each counts what has a known shape; `unknown` is the number of nodes left out for lack of one."""
+
+    parameters: int
+    parameter_bytes: int
+    aux_values: int
+    multiply_adds: int
+    activation_bytes: int
+    unknown: int
+
+
+def multiply_adds(node: Node, facts: Facts) -> int:
+    """0 where shapes are unknown. A loop counts all its steps, a branch its dearer side."""
+    op = node.op
+    if op.subgraphs:
+        costs = [
+            sum(multiply_adds(inner, known) for inner in graph.nodes) for _, graph, known in inner_facts(node, facts)
+        ]
+        sequence = facts.shapes[node.inputs[0]] if getattr(op, "sliced", ()) else None
+        steps = sequence[0] if sequence and is_known(sequence) else getattr(op, "max_iterations", 1)
+        return steps * max(costs)
+    if type(op).multiply_adds is Op.multiply_adds:
+        return 0
+    shapes = [shape for entry in (*node.inputs, *node.outputs) if is_known(shape := facts.shapes[entry])]
+    split = len(node.inputs)
+    return op.multiply_adds(shapes[:split], shapes[split:]) if len(shapes) == split + len(op.outputs) else 0
+
+
+def totals(graph: Graph, facts: Facts, roles: Mapping[int, Role]) -> Totals:
+    values = {"weight": 0, "aux": 0}
+    parameter_bytes = work = activation_bytes = unknown = 0
+    counted = set()
+    sizes: dict[object, int | None] = {}
+    for node in graph.nodes:
+        shape = facts.shapes[node.entry]
+        unknown += not is_known(shape)
+        if not node.op.is_variable:
+            work += multiply_adds(node, facts)
+            for entry in range(node.entry, node.entry + node.op.visible_outputs):
+                key = facts.shapes[entry], facts.dtypes[entry]
+                if key not in sizes:
+                    sizes[key] = facts.dense_bytes(entry)
+                activation_bytes += sizes[key] or 0
+        elif roles[node.entry] in values and is_known(shape) and node.name not in counted:
+            counted.add(node.name)  # two variables of one name are fed the same array
+            values[roles[node.entry]] += prod(shape)
+            parameter_bytes += (facts.dense_bytes(node.entry) or 0) if roles[node.entry] == "weight" else 0
+    return Totals(values["weight"], parameter_bytes, values["aux"], work, activation_bytes, unknown)

@@ -1,0 +1,31 @@
+"""The plans inside a subgraph operator's backward node, for tables, pictures and checks that open it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mxdc.arrays import FLOATS
+from mxdc.inference.inner import inner_facts
+from mxdc.ir.graph import Node
+from mxdc.ops.backward import Backward
+from mxdc.ops.subgraph import HoldsGraphs
+from mxdc.planning.plan import NULL, WRITE, Plan, PlanOptions
+from mxdc.planning.planner import make_plan
+
+
+def inner_plans(plan: Plan, node: Node) -> Iterator[tuple[str, Plan]]:
+    """For each differentiated subgraph of a backward `node`, its title and its plan under the outer reqs."""
+    op = node.op.forward if isinstance(node.op, Backward) else None
+    if not isinstance(op, HoldsGraphs):
+        return
+    wanted = {index for index, entry in enumerate(node.outputs) if plan.reqs[entry] != NULL}
+    wanted |= set(getattr(op, "carried", ())) if wanted else set()  # each step needs the next one's state gradients
+    inner = inner_facts(plan.forward_of[node.index], plan.facts)
+    for (title, graph, facts), sources in zip(inner, op.wiring, strict=True):
+        if title != "condition":
+            reqs = {
+                variable.entry: WRITE
+                for variable, source in zip(graph.arguments, sources, strict=True)
+                if source in wanted and facts.dtypes[variable.entry] in FLOATS
+            }
+            yield title, make_plan(graph, facts, PlanOptions(training=op.training, reqs=reqs))

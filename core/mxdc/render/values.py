@@ -1,0 +1,61 @@
+"""Computed values in brief."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mxdc.arrays import DENSE, Array, Sparse, dtype_of, stype_of, to_dense
+from mxdc.lazy import np
+from mxdc.render.table import Screen
+from mxdc.render.words import compact_shape
+
+FEW_VALUES = 8
+
+
+def statistics(value: Array) -> dict[str, float | None]:
+    """Least, mean and greatest value, and the L2 norm; None for those that are not finite, as JSON has no NaN."""
+    stored = value.data if isinstance(value, Sparse) else value
+    if not value.size:
+        return {"min": None, "mean": None, "max": None, "norm": 0.0}
+    bounds = [0.0] * (stored.size < value.size) + ([float(stored.min()), float(stored.max())] if stored.size else [])
+    with np.errstate(all="ignore"):
+        found = {
+            "min": np.min(bounds),
+            "mean": stored.sum(dtype=np.float64) / value.size,
+            "max": np.max(bounds),
+            "norm": norm(value),
+        }
+    return {key: float(number) if np.isfinite(number) else None for key, number in found.items()}
+
+
+def norm(value: Array) -> float:
+    flat = (value.data if isinstance(value, Sparse) else value).reshape(-1)
+    return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="unsafe")))
+
+
+def values_json(values: Mapping[str, Array]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "shape": value.shape, "dtype": dtype_of(value), "stype": stype_of(value), **statistics(value)}
+        for name, value in values.items()
+    ]
+
+
+def few_values(value: Array) -> str:
+    """All the values of a tiny array; nothing for a larger one."""
+    return " ".join(f"{float(each):.4g}" for each in to_dense(value).flat) if value.size <= FEW_VALUES else ""
+
+
+def values_table(screen: Screen, title: str, values: Mapping[str, Array]) -> list[str]:
+    rows = []
+    for name, value in values.items():
+        found = statistics(value)
+        numbers = [
+            "" if not value.size else "not finite" if found[key] is None else f"{found[key]:.4g}"
+            for key in ("min", "mean", "max")
+        ]
+        stype = stype_of(value)
+        rows.append(
+            [name, compact_shape(value.shape), dtype_of(value), stype * (stype != DENSE), *numbers, few_values(value)]
+        )
+    return screen.table([title, "shape", "dtype", "storage", "min", "mean", "max", "values"], rows, right=[4, 5, 6])
