@@ -56,10 +56,6 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
     out_grad: bool = False
     smooth_alpha: float = 0.0
 
-    def prepare(self) -> None:
-        if self.out_grad:
-            self.gradient_kind = "body"
-
     def infer_shape(self, s: ShapeScope) -> None:
         data, label = s.same([0]), s.inputs[1]
         if data is None:
@@ -93,7 +89,8 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
     def gradient(self, g: Given) -> Array:
         label = g.inputs[1]
         error = (g.y - label) * self.grad_scale if label.shape == g.y.shape else self._class_error(g.y, label)
-        return error * g.dy if self.out_grad else error
+        # MXNet documents the incoming gradient as this factor, but 1.9.1 is handed none and takes its own output.
+        return error * g.y if self.out_grad else error
 
     def _class_error(self, y: Array, label: Array) -> Array:
         rows, classes, places = self._layout(y.shape)

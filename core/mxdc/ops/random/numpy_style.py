@@ -27,7 +27,7 @@ def _numbered_inputs(count: int) -> list[str]:
 
 
 class Transformed(Sampler):
-    """A function of the parameters and of noise. Backward draws the same noise again and differentiates that function."""
+    """A function of the parameters and of noise. Backward draws the same noise again."""
 
     size: Ints | None = None
     dtype: DType | None = None

@@ -1,0 +1,76 @@
+"""Resizing images (..., height, width, channels) as OpenCV does, since MXNet calls it."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from mxdc.arrays import Array
+from mxdc.ir.shapes import Shape
+from mxdc.lazy import np
+from mxdc.ops.vision.interpolation import Taps, linear_clamped
+
+NEAREST: Final = 0
+LINEAR: Final = 1
+CUBIC: Final = 2
+AREA: Final = 3
+
+
+def _cubic(distance: Array) -> Array:
+    a, d = -0.75, np.abs(distance)
+    return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+
+
+def _taps(size: int, new_size: int, method: int, shrinks: bool) -> Taps:
+    scale = 1 / (new_size / size)
+    starts = np.arange(new_size) * scale
+    first, centres = np.floor(starts).astype(np.int64), starts + scale / 2 - 0.5
+    if method == NEAREST:
+        return Taps(np.minimum(first, size - 1)[:, None], np.ones((new_size, 1)), size)
+    if method == LINEAR:
+        return linear_clamped(centres, size).taps
+    if method == AREA and not shrinks:
+        beyond = np.arange(1, new_size + 1) - (first + 1) * (new_size / size)
+        return linear_clamped(first + np.maximum(beyond, 0) % 1, size).taps
+    if method == AREA:
+        indices = first[:, None] + np.arange(int(scale) + 2)
+        weights = np.maximum(np.minimum(indices + 1, starts[:, None] + scale) - np.maximum(indices, starts[:, None]), 0)
+    else:
+        reach = 2 if method == CUBIC else 4
+        indices = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - reach, 1 + reach)
+        distance = indices - centres[:, None]
+        weights = _cubic(distance) if method == CUBIC else np.sinc(distance) * np.sinc(distance / reach)
+    return Taps(np.clip(indices, 0, size - 1), weights / np.sum(weights, axis=1, keepdims=True), size)
+
+
+def _both_taps(sizes: Shape, new_sizes: Shape, method: int) -> tuple[Taps, Taps]:
+    shrinks = sizes[0] >= new_sizes[0] and sizes[1] >= new_sizes[1]
+    return _taps(sizes[0], new_sizes[0], method, shrinks), _taps(sizes[1], new_sizes[1], method, shrinks)
+
+
+def _in_fixed_point(images: Array, rows: Taps, columns: Taps) -> Array:
+    """Bytes are mixed with weights of 11 bits; rounding in the same places gives the same bytes."""
+    across = columns._replace(weights=np.rint(columns.weights * 2048)).apply(images.astype(np.int32), images.ndim - 2)
+    weights = np.rint(rows.weights * 2048).astype(np.int32)[:, :, None, None]
+    upper, lower = ((np.take(across >> 4, rows.indices[:, tap], -3) * weights[:, tap]) >> 16 for tap in (0, 1))
+    return ((upper + lower + 2) >> 2).astype(np.uint8)
+
+
+def resize(images: Array, new_sizes: Shape, method: int) -> Array:
+    if images.shape[-3:-1] == new_sizes:
+        return images
+    rows, columns = _both_taps(images.shape[-3:-1], new_sizes, method)
+    if method == LINEAR and images.dtype == np.uint8:
+        return _in_fixed_point(images, rows, columns)
+    whole = images.dtype.kind != "f"
+    mixed = columns.apply(rows.apply(images.astype(np.float64) if whole else images, images.ndim - 3), images.ndim - 2)
+    if not whole:
+        return mixed
+    limits = np.iinfo(images.dtype)
+    return np.clip(np.rint(mixed), limits.min, limits.max).astype(images.dtype)
+
+
+def resize_gradient(dy: Array, sizes: Shape, method: int) -> Array:
+    if dy.shape[-3:-1] == sizes:
+        return dy
+    rows, columns = _both_taps(sizes, dy.shape[-3:-1], method)
+    return rows.apply_transposed(columns.apply_transposed(dy, dy.ndim - 2), dy.ndim - 3)
