@@ -78,7 +78,7 @@ class _Report:
         result = emulate_mxnet(self.planned, **self.given, seed=self.seed, plan_only=plan_only)
         self.gradients = result.gradients
         self.keys["emulation"] = result.to_json()
-        return emulation_lines(self.view, result._comparison, result.differences, selection, ran=not plan_only)
+        return emulation_lines(self.view, result._comparison, result._differences, selection, ran=not plan_only)
 
 
 @click.command("backward")

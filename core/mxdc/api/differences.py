@@ -126,7 +126,7 @@ def compare_with_differences(plan: Plan, given: Mapping[int, Array], seed: int) 
     return Differences(len(variables), len(groups), worst, disagreeing, skipped)
 
 
-def _groups(variables: Sequence[Node]) -> list[Sequence[Node]]:
+def _groups(variables: Sequence[Node]) -> Sequence[Sequence[Node]]:
     """Few variables get several directions each; many share them with their neighbours."""
     if len(variables) <= DIRECTIONS:
         return [[node] for node in variables] * max(DIRECTIONS // 2 // len(variables), 1)

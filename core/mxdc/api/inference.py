@@ -8,11 +8,12 @@ from mxdc.api.garbage import without_gc
 from mxdc.api.model import Model, find_entries
 from mxdc.api.seeding import facts_of, roles_of
 from mxdc.arrays import DENSE
+from mxdc.inference.inner import opened
 from mxdc.inference.totals import totals
 from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import to_optional
-from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, opened, totals_table
+from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, totals_table
 from mxdc.render.table import Screen, joined
 
 SCHEMA = 1

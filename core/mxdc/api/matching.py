@@ -42,7 +42,7 @@ def _creation_order(names: Sequence[str]) -> list[str]:
 
 
 def _without_prefix(names: Sequence[str]) -> dict[str, str]:
-    prefix = re.sub(r"[^_./]*$", "", os.path.commonprefix(names))
+    prefix = re.sub(r"[^_./]*$", "", os.path.commonprefix(names))  # noqa: RUF071  (these are not paths)
     return {re.sub(r"[./]", "_", name[len(prefix) :]).replace("running_", "moving_"): name for name in names}
 
 

@@ -35,14 +35,14 @@ def is_image(data: Bytes) -> bool:
 
 def open_image(data: Bytes, name: str) -> Image:
     """Decoded, and turned upright if a camera said so."""
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             return ImageOps.exif_transpose(Image.open(io.BytesIO(bytes(data)), formats=_FORMATS)).convert("RGB")
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = "it is damaged or not an image" if isinstance(error, Image.UnidentifiedImageError) else error
+        reason = "it is damaged or not an image" if isinstance(error, UnidentifiedImageError) else error
         raise MxdcError("bad-file", f"cannot read the image `{name}`: {reason}") from None
 
 

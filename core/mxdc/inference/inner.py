@@ -26,3 +26,12 @@ def inner_facts(node: Node, facts: Facts) -> Iterator[tuple[str, Graph, Facts]]:
             is_dense = facts.dispatch[node.index] == FALLBACK
             seeds.stypes[variable.entry] = DENSE if is_dense else facts.stypes[entry], node.name
         yield titles[index] if titles else f"subgraph {index}", graph, infer_facts(graph, seeds)
+
+
+def opened(graph: Graph, facts: Facts, expand: bool, prefix: str = "") -> Iterator[tuple[str, Graph, Facts, Node]]:
+    """The nodes with their paths; with `expand`, each subgraph's operators after the node that holds it."""
+    for node in graph.nodes:
+        if not (prefix and node.op.is_variable):
+            yield prefix + node.name, graph, facts, node
+        for title, inner, known in inner_facts(node, facts) if expand and node.op.subgraphs else ():
+            yield from opened(inner, known, True, f"{prefix}{node.name}/" + f"{title}/" * (len(node.op.subgraphs) > 1))

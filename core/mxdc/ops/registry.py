@@ -19,12 +19,13 @@ _COMMON = (
 
 
 def _module_names() -> Iterator[str]:
+    """The folder `tuned` is left out: its operators have no names, and the tuning pass imports them."""
     here = os.path.dirname(__file__)
     found = {
         os.path.relpath(os.path.join(folder, file[:-3]), here).replace(os.sep, ".")
         for folder, _, files in os.walk(here)
         for file in files
-        if file.endswith(".py") and not file.startswith("_")
+        if file.endswith(".py") and not file.startswith("_") and os.path.basename(folder) != "tuned"
     }
     yield from (name for name in _COMMON if name in found)
     yield from sorted(found.difference(_COMMON))

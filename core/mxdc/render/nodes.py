@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import byte_size, counted
-from mxdc.inference.inner import inner_facts
+from mxdc.inference.fallbacks import fallback_text
+from mxdc.inference.inner import opened
 from mxdc.inference.totals import Totals, multiply_adds
 from mxdc.ir.blocks import block_names
 from mxdc.ir.facts import Facts
@@ -16,7 +17,7 @@ from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import is_known
 from mxdc.render.table import Cell, Screen, Styled
-from mxdc.render.words import ROLE_WORDS, entry_shape, fallback_text, matches, operator_word, short_count, storage_word
+from mxdc.render.words import ROLE_WORDS, entry_shape, matches, operator_word, short_count, storage_word
 
 
 class Selection(NamedTuple):
@@ -26,15 +27,6 @@ class Selection(NamedTuple):
     depth: int | None = None  # fold nodes into blocks of this depth
     expand: bool = False  # open subgraphs
     everything: bool = False  # no summary in place of a long table
-
-
-def opened(graph: Graph, facts: Facts, expand: bool, prefix: str = "") -> Iterator[tuple[str, Graph, Facts, Node]]:
-    """The nodes with their paths; with `expand`, each subgraph's operators after the node that holds it."""
-    for node in graph.nodes:
-        if not (prefix and node.op.is_variable):
-            yield prefix + node.name, graph, facts, node
-        for title, inner, known in inner_facts(node, facts) if expand and node.op.subgraphs else ():
-            yield from opened(inner, known, True, f"{prefix}{node.name}/" + f"{title}/" * (len(node.op.subgraphs) > 1))
 
 
 def node_table(
@@ -118,7 +110,7 @@ def totals_table(screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int,
         "unknown": [f"the shapes of {counted(totals.unknown, 'node')}, which the totals leave out"]
         * bool(totals.unknown),
     }
-    rows = [
+    rows: list[list[Cell]] = [
         [Styled(title * (not index), "bold"), text]
         for title, texts in sections.items()
         for index, text in enumerate(texts)

@@ -218,6 +218,12 @@ def plan_lines(
     fallbacks = fallback_lines(
         screen, ((node.name, plan.graph, plan.facts, node) for node in plan.graph.nodes if plan.runs[node.index])
     )
+    if any(gradient.stype != DENSE for gradient in plan.gradients):
+        from mxdc.hazards.storage_rules import sparser_than_mxnet
+
+        fallbacks += [
+            line for found in sparser_than_mxnet(plan) for line in screen.paragraph(f"note: {found.message}", rest="  ")
+        ]
     sections = [
         heading(screen, plan),
         table,

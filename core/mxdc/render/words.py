@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from mxdc.arrays import DENSE
-from mxdc.diagnostics import byte_size
-from mxdc.ir.facts import FALLBACK, Facts
-from mxdc.ir.graph import Graph, Node
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Node
 from mxdc.ir.shapes import Shape
 from mxdc.ops.special import Unknown
 
@@ -37,25 +36,6 @@ def short_count(count: int) -> str:
         if count >= size:
             return f"{count / size:.3g} {unit}" if count < 999 * size else f"{count / size:,.0f} {unit}"
     return f"{count:,}"
-
-
-def fallback_text(graph: Graph, facts: Facts, node: Node) -> str | None:
-    """For a node that falls back: what causes it, and how much becomes dense."""
-    if facts.dispatch[node.index] != FALLBACK:
-        return None
-
-    def described(entries: Iterable[int]) -> str:
-        sparse = [entry for entry in dict.fromkeys(entries) if facts.stypes[entry] != DENSE]
-        sizes = [facts.dense_bytes(entry) for entry in sparse]
-        size = "size unknown" if None in sizes else byte_size(sum(filter(None, sizes)))
-        return " and ".join(
-            f"{facts.stypes[entry]} `{graph.entry_name(entry)}`" for entry in sparse
-        ) + f" ({size})" * bool(sparse)
-
-    inputs, outputs = described(node.inputs), described(node.outputs)
-    return "; ".join(
-        [f"makes {inputs} dense"] * bool(inputs) + [f"computes {outputs} densely first"] * bool(outputs)
-    ) or ("computes densely, since a dense gradient was asked for")
 
 
 def matches(patterns: Iterable[str], *names: str) -> bool:

@@ -1,0 +1,81 @@
+"""`emulate_mxnet`: the gradients that MXNet 1.9.1 would give, beside the right ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxdc.api.execution import initial_values, named_gradients
+from mxdc.api.planning import BackwardPlan
+from mxdc.api.verification import relative_difference
+from mxdc.api.watching import run_as_planned, starting_values
+from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
+from mxdc.hazards.emulation import Comparison, Difference, compare_with_mxnet
+from mxdc.lazy import np
+from mxdc.planning.plan import NULL
+
+
+class Emulation:
+    """`gradients` are MXNet's by name, NaN where it reads memory that was never written. `differing` names the wrong ones."""
+
+    def __init__(self, comparison: Comparison, gradients: dict[str, Array], differences: list[Difference]) -> None:
+        self._comparison, self._differences = comparison, differences
+        self.gradients = gradients
+        self.differing = [difference.name for difference in differences]
+
+    def to_json(self) -> dict[str, Any]:
+        ours, faults = self._comparison.ours, self._comparison.faults
+        return {
+            "entries": [
+                {"name": ours.graph.entry_name(entry), "req": ours.reqs[entry], "mxnet_req": req}
+                for entry, req in self._comparison.stamped.items()
+            ],
+            "raises": any(fault.raises for fault in faults),
+            "differing": [
+                {"name": each.name, "never_written": each.unwritten is not None} for each in self._differences
+            ],
+        }
+
+
+def emulate_mxnet(
+    plan: BackwardPlan,
+    *,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    plan_only: bool = False,
+) -> Emulation:
+    """Plan by MXNet's own req rules, run that plan and ours, and compare. Faults inside its kernels are left to `check`."""
+    comparison = compare_with_mxnet(plan._plan)
+    if plan_only:
+        return Emulation(comparison, {}, [])
+    values = {
+        comparison.variables[entry]: value for entry, value in starting_values(plan._model, plan._plan, seed).items()
+    }
+    right = run_as_planned(comparison.ours, values, seed, head_grads, initial_grads)[1]
+    theirs = dict(right)
+    if comparison.faults:
+        theirs = run_as_planned(comparison.mxnet, values, seed, head_grads, initial_grads, poison=True)[1]
+    before = initial_values(comparison.ours, initial_grads)
+    for entry in comparison.untouched.intersection(right):
+        theirs[entry] = before[entry] if entry in before else zeros(spec_of(right[entry]))
+    for entry in comparison.unwritten:  # masks and comparisons can swallow the poison
+        if not isinstance(right[entry], Sparse):
+            theirs[entry] = np.full(right[entry].shape, np.nan, right[entry].dtype)
+
+    entries = [each.variable.entry for each in comparison.ours.gradients if each.req != NULL]
+    names = dict(zip(entries, named_gradients(comparison.ours, right), strict=True))
+    differences = [
+        Difference(
+            names[entry],
+            right[entry],
+            theirs[entry],
+            error,
+            comparison.unwritten.get(entry),
+            entry in comparison.untouched,
+        )
+        for entry in entries
+        if (error := relative_difference(theirs[entry], right[entry]))
+        > (1e-2 if dtype_of(right[entry]) == "float16" else 1e-5)
+    ]
+    return Emulation(comparison, named_gradients(comparison.ours, theirs), differences)

@@ -1,0 +1,156 @@
+"""Where MXNet 1.9.1's CachedOp departs from a correct plan. Both `check` and the emulation start from this list."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from mxdc.arrays import DENSE
+from mxdc.inference.facts import Seeds, infer_facts
+from mxdc.ir.graph import Node
+from mxdc.ops.backward import Backward
+from mxdc.passes.merge import merging
+from mxdc.planning.plan import ADD, NULL, Gradient, Plan
+from mxdc.planning.planner import make_plan
+
+INLINE_LIMIT = 2
+_OVERWRITERS = ("clip", "reverse")
+# For the backward of an operator with several inputs, the gradients that MXNet may write over the incoming one.
+_INPLACE_OUTPUTS = {
+    "elemwise_sub": (0, 1), "broadcast_add": (0, 1), "broadcast_sub": (0, 1),
+    "elemwise_mul": (1,), "elemwise_div": (1,), "broadcast_mul": (1,), "broadcast_div": (1,),
+    "_maximum": (1,), "_minimum": (1,), "_power": (1,), "_hypot": (1,),
+}  # fmt: skip
+_PASS_ON_UNCHANGED = ("_plus_scalar", "_minus_scalar", "add_n", "broadcast_add")
+
+Kind = Literal["null-shared", "add-shared", "head-alias", "add-ignored", "term-overwrites", "max-pool", "bias-skipped"]
+
+
+class Fault(NamedTuple):
+    kind: Kind
+    entry: int  # the entry that MXNet treats wrongly
+    owner: Gradient | None = None  # the gradient that the entry is, if any
+    raises: bool = False  # MXNet stops with an error instead of going on
+
+
+def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
+    """Our plan for the graph that MXNet differentiates, in which equal nodes are merged; and the variables' new entries."""
+    source = plan.source
+    new = merging(source)
+    entries = {node.entry: new[node.entry] for node in source.variables}
+    if all(new[entry] == entry for entry in new.entries) and len(new.nodes) == len(source.nodes):
+        return plan, entries
+    graph = new.result()
+    seeds = Seeds(graph)
+    for old, entry in entries.items():
+        seeds.dtypes[entry], seeds.stypes[entry] = (plan.facts.dtypes[old], ""), (plan.facts.stypes[old], "")
+        seeds.shapes.pop(entry, None)
+        if (shape := plan.facts.shapes[old]) is not None:
+            seeds.shapes[entry] = shape, ""
+    options = plan.options._replace(
+        reqs={entries[old]: req for old, req in (plan.options.reqs or {}).items()},
+        grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
+    )
+    return make_plan(graph, infer_facts(graph, seeds), options), entries
+
+
+def is_inlined(plan: Plan) -> bool:
+    """Whether MXNet skips its CachedOp and records the operators one by one."""
+    graph = plan.source
+    operators = len(graph.nodes) - len(graph.variables) + len(graph.heads) - len(set(graph.heads))
+    return not plan.options.static_alloc and operators <= INLINE_LIMIT
+
+
+def running_readers(plan: Plan, entry: int) -> list[Node]:
+    return [node for node in dict.fromkeys(plan.graph.readers[entry]) if plan.runs[node.index]]
+
+
+def forward_name(node: Node) -> str | None:
+    """For a backward node, the operator that it differentiates."""
+    return node.op.forward.name if isinstance(node.op, Backward) else None
+
+
+def overwritten_input(plan: Plan, entry: int) -> int | None:
+    """The incoming gradient whose buffer MXNet's memory plan gives to `entry`, if it does."""
+    node = plan.graph.producers[entry]
+    op, index = node.op, entry - node.entry
+    if isinstance(op, Backward):
+        forward = op.forward
+        is_elementwise = (
+            len(forward.inputs) == 1 and (forward.gradient_inplace or forward.view) and forward.name not in _OVERWRITERS
+        )
+        wanted = [each for each in _INPLACE_OUTPUTS.get(forward.name, ()) if plan.reqs[node.entry + each] != NULL]
+        offers = op.incoming and (is_elementwise or wanted[:1] == [index])
+    else:
+        offers = op.name in ("add_n", "_grad_add", "_copy")
+    if not offers:
+        return None
+    source = node.inputs[0]
+    is_external = plan.graph.producers[source].is_variable or any(
+        each.entry == source and each.req != NULL for each in plan.gradients
+    )
+    fits = plan.facts.spec(source) == plan.facts.spec(entry) or op.view
+    return source if fits and not is_external and (op.view or running_readers(plan, source) == [node]) else None
+
+
+def _right_by_luck(plan: Plan, entry: int) -> bool:
+    """Skipping a node does no harm where it would only have copied its input onto itself."""
+    node = plan.graph.producers[entry]
+    name = forward_name(node)
+    copies = (
+        node.op.view
+        or name in _PASS_ON_UNCHANGED
+        or (name in ("elemwise_sub", "broadcast_sub") and entry == node.entry)
+    )
+    return copies and overwritten_input(plan, entry) is not None
+
+
+def _ownership_faults(plan: Plan) -> Iterator[Fault]:
+    graph, inlined = plan.graph, is_inlined(plan)
+    for gradient in plan.gradients:
+        entry, maker = gradient.entry, graph.producers[gradient.entry]
+        if maker.is_variable:
+            if not inlined or gradient.variable.entry in graph.heads:
+                yield Fault("head-alias", entry, gradient, raises=inlined or gradient.req == NULL)
+        elif running_readers(plan, entry):
+            if gradient.req == ADD:
+                yield Fault("add-shared", entry, gradient)
+            elif gradient.req == NULL and plan.options.static_alloc and not _right_by_luck(plan, entry):
+                yield Fault("null-shared", entry, gradient)
+        if gradient.req == ADD and forward_name(maker) in _OVERWRITERS:
+            yield Fault("add-ignored", entry, gradient)
+
+
+def _node_faults(plan: Plan, node: Node) -> Iterator[Fault]:
+    op, reqs = node.op, plan.reqs[node.entry : node.outputs.stop]
+    if isinstance(op, Backward):
+        forward = op.forward
+        if forward.name == "Pooling" and getattr(forward, "pool_type", "") == "max" and not plan.options.training:
+            yield Fault("max-pool", node.entry)
+        weight_is_null = (
+            any(each.entry == node.entry + 1 and each.req == NULL for each in plan.gradients)
+            if forward.name == "FullyConnected"
+            else False
+        )
+        if weight_is_null and reqs[2:] not in ([], [NULL]):
+            yield Fault("bias-skipped", node.entry + 2)
+    elif op.name == "_grad_add" and plan.options.static_alloc:
+        term = node.inputs[1]
+        is_sole_use = len(plan.graph.readers[term]) == 1 and plan.facts.stypes[term] == DENSE
+        if is_sole_use and forward_name(plan.graph.producers[term]) in _OVERWRITERS:
+            yield Fault("term-overwrites", node.entry)
+
+
+def find_faults(plan: Plan) -> list[Fault]:
+    """`plan` is one from `as_mxnet_builds_it`."""
+    running = [node for node in plan.graph.nodes[plan.forward_nodes :] if plan.runs[node.index]]
+    return [*_ownership_faults(plan), *(fault for node in running for fault in _node_faults(plan, node))]
+
+
+def gradients_after(plan: Plan, entry: int) -> list[Gradient]:
+    """The requested gradients that are computed from `entry`, or are it."""
+    tainted = {entry}
+    for node in plan.graph.nodes[plan.graph.producers[entry].index + 1 :]:
+        if plan.runs[node.index] and not tainted.isdisjoint(node.inputs):
+            tainted.update(node.outputs)
+    return [gradient for gradient in plan.gradients if gradient.req != NULL and gradient.entry in tainted]

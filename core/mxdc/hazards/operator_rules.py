@@ -1,0 +1,139 @@
+"""Operators whose gradient in MXNet disagrees with central differences. Ours follows the mathematics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from mxdc.arrays import CSR, Spec
+from mxdc.diagnostics import quoted
+from mxdc.hazards.rule import Found, Subject, rule
+from mxdc.ir.shapes import UNKNOWN
+from mxdc.ops.backward import Backward
+from mxdc.planning.plan import NULL
+
+
+class _Flaw(NamedTuple):
+    effect: str
+    # Given the forward operator, the specs of its inputs and outputs, and which inputs' gradients are needed.
+    applies: Callable[[Any, Sequence[Spec], Sequence[bool]], object] = lambda op, specs, wanted: True
+    help: str = "take this gradient from mxdc"
+
+
+def _broadcast_inside(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
+    batch = specs[2].shape[:-2]
+    left = ((1,) * len(batch) + specs[0].shape[:-2])[-len(batch) :] if batch else ()
+    stretched = [axis for axis, size in enumerate(left) if size == 1 and batch[axis] != 1]
+    return wanted[0] and any(size is UNKNOWN or size > 1 for axis in stretched for size in left[:axis])
+
+
+def _condition_reads_alone(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
+    return any(source not in op.wiring[1] or wanted[source] for source in op.wiring[0])
+
+
+def _holds_cond(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
+    return any(node.op.name == "_cond" for graph in op.subgraphs for _, node in graph.walk())
+
+
+_ALL_ZERO = [_Flaw("is all zero in 2.0")]
+_FLAWS: dict[str, list[_Flaw]] = {
+    "_npi_var": _ALL_ZERO,
+    "_npi_std": _ALL_ZERO,
+    "_npi_repeats": _ALL_ZERO,
+    "_npi_matmul": [
+        _Flaw(
+            "is wrong in 2.0 for a left operand broadcast along an inner batch axis",
+            _broadcast_inside,
+            "broadcast it first",
+        )
+    ],
+    "_image_flip_left_right": [_Flaw("is wrong in 1.9.1 (2.0 was not tried)", help="use `reverse`")],
+    "SoftmaxActivation": [
+        _Flaw(
+            "is wrong in 1.9.1 with mode=instance on more than two dimensions (2.0 was not tried)",
+            lambda op, specs, wanted: op.mode == "instance" and specs[0].ndim > 2,
+            "flatten first, or use `softmax`",
+        )
+    ],
+    "RNN": [
+        _Flaw(
+            "is off by about 13% in 1.9.1 for rnn_tanh with three or more layers (2.0 was not tried)",
+            lambda op, specs, wanted: op.mode == "rnn_tanh" and op.num_layers >= 3 and wanted[1],
+            "stack RNN operators of at most two layers",
+        ),
+        _Flaw(
+            "is wrong in 1.9.1 for rnn_relu (2.0 was not tried)",
+            lambda op, specs, wanted: op.mode == "rnn_relu",
+            "unroll an RNNCell",
+        ),
+    ],
+    "LeakyReLU": [
+        _Flaw(
+            "is wrong in 1.9.1 and 2.0 for prelu's slope, when its data gets a gradient too",
+            lambda op, specs, wanted: op.act_type == "prelu" and all(wanted),
+            "write it as relu(x) - slope * relu(-x)",
+        ),
+        _Flaw(
+            "is off by up to 8% in 1.9.1 and 2.0 for selu",
+            lambda op, specs, wanted: op.act_type == "selu",
+            "write selu with `elu` and a scale",
+        ),
+    ],
+    "dot": [
+        _Flaw(
+            "is never written in 1.9.1 for a csr operand (2.0 was not tried)",
+            lambda op, specs, wanted: any(
+                spec.stype == CSR and needed for spec, needed in zip(specs, wanted, strict=False)
+            ),
+            "give that operand the req null, or make it dense",
+        )
+    ],
+    "_while_loop": [
+        _Flaw(
+            "is garbage in 1.9.1 when only some of the inputs' gradients are wanted (2.0 was not tried)",
+            lambda op, specs, wanted: not all(wanted),
+            "give all of the loop's inputs the req write",
+        ),
+        _Flaw(
+            "raises in 1.9.1 when the condition alone uses an input, or reads a differentiated value (2.0 was not tried)",
+            _condition_reads_alone,
+        ),
+    ],
+    "_cond": [_Flaw("raises in 1.9.1 for one `_cond` inside another (2.0 was not tried)", _holds_cond)],
+}
+
+
+@rule(
+    "wrong-gradient",
+    "warning",
+    """
+    A requested gradient passes through an operator whose backward is wrong in MXNet.
+
+    These were measured against central differences on the Linux CPU wheels: _npi_var, _npi_std, _npi_repeats,
+    _npi_matmul with inner broadcasting, FullyConnected with a frozen weight and a trained bias,
+    _image_flip_left_right, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
+    selu, dot for a csr operand, _while_loop and nested _cond. Predictions are not affected, and mxdc computes the
+    true gradient.
+
+    Example:
+        y = LeakyReLU(dense(x), act_type="selu")
+    """,
+)
+def wrong_gradient(subject: Subject) -> Iterator[Found]:
+    paths: dict[tuple[str, _Flaw], list[str]] = {}
+    for path, plan, node in subject.backward_nodes:
+        if isinstance(node.op, Backward):
+            wanted = [plan.reqs[entry] != NULL for entry in node.outputs]
+            for flaw in _FLAWS.get(node.op.forward.name, ()):
+                if flaw.applies(node.op.forward, node.op.specs, wanted):
+                    paths.setdefault((node.op.forward.name, flaw), []).append(path)
+    frozen = _Flaw(
+        "leaves the bias's gradient unwritten when the weight's req is null, in 1.9.1 and 2.0 with oneDNN",
+        help="give the weight the req write, with an lr_mult of 0",
+    )
+    for fault in subject.faults:
+        if fault.kind == "bias-skipped":
+            maker = subject.mxnet.graph.producers[fault.entry]
+            paths.setdefault(("FullyConnected", frozen), []).append(subject.mxnet.forward_of[maker.index].name)
+    for (name, flaw), nodes in paths.items():
+        yield Found(nodes[::-1], f"MXNet's backward of {name} ({quoted(nodes[::-1], 3)}) {flaw.effect}", flaw.help)

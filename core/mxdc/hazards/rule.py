@@ -1,0 +1,113 @@
+"""What a rule of `check` is, and what it finds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from textwrap import dedent
+from typing import Any, NamedTuple
+
+from mxdc.diagnostics import Severity
+from mxdc.formats.stored import Stored
+from mxdc.hazards.faults import Fault, as_mxnet_builds_it, find_faults
+from mxdc.ir.graph import Node
+from mxdc.planning.inner import inner_plans
+from mxdc.planning.plan import Plan
+
+
+class Finding(NamedTuple):
+    """`message` says what will happen, `help` the way round it. `upstream` is MXNet's own issue number."""
+
+    rule: str
+    severity: Severity
+    nodes: tuple[str, ...]
+    upstream: int | None
+    message: str
+    help: str | None
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class Subject:
+    """What rules look at."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        named: frozenset[int],
+        weights: Mapping[str, Stored] | None,
+        given: Iterable[str],
+        conflict: bool = False,
+    ) -> None:
+        self.plan = plan
+        self.graph = plan.source
+        self.named = named  # the variable entries whose gradient was asked for by exact name
+        self.weights = weights  # None if there is no weights file
+        self.given = frozenset(given)  # the names that have a value from elsewhere
+        self.conflict = conflict  # the weights contradict the graph, so the plan was made without them
+
+    @cached_property
+    def mxnet(self) -> Plan:
+        """Our plan for the graph as MXNet would differentiate it."""
+        return as_mxnet_builds_it(self.plan)[0]
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        return find_faults(self.mxnet)
+
+    @cached_property
+    def backward_nodes(self) -> list[tuple[str, Plan, Node]]:
+        """The backward nodes that run, those inside subgraphs too, each with its forward node's path and its plan."""
+        return list(_running(self.plan, ""))
+
+
+def _running(plan: Plan, prefix: str) -> Iterator[tuple[str, Plan, Node]]:
+    for node in plan.graph.nodes[plan.forward_nodes :]:
+        if plan.runs[node.index]:
+            path = prefix + plan.forward_of.get(node.index, node).name
+            yield path, plan, node
+            for _, inner in inner_plans(plan, node):
+                yield from _running(inner, path + "/")
+
+
+class Found(NamedTuple):
+    """What a rule's function yields. `severity` overrides the rule's own."""
+
+    nodes: Sequence[str]
+    message: str
+    help: str | None = None
+    severity: Severity | None = None
+
+
+Finder = Callable[[Subject], Iterable[Found]]
+
+
+class Rule(NamedTuple):
+    name: str
+    severity: Severity
+    upstream: int | None
+    explanation: str  # a one-line summary, paragraphs, and an indented example
+    find: Finder
+
+    def finding(self, found: Found) -> Finding:
+        return Finding(
+            self.name, found.severity or self.severity, tuple(found.nodes), self.upstream, found.message, found.help
+        )
+
+
+RULES: dict[str, Rule] = {}
+
+
+def rule(name: str, severity: Severity, explanation: str, upstream: int | None = None) -> Callable[[Finder], Finder]:
+    def register(find: Finder) -> Finder:
+        RULES[name] = Rule(name, severity, upstream, dedent(explanation).strip(), find)
+        return find
+
+    return register
+
+
+def all_rules() -> dict[str, Rule]:
+    from mxdc.hazards import graph_rules, operator_rules, req_rules, storage_rules, weight_rules  # noqa: F401
+
+    return dict(sorted(RULES.items()))
