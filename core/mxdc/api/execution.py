@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from mxdc.api.model import Model, distinct
 from mxdc.api.planning import BackwardPlan
-from mxdc.api.seeding import facts_of
+from mxdc.api.seeding import facts_of, roles_of
 from mxdc.api.variables import variable_values
 from mxdc.arrays import DENSE, Array, Sparse, to_dtype, to_stype
 from mxdc.diagnostics import MxdcError, counted, did_you_mean
@@ -16,7 +16,18 @@ from mxdc.ir.shapes import shape_text
 from mxdc.planning.plan import ADD, NULL, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
 from mxdc.runtime.cached_op import CachedOp
+from mxdc.runtime.executor import Observer
 from mxdc.runtime.refusals import refuse_unless_runnable
+
+_MOST_THREADS = 1024
+
+
+class RunMemory(NamedTuple):
+    """Bytes that a run holds besides its variables and gradients."""
+
+    planned: int  # intermediate entries of the plan that really runs
+    workspace: int
+    prepared: int  # weights that were folded and laid out once
 
 
 class Runner:
@@ -24,9 +35,22 @@ class Runner:
 
     Results live in buffers that the next call may overwrite: copy what you keep. A sparse result has
     `data`, `indices` and `to_dense()`.
+
+    A runner of a `Model` lays the weights out once, so pass a changed weight in `inputs` and never change its array
+    in place. `repeats=False` skips that, for a single call. `threads` defaults to the cores available.
     """
 
-    def __init__(self, source: Model | BackwardPlan, *, train: bool = False, seed: int = 0) -> None:
+    def __init__(
+        self,
+        source: Model | BackwardPlan,
+        *,
+        train: bool = False,
+        seed: int = 0,
+        threads: int | None = None,
+        repeats: bool = True,
+    ) -> None:
+        if threads is not None and not 1 <= threads <= _MOST_THREADS:
+            raise MxdcError("usage", f"the number of threads is {threads}, but must be from 1 to {_MOST_THREADS}")
         if isinstance(source, Model):
             self._model, static_shape = source, False
             plan = make_plan(source._graph, facts_of(source), PlanOptions(static_alloc=True, training=train))
@@ -35,7 +59,13 @@ class Runner:
         refuse_unless_runnable(plan)
         self._plan, self._seed, self._calls = plan, seed, 0
         self._values = variable_values(self._model, plan.facts, plan.needed_variables(), seed)
-        self._op = CachedOp(plan.source, plan.options, static_shape, plan)
+        roles = roles_of(self._model) if repeats and plan.options.reqs is None else {}
+        constant = [
+            node.entry
+            for node in plan.needed_variables()
+            if roles.get(node.entry) in ("weight", "aux") and node.name not in self._model._inputs
+        ]
+        self._op = CachedOp(plan.source, plan.options, static_shape, plan, constant=constant, threads=threads)
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The outputs by name. `inputs` replace the model's values from this call on, and may have other shapes."""
@@ -64,6 +94,18 @@ class Runner:
             )
         finally:
             call.release()
+
+    def _running_plan(self) -> Plan:
+        """The plan of the rewritten graph, or the user's if nothing is rewritten."""
+        return self._op.prepare(self._values).plan
+
+    def _watch(self, poison: bool = False, observer: Observer | None = None) -> None:
+        self._op.watch(poison, observer)
+
+    def _memory(self) -> RunMemory:
+        """The workspace is known only after a call."""
+        plan, prepared = self._op.prepare(self._values)
+        return RunMemory(plan.memory.planned, self._op.workspace.size, sum(each.nbytes for each in prepared.values()))
 
     def _next_key(self) -> tuple[int, ...]:
         self._calls += 1
@@ -115,9 +157,9 @@ def named_gradients(plan: Plan, by_entry: Mapping[int, Array]) -> dict[str, Arra
     return {name: by_entry[gradient.variable.entry] for name, gradient in _requested(plan).items()}
 
 
-def run(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:
+def run(model: Model, *, train: bool = False, seed: int = 0, threads: int | None = None) -> dict[str, Array]:
     """The model's outputs by name. Variables without a value get random ones, drawn from `seed`."""
-    outputs = Runner(model, train=train, seed=seed).run()
+    outputs = Runner(model, train=train, seed=seed, threads=threads, repeats=False).run()
     return {name: value if isinstance(value, Sparse) else value.copy() for name, value in outputs.items()}
 
 
@@ -127,6 +169,8 @@ def backward(
     head_grads: Sequence[Any] | None = None,
     initial_grads: Mapping[str, Any] | None = None,
     seed: int = 0,
+    threads: int | None = None,
 ) -> dict[str, Array]:
     """Run a plan once; see `Runner.backward`."""
-    return Runner(plan, seed=seed).backward(head_grads=head_grads, initial_grads=initial_grads)
+    runner = Runner(plan, seed=seed, threads=threads, repeats=False)
+    return runner.backward(head_grads=head_grads, initial_grads=initial_grads)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from mxdc.arrays import Array
 from mxdc.lazy import np
-from mxdc.ops.context import Given, invoke
-from mxdc.ops.op import Op
+from mxdc.ops.context import Context, Given, invoke
+from mxdc.ops.large import large_kernel
+from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import ShapeScope
 
 
@@ -43,6 +46,16 @@ class Activation(Op, name="Activation", aliases=["_npx_activation"]):
                 return -_softplus(-data)
             case "mish":
                 return data * np.tanh(_softplus(data))
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        data = inputs[0]
+        if self.act_type == "relu":
+            call = large_kernel("relu", context, data, out[0])
+            return call or partial(np.maximum, data, np.zeros((), data.dtype), out=out[0])
+        return partial(np.tanh, data, out[0]) if self.act_type == "tanh" and data.dtype.kind == "f" else None
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        return large_kernel("relu_gradient", g.context, g.dy, g.y, out[0]) if self.act_type == "relu" else None
 
     def gradient(self, g: Given) -> Array:
         match self.act_type:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 
 from mxdc.arrays import CSR, DENSE, Array, RowSparse, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
-from mxdc.ops.context import Given
-from mxdc.ops.op import Op
+from mxdc.ops.context import Context, Given
+from mxdc.ops.large import large_kernel
+from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -21,6 +23,7 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
 
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
+    splits = True  # its tuned kernel shares its work among threads
 
     def prepare(self) -> None:
         self.inputs = ["data", "weight"] if self.no_bias else ["data", "weight", "bias"]
@@ -54,6 +57,18 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         leading = self._leading(data)
         y = data.reshape(prod(leading), weight.shape[1]) @ weight.T
         return (y if bias is None else y + bias.reshape(-1)).reshape(*leading, self.num_hidden)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        data, weight, bias = *inputs[:2], None if self.no_bias else inputs[2].reshape(-1)
+        if call := large_kernel("dense", context, data, weight, bias, out[0]):
+            return call
+        rows = prod(self._leading(data))
+        y = out[0].reshape(rows, self.num_hidden)
+        product = partial(np.matmul, data.reshape(rows, weight.shape[1]), weight.T, y)
+        return product if bias is None else lambda: (product(), np.add(y, bias, y))
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        return large_kernel("dense_gradient", g.context, g.dy, *g.inputs[:2], *out)
 
     def compute_sparse(self, data: Array, weight: Array, bias: Array = None) -> Array:
         if not isinstance(weight, RowSparse):

@@ -12,8 +12,9 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
-from mxdc.ops.context import Given
-from mxdc.ops.op import Domain, Op
+from mxdc.ops.context import Context, Given
+from mxdc.ops.large import large_kernel
+from mxdc.ops.op import BoundCall, Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -204,6 +205,19 @@ class LayerNorm(Op, name="LayerNorm", aliases=["_npx_layer_norm"]):
         mean, centred, var = _moments(data, (self.axis,))
         std = np.sqrt(var + self.eps)
         return centred / std * _along(gamma, self.axis, data.ndim) + _along(beta, self.axis, data.ndim), mean, std
+
+    def _is_by_row(self, data: Array) -> bool:
+        return self.axis in (-1, len(data.shape) - 1) and not self.output_mean_var
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        if out[0] is None or not self._is_by_row(inputs[0]):
+            return None
+        return large_kernel("layer_norm", context, *inputs, self.eps, *out)
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        if not (self._is_by_row(g.x) and (g.wanted[0] or g.wanted[1])):
+            return None
+        return large_kernel("layer_norm_gradient", g.context, g.dy, *g.inputs[:2], *g.outputs[1:], *out)
 
     def gradient(self, g: Given) -> Array:
         rank = len(g.x.shape)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from mxdc.arrays import Array, dtype_of
 from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType
-from mxdc.ops.context import Given
-from mxdc.ops.op import Domain, Op
+from mxdc.ops.context import Context, Given
+from mxdc.ops.large import large_kernel
+from mxdc.ops.op import BoundCall, Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -76,6 +78,8 @@ class _Probabilities(_Normalized):
     def compute(self, data: Array, length: Array = None) -> Array:
         if length is None:
             powers = np.exp(self._shifted(data))
+            if dtype_of(data) == "float16" and self.dialect.version < 20000 and data.ndim and data.size:
+                return self._in_half(powers)
             return powers / np.sum(powers, axis=self._axis(data), keepdims=True)
         axis = self.axis % data.ndim
         places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
@@ -83,12 +87,26 @@ class _Probabilities(_Normalized):
         powers = np.where(within, np.exp(self._shifted(data, within)), 0)
         return np.where(within, powers / np.sum(powers, axis=axis, keepdims=True), 0)
 
+    def _in_half(self, powers: Array) -> Array:
+        """MXNet 1.x sums and divides in the data's precision, and converts to `dtype` only afterwards."""
+        total = reduce(lambda so_far, term: (so_far + term).astype(np.float16), np.moveaxis(powers, self.axis, 0), 0)
+        return (powers / np.expand_dims(total, self.axis)).astype(np.float16)
+
     def gradient(self, g: Given) -> Array:
         return self._scaled(g.y * (g.dy - np.sum(g.dy * g.y, axis=self._axis(g.y), keepdims=True)))
 
 
 class Softmax(_Probabilities, name="softmax", aliases=["_npx_softmax"]):
     takes_length = True
+
+    def _is_by_row(self, data: Array) -> bool:
+        return self.axis in (-1, len(data.shape) - 1) and self.scale == 1 and self.dtype is None and not self.use_length
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        return large_kernel("softmax", context, inputs[0], out[0]) if self._is_by_row(inputs[0]) else None
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        return large_kernel("softmax_gradient", g.context, g.dy, g.y, out[0]) if self._is_by_row(g.y) else None
 
 
 class Softmin(_Probabilities, name="softmin"):

@@ -21,6 +21,7 @@ from mxdc.runtime.context import RunContext, aligned_bytes, view_of
 
 # Called after each node with the values by entry and the seconds it took. Buffers are reused: copy what you keep.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], float], object]
+_WORKSPACE_RESERVE = 32 << 20
 POISON = 0xFF  # a NaN in every float type
 
 
@@ -152,14 +153,16 @@ class Executor:
                 store(self.values[entry], result, plan.reqs[entry])
 
     def _has_sequel(self, node: Node) -> bool:
-        return node.index in self._handed_over or self._updates_states(node.op)
+        return node.index in self._handed_over or self._updates_states(node)
 
-    def _updates_states(self, op: Op) -> bool:
-        return self.plan.options.update_states and op.training and type(op).new_states is not Op.new_states
+    def _updates_states(self, node: Node) -> bool:
+        plan, op = self.plan, node.op
+        is_forward = node.index < plan.forward_nodes  # a recomputed node must not count its batch twice
+        return plan.options.update_states and is_forward and op.training and type(op).new_states is not Op.new_states
 
     def _sequel(self, node: Node) -> None:
         """What follows a node's kernel: new auxiliary states, and gradients for the caller."""
-        if self._updates_states(node.op):
+        if self._updates_states(node):
             outputs = self.values[node.entry : node.outputs.stop]
             inputs = [self.new_states.get(entry, self.values[entry]) for entry in node.inputs]
             for index, state in node.op.new_states(inputs, outputs).items():
@@ -240,6 +243,7 @@ class StaticExecutor(Executor):
         self, plan: Plan, context: RunContext | None = None, *, poison: bool = False, observer: Observer | None = None
     ) -> None:
         super().__init__(plan, context, poison=poison, observer=observer)
+        self.context.workspace.reserve = _WORKSPACE_RESERVE
         self.arena = aligned_bytes(plan.memory.planned)
         if poison:
             self.arena.fill(POISON)
@@ -284,11 +288,20 @@ class StaticExecutor(Executor):
                 calls.append(partial(self._sequel, node))
         return self._calls[node.index]
 
+    def _schedule(self, nodes: Sequence[Node]) -> list[BoundCall]:
+        outgrown = self.context.workspace.outgrown
+        schedule = [call for node in nodes for call in self._calls_of(node)]
+        if self.context.workspace.outgrown == outgrown:
+            return schedule
+        # Bind everything again, so that no call keeps an earlier workspace alive.
+        self._calls, self._schedules = {}, [None, None]
+        return [call for node in nodes for call in self._calls_of(node)]
+
     def _run(self, phase: int) -> None:
         nodes = self.phases[phase]
         schedule = self._schedules[phase]
         if schedule is None:
-            schedule = self._schedules[phase] = [call for node in nodes for call in self._calls_of(node)]
+            schedule = self._schedules[phase] = self._schedule(nodes)
         call = None
         try:
             if not (self.poison or self.observer):
@@ -310,6 +323,8 @@ class StaticExecutor(Executor):
     def _after(self, node: Node, seconds: float) -> None:
         if self.observer:
             self.observer(node, self.values, seconds)
+        if self.poison:
+            self.context.workspace.poison(POISON)
         for entry in (*self.plan.reads[node.index], *node.outputs) if self.poison else ():
             buffer = self.plan.buffer_of[entry]
             if buffer is not None and buffer.last == node.index:

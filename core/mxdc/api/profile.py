@@ -1,0 +1,82 @@
+"""`--profile`: where the time of a run goes, in the graph that really runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Any, NamedTuple
+
+from mxdc.api.execution import Runner
+from mxdc.arrays import Array
+from mxdc.ir.graph import Node
+from mxdc.ops.backward import Backward
+from mxdc.passes.tuning import node_work
+from mxdc.planning.plan import NULL, Plan
+
+
+class Cost(NamedTuple):
+    name: str  # of a node, or of an operator
+    op: str
+    nodes: int
+    seconds: float
+    multiply_adds: int
+
+    @property
+    def gflops(self) -> float | None:
+        return 2e-9 * self.multiply_adds / self.seconds if self.multiply_adds and self.seconds else None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"seconds": self.seconds, "multiply_adds": self.multiply_adds, "gflops": self.gflops}
+
+
+def _total(name: str, costs: Sequence[Cost]) -> Cost:
+    return Cost(name, name, len(costs), sum(cost.seconds for cost in costs), sum(cost.multiply_adds for cost in costs))
+
+
+class Profile(NamedTuple):
+    nodes: Sequence[Cost]  # in the order in which they run
+
+    @property
+    def total(self) -> Cost:
+        return _total("total", self.nodes)
+
+    @property
+    def operators(self) -> list[Cost]:
+        """The slowest first."""
+        by_op: dict[str, list[Cost]] = {}
+        for cost in self.nodes:
+            by_op.setdefault(cost.op, []).append(cost)
+        return sorted((_total(op, costs) for op, costs in by_op.items()), key=lambda cost: -cost.seconds)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.total.to_json() | {
+            "operators": [{"op": cost.op, "nodes": cost.nodes} | cost.to_json() for cost in self.operators],
+            "nodes": [{"name": cost.name, "op": cost.op} | cost.to_json() for cost in self.nodes],
+        }
+
+
+def _multiply_adds(plan: Plan, node: Node) -> int:
+    work = node_work(node, plan.facts)
+    if isinstance(node.op, Backward):  # a product's two operands each cost as much as the product
+        work *= sum(plan.reqs[entry] != NULL for entry in node.outputs[:2])
+    return work
+
+
+def profile(runner: Runner, call: Callable[[], object] | None = None, repeat: int = 1) -> Profile:
+    """Each node's best time over `repeat` calls. `call` runs the runner once; by default with no arguments."""
+    best: dict[Node, float] = {}
+
+    def observe(node: Node, _: Sequence[Array], seconds: float) -> None:
+        best[node] = min(seconds, best.get(node, inf))
+
+    call = call or (runner.run if runner._plan.options.reqs is None else runner.backward)
+    runner._watch(observer=observe)
+    try:
+        for _ in range(repeat):
+            call()
+    finally:
+        runner._watch()
+    plan = runner._running_plan()
+    return Profile(
+        [Cost(node.name, node.op.spelling, 1, time, _multiply_adds(plan, node)) for node, time in best.items()]
+    )

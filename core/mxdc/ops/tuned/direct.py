@@ -1,0 +1,119 @@
+"""Convolution as matrix products: of the data itself for a 1x1 kernel, and otherwise of tiles of copied windows."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from mxdc.arrays import Array
+from mxdc.ops.tuned.finish import Finish
+from mxdc.ops.tuned.products import Total, multiply, multiply_panels, product_time
+from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
+from mxdc.ops.tuned.tiles import Frames, Tile, by_sample, clear_samples, cut, largest, tap_places
+from mxdc.ops.windows import Window
+
+
+def is_pointwise(window: Window) -> bool:
+    return window.kernel == window.stride == (1, 1) and window.pad == (0, 0)
+
+
+def _least_rows(filters: Array) -> int:
+    """Each tile fetches all the filters again, so large ones call for tall tiles."""
+    return int(min(filters.size // 128, 768))
+
+
+def _by_group(matrix: Array, groups: int) -> Array:
+    return matrix.reshape(len(matrix), groups, -1).swapaxes(0, 1)
+
+
+def _time(pixels: int, filters: Array) -> float:
+    return product_time(pixels, 1, filters.size)
+
+
+def multiply_rows(steps: Steps, data: Array, filters: Array, finish: Finish) -> None:
+    """`data` is a matrix. `filters` is (groups, panels, depth, width) here and below."""
+    groups, count = len(filters), steps.lane_count(_time(len(data), filters))
+    for lane, parts in steps.lanes(row_blocks(*finish.out.shape, count, _least_rows(filters)), count):
+        finish.reserve(lane, longest(parts))
+        for part in parts:
+            multiply_panels(lane, _by_group(data[part], groups), filters, _by_group(finish.target(lane, part), groups))
+            finish.apply(lane, part)
+
+
+class _Columns:
+    """One lane's workspace for a tile's windows, a row for each."""
+
+    def __init__(self, lane: Steps, data: Array, window: Window, groups: int, width: int, tiles: list[Tile]) -> None:
+        self.lane, self.groups, self.width, self.kernel = lane, groups, width, window.kernel
+        self.depth = data.shape[3] // groups
+        self.block = lane.scratch(prod(largest(tiles)) * width * prod(window.kernel) * data.shape[3])
+        self.frames = Frames(lane, data, window, width, tiles)
+
+    def by_tap(self, tile: Tile) -> Array:
+        """(samples, rows, columns, kernel rows, kernel columns, groups, channels)"""
+        return np.moveaxis(shaped(self.block, *tile.shape, self.width, self.groups, *self.kernel, self.depth), 3, 5)
+
+    def matrices(self, tile: Tile) -> Array:
+        return shaped(self.block, prod(tile.shape) * self.width, self.groups, prod(self.kernel) * self.depth).swapaxes(
+            0, 1
+        )
+
+    def gather(self, tile: Tile) -> Array:
+        source, target = self.frames.windows(tile), self.by_tap(tile)
+        run = self.kernel[1] * self.depth * source.itemsize
+        if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256:
+            # A short run of values is copied much faster as one item than by an inner loop.
+            source, target = (each.reshape(*source.shape[:4], -1).view(f"V{run}") for each in (source, target))
+        self.lane.add(np.copyto, target, source.reshape(target.shape))
+        return self.matrices(tile)
+
+
+def _tile_rows(width: int, filters: Array, channels: int) -> float:
+    groups, _, depth, _ = filters.shape
+    return max(2 * BLOCK / (groups * depth + channels), _least_rows(filters)) / width
+
+
+def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
+    if is_pointwise(window):
+        multiply_rows(steps, data.reshape(-1, data.shape[3]), filters, finish)
+        return
+    groups, (height, width) = len(filters), window.counts(data.shape[1:3])
+    count = steps.lane_count(_time(len(finish.out), filters))
+    rows = _tile_rows(width, filters, finish.out.shape[1])
+    for lane, tiles in steps.lanes(cut(len(data), height, rows, count), count):
+        columns = _Columns(lane, data, window, groups, width, list(tiles))
+        finish.reserve(lane, prod(largest(tiles)) * width)
+        for tile in tiles:
+            pixels = tile.pixels(height, width)
+            multiply_panels(lane, columns.gather(tile), filters, _by_group(finish.target(lane, pixels), groups))
+            finish.apply(lane, pixels)
+
+
+def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Window, dx: Array, dw: Array) -> None:
+    """`filters` and `dw` are (groups, filters of a group, depth). `dx` or `dw` may be None, and what only it needs
+    a `Spec`."""
+    groups, (batch, height, width, channels) = filters.shape[0], dy.shape
+    dy = dy.reshape(-1, channels)
+    if is_pointwise(window):
+        by_group = _by_group(dy, groups)
+        if dw is not None:
+            multiply(steps, by_group.swapaxes(1, 2), _by_group(data.reshape(len(dy), -1), groups), dw)
+        if dx is not None:
+            multiply(steps, by_group, filters, _by_group(dx.reshape(len(dy), -1), groups))
+        return
+    rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
+    total = Total(dw)
+    for lane, tiles in by_sample(steps, batch, height, rows, steps.lane_count(_time(len(dy), filters))):
+        columns = _Columns(lane, data, window, groups, width, tiles)
+        for tile in tiles:
+            by_group = _by_group(dy[tile.pixels(height, width)], groups)
+            if dw is not None:
+                total.add_product(lane, by_group.swapaxes(1, 2), columns.gather(tile))
+            if dx is not None:
+                multiply_panels(lane, by_group, filters[:, None], columns.matrices(tile))
+                clear_samples(lane, dx, tile)
+                by_tap, grouped = columns.by_tap(tile), dx.reshape(*dx.shape[:3], groups, -1)
+                for row, column, in_tile, in_data in tap_places(window, dx.shape[1:3], tile, width):
+                    lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
+    total.finish(steps)

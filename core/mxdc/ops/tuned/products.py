@@ -1,0 +1,100 @@
+"""Matrix products, cut to the sizes at which the BLAS is fastest.
+
+With AVX-512, OpenBLAS multiplies small matrices without first copying them into its own layout, up to half as fast
+again as it multiplies large ones. One `matmul` over a stack of row blocks and column panels stays on that path.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+
+from mxdc.arrays import Array
+from mxdc.ops.tuned.steps import Steps, spans
+
+PANEL = 64  # columns
+_SMALL = 1_000_000  # multiply-adds; OpenBLAS's own limit for that path
+_LEAST_ROWS = 12
+_MOST_ROWS = 96
+
+
+@cache
+def has_small_kernels() -> bool:
+    try:
+        config = np.show_config("dicts")
+        extensions = config["SIMD Extensions"]
+        is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint([*extensions["baseline"], *extensions.get("found", ())])
+        return is_wide and "openblas" in config["Build Dependencies"]["blas"]["name"]
+    except KeyError:
+        return False
+
+
+def product_time(rows: int, depth: int, columns: int) -> float:
+    """Rough nanoseconds: the arithmetic, and fetching the right operand from memory."""
+    return depth * columns * (rows / 55 + 0.3)
+
+
+def panel_count(rows: int, depth: int, columns: int) -> int:
+    """Into how many panels to cut a right operand that is laid out once and used many times."""
+    fits = depth * PANEL * _LEAST_ROWS <= _SMALL and (depth * columns <= 1 << 19 or rows <= 32)
+    return columns // PANEL if has_small_kernels() and columns % PANEL == 0 and fits else 1
+
+
+def _block_rows(rows: int, panel_size: int) -> int:
+    """A divisor of `rows` if there is a good one. The kernel works on six rows at a time."""
+    most = min(_SMALL // panel_size, _MOST_ROWS)
+    if rows <= _SMALL // panel_size or most < _LEAST_ROWS:
+        return rows
+    divisors = [size for size in range(_LEAST_ROWS, most + 1) if rows % size == 0]
+    best = max(divisors, key=lambda size: size / (-(-size // 6) * 6 + 1), default=0)
+    if best and best / (-(-best // 6) * 6) > 0.9:
+        return best
+    return most // 6 * 6 if rows >= 4 * most else best or rows
+
+
+def multiply_panels(steps: Steps, left: Array, panels: Array, out: Array) -> None:
+    """(..., rows, depth) by (..., panels, depth, width) into (..., rows, panels x width)."""
+    rows, (count, depth, width) = left.shape[-2], panels.shape[-3:]
+    block = rows
+    if has_small_kernels() and panels.strides[-1] == left.strides[-1] == left.itemsize:
+        if count == 1 and width % PANEL == 0 and PANEL < width <= 8 * PANEL and depth * width <= 1 << 16:
+            count, width = width // PANEL, PANEL
+            panels = panels.reshape(*panels.shape[:-3], depth, count, width).swapaxes(-2, -3)
+        block = _block_rows(rows, depth * width)
+    whole = rows - rows % block
+    for start, stop, size in [(0, whole, block), (whole, rows, rows - whole)][: 1 + (whole < rows)]:
+        blocks = left[..., start:stop, :].reshape(*left.shape[:-2], 1, -1, size, depth)
+        results = out[..., start:stop, :].reshape(*out.shape[:-2], -1, size, count, width)
+        steps.add(np.matmul, blocks, panels[..., None, :, :], results.swapaxes(-2, -3).swapaxes(-3, -4))
+
+
+def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
+    """`out = left @ right`, with the rows shared among threads."""
+    rows = left.shape[-2]
+    count = min(rows, steps.lane_count(out.size * left.shape[-1] / 55))
+    for lane, (part,) in steps.lanes(spans(rows, count), count):
+        multiply_panels(lane, left[..., part, :], right[..., None, :, :], out[..., part, :])
+
+
+class Total:
+    """A sum of terms that several lanes compute, each into a partial sum of its own."""
+
+    def __init__(self, out: Array) -> None:
+        self.out = out
+        self._partial: dict[Steps, Array] = {}
+        self._term: dict[Steps, Array] = {}
+
+    def add_product(self, lane: Steps, left: Array, right: Array) -> None:
+        if lane not in self._partial:
+            self._partial[lane] = lane.scratch(*self.out.shape) if self._partial else self.out
+            lane.add(np.matmul, left, right, self._partial[lane])
+            return
+        if lane not in self._term:
+            self._term[lane] = lane.scratch(*self.out.shape)
+        lane.add(np.matmul, left, right, self._term[lane])
+        lane.add(np.add, self._partial[lane], self._term[lane], self._partial[lane])
+
+    def finish(self, steps: Steps) -> None:
+        for part in list(self._partial.values())[1:]:
+            steps.add(np.add, self.out, part, self.out)

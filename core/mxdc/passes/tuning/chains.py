@@ -1,0 +1,110 @@
+"""Finding the runs of nodes that one tuned operator can stand for: convolution, BatchNorm, sum, ReLU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import isfinite
+from typing import NamedTuple
+
+from mxdc.ir.facts import DENSE_KERNEL, Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ops.activation import Activation
+from mxdc.ops.convolution import Convolution
+from mxdc.ops.normalization import BatchNormalizing, BatchNormWithReLU
+from mxdc.ops.tuned.finish import RELU, UNBOUNDED, Bounds
+from mxdc.ops.unary import Clip
+
+_SUMS = ("elemwise_add", "broadcast_add", "_npi_add", "add_n")
+
+
+class Chain(NamedTuple):
+    nodes: Sequence[Node]  # each but the last is read by the next alone
+    convolution: Node | None
+    norm: Node | None
+    residual: int | None  # the entry that is added
+    bounds: Bounds
+
+
+def is_regular(node: Node, facts: Facts) -> bool:
+    """Whether all its values are dense, of known and non-empty shapes, and all float32 or all float64."""
+    specs = [facts.spec(entry) for entry in (*node.inputs, *node.outputs)]
+    return (
+        facts.dispatch[node.index] == DENSE_KERNEL
+        and all(spec is not None and spec.size and spec.stype == "default" for spec in specs)
+        and {spec.dtype for spec in specs if spec} in ({"float32"}, {"float64"})
+    )
+
+
+def _bounds(node: Node) -> Bounds | None:
+    op = node.op
+    if op.name in ("relu", "_npx_relu") or (isinstance(op, Activation) and op.act_type == "relu"):
+        return RELU
+    if isinstance(op, Clip) and op.a_min <= op.a_max and isfinite(op.a_min):
+        return Bounds(op.a_min, op.a_max)
+    return None
+
+
+class _Finder:
+    def __init__(self, graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool) -> None:
+        self.facts, self.differentiated = facts, differentiated
+        self.claimed: set[Node] = set()
+        self.readers: dict[int, list[Node | None]] = {head: [None] for head in graph.heads}
+        for node in nodes:
+            for entry in node.inputs:
+                self.readers.setdefault(entry, []).append(node)
+
+    def next(self, node: Node) -> Node | None:
+        """The only node that reads this one, if it is free to be fused."""
+        reader, *others = self.readers.get(node.entry, [None])
+        if others or reader is None or reader in self.claimed or not is_regular(reader, self.facts):
+            return None
+        return reader
+
+    def is_norm(self, node: Node) -> bool:
+        op, rank = node.op, len(self.facts.shapes[node.entry] or ())
+        if not isinstance(op, BatchNormalizing) or isinstance(op, BatchNormWithReLU) or op.output_mean_var:
+            return False
+        fits = rank > 1 and (op.axis % rank == rank - 1 or (rank == 4 and op.axis % rank == 1))
+        return fits and not any(entry in self.readers for entry in node.outputs[1:]) and is_regular(node, self.facts)
+
+    def is_convolution(self, node: Node) -> bool:
+        op = node.op
+        fits = isinstance(op, Convolution) and len(op.kernel) == 2 and not op.channels_last
+        return fits and is_regular(node, self.facts)
+
+    def folded_norm(self, convolution: Node) -> Node | None:
+        """A BatchNorm after it that is a fixed scale and shift of its channels."""
+        norm = None if self.differentiated else self.next(convolution)
+        if norm is None or not isinstance(op := norm.op, BatchNormalizing) or not self.is_norm(norm):
+            return None
+        return norm if not op.uses_batch and op.axis % 4 == 1 and norm.inputs[0] == convolution.entry else None
+
+    def chain(self, convolution: Node | None, norm: Node | None) -> Chain:
+        nodes = [node for node in (convolution, norm) if node is not None]
+        residual, bounds = None, UNBOUNDED
+        if not (self.differentiated and convolution):
+            if (total := self.next(nodes[-1])) and total.op.name in _SUMS and len(total.inputs) == 2:
+                left, right = total.inputs
+                if self.facts.shapes[left] == self.facts.shapes[right]:
+                    residual = right if left == nodes[-1].entry else left
+                    nodes.append(total)
+            last = self.next(nodes[-1])
+            # After a sum only the output is there for the gradient, and it cannot tell a clip's bound from beyond.
+            if last and (found := _bounds(last)) and (found.open or residual is None or not self.differentiated):
+                bounds = found
+                nodes.append(last)
+        self.claimed.update(nodes)
+        return Chain(nodes, convolution, norm, residual, bounds)
+
+
+def find_chains(graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool) -> list[Chain]:
+    """Among `nodes`, which are all that the heads need. If `differentiated`, only chains that have a gradient."""
+    finder = _Finder(graph, facts, nodes, differentiated)
+    folded = {node: finder.folded_norm(node) for node in nodes if finder.is_convolution(node)}
+    absorbed = set(folded.values())
+    # Last to first, so that a sum goes to the later of its operands and nothing waits for it.
+    return [
+        finder.chain(node, folded[node]) if node in folded else finder.chain(None, node)
+        for node in reversed(nodes)
+        if node in folded or (node not in absorbed and finder.is_norm(node))
+    ]

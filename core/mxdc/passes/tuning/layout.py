@@ -1,0 +1,36 @@
+"""Which operators work on channels-last images as they do on channels-first ones."""
+
+from __future__ import annotations
+
+from mxdc.ir.shapes import Shape
+from mxdc.ops.accumulate import AddN
+from mxdc.ops.activation import Activation
+from mxdc.ops.binary import Binary
+from mxdc.ops.dropout import Dropout
+from mxdc.ops.join import Concat
+from mxdc.ops.leaky import LeakyReLU
+from mxdc.ops.op import Op
+from mxdc.ops.scalar import Scalar
+from mxdc.ops.unary import Elementwise
+
+_NEW_AXIS = (0, 3, 1, 2)
+
+
+def channels_last_shape(shape: Shape) -> Shape:
+    return shape[0], *shape[2:], shape[1]
+
+
+def channels_last_form(op: Op) -> Op | None:
+    """The operator that does the same when all its 4-d inputs and its output have their channels last, if any.
+
+    One that draws random numbers has none, since it would draw them for other places.
+    """
+    if isinstance(op, Concat) and op.dim is not None:
+        return Concat({"dim": str(_NEW_AXIS[op.dim])}, len(op.inputs), op.dialect)
+    same = (
+        isinstance(op, Elementwise | Activation | Scalar | Binary | AddN)
+        or (isinstance(op, LeakyReLU) and op.act_type not in ("prelu", "rrelu"))
+        or (isinstance(op, Dropout) and op.view)
+        or op.name in ("_copy", "BlockGrad")
+    )
+    return op if same else None

@@ -1,0 +1,80 @@
+"""Who gets the cores: our own threads, each with a single-threaded BLAS, or else the BLAS alone. Never both."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mxdc.lazy import np
+from mxdc.ops.op import BoundCall
+from mxdc.passes.tuning import node_work
+from mxdc.planning.plan import Plan
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+MOST_BY_DEFAULT = 8  # the threads take turns at the interpreter between numpy calls, which limits how many pay
+_LEAST_WORK = 20_000_000  # multiply-adds
+
+
+def default_threads() -> int:
+    """The cores that this process may use, or fewer if the environment says so to the BLAS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        value = os.environ.get(name, "")
+        if value.isdecimal() and int(value):
+            return min(cores, int(value))
+    return cores
+
+
+@cache
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """`process` is part of the key because a forked child has none of its parent's threads."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(count, "mxdc", initializer=lambda: np.seterr(all="ignore"))
+
+
+def run_together(calls: Sequence[BoundCall], threads: int) -> None:
+    helpers = _helpers(threads - 1, os.getpid())
+    futures = [helpers.submit(call) for call in calls[1:]]
+    try:
+        calls[0]()
+    finally:
+        errors = [future.exception() for future in futures]  # waits: they write to buffers that the caller reuses
+    for error in errors:
+        if error is not None:
+            raise error
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    np.zeros(0)  # loads the library that is to be found
+    return ThreadpoolController().select(user_api="blas")
+
+
+class Threads(NamedTuple):
+    own: int
+    blas: int | None  # None leaves it as it is
+
+    @staticmethod
+    def for_plan(plan: Plan, asked: int | None) -> Threads:
+        """Our own threads if most of the arithmetic is in kernels that can share theirs out."""
+        available = default_threads()
+        count = asked or min(available, MOST_BY_DEFAULT)
+        if count > 1:
+            work = [0, 0]
+            for node in plan.source.nodes:
+                if plan.runs[node.index]:
+                    work[getattr(node.op, "splits", False)] += node_work(node, plan.facts)
+            if work[True] >= max(work[False], _LEAST_WORK):
+                return Threads(count, 1)
+        return Threads(1, asked)
+
+    def limit(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.blas is None else _blas().limit(limits=self.blas)
