@@ -105,8 +105,8 @@ class FloatUnary(Unary):
 
     def infer_dtype(self, s: Scope[str]) -> None:
         floats_flow_back(s)
-        if s.inputs[0] is not None:
-            s.output("float16" if s.inputs[0] == "bool" else as_float(s.inputs[0]))
+        if (dtype := s.inputs[0]) is not None:
+            s.output(as_float(dtype) if dtype in FLOATS or dtype in ("int32", "int64") else "float16")
 
     def compute(self, data: Array) -> Array:
         return super().compute(data.astype(as_float(dtype_of(data)), copy=False))

@@ -1,0 +1,201 @@
+"""The less common numpy-style arithmetic: bits, rounding, differences, polynomials and interpolation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+
+from mxdc.arrays import FLOATS, Array
+from mxdc.ir.shapes import Shape
+from mxdc.lazy import np
+from mxdc.ops.attributes import attr
+from mxdc.ops.axes import axis_of, sum_to, with_size
+from mxdc.ops.binary import Mixed, binary
+from mxdc.ops.context import Given
+from mxdc.ops.elementwise import Function
+from mxdc.ops.op import Op
+from mxdc.ops.scalar import Scalar, scalar
+from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.unary import Elementwise
+
+
+def _whole(dtype: str) -> str:
+    if dtype in FLOATS:
+        raise OpError(f"it works on integers, but has a {dtype} input", help="give its dtype with --dtype NAME=int32")
+    return dtype
+
+
+class WholeBinary(Mixed):
+    def infer_dtype(self, s: Scope[str]) -> None:
+        lhs, rhs = s.inputs
+        if known := lhs or rhs:
+            lhs, rhs = s.input(0, lhs or known) or known, s.input(1, rhs or known) or known
+            s.output(self.result_dtype(_whole(lhs), _whole(rhs)))
+
+
+class WholeScalar(Scalar):
+    def working_dtype(self, dtype: str) -> str:
+        return _whole(dtype)
+
+
+for _name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "gcd", "lcm"):
+    _function = Function(_name.removeprefix("bitwise_") if "shift" in _name else _name)
+    binary(WholeBinary, f"_npi_{_name}", _function)
+    scalar(WholeScalar, f"_npi_{_name}_scalar", _function)
+    if "shift" in _name:
+        scalar(WholeScalar, f"_npi_r{_name}_scalar", _function, flipped=True)
+
+
+class BitwiseNot(Elementwise, name="_npi_bitwise_not"):
+    gradient_kind = "zero"
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        _whole(s.same() or "")
+
+    def compute(self, data: Array) -> Array:
+        return np.invert(data)
+
+
+class Around(Elementwise, name="_npi_around"):
+    decimals: int = attr(0, min=-308, max=308)
+    decimal: int | None = attr(None, min=-308, max=308)  # 2.0's spelling
+
+    gradient_kind = "zero"
+
+    def compute(self, data: Array) -> Array:
+        return np.around(data, self.decimals if self.decimal is None else self.decimal)
+
+
+class NanToNum(Elementwise, name="_npi_nan_to_num"):
+    nan: float = 0.0
+    posinf: float | None = None
+    neginf: float | None = None
+
+    hints = ["copy"]
+    widens = False  # an infinity becomes the largest value of the array's own dtype
+
+    def compute(self, data: Array) -> Array:
+        return np.nan_to_num(data, nan=self.nan, posinf=self.posinf, neginf=self.neginf)
+
+    def slope(self, kept: Array) -> Array:
+        return np.isfinite(kept)
+
+
+class SharesMemory(Op, name="_npi_share_memory"):
+    inputs = ["a", "b"]
+    gradient_kind = "zero"
+    refusal = "asks where its inputs are stored, which a graph does not say"
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        s.output(())
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        s.output("bool")
+
+
+def _undifferenced(dy: Array, axis: int) -> Array:
+    """The gradient of one step of `diff`."""
+    edge = np.zeros(with_size(dy.shape, axis, 1), dy.dtype)
+    return np.concatenate([edge, dy], axis) - np.concatenate([dy, edge], axis)
+
+
+class Diff(Op, name="_npi_diff"):
+    n: int = attr(1, min=0)
+    axis: int = -1
+
+    def output_shape(self, shape: Shape) -> Shape:
+        axis = axis_of(self.axis, len(shape))
+        return with_size(shape, axis, max(shape[axis] - self.n, 0))
+
+    def compute(self, data: Array) -> Array:
+        return np.diff(data, min(self.n, data.shape[self.axis]), self.axis)
+
+    def gradient(self, g: Given) -> Array:
+        if g.dy.size == 0:
+            return None
+        dx = g.dy
+        for _ in range(self.n):
+            dx = _undifferenced(dx, axis_of(self.axis, dx.ndim))
+        return dx
+
+
+class FlatDiff(Op, name="_npi_ediff1d"):
+    to_begin_arr_given: bool = False
+    to_end_arr_given: bool = False
+    to_begin_scalar: float | None = None
+    to_end_scalar: float | None = None
+
+    def prepare(self) -> None:
+        self.inputs = ["data", *["to_begin"] * self.to_begin_arr_given, *["to_end"] * self.to_end_arr_given]
+
+    def _lengths(self, shapes: Sequence[Shape]) -> tuple[int, int, int]:
+        return (
+            prod(shapes[1]) if self.to_begin_arr_given else int(self.to_begin_scalar is not None),
+            max(prod(shapes[0]) - 1, 0),
+            prod(shapes[-1]) if self.to_end_arr_given else int(self.to_end_scalar is not None),
+        )
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (sum(self._lengths(shapes)),)
+
+    def compute(self, *inputs: Array) -> Array:
+        begin = inputs[1] if self.to_begin_arr_given else self.to_begin_scalar
+        end = inputs[-1] if self.to_end_arr_given else self.to_end_scalar
+        parts = [begin, np.diff(inputs[0].reshape(-1)), end]
+        return np.concatenate(
+            [np.asarray(part).astype(inputs[0].dtype).reshape(-1) for part in parts if part is not None]
+        )
+
+    def gradient(self, g: Given) -> Array:
+        before, inside, _ = self._lengths([x.shape for x in g.inputs])
+        parts = {
+            "data": _undifferenced(g.dy[before : before + inside], 0)[: g.x.size],
+            "to_begin": g.dy[:before],
+            "to_end": g.dy[before + inside :],
+        }
+        return tuple(parts[name].reshape(x.shape) for name, x in zip(self.inputs, g.inputs, strict=True))
+
+
+class Polyval(Op, name="_npi_polyval"):
+    inputs = ["p", "x"]
+    keeps = ["inputs"]
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        s.rank(0, 1)
+        s.same([1])
+
+    def compute(self, p: Array, x: Array) -> Array:
+        return np.polyval(p, x)
+
+    def gradient(self, g: Given) -> Array:
+        p, x = g.inputs
+        degree = p.shape[0] - 1
+        slope, weighted, sums = 0, g.dy, []
+        for index in range(degree + 1):
+            sums.append(sum_to(weighted, ()).reshape(1))
+            weighted = weighted * x
+            if index < degree:
+                slope = slope * x + (degree - index) * p[index]
+        return np.concatenate(sums[::-1]) if sums else None, g.dy * slope
+
+
+class Interp(Op, name="_npi_interp"):
+    left: float | None = None
+    right: float | None = None
+    period: float | None = None
+    x_scalar: float = 0.0
+    x_is_scalar: bool = False
+
+    def prepare(self) -> None:
+        self.inputs = ["xp", "fp"] if self.x_is_scalar else ["xp", "fp", "x"]
+        if self.period == 0:
+            raise OpError("its `period` cannot be 0")
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        if s.rank(0, 1) == (0,):
+            raise OpError("it needs at least one point")
+        s.same([0, 1], ())
+        s.output(() if self.x_is_scalar else s.same([2]))
+
+    def compute(self, xp: Array, fp: Array, x: Array = None) -> Array:
+        return np.interp(self.x_scalar if x is None else x, xp, fp, self.left, self.right, self.period)
