@@ -213,10 +213,9 @@ class SVMOutput(LossHead, name="SVMOutput"):
         return (side * slope * -self.regularization_coefficient).reshape(g.y.shape)
 
 
-class PlainLoss(Op, name="make_loss", aliases=["_sparse_make_loss"]):
-    """The identity, with a gradient of ones."""
+class OwnLoss(Op):
+    """The data is the loss itself."""
 
-    outputs = ["loss"]
     inplace = [(0, 0)]
     gradient_kind = "loss"
     by_definition = True
@@ -224,33 +223,34 @@ class PlainLoss(Op, name="make_loss", aliases=["_sparse_make_loss"]):
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
 
+    def compute(self, data: Array) -> Array:
+        return data
+
+
+class PlainLoss(OwnLoss, name="make_loss", aliases=["_sparse_make_loss"]):
+    """The identity, with a gradient of ones."""
+
+    outputs = ["loss"]
+
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs[0] != DENSE:
             s.output(s.inputs[0])
 
-    def compute(self, data: Array) -> Array:
-        return data
-
-    compute_sparse = compute
+    compute_sparse = OwnLoss.compute
 
     def gradient(self, g: Given) -> Array:
         return np.ones(g.x.shape, g.x.dtype)
 
 
-class MakeLoss(PlainLoss, name="MakeLoss"):
+class MakeLoss(OwnLoss, name="MakeLoss"):
     """The identity, with a constant gradient."""
 
     grad_scale: float = 1.0
     valid_thresh: float = 0.0
     normalization: Literal["batch", "null", "valid"] = "null"
 
-    outputs = ["output"]
-
     def prepare(self) -> None:
         self.keeps = ["output"] if self.normalization == "valid" else []
-
-    def infer_storage(self, s: Scope[str]) -> None:
-        pass
 
     def gradient(self, g: Given) -> Array:
         divisor = prod(g.x.shape[:-1]) if self.normalization == "batch" else 1

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 class Sampler(Op):
     random = True
-    gradient_kind = "zero"
+    gradient_kind: Literal["body", "zero"] = "zero"
     by_definition = True
     hints = ["ctx"]
 

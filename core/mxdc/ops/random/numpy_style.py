@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, merge_shapes, shape_text
@@ -35,7 +35,7 @@ class Transformed(Sampler):
     parameters: ClassVar[Sequence[str]]
     positive: ClassVar[Sequence[str]] = ()
     batched: ClassVar[bool] = False
-    gradient_kind = "body"
+    gradient_kind: Literal["body", "zero"] = "body"
     by_definition = False
     keeps = ["inputs"]
 
@@ -256,7 +256,7 @@ class Bernoulli(Transformed, name="_npi_bernoulli"):
         return {0: range(2)} if shapes and not self.is_logit else {}
 
     def sample(self, rng: Generator, *inputs: Array) -> Array:
-        chance = inputs[0] if inputs else self.logit if self.prob is None else self.prob
+        chance: Array = inputs[0] if inputs else self.logit if self.prob is None else self.prob
         if self.is_logit:
             chance = scipy_special.expit(chance)
         elif np.any(np.less(chance, 0) | np.greater(chance, 1)):
@@ -315,5 +315,5 @@ class MultinomialCounts(Counting, name="_npi_multinomial"):
         return {0: "positive"} if shapes else {}
 
     def sample(self, rng: Generator, *inputs: Array) -> Array:
-        bounds = np.minimum(np.cumsum(inputs[0] if inputs else self.pvals, dtype=np.float64), 1)
+        bounds = np.minimum(np.cumsum(inputs[0] if inputs else self.pvals or (), dtype=np.float64), 1)
         return rng.multinomial(self.n, np.diff(bounds, prepend=0), self.size or ())

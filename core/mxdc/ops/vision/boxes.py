@@ -129,6 +129,7 @@ class BoxNMS(Op, name="_contrib_box_nms", aliases=["_contrib_box_non_maximum_sup
     in_format: Literal["center", "corner"] = "corner"
     out_format: Literal["center", "corner"] = "corner"
 
+    outputs = ["output0"]
     keeps = ["data"]
 
     def prepare(self) -> None:

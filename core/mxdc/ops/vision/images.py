@@ -242,8 +242,9 @@ class RandomResizedCrop(FixedSize, name="_image_random_resized_crop"):
         require_length("ratio", self.ratio, 2)
 
     def _trial(self, rng: Generator, pixels: int) -> tuple[int, int]:
-        area = rng.uniform(*sorted((*self.area, 1.0)[:2])) * pixels
-        ratio = exp(rng.uniform(*sorted(map(log, self.ratio))))
+        shares = (*self.area, 1.0)[:2]
+        area = rng.uniform(min(shares), max(shares)) * pixels
+        ratio = exp(rng.uniform(log(min(self.ratio)), log(max(self.ratio))))
         return round(sqrt(area / ratio)), round(sqrt(area * ratio))
 
     def rectangle(self, height: int, width: int, context: Context) -> tuple[int, int, int, int]:

@@ -266,9 +266,9 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
         return np.moveaxis(places, 2, 0)[::-1]
 
     def _sampling(self, data: Array, rois: Array, trans: Array = None) -> tuple[Points, Array, Array, Array]:
-        """Points (regions, classes, rows, columns, down, across), pixels, each point's share, and the regions' extents."""
+        """Points (regions, classes, rows, columns, down, across), pixels, each point's share, and the extents."""
         classes, groups = 1 if trans is None else trans.shape[1] // 2, self.group_size**2
-        images = np.full(len(rois), -1)
+        images: Array = np.full(len(rois), -1)
         for index, image, _ in self.regions(rois, len(data)):
             images[index] = image
         images = images.reshape(-1, 1, 1, 1)

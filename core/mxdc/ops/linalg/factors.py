@@ -1,0 +1,204 @@
+"""Factorisations. Those of symmetric matrices read one triangle, and send back a symmetric gradient."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from mxdc.arrays import Array
+from mxdc.ir.shapes import UNKNOWN
+from mxdc.lazy import np
+from mxdc.ops.context import Given
+from mxdc.ops.layer_parts import known
+from mxdc.ops.linalg.base import (
+    Cubic,
+    diagonal_matrices,
+    inverse_gaps,
+    leading_signs,
+    mirrored,
+    numbered_outputs,
+    symmetric,
+    turned,
+)
+from mxdc.ops.scope import OpError, ShapeScope
+
+
+class Cholesky(Cubic, name="_linalg_potrf", aliases=["linalg_potrf", "_npi_cholesky"]):
+    """The Cholesky factor of a symmetric positive definite matrix."""
+
+    lower: bool = True
+
+    keeps = ["output"]
+
+    def compute(self, a: Array) -> Array:
+        return turned(np.linalg.cholesky(turned(a, not self.lower)), not self.lower)
+
+    def gradient(self, g: Given) -> Array:
+        factor, dy = turned(g.y, not self.lower), turned(g.dy, not self.lower)
+        inverse = np.linalg.inv(factor)
+        return turned(inverse) @ mirrored(turned(factor) @ dy) @ inverse / 2
+
+
+class CholeskyInverse(Cubic, name="_linalg_potri", aliases=["linalg_potri"]):
+    """The inverse of a matrix, from its Cholesky factor."""
+
+    lower: bool = True
+
+    keeps = ["A", "output"]
+
+    def compute(self, a: Array) -> Array:
+        inverse = np.linalg.inv(np.tril(turned(a, not self.lower)))
+        return turned(inverse) @ inverse
+
+    def gradient(self, g: Given) -> Array:
+        factor = np.tril(turned(g.x, not self.lower))
+        return turned(np.tril(-2 * g.y @ symmetric(g.dy) @ g.y @ factor), not self.lower)
+
+
+def _qr_gradient(q: Array, r: Array, dq: Array, dr: Array) -> Array:
+    """For a square `r`."""
+    inner = mirrored(r @ turned(dr) - turned(dq) @ q)
+    return turned(np.linalg.solve(r, turned(dq + q @ inner)))
+
+
+class QR(Cubic, name="_npi_qr"):
+    """The reduced QR factorisation."""
+
+    outputs = numbered_outputs(2)
+    keeps = ["A", *outputs]
+    patterns = ["mn"], ["mk", "kn"]
+
+    def refine(self, s: ShapeScope, sizes: dict[str, int]) -> None:
+        m, n, stack = sizes["m"], sizes["n"], known(s.inputs[0])[:-2]
+        k = UNKNOWN if UNKNOWN in (m, n) else min(m, n)
+        s.output((*stack, m, k), 0)
+        s.output((*stack, k, n), 1)
+
+    def compute(self, a: Array) -> Array:
+        return tuple(np.linalg.qr(a))
+
+    def gradient(self, g: Given) -> Array:
+        (q, r), (dq, dr), k = g.outputs, g.dys, min(g.x.shape[-2:])
+        rest = dr[..., k:]  # the columns of a wide matrix past the square are only rotated
+        square = _qr_gradient(q, r[..., :k], dq + g.x[..., k:] @ turned(rest), dr[..., :k])
+        return np.concatenate([square, q @ rest], axis=-1)
+
+
+class Wide(Cubic):
+    def refine(self, s: ShapeScope, sizes: dict[str, int]) -> None:
+        if sizes["m"] > sizes["n"]:
+            raise OpError(f"its matrices have {sizes['m']} rows and {sizes['n']} columns, but must not be tall")
+
+
+class LQ(Wide, name="_linalg_gelqf", aliases=["linalg_gelqf"]):
+    """Q with orthonormal rows and a lower triangular L, such that A = L @ Q."""
+
+    outputs = keeps = numbered_outputs(2)
+    patterns = ["mn"], ["mn", "mm"]
+
+    def compute(self, a: Array) -> Array:
+        return tuple(map(turned, np.linalg.qr(turned(a))))
+
+    def gradient(self, g: Given) -> Array:
+        return turned(_qr_gradient(*map(turned, (*g.outputs, *g.dys))))
+
+
+class SVD(Wide, name="_npi_svd"):
+    """U, the singular values and V, such that A = U @ diag(values) @ V."""
+
+    outputs = keeps = numbered_outputs(3)
+    patterns = ["mn"], ["mm", "m", "mn"]
+
+    def compute(self, a: Array) -> Array:
+        u, values, v = np.linalg.svd(a, full_matrices=False)
+        signs = leading_signs(v)
+        return u * turned(signs), values, v * signs
+
+    def gradient(self, g: Given) -> Array:
+        (u, values, v), (du, dvalues, dv) = g.outputs, g.dys
+        gaps, by_row = inverse_gaps(values * values), values[..., None]
+        left, right = gaps * (turned(u) @ du), gaps * (v @ turned(dv))
+        inner = 2 * (symmetric(left) * turned(by_row) + by_row * symmetric(right)) + diagonal_matrices(dvalues)
+        outside = (dv - dv @ turned(v) @ v) / np.where(by_row == 0, np.inf, by_row)
+        return u @ (inner @ v + outside)
+
+
+def _eigen_gradient(values: Array, columns: Array, dvalues: Array, dcolumns: Array) -> Array:
+    inner = diagonal_matrices(dvalues) + inverse_gaps(values) * (turned(columns) @ dcolumns)
+    return symmetric(columns @ inner @ turned(columns))
+
+
+class Syevd(Cubic, name="_linalg_syevd", aliases=["linalg_syevd"]):
+    """The eigenvectors of a symmetric matrix, as rows, and its eigenvalues in ascending order."""
+
+    outputs = keeps = numbered_outputs(2)
+    patterns = ["nn"], ["nn", "n"]
+
+    def compute(self, a: Array) -> Array:
+        values, columns = np.linalg.eigh(a)
+        return turned(columns) * leading_signs(turned(columns)), values
+
+    def gradient(self, g: Given) -> Array:
+        return _eigen_gradient(g.outputs[1], turned(g.y), g.dys[1], turned(g.dy))
+
+
+class Eigh(Cubic, name="_npi_eigh"):
+    """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
+
+    UPLO: Literal["L", "U"] = "L"
+
+    outputs = keeps = numbered_outputs(2)
+    patterns = ["nn"], ["n", "nn"]
+
+    def compute(self, a: Array) -> Array:
+        return tuple(np.linalg.eigh(a, self.UPLO))
+
+    def gradient(self, g: Given) -> Array:
+        return _eigen_gradient(*g.outputs, *g.dys)
+
+
+class Eigvalsh(Cubic, name="_npi_eigvalsh"):
+    """The eigenvalues of a symmetric matrix, in ascending order."""
+
+    UPLO: Literal["L", "U"] = "L"
+
+    keeps = ["A"]
+    patterns = ["nn"], ["n"]
+
+    def compute(self, a: Array) -> Array:
+        return np.linalg.eigvalsh(a, self.UPLO)
+
+    def gradient(self, g: Given) -> Array:
+        columns = np.linalg.eigh(g.x, self.UPLO)[1]
+        return (columns * g.dy[..., None, :]) @ turned(columns)
+
+
+class Eig(Cubic, name="_npi_eig"):
+    """The real parts of the eigenvalues, and of the eigenvectors as columns."""
+
+    outputs = numbered_outputs(2)
+    keeps = ["A"]
+    patterns = ["nn"], ["n", "nn"]
+
+    def compute(self, a: Array) -> Array:
+        return tuple(np.real(part) for part in np.linalg.eig(a))[: len(self.outputs)]
+
+    def gradient(self, g: Given) -> Array:
+        values, columns = np.linalg.eig(g.x)
+        inner = diagonal_matrices(g.dy)
+        if len(g.dys) > 1:
+            # Each vector stays of unit length, with its largest entry real: only changes within those limits count.
+            along, leading = (
+                np.sum(g.dys[1] * columns, axis=-2, keepdims=True),
+                np.argmax(np.abs(columns), -2)[..., None, :],
+            )
+            pinned = (np.arange(values.shape[-1])[:, None] == leading) / np.take_along_axis(columns, leading, -2)
+            dcolumns = g.dys[1] - np.real(along) * np.conj(columns) - 1j * np.imag(along) * pinned
+            inner = inner + inverse_gaps(values) * (turned(columns) @ dcolumns)
+        return np.real(np.linalg.solve(turned(columns), inner @ turned(columns)))
+
+
+class Eigvals(Eig, name="_npi_eigvals"):
+    """The real parts of the eigenvalues."""
+
+    outputs = ["output"]
+    patterns = ["nn"], ["n"]
