@@ -9,54 +9,105 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from mxdc.api.checking import check
+    from mxdc.api.classes import top_classes
+    from mxdc.api.emulation import Emulation, emulate_mxnet
     from mxdc.api.execution import Runner, backward, run
     from mxdc.api.inference import Inference, TensorInfo, infer
+    from mxdc.api.inputs import with_input_files
+    from mxdc.api.matching import match_weights
     from mxdc.api.model import Model, load, save
+    from mxdc.api.optimization import Optimization, backends, optimize
     from mxdc.api.planning import BackwardPlan, plan
+    from mxdc.api.plugins import load_plugin
+    from mxdc.api.verification import Verification, verify
+    from mxdc.api.watching import activations, first_non_finite
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
+    from mxdc.formats.images import ImageOptions
+    from mxdc.hazards.rule import Finding
     from mxdc.ir.shapes import UNKNOWN
     from mxdc.ops.attributes import attr
     from mxdc.ops.context import Given
     from mxdc.ops.op import Op
     from mxdc.ops.scope import OpError, ShapeScope
+    from mxdc.ops.subgraph import SubgraphOp
+    from mxdc.passes.editable import EditableGraph, EditableNode
+    from mxdc.passes.extending import Group, Partitioner, graph_pass, partitioner
 
 __version__ = "0.1.0"
 
 _MODULES = {
+    "api.checking": ("check",),
+    "api.classes": ("top_classes",),
+    "api.emulation": ("Emulation", "emulate_mxnet"),
     "api.execution": ("Runner", "backward", "run"),
     "api.inference": ("Inference", "TensorInfo", "infer"),
+    "api.inputs": ("with_input_files",),
+    "api.matching": ("match_weights",),
     "api.model": ("Model", "load", "save"),
+    "api.optimization": ("Optimization", "backends", "optimize"),
     "api.planning": ("BackwardPlan", "plan"),
+    "api.plugins": ("load_plugin",),
+    "api.verification": ("Verification", "verify"),
+    "api.watching": ("activations", "first_non_finite"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
+    "formats.images": ("ImageOptions",),
+    "hazards.rule": ("Finding",),
     "ir.shapes": ("UNKNOWN",),
     "ops.attributes": ("attr",),
     "ops.context": ("Given",),
     "ops.op": ("Op",),
     "ops.scope": ("OpError", "ShapeScope"),
+    "ops.subgraph": ("SubgraphOp",),
+    "passes.editable": ("EditableGraph", "EditableNode"),
+    "passes.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
 }
 
 __all__ = [
     "UNKNOWN",
     "BackwardPlan",
     "Diagnostic",
+    "EditableGraph",
+    "EditableNode",
+    "Emulation",
+    "Finding",
     "Given",
+    "Group",
+    "ImageOptions",
     "Inference",
     "Model",
     "MxdcError",
     "MxdcWarning",
     "Op",
     "OpError",
+    "Optimization",
+    "Partitioner",
     "Runner",
     "ShapeScope",
+    "SubgraphOp",
     "TensorInfo",
+    "Verification",
+    "activations",
     "attr",
+    "backends",
     "backward",
+    "check",
+    "emulate_mxnet",
+    "first_non_finite",
+    "graph_pass",
     "infer",
     "listening",
     "load",
+    "load_plugin",
+    "match_weights",
+    "optimize",
+    "partitioner",
     "plan",
     "run",
     "save",
+    "top_classes",
+    "verify",
+    "with_input_files",
 ]
 
 if not TYPE_CHECKING:

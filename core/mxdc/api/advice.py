@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mxdc.api.model import Model
-from mxdc.api.seeding import roles_of, seeds_of
-from mxdc.diagnostics import MxdcError, counted, did_you_mean, quoted
+from mxdc.api.seeding import facts_of, roles_of, seeds_of
+from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
 from mxdc.inference.facts import solve_shapes
 from mxdc.inference.fitting import Fitter, shape_option
 from mxdc.ir.facts import Facts
@@ -21,6 +21,7 @@ class NeededInput(NamedTuple):
     name: str
     must_be: str  # as far as that follows from the graph and the weights
     option: str  # such as "--shape data=1,3,224,224"
+    fitting: Shape | None = None
 
 
 def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
@@ -49,10 +50,18 @@ def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
         elif sizes := fit.sizes_text():
             pattern: Shape = tuple(UNKNOWN if axis in (0, *fit.free) else size for axis, size in enumerate(fit.shape))
             must_be = must_be if known is None else f"{shape_text(known or pattern)}; {sizes}"
-        needed.append(NeededInput(node.name, must_be, shape_option(node.name, fit.shape)))
+        needed.append(NeededInput(node.name, must_be, shape_option(node.name, fit.shape), fit.shape))
         seeds[node.entry] = fit.shape, "a trial"
         shapes = solve_shapes(graph, seeds).table
     return needed
+
+
+def with_fitting_shapes(model: Model) -> Model:
+    """For a trial run: the model with a shape that fits for each input that has none, where one is found."""
+    found = [each for each in needed_inputs(model, facts_of(model)) if each.fitting is not None]
+    if found:
+        note("trial-shapes", f"trying it with {' '.join(each.option for each in found)}")
+    return model.given(shapes={each.name: each.fitting or () for each in found})
 
 
 def missing_shapes(model: Model, facts: Facts, absent: Sequence[Node]) -> MxdcError:

@@ -30,15 +30,9 @@ class FullGraph(NamedTuple):
     forward_of: Mapping[int, Node]  # by backward node index: the forward node that it differentiates or sums for
 
 
-def differentiable_inputs(op: Op) -> list[bool]:
-    excluded_roles = ("aux", "label") if op.gradient_kind == "loss" else ("aux",)
-    return [
-        name not in op.no_gradient and name not in op.unread and role not in excluded_roles
-        for name, role in zip(op.inputs, op.roles(), strict=True)
-    ]
+class Differentiator:
+    """The state of one backward sweep."""
 
-
-class _Differentiator:
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.forward = graph
         self.builder = GraphBuilder.extending(graph)
@@ -87,7 +81,7 @@ class _Differentiator:
         if op.gradient_kind == "zero":
             return
         if op not in self.differentiable:
-            self.differentiable[op] = differentiable_inputs(op)
+            self.differentiable[op] = op.differentiable_inputs()
         targets = [
             (index, entry)
             for index, entry in enumerate(node.inputs)
@@ -129,9 +123,10 @@ def differentiate(
     facts: Facts,
     grad_stypes: Mapping[int, str] | None = None,
     head_stypes: Sequence[str | None] | None = None,
+    sweep: type[Differentiator] = Differentiator,
 ) -> FullGraph:
     """`grad_stypes` is by variable entry. `head_stypes` are the head gradients' types; None means no gradient."""
-    work = _Differentiator(graph, facts)
+    work = sweep(graph, facts)
     head_grads: list[int | None] = []
     for index, head in enumerate(graph.heads):
         stype = DENSE if head_stypes is None else head_stypes[index]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mxdc.arrays import Array
-from mxdc.hazards.faults import Fault, as_mxnet_builds_it, find_faults, gradients_after, overwritten_input
+from mxdc.hazards.faults import Fault, find_faults, gradients_after, overwritten_input
+from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
 from mxdc.ir.builder import map_ops
 from mxdc.ops.op import Op
 from mxdc.planning.arena import live_peak, place

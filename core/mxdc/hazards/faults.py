@@ -6,12 +6,9 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from mxdc.arrays import DENSE
-from mxdc.inference.facts import Seeds, infer_facts
 from mxdc.ir.graph import Node
 from mxdc.ops.backward import Backward
-from mxdc.passes.merge import merging
 from mxdc.planning.plan import ADD, NULL, Gradient, Plan
-from mxdc.planning.planner import make_plan
 
 INLINE_LIMIT = 2
 _OVERWRITERS = ("clip", "reverse")
@@ -20,6 +17,12 @@ _INPLACE_OUTPUTS = {
     "elemwise_sub": (0, 1), "broadcast_add": (0, 1), "broadcast_sub": (0, 1),
     "elemwise_mul": (1,), "elemwise_div": (1,), "broadcast_mul": (1,), "broadcast_div": (1,),
     "_maximum": (1,), "_minimum": (1,), "_power": (1,), "_hypot": (1,),
+}  # fmt: skip
+# A null head gradient has no storage type in MXNet, which then raises, unless the backward of one of these reads it.
+_SETTLE_STORAGE = {
+    "Activation", "BatchNorm", "Cast", "Convolution", "Dropout", "LayerNorm", "LeakyReLU", "Pooling", "Reshape",
+    "SwapAxis", "broadcast_add", "broadcast_mul", "broadcast_sub", "clip", "expand_dims", "mean", "reverse",
+    "slice_axis", "softmax", "sum", "transpose",
 }  # fmt: skip
 _PASS_ON_UNCHANGED = ("_plus_scalar", "_minus_scalar", "add_n", "broadcast_add")
 
@@ -31,27 +34,6 @@ class Fault(NamedTuple):
     entry: int  # the entry that MXNet treats wrongly
     owner: Gradient | None = None  # the gradient that the entry is, if any
     raises: bool = False  # MXNet stops with an error instead of going on
-
-
-def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
-    """Our plan for the graph that MXNet differentiates, in which equal nodes are merged; and the variables' new entries."""
-    source = plan.source
-    new = merging(source)
-    entries = {node.entry: new[node.entry] for node in source.variables}
-    if all(new[entry] == entry for entry in new.entries) and len(new.nodes) == len(source.nodes):
-        return plan, entries
-    graph = new.result()
-    seeds = Seeds(graph)
-    for old, entry in entries.items():
-        seeds.dtypes[entry], seeds.stypes[entry] = (plan.facts.dtypes[old], ""), (plan.facts.stypes[old], "")
-        seeds.shapes.pop(entry, None)
-        if (shape := plan.facts.shapes[old]) is not None:
-            seeds.shapes[entry] = shape, ""
-    options = plan.options._replace(
-        reqs={entries[old]: req for old, req in (plan.options.reqs or {}).items()},
-        grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
-    )
-    return make_plan(graph, infer_facts(graph, seeds), options), entries
 
 
 def is_inlined(plan: Plan) -> bool:
@@ -82,7 +64,7 @@ def overwritten_input(plan: Plan, entry: int) -> int | None:
         wanted = [each for each in _INPLACE_OUTPUTS.get(forward.name, ()) if plan.reqs[node.entry + each] != NULL]
         offers = op.incoming and (is_elementwise or wanted[:1] == [index])
     else:
-        offers = op.name in ("add_n", "_grad_add", "_copy")
+        offers = op.name in ("add_n", "_grad_add", "_copy") and node.inputs.count(node.inputs[0]) == 1
     if not offers:
         return None
     source = node.inputs[0]
@@ -94,7 +76,7 @@ def overwritten_input(plan: Plan, entry: int) -> int | None:
 
 
 def _right_by_luck(plan: Plan, entry: int) -> bool:
-    """Skipping a node does no harm where it would only have copied its input onto itself."""
+    """Null does no harm where the kernel writes regardless, or would only have copied its input onto itself."""
     node = plan.graph.producers[entry]
     name = forward_name(node)
     copies = (
@@ -102,16 +84,21 @@ def _right_by_luck(plan: Plan, entry: int) -> bool:
         or name in _PASS_ON_UNCHANGED
         or (name in ("elemwise_sub", "broadcast_sub") and entry == node.entry)
     )
-    return copies and overwritten_input(plan, entry) is not None
+    return name in _OVERWRITERS or (copies and overwritten_input(plan, entry) is not None)
 
 
 def _ownership_faults(plan: Plan) -> Iterator[Fault]:
     graph, inlined = plan.graph, is_inlined(plan)
     for gradient in plan.gradients:
         entry, maker = gradient.entry, graph.producers[gradient.entry]
-        if maker.is_variable:
-            if not inlined or gradient.variable.entry in graph.heads:
-                yield Fault("head-alias", entry, gradient, raises=inlined or gradient.req == NULL)
+        if inlined and gradient.req != NULL and gradient.variable.entry in graph.heads:
+            yield Fault("head-alias", entry, gradient, raises=True)
+        elif maker.is_variable:
+            is_settled = (
+                running_readers(plan, entry) and set(map(forward_name, graph.readers[entry])) <= _SETTLE_STORAGE
+            )
+            if not inlined and not (gradient.req == NULL and is_settled):
+                yield Fault("head-alias", entry, gradient, raises=gradient.req == NULL)
         elif running_readers(plan, entry):
             if gradient.req == ADD:
                 yield Fault("add-shared", entry, gradient)

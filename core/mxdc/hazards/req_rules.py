@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mxdc.diagnostics import quoted
-from mxdc.hazards.faults import Fault, Kind, gradients_after, is_inlined, overwritten_input, running_readers
+from mxdc.hazards.faults import (
+    Fault,
+    Kind,
+    forward_name,
+    gradients_after,
+    is_inlined,
+    overwritten_input,
+    running_readers,
+)
 from mxdc.hazards.rule import Found, Subject, rule
+from mxdc.ir.graph import Node
 from mxdc.planning.plan import NULL, Plan
 
 _MOST_TRACED = 50  # following a fault to its victims walks the whole graph
@@ -108,7 +117,7 @@ def add_shared(subject: Subject) -> Iterator[Found]:
 
     That is so for a variable that is an output, or is added last by elemwise_add. MXNet's CachedOp then points at
     the head gradient and never fills the caller's buffer, so Gluon's `param.grad()` stays zero. With the req null
-    it raises instead. A graph of at most two operators under dynamic allocation is not run as a CachedOp, and fails
+    it mostly raises instead. A graph of at most two operators under dynamic allocation is not run as a CachedOp, and fails
     only if a variable is an output. 1.9.1 and 2.0 behave alike.
 
     Example:
@@ -189,40 +198,6 @@ def predict_max_pool(subject: Subject) -> Iterator[Found]:
 
 
 @rule(
-    "long-sum",
-    "note",
-    """
-    Under static allocation, a sum of eight or more gradient terms can go wrong if some come through an addition.
-
-    MXNet adds such terms one by one and in place. Where elemwise_add has handed the same entry to this sum and to
-    another reader, a few graphs give a wrong sum or raise `control dep not found in graph`. The exact condition is
-    not known, so this is a note: compare MXNet's gradient with ours.
-
-    Example:
-        y = x; repeat 8 times: y = y * 2 + x
-        mxdc check --static-alloc
-    """,
-)
-def long_sum(subject: Subject) -> Iterator[Found]:
-    plan = subject.mxnet
-    owned = {gradient.entry for gradient in plan.gradients}
-    names = {
-        plan.forward_of[node.index].name: None
-        for node in plan.graph.nodes[plan.forward_nodes :]
-        if plan.options.static_alloc and plan.runs[node.index] and node.op.name == "_grad_add"
-        for term in node.inputs
-        if len(plan.graph.readers[term]) > 1 or term in owned or plan.graph.producers[term].is_variable
-    }
-    if names:
-        yield Found(
-            list(names),
-            f"the gradient of {quoted(names, 4)} sums eight or more terms, some shared through elemwise_add; "
-            "MXNet gets a few such sums wrong",
-            "use dynamic allocation, or raise MXNET_EXEC_INPLACE_GRAD_SUM_CAP",
-        )
-
-
-@rule(
     "inlined-head",
     "warning",
     """
@@ -240,10 +215,82 @@ def inlined_head(subject: Subject) -> Iterator[Found]:
     plan = subject.mxnet
     wanted = {gradient.variable.entry for gradient in plan.gradients if gradient.req != NULL}
     for head in dict.fromkeys(plan.graph.heads) if wanted and is_inlined(plan) else ():
-        if wanted.isdisjoint(node.entry for node in plan.graph.depth_first([head])):
+        # An output counts as recorded once a recorded operator has read it.
+        readers = [node.entry for node in plan.source.readers[head]]
+        if wanted.isdisjoint(node.entry for node in plan.graph.depth_first([head, *readers])):
             name = plan.graph.producers[head].name
             yield Found(
                 [name],
                 f"MXNet raises `Cannot differentiate node`: no wanted variable feeds `{name}`",
                 "use static allocation",
             )
+
+
+def _long_sums(plan: Plan) -> Iterator[tuple[Node, list[int]]]:
+    """Each chain of `_grad_add`: its last node, and its terms in order."""
+    chains: dict[int, list[int]] = {}
+    for node in plan.graph.nodes[plan.forward_nodes :]:
+        if node.op.name == "_grad_add":
+            left = node.inputs[0]
+            continues = (
+                left in chains and plan.forward_of[plan.graph.producers[left].index] is plan.forward_of[node.index]
+            )
+            chains[node.entry] = terms = chains.pop(left) if continues else [left]
+            terms.append(node.inputs[1])
+    return ((plan.graph.producers[entry], terms) for entry, terms in chains.items())
+
+
+def _waits_for_itself(plan: Plan, terms: list[int]) -> bool:
+    """MXNet makes each term's node wait for the sum so far, which closes a cycle if that sum needs the node."""
+    graph, needed = plan.graph, set[int]()
+
+    def mxnet_node(entry: int) -> int:
+        node = graph.producers[entry]
+        return entry if forward_name(node) == "add_n" else node.entry  # there, each of these gradients is a node
+
+    for previous, term in zip([None, *terms], terms, strict=False):
+        if mxnet_node(term) in needed and previous is not None and mxnet_node(previous) != mxnet_node(term):
+            return True
+        stack = [term]
+        while stack:
+            entry = stack.pop()
+            if mxnet_node(entry) not in needed and graph.producers[entry].index >= plan.forward_nodes:
+                needed.add(mxnet_node(entry))
+                stack += graph.producers[entry].inputs
+    return False
+
+
+@rule(
+    "long-sum",
+    "warning",
+    """
+    A sum of eight or more gradient terms can put a cycle into MXNet's graph.
+
+    MXNet adds such terms one by one, and makes the node of each term wait for the sum so far. If that sum already
+    needs the node, as happens when elemwise_add has handed one entry to several readers, there is a cycle.
+    MXNet then raises `control dep not found in graph`, or runs nodes out of order and gives a wrong sum.
+
+    Without a cycle, static allocation still spoils a rare sum whose terms have other readers. That is only a note.
+
+    Example:
+        y = sin(x); repeat 8 times: y = (y + x) + x * k
+    """,
+)
+def long_sum(subject: Subject) -> Iterator[Found]:
+    plan = subject.mxnet
+    names, risky = [], []
+    for last, terms in _long_sums(plan):
+        if _waits_for_itself(plan, terms):
+            names.append(plan.forward_of[last.index].name)
+        elif plan.options.static_alloc and any(len(plan.graph.readers[term]) > 1 for term in terms):
+            risky.append(plan.forward_of[last.index].name)
+    if risky:
+        message = f"the gradient of {quoted(risky, 4)} sums eight or more terms in place, some of them shared; MXNet gets a few such sums wrong"
+        yield Found(risky, message, "use dynamic allocation, or compare MXNet's gradient with mxdc's", "note")
+    if names:
+        yield Found(
+            names,
+            f"MXNet raises `control dep not found in graph`, or gives a wrong gradient: the sum of eight or more "
+            f"terms for {quoted(names, 4)} waits for itself",
+            "set MXNET_EXEC_INPLACE_GRAD_SUM_CAP above the number of terms",
+        )

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from mxdc.diagnostics import Severity
 from mxdc.formats.stored import Stored
-from mxdc.hazards.faults import Fault, as_mxnet_builds_it, find_faults
+from mxdc.hazards.faults import Fault, find_faults
+from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
 from mxdc.ir.graph import Node
 from mxdc.planning.inner import inner_plans
 from mxdc.planning.plan import Plan

@@ -101,6 +101,8 @@ class Graph:
 
     def entry_name(self, entry: int) -> str:
         node = self.producers[entry]
+        if node.op.entry_names:
+            return node.op.entry_names[entry - node.entry]
         return node.name if node.op.is_variable else f"{node.name}_{node.op.outputs[entry - node.entry]}"
 
     def place(self, node: Node) -> str:

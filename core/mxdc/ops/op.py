@@ -44,6 +44,7 @@ class Op:
     variadic: bool = False  # any number of inputs, named arg0, arg1...
     outputs: list[str] = ["output"]
     hidden_outputs: int = 0  # trailing outputs that only the gradient uses
+    entry_names: list[str] = []  # whole names for the outputs, where they are not NODE_OUTPUT
     hints: list[str] = []  # accepted keys that cannot change a result (`cudnn_off`, `workspace`, `ctx`)
     own_dtype: list[str] = []  # inputs whose dtype need not be that of the others (indices, masks)
 
@@ -151,6 +152,11 @@ class Op:
         twin.mode_changed()
         return twin
 
+    def with_text(self, changes: Mapping[str, str], arity: int | None = None) -> Op:
+        """This operator with some attributes changed, and with `arity` inputs if their number changes."""
+        arity = len(self.inputs) if arity is None else arity
+        return type(self)({**self.text, **changes}, arity, self.dialect, self.spelling, self.subgraphs)
+
     def __repr__(self) -> str:
         return f"{self.spelling}({', '.join(f'{key}={value}' for key, value in self.text.items())})"
 
@@ -248,6 +254,14 @@ class Op:
 
     def sparse_gradient(self, g: Given) -> Array:
         raise NotImplementedError
+
+    def differentiable_inputs(self) -> list[bool]:
+        excluded_roles = ("aux", "label") if self.gradient_kind == "loss" else ("aux",)
+        excluded = {*self.no_gradient, *self.unread}
+        return [
+            name not in excluded and role not in excluded_roles
+            for name, role in zip(self.inputs, self.roles(), strict=True)
+        ]
 
     @property
     def has_gradient(self) -> bool:

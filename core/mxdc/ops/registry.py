@@ -14,7 +14,7 @@ from mxdc.ops.special import Unknown, Variable
 
 _COMMON = (
     "convolution", "normalization", "activation", "pooling", "dense", "binary", "reshape",
-    "scalar", "join", "softmax", "loss", "unary", "reduce",
+    "scalar", "join", "softmax", "loss", "unary", "reduce", "dropout", "leaky", "local_norms",
 )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from mxdc.arrays import DTYPES, STYPES
 from mxdc.ir.roles import Role
@@ -72,6 +72,11 @@ class Unknown(Op):
         self.inputs = [f"arg{index}" for index in range(self.arity or 0)]
         op_type = self.text.get("op_type")
         self.label = f"{self.spelling}:{op_type}" if op_type and self.spelling.endswith("Custom") else self.spelling
+
+    def with_text(self, changes: Mapping[str, str], arity: int | None = None) -> Op:
+        twin = super().with_text(changes, arity)
+        twin.outputs = self.outputs
+        return twin
 
     def with_outputs(self, count: int) -> Unknown:
         """A file does not say how many outputs a node has; the reader counts those that are used."""

@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from mxdc.arrays import DENSE, FLOATS, Array, Spec, dtype_of, to_dense
 from mxdc.diagnostics import counted
 from mxdc.ir.builder import in_mode
+from mxdc.ir.graph import Graph
 from mxdc.ir.roles import PRECEDENCE, Role, roles_by_place
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.ops.attributes import parse_int, parse_ints
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
+
+
+def _reached_by_gradients(graph: Graph) -> set[int]:
+    reached = set(graph.heads)
+    for node in reversed(graph.nodes):
+        kind = node.op.gradient_kind
+        if kind == "loss" or (kind != "zero" and not reached.isdisjoint(node.outputs)):
+            reached.update(
+                entry for entry, flows in zip(node.inputs, node.op.differentiable_inputs(), strict=True) if flows
+            )
+    return reached
 
 
 class HoldsGraphs(Op):
@@ -53,6 +67,14 @@ class HoldsGraphs(Op):
             if not all(0 <= source < len(self.inputs) for source in sources):
                 raise OpError(f"its {title} is wired to an input that is out of range: the node has {len(self.inputs)}")
         self.wiring = wiring
+        flowing = {
+            source
+            for title, graph, sources in zip(self.titles, self.subgraphs, wiring, strict=True)
+            for reached in [_reached_by_gradients(graph) if title != "condition" else set()]
+            for variable, source in zip(graph.arguments, sources, strict=True)
+            if variable.entry in reached
+        }
+        self.no_gradient = [name for index, name in enumerate(self.inputs) if index not in flowing]
 
     def expect_outputs(self, count: int, *graphs: int) -> None:
         for index in graphs:
@@ -104,7 +126,10 @@ class HoldsGraphs(Op):
 
     def state_gradient_stypes(self, s: Scope[str], terms: Sequence[set[str]], others: Sequence[str | None]) -> None:
         """A gradient is sparse if all its terms are, and of one kind. `others` are the types of the values read."""
-        stypes = [next(iter(kinds)) if len(kinds) == 1 else DENSE for kinds in terms]
+        stypes = [
+            next(iter(kinds)) if len(kinds) == 1 and name not in self.no_gradient else DENSE
+            for name, kinds in zip(self.inputs, terms, strict=True)
+        ]
         if any(stype not in (DENSE, None) for stype in (*stypes, *others)):
             for index, stype in enumerate(stypes):
                 s.output(s.outputs[index] or stype, index)  # any type that was asked for is a conversion away
@@ -157,6 +182,10 @@ class SubgraphOp(HoldsGraphs, name="_CachedOp", aliases=["_CachedOpThreadSafe"])
         self.extra_inputs = self.count_extra_inputs()
         self.wire(range(len(self.inputs) - self.extra_inputs))
         self.name_outputs(len(self.subgraphs[0].heads))
+        with suppress(ValueError, RecursionError):  # they are only names: without them, the usual ones serve
+            names = json.loads(self.text.get("__output_names__", "[]"))
+            if isinstance(names, list) and len(names) == len(self.outputs):
+                self.entry_names = [str(name) for name in names]
 
     def count_extra_inputs(self) -> int:
         try:

@@ -1,0 +1,96 @@
+"""The backends that come with mxdc."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mxdc.diagnostics import MxdcError, did_you_mean, note
+from mxdc.ir.builder import extract
+from mxdc.ir.graph import Node
+from mxdc.ops.op import REGISTERED
+from mxdc.ops.registry import find
+from mxdc.passes.backends import register
+from mxdc.passes.editable import EditableGraph, EditableNode
+from mxdc.passes.extending import Partitioner, Weights, run_partitioner
+from mxdc.passes.folding import LAYERS, fold_batch_norms, fold_constants, foldable, only_reader
+from mxdc.passes.grouping import Grouped, with_groups
+from mxdc.passes.inline import inline_subgraphs
+from mxdc.passes.job import Job, NewWeights
+from mxdc.passes.merge import merge_common
+from mxdc.passes.prediction import for_prediction
+
+_ACTIVATIONS = (
+    "Activation",
+    "relu",
+    "sigmoid",
+    "tanh",
+    "clip",
+    "LeakyReLU",
+    "hard_sigmoid",
+    "_npx_relu",
+    "_npx_sigmoid",
+)
+
+
+class _ByName(Partitioner):
+    """Groups the operators named in the option op_names into _CachedOp nodes."""
+
+    def pre_partition(self, graph: EditableGraph, weights: Weights, options: Mapping[str, str]) -> None:
+        names = [name.strip(" '\"") for name in options.get("op_names", "").strip("[]()").split(",") if name.strip()]
+        if not names:
+            raise MxdcError(
+                "usage", "it needs the option `op_names`", help="add --option op_names=Convolution,Activation"
+            )
+        present = {node.op for node in graph.nodes}
+        self.names = set()
+        for name in names:
+            if (cls := find(name)) is None and name not in present:
+                raise MxdcError(
+                    "usage", f"`op_names` has `{name}`, which is not an operator", help=did_you_mean(name, REGISTERED)
+                )
+            self.names.add(cls.name if cls else name)
+
+    def select(self, node: EditableNode) -> bool:
+        return node.op in self.names
+
+
+def _note_if_weightless(job: Job) -> None:
+    if not job.weights and any("moving_var" in op.inputs for op in job.graph.ops):
+        note("no-weights", "without weights, no BatchNorm is folded", help="give them with --params")
+
+
+def fuse(job: Job) -> Job:
+    """Makes one node of a convolution or dense layer, its BatchNorm and its activation."""
+    _note_if_weightless(job)
+    graph, weights = job.graph, NewWeights(job)
+    folds, groups = {folded.layer.index: folded for folded in foldable(job)}, list[Grouped]()
+    for layer in graph.nodes:
+        folded = folds.get(layer.index)
+        chain: list[Node] = [layer, folded.norm] if folded else [layer]
+        after = only_reader(graph, chain[-1]) if layer.op.name in LAYERS else None
+        if after and after.op.name in _ACTIVATIONS and len(after.inputs) == 1 and not after.op.random:
+            chain.append(after)
+        if len(chain) > 1:
+            values = {"weight": folded.weight, "bias": folded.bias} if folded else {}
+            extras = [(*weights.add(f"{layer.name}_folded_{slot}", value), False) for slot, value in values.items()]
+            groups.append(Grouped(chain, "_fused_layer", weights.unused_name(f"{layer.name}_fused"), {}, extras))
+    return job.changed(with_groups(graph, groups), weights.values)
+
+
+def inference(job: Job) -> Job:
+    """Folds BatchNorm and constants, merges repeats, and drops what only training needs."""
+    job = job.changed(extract(inline_subgraphs(job.graph, predicting=True)))
+    job = job.changed(extract(merge_common(for_prediction(job.graph, job.facts))))
+    _note_if_weightless(job)
+    return fold_batch_norms(fold_constants(job)) if job.weights else job
+
+
+register(
+    "default",
+    "partitioner",
+    _ByName.__doc__,
+    lambda job: run_partitioner(_ByName(), "_CachedOp", job),
+    options=["op_names"],
+)
+register("fuse", "partitioner", fuse.__doc__, fuse, predict_only=True, options=[])
+register("inference", "graph pass", inference.__doc__, inference, predict_only=True, options=[])
