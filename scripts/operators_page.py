@@ -1,0 +1,80 @@
+"""Writes docs/operators.md from the registry: `python scripts/operators_page.py`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from mxdc.api.operators import GRADIENT_MEANINGS, OperatorInfo, operators
+
+PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
+INTRODUCTION = """\
+# Operators
+
+<!-- Written by scripts/operators_page.py. Change that script, not this page. -->
+
+mxdc knows {count} operators, under {names} names. `mxdc ops` shows the same data as this page:
+
+```sh
+mxdc ops samples/custom-symbol.json   # will this graph run?
+mxdc ops Convolution                  # one operator, with the values that its attributes take
+mxdc ops --filter '*roi*' --json
+```
+
+With a graph, the command covers subgraphs too, and exits with 0 whether or not the graph can run; `"runs"` in the
+JSON says which. In Python, `mxdc.operators(model)` gives the same list.
+[Custom operators](custom-operators.md) shows how to add one that is missing.
+
+## Reading the tables
+
+| Gradient | Meaning |
+|---|---|
+{meanings}
+
+*Sparse* marks operators with kernels for some mixes of csr and row_sparse values. Any other sparse input is made
+dense first. Attributes are shown with their defaults, and required ones in bold. Attributes that cannot change a
+result, such as `workspace` and `cudnn_off`, are accepted and not listed.
+
+## Limits
+
+- Optimizer updates (`sgd_update`, `adam_update`...), the DGL graph operators, intgemm, image decoding and
+  `_contrib_calibrate_entropy` are not implemented.
+- The `_contrib_quantized_*` layers are inferred and drawn, but do not run.
+- Random operators draw from MXNet's distributions, but not its numbers. The same `--seed` gives the same values.
+- Random inputs do not meet conditions on a whole array, such as a positive definite matrix for `_linalg_potrf`, or
+  corners in order for a box. Pass such values with `--inputs`.
+"""
+FAMILIES = {
+    "Images": ("_image_",),
+    "Linear algebra": ("_linalg_",),
+    "Random numbers": ("_random_", "_sample_"),
+    "Contributed operators": ("_contrib_",),
+    "The numpy API": ("_np",),
+}
+
+
+def row(info: OperatorInfo) -> str:
+    name = f"`{info.name}`" + (" (does not run)" if info.refusal else "")
+    attributes = [f"**`{a.name}`**" if a.default is None else f"`{a.name}={a.default}`" for a in info.attributes]
+    aliases = " ".join(f"`{alias}`" for alias in info.aliases)
+    return f"| {name} | {info.gradient} | {'yes' if info.sparse else ''} | {' '.join(attributes)} | {aliases} |"
+
+
+def page() -> str:
+    infos = operators()
+    sections: dict[str, list[str]] = {title: [] for title in ("Layers", "Arrays", *FAMILIES)}
+    for info in sorted(infos, key=lambda info: (info.name.lstrip("_").lower(), info.name)):
+        rest = "Layers" if info.name[0].isupper() else "Arrays"
+        sections[next((title for title, starts in FAMILIES.items() if info.name.startswith(starts)), rest)].append(
+            row(info)
+        )
+    text = INTRODUCTION.format(
+        count=len(infos),
+        names=sum(1 + len(info.aliases) for info in infos),
+        meanings="\n".join(f"| {word} | {meaning} |" for word, meaning in GRADIENT_MEANINGS.items()),
+    )
+    header = "| Operator | Gradient | Sparse | Attributes | Aliases |\n|---|---|---|---|---|"
+    return text + "".join("\n".join(["", f"## {title}", "", header, *rows, ""]) for title, rows in sections.items())
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
