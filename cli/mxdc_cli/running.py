@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from mxdc.formats.files import write_file
 from mxdc_cli.options import option_group, seed_option
 from mxdc_cli.progress import stage
+from mxdc_cli.terminal import screen
+
+if TYPE_CHECKING:
+    from mxdc.api.execution import Runner
 
 Result = TypeVar("Result")
 
@@ -19,6 +23,8 @@ run_flags = option_group(
         "--repeat", type=click.IntRange(1), metavar="N", help="Plan once, execute N times, and report the best time."
     ),
     click.option("--check-finite", is_flag=True, help="Name the first node that makes a NaN or an infinity; exit 1."),
+    click.option("--threads", type=int, metavar="N", help="Default: the cores available."),
+    click.option("--profile", is_flag=True, help="Show time, multiply-adds and GFLOP/s by node and by operator."),
     seed_option,
 )
 
@@ -36,6 +42,16 @@ def best_of(repeat: int | None, call: Callable[[], Result]) -> tuple[Result, flo
 
 def timing_line(repeat: int | None, seconds: float) -> list[str]:
     return [f"Best of {repeat}: {seconds * 1000:,.3f} ms"] if repeat else []
+
+
+def profiled(runner: Runner, call: Callable[[], object], repeat: int | None) -> tuple[dict[str, Any], list[str]]:
+    """The profile of `call`, as JSON and as text."""
+    from mxdc.api.profile import profile
+    from mxdc.render.profile import profile_lines
+
+    stage("profiling")
+    measured = profile(runner, call, repeat or 1)
+    return measured.to_json(), profile_lines(measured, screen())
 
 
 def save_arrays(path: str | None, arrays: Mapping[str, Any]) -> None:

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from mxdc.api.inputs import with_input_files
     from mxdc.api.matching import match_weights
     from mxdc.api.model import Model, load, save
+    from mxdc.api.operators import OperatorInfo, operators
     from mxdc.api.optimization import Optimization, backends, optimize
     from mxdc.api.planning import BackwardPlan, plan
     from mxdc.api.plugins import load_plugin
+    from mxdc.api.profile import Profile, profile
     from mxdc.api.verification import Verification, verify
     from mxdc.api.watching import activations, first_non_finite
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
@@ -45,9 +47,11 @@ _MODULES = {
     "api.inputs": ("with_input_files",),
     "api.matching": ("match_weights",),
     "api.model": ("Model", "load", "save"),
+    "api.operators": ("OperatorInfo", "operators"),
     "api.optimization": ("Optimization", "backends", "optimize"),
     "api.planning": ("BackwardPlan", "plan"),
     "api.plugins": ("load_plugin",),
+    "api.profile": ("Profile", "profile"),
     "api.verification": ("Verification", "verify"),
     "api.watching": ("activations", "first_non_finite"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
@@ -80,8 +84,10 @@ __all__ = [
     "MxdcWarning",
     "Op",
     "OpError",
+    "OperatorInfo",
     "Optimization",
     "Partitioner",
+    "Profile",
     "Runner",
     "ShapeScope",
     "SubgraphOp",
@@ -100,9 +106,11 @@ __all__ = [
     "load",
     "load_plugin",
     "match_weights",
+    "operators",
     "optimize",
     "partitioner",
     "plan",
+    "profile",
     "run",
     "save",
     "top_classes",

@@ -23,7 +23,7 @@ from mxdc_cli.options import (
     takes_selection,
 )
 from mxdc_cli.progress import stage
-from mxdc_cli.running import best_of, run_flags, save_arrays, timing_line
+from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_line
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
@@ -37,17 +37,28 @@ class _Report:
         self.sections: list[list[str]] = []
         self.gradients: dict[str, Any] = {}
         self.norms: dict[int, float] = {}
+        self.workspace: int | None = None
         self.status = 0
 
-    def run(self, repeat: int | None) -> None:
+    def describe_trade(self, without: BackwardPlan) -> None:
+        from mxdc.planning.recompute import trade
+
+        traded = trade(without._plan, self.planned._plan)
+        self.keys["recompute"] = traded.to_json()
+        self.sections.append(self.view.paragraph(traded.sentence()))
+
+    def run(self, repeat: int | None, threads: int | None, profile: bool) -> None:
         from mxdc.api.execution import Runner
         from mxdc.render.values import norm
 
-        runner = Runner(self.planned, seed=self.seed)
+        runner = Runner(self.planned, seed=self.seed, threads=threads, repeats=(repeat or 1) > 1)
         self.gradients, seconds = best_of(repeat, lambda: runner.backward(**self.given))
         requested = [each.variable.entry for each in self.planned._plan.gradients if each.req != NULL]
         self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
-        self.keys["seconds"] = seconds
+        self.keys["seconds"], self.workspace = seconds, runner._memory().workspace
+        if profile:
+            self.keys["profile"], lines = profiled(runner, lambda: runner.backward(**self.given), repeat)
+            self.sections.append(lines)
         self.sections.append(timing_line(repeat, seconds))
 
     def check_finite(self) -> None:
@@ -93,6 +104,7 @@ class _Report:
 @click.option(
     "--emulate", type=click.Choice(["mxnet"]), help="Also plan and run by MXNet's rules, and show what differs."
 )
+@click.option("--recompute", is_flag=True, help="Save memory by computing cheap forward values again.")
 @click.option("--all", "everything", is_flag=True, help="List every node, however many.")
 @takes_selection
 @click.option("-o", "out", type=FILE, metavar="GRADS.npz", help="Save the gradients.")
@@ -108,16 +120,25 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
       mxdc backward --static-alloc --grad-req b=null --emulate mxnet
     """
     plan_only, selection = flags["plan_only"], selection._replace(everything=flags["everything"])
-    for flag, key in (("-o", "out"), ("--repeat", "repeat"), ("--check-finite", "check_finite")):
+    for flag, key in (
+        ("-o", "out"),
+        ("--repeat", "repeat"),
+        ("--check-finite", "check_finite"),
+        ("--profile", "profile"),
+    ):
         if plan_only and flags[key]:
             raise MxdcError("usage", f"--plan-only computes no gradients, so it cannot go with {flag}")
     stage("planning")
-    planned = plan(model, **plan_options)
+    if flags["recompute"] and flags["emulate"]:
+        raise MxdcError("usage", "MXNet's plans do not recompute, so --recompute cannot go with --emulate")
+    planned = plan(model, **plan_options, recompute=flags["recompute"])
     explained = [entry for name in flags["explain"] for entry in explained_entries(planned._plan, name)]
     report = _Report(planned, flags["seed"], open_gradients(flags))
-    only_explains = explained and not flags["out"] and not flags["repeat"]
-    if not plan_only and not only_explains and (not flags["emulate"] or flags["repeat"]):
-        report.run(flags["repeat"])
+    if flags["recompute"]:
+        report.describe_trade(plan(model, **plan_options))
+    needs_no_run = plan_only or flags["emulate"] or (explained and not flags["out"])
+    if flags["repeat"] or flags["profile"] or not needs_no_run:
+        report.run(flags["repeat"], flags["threads"], flags["profile"])
     if flags["check_finite"]:
         report.check_finite()
     if flags["verify"]:
@@ -127,9 +148,15 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
 
     if flags["as_json"]:
         reasons = {"explanations": {name: planned.explain(name) for name in flags["explain"]}} if explained else {}
-        show_json(planned.to_json() | reasons | report.keys)
+        described = planned.to_json()
+        described["memory"]["workspace_bytes"] = report.workspace
+        show_json(described | reasons | report.keys)
     elif explained or compared:
         show_lines(joined([compared, explanation_lines(report.view, planned._plan, explained), *report.sections]))
     else:
-        show_lines(joined([plan_lines(report.view, planned._plan, selection, report.norms), *report.sections]))
+        show_lines(
+            joined(
+                [plan_lines(report.view, planned._plan, selection, report.norms, report.workspace), *report.sections]
+            )
+        )
     return report.status

@@ -12,7 +12,7 @@ from mxdc.api.model import Model
 from mxdc.render.table import joined
 from mxdc.render.values import values_json, values_table
 from mxdc_cli.options import FILE, json_option, takes_model
-from mxdc_cli.running import best_of, run_flags, save_arrays, timing_line
+from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_line
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
@@ -34,6 +34,8 @@ def command(
     out: str | None,
     repeat: int | None,
     check_finite: bool,
+    threads: int | None,
+    profile: bool,
     seed: int,
     as_json: bool,
 ) -> int:
@@ -44,7 +46,7 @@ def command(
       mxdc run model-symbol.json --input data=batch.npy -o out.npz
       mxdc run model --input data=photo.jpg --top 5 --labels synset.txt
     """
-    runner = Runner(model, train=train, seed=seed)
+    runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
     outputs, seconds = best_of(repeat, runner.run)
     values, problem = outputs, None
     if every_node or check_finite:
@@ -71,6 +73,9 @@ def command(
         ]
         sections.append(view.table(["sample", "class", "score", "label"], rows, right=[0, 1, 2]))
     save_arrays(out, values)
+    if profile:
+        report["profile"], lines = profiled(runner, runner.run, repeat)
+        sections.append(lines)
     show_json(report) if as_json else show_lines(joined([*sections, timing_line(repeat, seconds)]))
     if problem:
         show_diagnostic(problem)

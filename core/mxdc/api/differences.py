@@ -77,13 +77,20 @@ def _widened(value: Array) -> Array:
     return value._replace(dtype="float64") if isinstance(value, Spec) else to_dtype(value, "float64")
 
 
-def compare_with_differences(plan: Plan, given: Mapping[int, Array], seed: int) -> Differences:
+def in_double_precision(plan: Plan, given: Mapping[int, Array]) -> tuple[Plan, dict[int, Array]]:
+    """The plan and its starting values with every float widened."""
+    graph, values = in_float64(plan.source, plan.facts), {entry: _widened(value) for entry, value in given.items()}
+    facts = infer_from_specs(graph, {entry: spec_of(value) for entry, value in values.items()})
+    return make_plan(graph, facts, plan.options), values
+
+
+def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) -> Differences:
+    """The arguments come from `in_double_precision`."""
     skipped: list[str] = []
-    graph = _without_loss_heads(in_float64(plan.source, plan.facts), skipped)
+    graph = _without_loss_heads(plan.source, skipped)
     variables = _checkable(plan, graph, skipped)
     if not variables:
         return Differences(0, 0, 0.0, [], skipped)
-    values = {entry: _widened(value) for entry, value in given.items()}
     facts = infer_from_specs(graph, {entry: spec_of(value) for entry, value in values.items()})
     options = PlanOptions(training=plan.options.training)
     forward = make_plan(graph, facts, options)

@@ -16,7 +16,10 @@ from mxdc.planning.plan import NULL
 
 
 class Emulation:
-    """`gradients` are MXNet's by name, NaN where it reads memory that was never written. `differing` names the wrong ones."""
+    """`gradients` are MXNet's by name, NaN where it reads memory that was never written.
+
+    `differing` names the wrong ones.
+    """
 
     def __init__(self, comparison: Comparison, gradients: dict[str, Array], differences: list[Difference]) -> None:
         self._comparison, self._differences = comparison, differences
@@ -45,7 +48,10 @@ def emulate_mxnet(
     seed: int = 0,
     plan_only: bool = False,
 ) -> Emulation:
-    """Plan by MXNet's own req rules, run that plan and ours, and compare. Faults inside its kernels are left to `check`."""
+    """Plan by MXNet's own req rules, run that plan and ours, and compare.
+
+    Faults inside its kernels are left to `check`.
+    """
     comparison = compare_with_mxnet(plan._plan)
     if plan_only:
         return Emulation(comparison, {}, [])

@@ -129,5 +129,8 @@ def match_weights(model: Model) -> Model:
 def warn_of_other_names(model: Model) -> None:
     if mapping := propose_mapping(model):
         name, key = next(iter(mapping.items()))
-        message = f"{counted(len(mapping), 'weight')} in `{model._weights_source}` follow another naming scheme than the graph: `{key}` seems to be `{name}`"
+        message = (
+            f"{counted(len(mapping), 'weight')} in `{model._weights_source}` follow another naming scheme than the "
+            f"graph: `{key}` seems to be `{name}`"
+        )
         warn("other-names", message, help="add --match-weights to match them by name, order and shape")

@@ -147,6 +147,7 @@ def plan(
     train: bool = True,
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
+    recompute: bool = False,
 ) -> BackwardPlan:
     """Plan forward and backward. Unless `grad_req` says, a float argument's req is write, or what `trace` recorded."""
     if static_shape and not static_alloc:
@@ -169,4 +170,9 @@ def plan(
     reqs, named = arguments.resolve("--grad-req", grad_req, REQS)
     stypes, _ = arguments.resolve("--grad-stype", grad_stype, STYPES)
     options = PlanOptions(static_alloc, train, recorded | reqs, stypes)
-    return BackwardPlan(model, make_plan(graph, facts, options), static_shape, frozenset(named))
+    made = make_plan(graph, facts, options)
+    if recompute:
+        from mxdc.planning.recompute import with_recomputation
+
+        made = with_recomputation(made)
+    return BackwardPlan(model, made, static_shape, frozenset(named))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.api.differences import compare_with_differences
+from mxdc.api.differences import compare_with_differences, in_double_precision
 from mxdc.api.execution import named_gradients
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.watching import run_as_planned, starting_values
@@ -15,6 +15,8 @@ from mxdc.lazy import np
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
+from mxdc.render.values import norm
+from mxdc.runtime.cached_op import CachedOp
 
 
 class Verification(NamedTuple):
@@ -32,7 +34,7 @@ class Verification(NamedTuple):
         return {"passed": self.passed, "checks": checks, "skipped": self.skipped}
 
 
-def relative_difference(got: Array, want: Array) -> float:
+def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
     """Relative L2 distance; infinite where shapes, NaNs or infinities differ."""
     got, want = np.asarray(to_dense(got), np.float64), np.asarray(to_dense(want), np.float64)
     finite = np.isfinite(want)
@@ -40,7 +42,7 @@ def relative_difference(got: Array, want: Array) -> float:
         np.where(finite, 0, got), np.where(finite, 0, want), equal_nan=True
     ):
         return float("inf")
-    distance = float(np.linalg.norm(got[finite] - want[finite]) / (np.linalg.norm(want[finite]) + 1e-300))
+    distance = float(np.linalg.norm(got[finite] - want[finite]) / (np.linalg.norm(want[finite]) + floor + 1e-300))
     return distance if np.isfinite(distance) else float("inf")
 
 
@@ -52,7 +54,9 @@ def _proof(plans: Sequence[Plan]) -> tuple[str, bool, str]:
 def _agreement(
     name: str, got: Mapping[str, Array], want: Mapping[str, Array], tolerance: float, held: str
 ) -> tuple[str, bool, str]:
-    differences = {key: relative_difference(got[key], want[key]) for key in want}
+    # A gradient that cancels to nothing, such as a bias's before BatchNorm, is measured against the others.
+    floor = 1e-6 * max((size for value in want.values() if np.isfinite(size := norm(value))), default=0.0)
+    differences = {key: relative_difference(got[key], want[key], floor) for key in want}
     wrong = [key for key, difference in differences.items() if difference > tolerance]
     worst = max(differences.values(), default=0.0)
     if wrong:
@@ -60,17 +64,36 @@ def _agreement(
     return name, True, held + (f", to {worst:.1g}" if worst else "")
 
 
+def _tuned(plan: Plan, values: Mapping[int, Array], seed: int) -> list[tuple[str, bool, str]]:
+    """What really runs is a faster rewrite of the graph. In float32, deep networks would differ by rounding alone."""
+    op = CachedOp(plan.source, plan.options, plan=plan)
+    op.watch(poison=True)
+    rewritten = op.prepare(values).plan
+    if rewritten is plan:
+        return []
+    if problems := check_plan(rewritten):
+        return [("tuned", False, "; ".join(problems[:3]))]
+    plain = named_gradients(plan, run_as_planned(plan, values, seed)[1])
+    tuned = named_gradients(plan, op.forward(values, (seed, 0)).backward())
+    return [_agreement("tuned", tuned, plain, 1e-6, "the rewritten graph that runs agrees in float64")]
+
+
 def _numerical(plan: Plan, values: Mapping[int, Array], seed: int, skipped: list[str]) -> list[tuple[str, bool, str]]:
     try:
-        found = compare_with_differences(plan, values, seed)
+        plan, widened = in_double_precision(plan, values)
+        checks = _tuned(plan, widened, seed)
+        found = compare_with_differences(plan, widened, seed)
     except MxdcError as error:
         skipped.append(f"central differences, since the graph does not run in float64: {error.diagnostic.message}")
         return []
     skipped += found.skipped
-    seen = f"{counted(found.variables, 'gradient')} along {counted(found.directions, 'direction')} in float64, to {found.worst:.1g}"
+    seen = (
+        f"{counted(found.variables, 'gradient')} along {counted(found.directions, 'direction')} in float64, to "
+        f"{found.worst:.1g}"
+    )
     if found.disagreeing:
         seen = f"a direction through {quoted(dict.fromkeys(found.disagreeing), 4)} is off by {found.worst:.1g}"
-    return [("differences", not found.disagreeing, seen)] if found.variables else []
+    return checks + [("differences", not found.disagreeing, seen)] * bool(found.variables)
 
 
 def verify(

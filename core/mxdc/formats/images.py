@@ -20,7 +20,10 @@ _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
 
 
 class ImageOptions(NamedTuple):
-    """A value is `(pixel - mean) / std * scale`, with pixels from 0 to 255. The three are given for all channels or each."""
+    """A value is `(pixel - mean) / std * scale`, with pixels from 0 to 255.
+
+    The three are given for all channels or each.
+    """
 
     resize: tuple[int, int] | None = None  # height and width
     mean: Sequence[float] = (0.0,)

@@ -195,7 +195,8 @@ def idle_work(subject: Subject) -> Iterator[Found]:
         last = plan.forward_of[idle[0].index].name
         yield Found(
             names,
-            f"no requested gradient needs {counted(len(idle), 'backward node')} ({quoted(names, 3)}); MXNet still plans "
+            f"no requested gradient needs {counted(len(idle), 'backward node')} ({quoted(names, 3)}); MXNet still "
+            "plans "
             "for them and keeps the forward values they would read",
             f"put BlockGrad after `{last}`",
         )

@@ -95,7 +95,8 @@ _FLAWS: dict[str, list[_Flaw]] = {
             "give all of the loop's inputs the req write",
         ),
         _Flaw(
-            "raises in 1.9.1 when the condition alone uses an input, or reads a differentiated value (2.0 was not tried)",
+            "raises in 1.9.1 when the condition alone uses an input, or reads a differentiated value (2.0 was "
+            "not tried)",
             _condition_reads_alone,
         ),
     ],

@@ -76,7 +76,8 @@ def null_shared(subject: Subject) -> Iterator[Found]:
         )
         yield Found(
             nodes,
-            f"MXNet computes {_of(spoiled)} from {result}: {how}, and the req null of `{name}` stops it from being written. "
+            f"MXNet computes {_of(spoiled)} from {result}: {how}, and the req null of `{name}` stops it from "
+            "being written. "
             "In 2.0 this remains only for a parameter under static_shape",
             f"use dynamic allocation, give `{name}` the req write, or add with broadcast_add",
         )
@@ -117,8 +118,8 @@ def add_shared(subject: Subject) -> Iterator[Found]:
 
     That is so for a variable that is an output, or is added last by elemwise_add. MXNet's CachedOp then points at
     the head gradient and never fills the caller's buffer, so Gluon's `param.grad()` stays zero. With the req null
-    it mostly raises instead. A graph of at most two operators under dynamic allocation is not run as a CachedOp, and fails
-    only if a variable is an output. 1.9.1 and 2.0 behave alike.
+    it mostly raises instead. A graph of at most two operators under dynamic allocation is not run as a CachedOp, and
+    fails only if a variable is an output. 1.9.1 and 2.0 behave alike.
 
     Example:
         y = relu(dense(x)) + position
@@ -162,7 +163,8 @@ def add_ignored(subject: Subject) -> Iterator[Found]:
             forward, lost = plan.forward_of[term.index].name, "the other terms of a long sum"
         yield Found(
             [forward, *spoiled],
-            f"MXNet gets {_of(spoiled)} wrong: the backward of `{forward}` overwrites {lost} instead of adding. 2.0 does the same",
+            f"MXNet gets {_of(spoiled)} wrong: the backward of `{forward}` overwrites {lost} instead of adding. "
+            "2.0 does the same",
             f"put `identity` or `* 1` before `{forward}`",
         )
 
@@ -191,7 +193,8 @@ def predict_max_pool(subject: Subject) -> Iterator[Found]:
         )
         yield Found(
             pools,
-            f"MXNet with oneDNN computes {_of(spoiled)} from positions that {quoted(pools, 3)} never stored in predict mode. "
+            f"MXNet with oneDNN computes {_of(spoiled)} from positions that {quoted(pools, 3)} never stored in "
+            "predict mode. "
             "2.0 does the same",
             "set MXNET_MKLDNN_ENABLED=0, or train with use_global_stats and without dropout",
         )
@@ -285,7 +288,10 @@ def long_sum(subject: Subject) -> Iterator[Found]:
         elif plan.options.static_alloc and any(len(plan.graph.readers[term]) > 1 for term in terms):
             risky.append(plan.forward_of[last.index].name)
     if risky:
-        message = f"the gradient of {quoted(risky, 4)} sums eight or more terms in place, some of them shared; MXNet gets a few such sums wrong"
+        message = (
+            f"the gradient of {quoted(risky, 4)} sums eight or more terms in place, some of them shared; MXNet gets a "
+            "few such sums wrong"
+        )
         yield Found(risky, message, "use dynamic allocation, or compare MXNet's gradient with mxdc's", "note")
     if names:
         yield Found(

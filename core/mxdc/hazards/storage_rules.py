@@ -48,7 +48,8 @@ def dense_sum(subject: Subject) -> Iterator[Found]:
             dense = [plan.graph.producers[entry].name for entry in node.inputs if plan.facts.stypes[entry] == DENSE]
             yield Found(
                 [path, node.name, *dense],
-                f"the gradient of `{path}` is dense{_size(plan, node.entry)}: its row_sparse terms are summed with a dense "
+                f"the gradient of `{path}` is dense{_size(plan, node.entry)}: its row_sparse terms are summed "
+                "with a dense "
                 f"one from {quoted(dense, 3)}",
                 "give the dense use a weight of its own, or drop sparse_grad",
             )
@@ -107,7 +108,8 @@ def idle_fallback(subject: Subject) -> Iterator[Found]:
             forward = plan.forward_of[node.index].name
             yield Found(
                 [node.name, forward],
-                f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which never runs",
+                f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which "
+                "never runs",
                 f"ignore that line, or put BlockGrad after `{forward}`",
             )
 

@@ -178,5 +178,8 @@ def fixed_gamma(subject: Subject) -> Iterator[Found]:
         if getattr(node.op, "fix_gamma", False) and (gamma != 1).any()
     ]
     if names:
-        message = f"the stored gamma of {quoted(names, 4)} is not 1, but fix_gamma makes MXNet use 1; other tools may use the stored one"
+        message = (
+            f"the stored gamma of {quoted(names, 4)} is not 1, but fix_gamma makes MXNet use 1; other tools may use "
+            "the stored one"
+        )
         yield Found(names, message, "set those gammas to 1 before converting, or use `mxdc export`")

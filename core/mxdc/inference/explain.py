@@ -123,5 +123,8 @@ def _dtype_help(graph: Graph, seeds: Seeds, node: Node, solver: Solver[Any]) -> 
         own = seeds.dtypes.get(variable.entry, (None,))[0]
         others = [dtype for dtype in dtypes if dtype not in (None, own)]
         if own in dtypes and own and others and variable.entry not in seeds.weights:
-            return f"`{variable.name}` is {own}, from {seeds.dtypes[variable.entry][1]}; --dtype {variable.name}={others[0]} casts it"
+            return (
+                f"`{variable.name}` is {own}, from {seeds.dtypes[variable.entry][1]}; --dtype "
+                f"{variable.name}={others[0]} casts it"
+            )
     return "this operator does not convert between dtypes; the graph needs a Cast here"

@@ -13,7 +13,9 @@ from mxdc.ops.subgraph import SubgraphOp
 
 
 class FusedLayer(SubgraphOp, name="_fused_layer"):
-    """A layer, a BatchNorm and an activation. With two extra inputs, the folded weight and bias, the BatchNorm is not run.
+    """A layer, a BatchNorm and an activation.
+
+    With two extra inputs, the folded weight and bias, the BatchNorm is not run.
 
     The inner graph stays as it was, so inference and gradients go through it. It always predicts.
     """

@@ -137,6 +137,7 @@ class Op:
             if key not in known
             and key not in self.hints
             and not key.startswith("__")
+            and not (key == "op_type" and self.name.startswith("Custom:"))
             and not (key == "num_args" and self.variadic)
         ]
 

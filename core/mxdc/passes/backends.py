@@ -68,7 +68,10 @@ def find_backend(name: str) -> Backend:
 def apply_backend(
     name: str, graph: Graph, weights: Mapping[str, Array], options: Mapping[str, str], specs: Mapping[str, Spec]
 ) -> Optimized:
-    """The checked result of one backend. The arguments are never changed. Weights that the result does not use are gone."""
+    """The checked result of one backend.
+
+    The arguments are never changed. Weights that the result does not use are gone.
+    """
     backend, before = find_backend(name), Job(extract(graph), weights, specs, options)
     before.facts  # noqa: B018  (a graph that was wrong already is not the backend's fault)
     try:
@@ -117,7 +120,10 @@ def _validate(before: Job, after: Job) -> None:
         same_shape = shapes[0] is None or shapes[1] is None or merge_shapes(shapes[0], shapes[1]) is not None
         if not same_shape or described(before, was).split()[-2:] != described(after, head).split()[-2:]:
             maker = new.producers[head]
-            message = f"`{maker.name}` ({maker.op.spelling}) gives {described(after, head)}, but the output `{name}` was {described(before, was)}"
+            message = (
+                f"`{maker.name}` ({maker.op.spelling}) gives {described(after, head)}, but the output `{name}` was "
+                f"{described(before, was)}"
+            )
             raise MxdcError("bad-graph", message)
 
 

@@ -120,7 +120,8 @@ class EditableGraph:
             for node, position in map(_output, sources):
                 if not 0 <= position < len(made[node].outputs):
                     raise OpError(
-                        f"it reads output {position} of `{node.name}`, which has {counted(len(made[node].outputs), 'output')}"
+                        f"it reads output {position} of `{node.name}`, which has "
+                        f"{counted(len(made[node].outputs), 'output')}"
                     )
                 yield made[node].entry + position
 
@@ -129,10 +130,11 @@ class EditableGraph:
                 op = self._op(node)
                 if len(op.inputs) != len(node.inputs):
                     raise OpError(
-                        f"it has {counted(len(node.inputs), 'input')}, but takes {len(op.inputs)} ({', '.join(op.inputs[:8])})"
+                        f"it has {counted(len(node.inputs), 'input')}, but takes {len(op.inputs)} "
+                        f"({', '.join(op.inputs[:8])})"
                     )
                 made[node] = builder.add(
-                    op, str(node.name), entries(node.inputs), node._original and node._original.origin
+                    op, str(node.name), entries(node.inputs), node._original.origin if node._original else None
                 )
             except OpError as error:
                 raise MxdcError("bad-graph", f"`{node.name}` ({node.op}): {error}", help=error.help) from None

@@ -96,7 +96,10 @@ def fold_batch_norms(job: Job) -> Job:
 
 
 def _constants(job: Job) -> dict[int, Array]:
-    """By entry, the values that follow from the weights alone. Input shapes are withheld, so no batch size is baked in."""
+    """By entry, the values that follow from the weights alone.
+
+    Input shapes are withheld, so no batch size is baked in.
+    """
     graph, seeds = job.graph, job.seeds()
     seeds.shapes = {entry: seed for entry, seed in seeds.shapes.items() if entry in seeds.weights}
     facts = infer_facts(graph, seeds)

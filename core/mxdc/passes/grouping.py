@@ -77,7 +77,10 @@ def _components(
 
 
 def _body(graph: Graph, nodes: Sequence[Node], heads: set[int]) -> tuple[Graph, list[int], list[int]]:
-    """A group as a graph, with the outer entries that are its arguments and its heads. An input used twice is passed once."""
+    """A group as a graph, with the outer entries that are its arguments and its heads.
+
+    An input used twice is passed once.
+    """
     inside, builder = {node.index for node in nodes}, GraphBuilder(graph.dialect, graph.source)
     inner: dict[int, int] = {}
     for node in nodes:

@@ -54,7 +54,10 @@ def gradient_outputs(plan: Plan, node: Node, owners: Mapping[int, str]) -> Itera
 def heading(screen: Screen, plan: Plan) -> list[str]:
     nodes, options = backward_nodes(plan), plan.options
     running = sum(plan.runs[node.index] for node in nodes)
-    title = f"Backward plan: {'static' if options.static_alloc else 'dynamic'} allocation, {'training' if options.training else 'predict'} mode"
+    title = (
+        f"Backward plan: {'static' if options.static_alloc else 'dynamic'} allocation, "
+        f"{'training' if options.training else 'predict'} mode"
+    )
     counts = f"{counted(sum(plan.runs[: plan.forward_nodes]), 'forward node')}, {counted(running, 'backward node')}"
     return [screen.paint(title, "bold"), counts + f", {len(nodes) - running:,} skipped" * (running < len(nodes))]
 
@@ -165,7 +168,8 @@ def memory_lines(screen: Screen, plan: Plan, workspace: int | None = None) -> li
         for entry, req in enumerate(plan.reqs)
     )
     ratio = (
-        f"{memory.planned / memory.lower_bound:.2f} x the lower bound, {memory.planned / memory.unshared:.0%} of no sharing"
+        f"{memory.planned / memory.lower_bound:.2f} x the lower bound, {memory.planned / memory.unshared:.0%} of "
+        "no sharing"
         if memory.lower_bound
         else ""
     )
