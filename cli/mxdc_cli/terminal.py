@@ -5,8 +5,9 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TextIO
 
 from mxdc.diagnostics import Diagnostic
@@ -42,11 +43,11 @@ def show_diagnostic(diagnostic: Diagnostic) -> None:
         print(text, file=sys.stderr)
 
 
-def show(text: str) -> None:
+def show(text: str, end: str = "\n") -> None:
     """Print a result. Whoever builds `text` has passed the names in it through `printable`."""
     try:
         with out_of_the_way():
-            print(text, flush=True)
+            print(text, end=end, flush=True)
     except BrokenPipeError:  # `| head` has seen enough; the command goes on, since it may have files to write
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -56,4 +57,16 @@ def show_lines(lines: Iterable[str]) -> None:
 
 
 def show_json(document: dict[str, Any]) -> None:
-    show(json.dumps(document))
+    """A value that is an iterator becomes a list, written in pieces, since a large graph's would not fit in memory."""
+    for position, (key, value) in enumerate(document.items()):
+        show(f"{', ' if position else '{'}{json.dumps(key)}: ", end="")
+        if not isinstance(value, Iterator):
+            show(json.dumps(value), end="")
+            continue
+        separator = ""
+        show("[", end="")
+        while piece := list(islice(value, 2000)):
+            show(separator + json.dumps(piece)[1:-1], end="")
+            separator = ", "
+        show("]", end="")
+    show("}")

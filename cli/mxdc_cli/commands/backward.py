@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
+from mxdc.api.garbage import without_gc
 from mxdc.api.model import Model
-from mxdc.api.planning import BackwardPlan, explained_entries, plan
+from mxdc.api.planning import BackwardPlan, explained_entries, plan, plan_json
 from mxdc.diagnostics import MxdcError
 from mxdc.planning.plan import NULL
 from mxdc.render.nodes import Selection
@@ -145,10 +146,19 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
         report.verify(plan_only)
     compared = report.emulate(plan_only, selection) if flags["emulate"] else []
     save_arrays(flags["out"], report.gradients)
+    _show(report, flags, selection, explained, compared)
+    return report.status
+
+
+@without_gc
+def _show(
+    report: _Report, flags: dict[str, Any], selection: Selection, explained: list[int], compared: list[str]
+) -> None:
+    planned = report.planned
 
     if flags["as_json"]:
         reasons = {"explanations": {name: planned.explain(name) for name in flags["explain"]}} if explained else {}
-        described = planned.to_json()
+        described = plan_json(planned._plan)
         described["memory"]["workspace_bytes"] = report.workspace
         show_json(described | reasons | report.keys)
     elif explained or compared:
@@ -159,4 +169,3 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
                 [plan_lines(report.view, planned._plan, selection, report.norms, report.workspace), *report.sections]
             )
         )
-    return report.status

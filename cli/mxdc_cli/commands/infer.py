@@ -6,6 +6,7 @@ import shlex
 
 import click
 
+from mxdc.api.garbage import without_gc
 from mxdc.api.inference import infer, inference_lines
 from mxdc.api.model import Model
 from mxdc.api.seeding import roles_of
@@ -21,6 +22,7 @@ from mxdc_cli.terminal import screen, show_json, show_lines
 @takes_model
 @takes_selection
 @json_option
+@without_gc
 def command(model: Model, selection: Selection, as_json: bool) -> None:
     """Show every shape, dtype and storage type, and the totals.
 
@@ -53,7 +55,7 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
         needed = [each for each in needed_inputs(model, facts) if each.name not in model._shapes]
     options = " ".join(each.option for each in needed)
     if as_json:
-        show_json(inference.to_json())
+        show_json(inference._json())
         if needed:
             note(
                 "needs-shape",

@@ -12,7 +12,7 @@ from mxdc.inference.inner import opened
 from mxdc.inference.totals import totals
 from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ir.shapes import to_optional
+from mxdc.ir.shapes import UNKNOWN, Shape, to_optional
 from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, totals_table
 from mxdc.render.table import Screen, joined
 
@@ -31,8 +31,16 @@ def tensor_info(facts: Facts, entry: int) -> TensorInfo:
     return TensorInfo(to_optional(facts.shapes[entry]), facts.dtypes[entry], facts.stypes[entry])
 
 
+def _shape_json(shape: Shape | None) -> list[int | None] | None:
+    return None if shape is None else [None if size is UNKNOWN else size for size in shape]
+
+
 def entry_json(facts: Facts, entry: int) -> dict[str, Any]:
-    described = {"shape": to_optional(facts.shapes[entry]), "dtype": facts.dtypes[entry], "stype": facts.stypes[entry]}
+    described: dict[str, Any] = {
+        "shape": _shape_json(facts.shapes[entry]),
+        "dtype": facts.dtypes[entry],
+        "stype": facts.stypes[entry],
+    }
     return described | {"data_dependent": True} if entry in facts.data_dependent else described
 
 
@@ -40,7 +48,7 @@ def node_json(graph: Graph, facts: Facts, node: Node) -> dict[str, Any]:
     described: dict[str, Any] = {
         "name": node.name,
         "op": node.op.spelling,
-        "inputs": [graph.position(entry) for entry in node.inputs],
+        "inputs": [list(graph.position(entry)) for entry in node.inputs],
         "dispatch": facts.dispatch[node.index],
         "outputs": [entry_json(facts, entry) for entry in node.outputs],
     }
@@ -50,6 +58,11 @@ def node_json(graph: Graph, facts: Facts, node: Node) -> dict[str, Any]:
             {"entry": graph.position(entry), "dense_bytes": facts.dense_bytes(entry)} for entry in causes
         ]
     return described
+
+
+def completed(document: dict[str, Any]) -> dict[str, Any]:
+    """`document` with its `nodes`, which are made one by one for printing, as a list."""
+    return document | {"nodes": list(document["nodes"])}
 
 
 class Inference:
@@ -72,6 +85,9 @@ class Inference:
     @without_gc
     def to_json(self) -> dict[str, Any]:
         """What `mxdc infer --json` prints."""
+        return completed(self._json())
+
+    def _json(self) -> dict[str, Any]:
         graph, facts, roles = self._model._graph, self._facts, roles_of(self._model)
         return {
             "schema": SCHEMA,
@@ -83,7 +99,7 @@ class Inference:
                 {"name": name, **entry_json(facts, head)}
                 for name, head in zip(graph.output_names, graph.heads, strict=True)
             ],
-            "nodes": [node_json(graph, facts, node) for node in graph.nodes],
+            "nodes": (node_json(graph, facts, node) for node in graph.nodes),
             "totals": {key: count for key, count in totals(graph, facts, roles)._asdict().items() if key != "unknown"},
         }
 

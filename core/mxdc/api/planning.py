@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 from mxdc.api.garbage import without_gc
-from mxdc.api.inference import SCHEMA, node_json
+from mxdc.api.inference import SCHEMA, completed, node_json
 from mxdc.api.model import Model, find_entries
 from mxdc.api.seeding import facts_of
 from mxdc.arrays import FLOATS, STYPES
@@ -53,7 +53,7 @@ class BackwardPlan:
     @without_gc
     def to_json(self) -> dict[str, Any]:
         """What `mxdc backward --json` prints."""
-        return plan_json(self._plan)
+        return completed(plan_json(self._plan))
 
 
 def explained_entries(plan: Plan, name: str) -> list[int]:
@@ -67,8 +67,8 @@ def explained_entries(plan: Plan, name: str) -> list[int]:
     return entries + [entry for each in backward if not each.is_variable for entry in each.outputs]
 
 
-def plan_json(plan: Plan) -> dict[str, Any]:
-    graph, nodes = plan.graph, []
+def _nodes_json(plan: Plan) -> Iterator[dict[str, Any]]:
+    graph = plan.graph
     for node in graph.nodes:
         described = node_json(graph, plan.facts, node)
         described["phase"] = "forward" if node.index < plan.forward_nodes else "backward"
@@ -78,14 +78,23 @@ def plan_json(plan: Plan) -> dict[str, Any]:
             output |= {"req": plan.reqs[entry], "buffer": None if buffer is None else buffer.index}
             if buffer is not None and plan.options.static_alloc:
                 output["offset"] = buffer.offset
-        nodes.append(described)
+        yield described
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    graph = plan.graph
     memory, (variables, gradients) = plan.memory, beside_bytes(plan)
     return {
         "schema": SCHEMA,
         "alloc": "static" if plan.options.static_alloc else "dynamic",
-        "nodes": nodes,
+        "nodes": _nodes_json(plan),
         "gradients": [
-            {"name": each.variable.name, "req": each.req, "stype": each.stype, "entry": graph.position(each.entry)}
+            {
+                "name": each.variable.name,
+                "req": each.req,
+                "stype": each.stype,
+                "entry": list(graph.position(each.entry)),
+            }
             for each in plan.gradients
         ],
         "memory": {

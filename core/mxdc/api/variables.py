@@ -44,7 +44,7 @@ def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: in
         inputs = [node.name for node in absent if roles[node.entry] in ("input", "label")]
         weights = len(absent) - len(inputs)
         parts = [quoted(inputs)] * bool(inputs) + [counted(weights, "weight")] * bool(weights)
-        note("random-values", f"random values (seed {seed}) for {' and '.join(parts)}")
+        note("random-values", f"random values (seed {seed}) for {', and for '.join(parts)}")
     return values
 
 

@@ -106,6 +106,7 @@ class _Reader:
 
     def _build(self, raw_nodes: list[Any], heads: list[Any], order: Any, prefix: str, depth: int) -> Graph:
         builder = GraphBuilder(self.dialect, self.source)
+        entry_of, op_of, add = self._entry, self._op, builder.add
         made: list[Node | None] = [None] * len(raw_nodes)
         used_outputs: dict[int, int] | None = None
         for index in order:
@@ -119,8 +120,8 @@ class _Reader:
                     index, raw, prefix, "a node needs `op` and `name` as text, and `inputs` as a list"
                 ) from None
             try:
-                inputs = [self._entry(reference, made) for reference in references]
-                op = self._op(raw, len(inputs), prefix, depth)
+                inputs = [entry_of(reference, made) for reference in references]
+                op = op_of(raw, len(inputs), prefix, depth)
                 if len(inputs) != len(op.inputs):
                     inputs += self._missing_inputs(builder, op, name, len(inputs))
                 if type(op) is Unknown:
@@ -128,7 +129,7 @@ class _Reader:
                     op = op.with_outputs(used_outputs.get(index, 1))
             except OpError as error:
                 raise self.error(index, raw, prefix, str(error), error.help) from None
-            made[index] = builder.add(op, name, inputs, op.text.get("__origin__"))
+            made[index] = add(op, name, inputs, op.text.get("__origin__"))
             if len(builder.producers) > limits.ENTRIES:
                 raise MxdcError("limit", f"`{self.source}` has more node outputs than the limit of {limits.ENTRIES:,}")
         try:

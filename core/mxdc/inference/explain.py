@@ -12,7 +12,7 @@ from mxdc.inference.solver import Failure, Solver
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
-from mxdc.ir.shapes import shape_text
+from mxdc.ir.shapes import UNKNOWN, shape_text
 from mxdc.ops.scope import Conflict
 
 _BROADCASTING = {
@@ -75,7 +75,7 @@ def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
         notes = [f"it reaches {who}, where the conflict shows" if notes else message, *notes]
         message = f"the shape of `{variable.name}`, {shape_text(given)}, does not fit this network"
         if variable.entry not in shown.values() or failure.enclosing:
-            labels.insert(0, (variable.name, shape_text(given), f"from {source}"))
+            labels.insert(0, ("input", shape_text(given), f"`{variable.name}`, from {source}"))
         notes += [f"of `{variable.name}`, {sizes}" for sizes in [fit.sizes_text()] if sizes]
         place, help = graph.place(variable), f"a shape that fits: {shape_option(variable.name, fit.shape)}"
 
@@ -112,7 +112,8 @@ def _broadcasting_twin(solver: Solver[Any], node: Node) -> str | None:
     shapes = [solver.table[entry] for entry in node.inputs]
     if node.op.name not in _BROADCASTING or shapes[0] is None or shapes[1] is None or shapes[0] == shapes[1]:
         return None
-    compatible = all(a == 1 or b == 1 or not a != b for a, b in zip(shapes[0][::-1], shapes[1][::-1], strict=False))  # noqa: SIM202
+    pairs = zip(shapes[0][::-1], shapes[1][::-1], strict=False)
+    compatible = all(a == b or {a, b} & {1, UNKNOWN} for a, b in pairs)
     return _BROADCASTING[node.op.name] if compatible else None
 
 

@@ -15,7 +15,7 @@ from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.op import Op
 from mxdc.ops.registry import make
-from mxdc.ops.scope import Scope, ShapeScope
+from mxdc.ops.scope import OpError, Scope, ShapeScope
 from mxdc.ops.special import Variable
 
 DEFAULT_DTYPE = "float32"
@@ -66,9 +66,24 @@ def solve_dtypes(graph: Graph, seeds: Mapping[int, tuple[str, str]]) -> Solver[s
     return solver
 
 
+def _keeps_default_dtype(op: Op) -> bool:
+    """Whether the operator never asks for or makes another dtype. Most graphs have no other, and need no pass."""
+    if type(op).infer_dtype is Op.infer_dtype:
+        return True
+    rules, outputs = Rules[str](DTYPES), [None] * len(op.outputs)
+    try:
+        trials = (
+            []
+            if op.subgraphs
+            else [rules.derive(op, [given] * len(op.inputs) + outputs) for given in (None, DEFAULT_DTYPE)]
+        )
+    except OpError:
+        return False
+    return bool(trials) and all(dtype == DEFAULT_DTYPE for trial in trials for _, dtype in trial)
+
+
 def _all_dtypes(graph: Graph, seeds: Mapping[int, tuple[str, str]]) -> list[str]:
-    ordinary = all(type(op).infer_dtype is Op.infer_dtype for op in graph.ops)
-    if ordinary and all(dtype == DEFAULT_DTYPE for dtype, _ in seeds.values()):
+    if all(dtype == DEFAULT_DTYPE for dtype, _ in seeds.values()) and all(map(_keeps_default_dtype, graph.ops)):
         return [DEFAULT_DTYPE] * graph.entry_count
     solver = solve_dtypes(graph, seeds)
     # One default at a time, since each may settle later variables: a weight follows the data that reaches it.

@@ -70,6 +70,14 @@ class Scope(Generic[Fact]):
         """Require these inputs and outputs (by default all) to be equal, and return what they are."""
         inputs = range(len(self.inputs)) if inputs is None else inputs
         outputs = range(len(self.outputs)) if outputs is None else outputs
+        facts = {*map(self.inputs.__getitem__, inputs), *map(self.outputs.__getitem__, outputs)} - {None}
+        if len(facts) == 1:  # nearly always, and then there is nothing to merge
+            (only,) = facts
+            for index in inputs:
+                self.inputs[index] = only
+            for index in outputs:
+                self.output(only, index)
+            return only
         fact = None
         for _ in range(2):  # the second round hands back what the later ones said
             for index in inputs:

@@ -51,7 +51,7 @@ def node_table(
                 storage_word(known.stypes[entry]) * show_stype,
             )
             cells = [*first, entry_shape(known, entry), dtype, stype, short_count(work) if work and not index else ""]
-            rows.append([Styled(cell, style) for cell in cells] if style else list(cells))
+            rows.append([Styled(cell, style) for cell in cells] if style and screen.colour else list(cells))
         if show_stype and fallback_text(owner, known, node):
             rows[-1][4] = Styled(f"{storage_word(known.stypes[node.entry])}, fallback", "yellow")
     return screen.table(["node", "operator", "shape", "dtype", "storage", "mult-adds"], rows, right=[5])

@@ -56,19 +56,30 @@ class Screen(NamedTuple):
         Where the screen is too narrow, the widest columns give way: a cell that no longer fits ends its line, and
         the row goes on below. The last column is wrapped at spaces.
         """
-        cells = [
-            [Styled(printable(c), "") if isinstance(c, str) else Styled(printable(c[0]), c[1]) for c in row]
-            for row in rows
-        ]
-        columns = [index for index in range(len(header)) if any(row[index].text for row in cells)]
-        if any(header) and cells:
-            cells.insert(0, [Styled(title, "bold") for title in header])
-        widths = self._fitted([sorted(display_width(row[index].text) for row in cells) for index in columns], indent)
+        if any(header) and rows:
+            rows = [[Styled(title, "bold") for title in header], *rows]
+        texts = [[cell if isinstance(cell, str) else cell[0] for cell in column] for column in zip(*rows, strict=True)]
+        is_plain = all(text.isascii() and text.isprintable() for text in map("".join, texts))
+        if not is_plain:
+            texts = [list(map(printable, column)) for column in texts]
+        shown = [index for index, column in enumerate(texts) if any(column[any(header) :])]
+        sizes = [sorted(map(len if is_plain else display_width, texts[index])) for index in shown]
         layout, start = [], indent
-        for index, width in zip(columns, widths, strict=True):
+        for index, width in zip(shown, self._fitted(sizes, indent), strict=True):
             layout.append((index, start, width))
             start += width + _GAP
-        return [line for row in cells for line in self._row(row, layout, right)]
+        template = " " * indent + (" " * _GAP).join(
+            f"{{{index}:{'<>'[index in right]}{width}}}" for index, _, width in layout
+        )
+        lines = []
+        for row, cells in zip(rows, zip(*texts, strict=True), strict=True):
+            line = template.format(*cells)
+            if is_plain and not self.colour and len(line) == start - _GAP <= self.width:
+                lines.append(line.rstrip())
+            else:
+                styles = ["" if isinstance(cell, str) else cell[1] for cell in row]
+                lines += self._row(list(zip(cells, styles, strict=True)), layout, right)
+        return lines
 
     def _fitted(self, sizes: Sequence[Sequence[int]], indent: int) -> list[int]:
         """Narrow one column at a time, always the one in which the fewest cells overflow by it."""
@@ -84,7 +95,9 @@ class Screen(NamedTuple):
             widths[max(candidates, key=lambda index: (fitting[index], widths[index]))] -= 1
         return widths
 
-    def _row(self, row: Sequence[Styled], layout: Sequence[tuple[int, int, int]], right: Collection[int]) -> list[str]:
+    def _row(
+        self, row: Sequence[tuple[str, str]], layout: Sequence[tuple[int, int, int]], right: Collection[int]
+    ) -> list[str]:
         lines, line, used = [], "", 0
         for index, start, width in layout:
             text, style = row[index]

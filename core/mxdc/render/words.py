@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from mxdc.arrays import DENSE
 from mxdc.ir.facts import Facts
@@ -14,6 +15,7 @@ from mxdc.ops.special import Unknown
 ROLE_WORDS = {"input": "input", "label": "label", "weight": "weight", "aux": "aux state"}
 
 
+@lru_cache(maxsize=1024)
 def compact_shape(shape: Shape | None) -> str:
     """As it can be typed after --shape: 1x3x224x224."""
     return "?" if shape is None else "x".join(map(repr, shape)) or "scalar"
