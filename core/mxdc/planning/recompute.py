@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mxdc.autodiff.gradient import FullGraph
@@ -61,7 +62,7 @@ def _is_cheap(node: Node, facts: Facts) -> bool:
     )
 
 
-def _dropped(plan: Plan) -> set[int]:
+def _dropped(plan: Plan, only: Callable[[Node], bool] | None) -> set[int]:
     """The forward entries to make again: those that a few cheap nodes give from values that are kept anyway."""
     graph, split = plan.graph, plan.forward_nodes
     read_later = {entry for reads in plan.reads[split:] for entry in reads}
@@ -71,7 +72,8 @@ def _dropped(plan: Plan) -> set[int]:
         if not plan.runs[node.index]:
             continue
         lengths = [run_length.get(entry, _LONGEST_RUN) for entry in plan.reads[node.index]]
-        if _is_cheap(node, plan.facts) and sum(lengths) < _LONGEST_RUN and node.entry not in run_length:
+        chosen = (only is None or only(node)) and node.entry not in run_length
+        if chosen and _is_cheap(node, plan.facts) and sum(lengths) < _LONGEST_RUN:
             run_length[node.entry] = sum(lengths) + 1
             dropped.add(node.entry)
         for entry in node.outputs:  # later outputs, such as a BatchNorm's statistics, are small and stay
@@ -80,11 +82,16 @@ def _dropped(plan: Plan) -> set[int]:
     return dropped
 
 
-def with_recomputation(plan: Plan) -> Plan:
-    """A plan with the same results and less memory, or else `plan` itself. Random operators draw the same again."""
+def with_recomputation(plan: Plan, only: Callable[[Node], bool] | None = None) -> Plan:
+    """A plan with the same results and less memory, or else `plan` itself. Random operators draw the same again.
+
+    `only` limits which nodes may run twice.
+    """
     if plan.options.reqs is None:
         return plan
-    old, known, split, dropped = plan.graph, plan.facts, plan.forward_nodes, _dropped(plan)
+    old, known, split, dropped = plan.graph, plan.facts, plan.forward_nodes, _dropped(plan, only)
+    if not dropped:
+        return plan
     builder, facts = GraphBuilder(old.dialect, old.source), Facts([], [], [], [])
     forward_of: dict[int, Node] = {}
     moved: dict[int, int] = {}

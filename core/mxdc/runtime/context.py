@@ -32,6 +32,12 @@ def view_of(block: Array, offset: int, spec: Spec) -> Array:
     return np.ndarray(spec.shape, spec.dtype, block, offset if spec.size else 0)
 
 
+def aligned_empty(spec: Spec) -> Array:
+    """Wide vector loads are much slower across cache lines, which matters only to large arrays."""
+    size = spec.nbytes
+    return np.empty(spec.shape, spec.dtype) if size < 1 << 16 else view_of(aligned_bytes(size), 0, spec)
+
+
 class Workspace:
     """One block that all kernels borrow. A call that was bound before it grew keeps the smaller block."""
 

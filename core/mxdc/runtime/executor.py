@@ -17,7 +17,7 @@ from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import OpError
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 from mxdc.runtime.bind import bind, call_now, store
-from mxdc.runtime.context import RunContext, aligned_bytes, view_of
+from mxdc.runtime.context import RunContext, aligned_bytes, aligned_empty, view_of
 
 # Called after each node with the values by entry and the seconds it took. Buffers are reused: copy what you keep.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], float], object]
@@ -109,7 +109,7 @@ class Executor:
         return zeros(spec) if gradient.req == ADD else self._allocate(spec)
 
     def _allocate(self, spec: Spec) -> Array:
-        array = np.empty(spec.shape, spec.dtype)
+        array = aligned_empty(spec)
         if self.poison:
             array.reshape(-1).view(np.uint8).fill(POISON)
         return array

@@ -71,7 +71,7 @@ class FusedBatchNorm(Tuned):
     hidden_outputs = 2
     gradient_inplace = True
     var_is_inverse_std = True
-    new_states = BatchNormalizing.new_states  # type: ignore[assignment]
+    new_states = BatchNormalizing.new_states
 
     def __init__(self, norm: BatchNormalizing, has_residual: bool, bounds: Bounds) -> None:
         self.eps, self.momentum, self.fix_gamma = norm.eps, norm.momentum, norm.fix_gamma

@@ -13,7 +13,7 @@ from mxdc.ir.shapes import Shape
 from mxdc.ops.context import Given
 from mxdc.ops.tuned import depthwise, direct, winograd
 from mxdc.ops.tuned.finish import UNBOUNDED, Bounds, Finish
-from mxdc.ops.tuned.products import multiply, panel_count, product_time
+from mxdc.ops.tuned.products import in_panels, multiply, panel_count, product_time
 from mxdc.ops.tuned.rows import sum_rows
 from mxdc.ops.tuned.steps import Steps, Tuned
 from mxdc.ops.windows import Window
@@ -40,12 +40,16 @@ class Method(NamedTuple):
             times = {0: product_time(rows, taps * depth, channels) + taps * (rows * depth * 0.2 + layout)}
             for size in winograd.PATCH_SIZES:
                 times[size] = winograd.estimated_time(size, data[0], height, width, depth, channels)
-                times[size] += layout * (size + 2) ** 2 * 0.6
+                times[size] += layout * (size + 2) ** 2
             method = method._replace(patch=min(times, key=times.__getitem__))
-        if method.patch:
-            rows = data[0] * -(-height // method.patch) * -(-width // method.patch)
+        rows = method.rows((data[0], height, width))
         _, filters, depth = method.matrices
         return method._replace(panels=panel_count(rows, depth, filters)) if prepared else method
+
+    def rows(self, output: Shape) -> int:
+        """How many rows each filter matrix meets, given the channels-last output's shape."""
+        patch = self.patch or 1
+        return output[0] * -(-output[1] // patch) * -(-output[2] // patch)
 
     @property
     def is_depthwise(self) -> bool:
@@ -147,7 +151,7 @@ class FusedConvolution(Tuned):
             depthwise.forward(steps, data, filters, method.window, finish)
             return
         if not method.panels:
-            filters = filters.reshape(method.matrices).swapaxes(1, 2)[:, None]
+            filters = in_panels(steps, filters.reshape(method.matrices).swapaxes(1, 2), method.rows(out[0].shape))
         if method.patch:
             winograd.forward(steps, data, filters, method.patch, method.window.pad, finish)
         else:

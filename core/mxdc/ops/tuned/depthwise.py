@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import prod, sqrt
 
 import numpy as np
 
@@ -25,7 +25,7 @@ def _merged(window: Window, width: int, channels: int) -> int:
 
 
 def _rows(window: Window, width: int, channels: int) -> float:
-    return BLOCK / (width * channels * prod(window.stride) ** 0.5)
+    return BLOCK / (width * channels * sqrt(prod(window.stride)))
 
 
 def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:

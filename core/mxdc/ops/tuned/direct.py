@@ -8,19 +8,17 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ops.tuned.finish import Finish
-from mxdc.ops.tuned.products import Total, multiply, multiply_panels, product_time
+from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
 from mxdc.ops.tuned.tiles import Frames, Tile, by_sample, clear_samples, cut, largest, tap_places
 from mxdc.ops.windows import Window
 
+TT = 2
+_FEW_CHANNELS = 16
+
 
 def is_pointwise(window: Window) -> bool:
     return window.kernel == window.stride == (1, 1) and window.pad == (0, 0)
-
-
-def _least_rows(filters: Array) -> int:
-    """Each tile fetches all the filters again, so large ones call for tall tiles."""
-    return int(min(filters.size // 128, 768))
 
 
 def _by_group(matrix: Array, groups: int) -> Array:
@@ -34,7 +32,7 @@ def _time(pixels: int, filters: Array) -> float:
 def multiply_rows(steps: Steps, data: Array, filters: Array, finish: Finish) -> None:
     """`data` is a matrix. `filters` is (groups, panels, depth, width) here and below."""
     groups, count = len(filters), steps.lane_count(_time(len(data), filters))
-    for lane, parts in steps.lanes(row_blocks(*finish.out.shape, count, _least_rows(filters)), count):
+    for lane, parts in steps.lanes(row_blocks(len(data), finish.out.shape[1], count, least_rows(filters)), count):
         finish.reserve(lane, longest(parts))
         for part in parts:
             multiply_panels(lane, _by_group(data[part], groups), filters, _by_group(finish.target(lane, part), groups))
@@ -68,10 +66,25 @@ class _Columns:
         self.lane.add(np.copyto, target, source.reshape(target.shape))
         return self.matrices(tile)
 
+    def scatter(self, tile: Tile, dy: Array, filters: Array, panels: Array, dx: Array) -> None:
+        """Add the tile's share to the data's gradient, one place in the kernel at a time."""
+        lane, planar = self.lane, self.depth < _FEW_CHANNELS
+        if planar:  # so that numpy's inner loop runs along the pixels
+            planes = shaped(self.block, self.groups, *self.kernel, self.depth, *tile.shape, self.width)
+            lane.add(np.matmul, filters.swapaxes(1, 2), dy.swapaxes(1, 2), planes.reshape(self.groups, -1, dy.shape[1]))
+            by_tap = planes.transpose(4, 5, 6, 1, 2, 0, 3)
+        else:
+            multiply_panels(lane, dy, panels, self.matrices(tile))
+            by_tap = self.by_tap(tile)
+        grouped, order = dx.reshape(*dx.shape[:3], self.groups, -1), (3, 4, 0, 1, 2) if planar else range(5)
+        for row, column, in_tile, in_data in tap_places(self.frames.window, dx.shape[1:3], tile, self.width):
+            target = grouped[in_data].transpose(order)
+            lane.add(np.add, target, by_tap[(*in_tile, row, column)].transpose(order), target)
+
 
 def _tile_rows(width: int, filters: Array, channels: int) -> float:
     groups, _, depth, _ = filters.shape
-    return max(2 * BLOCK / (groups * depth + channels), _least_rows(filters)) / width
+    return max(TT * BLOCK / (groups * depth + channels), least_rows(filters)) / width
 
 
 def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
@@ -103,7 +116,7 @@ def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Windo
             multiply(steps, by_group, filters, _by_group(dx.reshape(len(dy), -1), groups))
         return
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
-    total = Total(dw)
+    total, panels = Total(dw), None if dx is None else in_panels(steps, filters, len(dy))
     for lane, tiles in by_sample(steps, batch, height, rows, steps.lane_count(_time(len(dy), filters))):
         columns = _Columns(lane, data, window, groups, width, tiles)
         for tile in tiles:
@@ -111,9 +124,6 @@ def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Windo
             if dw is not None:
                 total.add_product(lane, by_group.swapaxes(1, 2), columns.gather(tile))
             if dx is not None:
-                multiply_panels(lane, by_group, filters[:, None], columns.matrices(tile))
                 clear_samples(lane, dx, tile)
-                by_tap, grouped = columns.by_tap(tile), dx.reshape(*dx.shape[:3], groups, -1)
-                for row, column, in_tile, in_data in tap_places(window, dx.shape[1:3], tile, width):
-                    lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
+                columns.scatter(tile, by_group, filters, panels, dx)
     total.finish(steps)

@@ -89,7 +89,7 @@ class Finish:
         """A pass of its own over `data`. There must be something to do."""
         data = data.reshape(self.out.shape)
         count = steps.lane_count(data.size * 0.5)
-        for lane, parts in steps.lanes(row_blocks(*data.shape, count), count):
+        for lane, parts in steps.lanes(row_blocks(len(data), data.shape[1], count), count):
             self.reserve(lane, longest(parts))
             for part in parts:
                 self.apply(lane, part, data[part])

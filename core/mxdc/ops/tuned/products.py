@@ -11,12 +11,14 @@ from functools import cache
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.ops.tuned.steps import Steps, spans
+from mxdc.ops.tuned.steps import CACHE_LINE, Steps, row_blocks, spans
 
 PANEL = 64  # columns
 _SMALL = 1_000_000  # multiply-adds; OpenBLAS's own limit for that path
 _LEAST_ROWS = 12
 _MOST_ROWS = 96
+_FEW_ROWS = 64  # so few that the depth is cut instead
+_LARGEST = 1 << 19  # values in a right operand; a larger one does as well on the ordinary path
 
 
 @cache
@@ -37,7 +39,7 @@ def product_time(rows: int, depth: int, columns: int) -> float:
 
 def panel_count(rows: int, depth: int, columns: int) -> int:
     """Into how many panels to cut a right operand that is laid out once and used many times."""
-    fits = depth * PANEL * _LEAST_ROWS <= _SMALL and (depth * columns <= 1 << 19 or rows <= 32)
+    fits = rows <= _FEW_ROWS or (depth * PANEL * _LEAST_ROWS <= _SMALL and depth * columns <= _LARGEST)
     return columns // PANEL if has_small_kernels() and columns % PANEL == 0 and fits else 1
 
 
@@ -53,14 +55,47 @@ def _block_rows(rows: int, panel_size: int) -> int:
     return most // 6 * 6 if rows >= 4 * most else best or rows
 
 
+def _multiply_in_pieces(steps: Steps, left: Array, panels: Array, out: Array, pieces: int) -> None:
+    """The sum of the products of pieces of the depth. The panels are read once, from first byte to last."""
+    rows, count = len(left), len(panels)
+    terms = steps.scratch(pieces, rows, count, PANEL)
+    left, panels = left.reshape(rows, pieces, -1).swapaxes(0, 1), panels.reshape(count, pieces, -1, PANEL)
+    steps.add(np.matmul, left, panels, terms.transpose(2, 0, 1, 3))
+    total, out = terms[0], out.reshape(terms.shape[1:])
+    for term in terms[1:]:
+        steps.add(np.add, total, term, out)
+        total = out
+
+
+def _suits_small_kernels(panels: Array) -> bool:
+    """They load rows of the right operand straight from memory, which is slow across cache lines."""
+    return has_small_kernels() and panels.strides[-1] == panels.itemsize and not panels.ctypes.data % CACHE_LINE
+
+
+def in_panels(steps: Steps, matrices: Array, rows: int) -> Array:
+    """(..., depth, columns) as (..., panels, depth, width): a copy in the workspace, if `rows` rows repay it."""
+    *stack, depth, columns = matrices.shape
+    count = panel_count(rows, depth, columns)
+    fits = has_small_kernels() and depth * columns // count * _LEAST_ROWS <= _SMALL
+    repaid = rows >= (128 if matrices.strides[-1] == matrices.itemsize else 640)  # transposing is the slower copy
+    if not (fits and repaid) or (count == 1 and _suits_small_kernels(matrices)):
+        return matrices[..., None, :, :]
+    panels = steps.scratch(*stack, count, depth, columns // count)
+    steps.add(np.copyto, panels, matrices.reshape(*stack, depth, count, -1).swapaxes(-2, -3))
+    return panels
+
+
 def multiply_panels(steps: Steps, left: Array, panels: Array, out: Array) -> None:
     """(..., rows, depth) by (..., panels, depth, width) into (..., rows, panels x width)."""
     rows, (count, depth, width) = left.shape[-2], panels.shape[-3:]
     block = rows
-    if has_small_kernels() and panels.strides[-1] == left.strides[-1] == left.itemsize:
-        if count == 1 and width % PANEL == 0 and PANEL < width <= 8 * PANEL and depth * width <= 1 << 16:
-            count, width = width // PANEL, PANEL
-            panels = panels.reshape(*panels.shape[:-3], depth, count, width).swapaxes(-2, -3)
+    if _suits_small_kernels(panels) and left.strides[-1] == left.itemsize:
+        size = rows * depth * width
+        if rows <= _FEW_ROWS and width == PANEL and size > _SMALL and out.size == rows * count * width:
+            pieces = next(count for count in range(2, depth + 1) if depth % count == 0 and size <= _SMALL * count)
+            if depth // pieces >= PANEL:
+                _multiply_in_pieces(steps, left.reshape(rows, depth), panels.reshape(count, depth, width), out, pieces)
+                return
         block = _block_rows(rows, depth * width)
     whole = rows - rows % block
     for start, stop, size in [(0, whole, block), (whole, rows, rows - whole)][: 1 + (whole < rows)]:
@@ -69,12 +104,23 @@ def multiply_panels(steps: Steps, left: Array, panels: Array, out: Array) -> Non
         steps.add(np.matmul, blocks, panels[..., None, :, :], results.swapaxes(-2, -3).swapaxes(-3, -4))
 
 
+def least_rows(panels: Array) -> int:
+    """Each block of rows fetches the whole right operand again, so a large one calls for tall blocks."""
+    return int(min(panels.size // (1024 if _suits_small_kernels(panels) and panels.size <= _LARGEST else 128), 768))
+
+
 def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
     """`out = left @ right`, with the rows shared among threads."""
     rows = left.shape[-2]
     count = min(rows, steps.lane_count(out.size * left.shape[-1] / 55))
-    for lane, (part,) in steps.lanes(spans(rows, count), count):
-        multiply_panels(lane, left[..., part, :], right[..., None, :, :], out[..., part, :])
+    if left.strides[-1] != left.itemsize:
+        panels, parts = right[..., None, :, :], spans(rows, count)
+    else:
+        panels = in_panels(steps, right, rows)
+        parts = row_blocks(rows, (left.shape[-1] + out.shape[-1]) // 2, count, least_rows(panels))
+    for lane, own in steps.lanes(parts, count):
+        for part in own:
+            multiply_panels(lane, left[..., part, :], panels, out[..., part, :])
 
 
 class Total:

@@ -9,7 +9,7 @@ import numpy as np
 from mxdc.arrays import Array
 from mxdc.ops.tuned.direct import multiply_rows
 from mxdc.ops.tuned.finish import RELU, Finish
-from mxdc.ops.tuned.products import multiply
+from mxdc.ops.tuned.products import in_panels, multiply
 from mxdc.ops.tuned.steps import Steps, filled, longest, row_blocks
 
 
@@ -47,7 +47,7 @@ def sum_rows(steps: Steps, matrix: Array, out: Array) -> None:
 
 def dense(steps: Steps, data: Array, weight: Array, bias: Array, out: Array) -> None:
     finish = Finish(steps, as_rows(out, len(weight)), shift=bias)
-    multiply_rows(steps, as_rows(data, weight.shape[1]), weight.T[None, None], finish)
+    multiply_rows(steps, as_rows(data, weight.shape[1]), in_panels(steps, weight.T[None], len(finish.out)), finish)
 
 
 def dense_gradient(steps: Steps, dy: Array, data: Array, weight: Array, dx: Array, dw: Array, db: Array = None) -> None:

@@ -1,4 +1,4 @@
-"""A tuned kernel is a list of numpy calls, bound once to views of its arrays, with some of them shared among threads."""
+"""A tuned kernel is a list of numpy calls, bound once to views of its arrays and shared among threads."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Item = TypeVar("Item")
 
 BLOCK = 1 << 16  # values that several passes in a row find in the second-level cache
 PERIOD = 1 << 13  # numpy copies operands through a buffer when a broadcast's inner loop is shorter than this
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _WORTH_A_THREAD = 250_000  # nanoseconds; waking a thread and sharing the interpreter with it costs a good part of this
 
 
@@ -51,7 +51,7 @@ class Steps:
     def scratch(self, *shape: int, dtype: str | None = None) -> Array:
         """Workspace that no other array of this kernel overlaps. It holds nothing at the start of a call."""
         spec, offset = Spec(shape, dtype or self.dtype), self._owner._taken
-        self._owner._taken -= -spec.nbytes // _CACHE_LINE * _CACHE_LINE
+        self._owner._taken -= -spec.nbytes // CACHE_LINE * CACHE_LINE
         return self.context.scratch_at(offset, spec)
 
     def lane_count(self, nanoseconds: float) -> int:

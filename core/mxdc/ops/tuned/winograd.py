@@ -14,7 +14,7 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ops.tuned.finish import Finish
-from mxdc.ops.tuned.products import Total, multiply_panels, product_time
+from mxdc.ops.tuned.products import Total, in_panels, multiply_panels, product_time
 from mxdc.ops.tuned.steps import BLOCK, Steps, shaped, strided
 from mxdc.ops.tuned.tiles import Frames, Tile, cut, largest
 from mxdc.ops.windows import Window
@@ -143,7 +143,8 @@ def backward(
 ) -> None:
     """`filters` and `dw` are (points², filters, depth)."""
     if dx is not None:
-        forward(steps, dy, filters[:, None], size, [2 - border for border in pad], Finish(steps, dx), flipped=True)
+        panels = in_panels(steps, filters, prod(dx.shape[:3]) // size**2)
+        forward(steps, dy, panels, size, [2 - border for border in pad], Finish(steps, dx), flipped=True)
     if dw is None:
         return
     (batch, height, width, channels), depth = dy.shape, data.shape[3]

@@ -108,7 +108,7 @@ class _Tuner:
             new = self.emit(recurrent.FusedRecurrence(op), node, [self.entry(entry) for entry in node.inputs])
             self.first.update(zip(node.outputs, new, strict=False))
             return
-        form = None
+        form: Op | None = None
         if regular and not self.made_last.isdisjoint(node.inputs):
             if isinstance(op, Pooling):
                 sizes = self.shape(node.inputs[0])[2:]
