@@ -3,14 +3,18 @@
 Each file in tests/ops/examples has a list `EXAMPLES`. An operator that no example names fails the test.
 """
 
+import runpy
 import zlib
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from mxdc.arrays import to_stype
+from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import CLASSIC, NUMPY
 from mxdc.ops.attributes import attribute_text
-from mxdc.ops.registry import create
+from mxdc.ops.registry import create, make
 
 
 class Values(NamedTuple):
@@ -58,6 +62,7 @@ class Example(NamedTuple):
     subgraphs: tuple = ()
     fixed: tuple = ()  # positions of float inputs whose gradient is not compared (it is zero by definition, say)
     symmetric: tuple = ()  # positions of symmetric matrices, which are perturbed symmetrically
+    stypes: tuple = ()  # of the first inputs, for an operator that takes only sparse ones
     tolerance: float = 1e-5  # relative, of the gradient against central differences
 
     @property
@@ -76,4 +81,16 @@ class Example(NamedTuple):
     def values(self):
         rng = np.random.default_rng(zlib.crc32(self.label.encode()))
         described = [Values(item) if type(item) is tuple else item for item in self.inputs]
-        return [item.draw(rng) if isinstance(item, Values) else np.array(item) for item in described]
+        values = [item.draw(rng) if isinstance(item, Values) else np.array(item) for item in described]
+        return [*map(to_stype, values, self.stypes), *values[len(self.stypes) :]]
+
+    def graph(self):
+        """The operator on the variables x0, x1..., with its visible outputs as the heads."""
+        builder, op = GraphBuilder(self.dialect), self.op()
+        entries = [builder.add(make("null"), f"x{index}").entry for index in range(len(self.inputs))]
+        return builder.finish(builder.add(op, "node", entries).outputs[: op.visible_outputs])
+
+
+def all_examples(pattern="*"):
+    files = sorted((Path(__file__).parents[1] / "ops" / "examples").glob(f"{pattern}.py"))
+    return [example for file in files for example in runpy.run_path(str(file))["EXAMPLES"]]

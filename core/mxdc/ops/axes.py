@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
-from mxdc.arrays import FLOATS, ITEM_SIZES, Array
+from mxdc.arrays import FLOATS, ITEM_SIZES, Array, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
+from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError, Scope
 
 Axes: TypeAlias = tuple[int, ...]
@@ -106,6 +107,13 @@ def promoted(first: str, second: str) -> str:
 
 def as_float(dtype: str) -> str:
     return dtype if dtype in FLOATS else "float32"
+
+
+def typed(op: Op, inputs: Sequence[Array], result: Array, index: int = 0) -> Array:
+    """A kernel's result in the dtype that the operator's own rule gives it."""
+    scope = Scope[str]([dtype_of(value) for value in inputs], [None] * len(op.outputs), cast(Any, None))
+    op.infer_dtype(scope)
+    return np.asarray(result).astype(scope.outputs[index] or "float32", copy=False)
 
 
 def floats_flow_back(s: Scope[str]) -> None:

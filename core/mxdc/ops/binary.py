@@ -38,7 +38,7 @@ class Binary(Op):
         s.same()
 
     def compute(self, lhs: Array, rhs: Array) -> Array:
-        return self.function(lhs, rhs)
+        return self.function(lhs, rhs).astype(lhs.dtype, copy=False)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         lhs, rhs = inputs
@@ -210,7 +210,7 @@ class Mixed(Broadcast):
 
     def compute(self, lhs: Array, rhs: Array) -> Array:
         dtype = self.result_dtype(dtype_of(lhs), dtype_of(rhs))
-        return self.function(lhs.astype(dtype, copy=False), rhs.astype(dtype, copy=False))
+        return super().compute(lhs.astype(dtype, copy=False), rhs.astype(dtype, copy=False))
 
 
 class MixedDivide(Mixed, name="_npi_true_divide"):
@@ -224,6 +224,9 @@ class MixedTest(Broadcast):
     def infer_dtype(self, s: Scope[str]) -> None:
         floats_flow_back(s)
         s.output("bool")
+
+    def compute(self, lhs: Array, rhs: Array) -> Array:
+        return self.function(lhs, rhs)
 
 
 def binary(base: type[Binary], name: str, function: Function, aliases: str = "", **traits: object) -> None:

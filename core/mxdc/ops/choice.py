@@ -63,7 +63,7 @@ class WhereScalars(NumpyWhere, name="_npi_where_scalar2"):
     gradient_kind = "zero"
 
     def compute(self, condition: Array, *branches: Array) -> Array:
-        return np.where(condition, self.x, self.y)
+        return np.where(condition, np.float32(self.x), np.float32(self.y))
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output("float32")

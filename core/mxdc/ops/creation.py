@@ -11,7 +11,7 @@ from mxdc.arrays import DTYPES, Array, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Ints, attr
-from mxdc.ops.axes import axes_of, axis_of
+from mxdc.ops.axes import axes_of, axis_of, typed
 from mxdc.ops.context import Context
 from mxdc.ops.elementwise import define
 from mxdc.ops.op import BoundCall, Op
@@ -39,7 +39,7 @@ class Source(Op):
         shape = self.output_shape()
         if not isinstance(shape, tuple) or UNKNOWN in shape:
             raise OpError("its shape is not known")
-        return np.broadcast_to(self.values(shape), shape)
+        return np.broadcast_to(typed(self, (), self.values(shape)), shape)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         return partial(np.copyto, out[0], self.values(out[0].shape), "unsafe")
@@ -306,7 +306,7 @@ class ArangeLike(FromShape, name="_contrib_arange_like", aliases=["_npx_arange_l
 
     def compute(self, data: Array) -> Array:
         shape = self.output_shape(data.shape)
-        return _progression(self.start, self.step, self.repeat, prod(shape)).reshape(shape)
+        return _progression(self.start, self.step, self.repeat, prod(shape)).reshape(shape).astype(data.dtype)
 
 
 class ShapeArray(FromShape, name="shape_array", aliases=["_npx_shape_array"]):

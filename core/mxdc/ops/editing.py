@@ -392,7 +392,9 @@ class Unravel(Op, name="_unravel_index", aliases=["_npi_unravel_index", "unravel
 
     def compute(self, data: Array) -> Array:
         steps = [data.astype(np.int64) // stride for stride in self._strides]
-        return np.stack([step % size if size > 0 else step for step, size in zip(steps, self.shape, strict=True)])
+        return np.stack(
+            [step % size if size > 0 else step for step, size in zip(steps, self.shape, strict=True)]
+        ).astype(data.dtype)
 
 
 class Ravel(Unravel, name="_ravel_multi_index", aliases=["ravel_multi_index"]):
@@ -406,4 +408,4 @@ class Ravel(Unravel, name="_ravel_multi_index", aliases=["ravel_multi_index"]):
         return shape[1:] or (1,)
 
     def compute(self, data: Array) -> Array:
-        return np.tensordot(self._strides, data.astype(np.int64), 1)
+        return np.tensordot(self._strides, data.astype(np.int64), 1).astype(data.dtype)

@@ -127,7 +127,7 @@ class RnnParamConcat(Concat, name="_rnn_param_concat", aliases=["_npi_rnn_param_
     """The unknown parts are the first layer's input weights, which have one size in both directions."""
 
     def share(self, remainder: int, unknowns: int) -> int:
-        return remainder // max(unknowns, 1)
+        return remainder // unknowns if unknowns in (1, 2) else UNKNOWN
 
 
 class Stack(Join, name="stack", aliases=["_npi_stack"]):

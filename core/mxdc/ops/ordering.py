@@ -98,7 +98,7 @@ class Argsort(Sorting, name="argsort", aliases=["_npi_argsort"]):
         s.output(self.dtype)
 
     def compute(self, data: Array) -> Array:
-        return self.ranked(data)[1]
+        return self.ranked(data)[1].astype(self.dtype)
 
 
 class TopK(Ranking, name="topk", aliases=["_npx_topk"]):
@@ -128,10 +128,10 @@ class TopK(Ranking, name="topk", aliases=["_npx_topk"]):
     def compute(self, data: Array) -> Array:
         work, order, axis = self.ranked(data)
         if self.ret_typ == "indices":
-            return order
+            return order.astype(self.dtype)
         if self.ret_typ == "mask":
             mask = np.zeros_like(work)
             np.put_along_axis(mask, order, 1, axis)
             return mask.reshape(data.shape)
         values = np.take_along_axis(work, order, axis)
-        return (values, order) if self.ret_typ == "both" else values
+        return (values, order.astype(self.dtype)) if self.ret_typ == "both" else values

@@ -11,7 +11,7 @@ from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Array, RowSparse, Spec, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Ints, attr
-from mxdc.ops.axes import Axes, as_float, axes_of, axis_of, floats_flow_back, require_rank, with_ones, without
+from mxdc.ops.axes import Axes, as_float, axes_of, axis_of, floats_flow_back, require_rank, typed, with_ones, without
 from mxdc.ops.context import Context, Given
 from mxdc.ops.elementwise import define
 from mxdc.ops.op import BoundCall, Op
@@ -53,7 +53,7 @@ class Reduction(Op):
             s.input(0, tuple(UNKNOWN if axis in axes else next(kept) for axis in range(len(source))))
 
     def compute(self, data: Array) -> Array:
-        return self.reduce(data, self.axes(data.ndim)).reshape(self.output_shape(data.shape))
+        return typed(self, [data], self.reduce(data, self.axes(data.ndim))).reshape(self.output_shape(data.shape))
 
     def gradient(self, g: Given) -> Array:
         axes = self.axes(g.x.ndim)
@@ -304,4 +304,4 @@ class ArgmaxChannel(Op, name="argmax_channel"):
         return (shape[0], *shape[2:])
 
     def compute(self, data: Array) -> Array:
-        return data.argmax(1)
+        return data.argmax(1).astype(data.dtype)

@@ -38,6 +38,8 @@ class Scalar(Op):
     function: ClassVar[Function]
     flipped: ClassVar[bool] = False  # the number is the left operand
 
+    _result_dtype: ClassVar[str | None] = None
+
     inplace = [(0, 0)]
     gradient_inplace = True
 
@@ -66,7 +68,8 @@ class Scalar(Op):
 
     def compute(self, data: Array) -> Array:
         dtype = self.working_dtype(dtype_of(data))
-        return self.function(*self._operands(data.astype(dtype, copy=False), dtype))
+        result = self.function(*self._operands(data.astype(dtype, copy=False), dtype))
+        return result.astype(self._result_dtype or dtype, copy=False)
 
     def compute_sparse(self, data: Array) -> Array:
         return data.with_data(self.compute(data.data))
@@ -123,6 +126,8 @@ class Test(Scalar):
 
 
 class NumpyTest(Scalar):
+    _result_dtype = "bool"
+
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output("bool")
 

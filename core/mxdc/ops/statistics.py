@@ -9,7 +9,7 @@ from mxdc.arrays import FLOATS, Array, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Floats, Ints, attr
-from mxdc.ops.axes import Axes, axes_of, floats_flow_back, sum_to, with_ones, with_size, without
+from mxdc.ops.axes import Axes, axes_of, floats_flow_back, sum_to, typed, with_ones, with_size, without
 from mxdc.ops.context import Given
 from mxdc.ops.elementwise import define
 from mxdc.ops.op import Domain, Op
@@ -234,7 +234,7 @@ class Percentile(Op, name="_npi_percentile"):
 
     def compute(self, *inputs: Array) -> Array:
         parts = [np.where(weight, inputs[0].take(at) * weight, 0) for at, weight in self._neighbours(*inputs)]
-        return (parts[0] + parts[1]).reshape(self.output_shape(*(x.shape for x in inputs)))
+        return typed(self, inputs, parts[0] + parts[1]).reshape(self.output_shape(*(x.shape for x in inputs)))
 
     def gradient(self, g: Given) -> Array:
         dx = np.zeros(g.x.size)
@@ -257,7 +257,9 @@ class Cumsum(Op, name="_npi_cumsum", aliases=["_np_cumsum", "cumsum"]):
 
     def compute(self, data: Array) -> Array:
         shape, axis = flat_or_along(data.shape, self.axis)
-        return np.cumsum(data.reshape(shape), axis, None if self.dtype == "float16" else self.dtype)
+        return typed(
+            self, [data], np.cumsum(data.reshape(shape), axis, None if self.dtype == "float16" else self.dtype)
+        )
 
     def gradient(self, g: Given) -> Array:
         axis = flat_or_along(g.x.shape, self.axis)[1]
@@ -315,7 +317,8 @@ class Bincount(Op, name="_npi_bincount"):
     def compute(self, data: Array, weights: Array = None) -> Array:
         if (data < 0).any():
             raise OpError("it cannot count negative values")
-        return np.bincount(data.astype(np.int64), weights, self.minlength)
+        counts = np.bincount(data.astype(np.int64), weights, self.minlength)
+        return counts if weights is None else counts.astype(weights.dtype)
 
     def gradient(self, g: Given) -> Array:
         return (None, g.dy[g.x.astype(np.int64)])[: len(g.inputs)]
@@ -343,7 +346,7 @@ class AllFinite(Verdict, name="all_finite", aliases=["_npi_all_finite"]):
             self.refusal = "with init_output=False builds on what its output held before, which a graph does not say"
 
     def compute(self, *arrays: Array) -> Array:
-        return np.array([all(np.isfinite(array).all() for array in arrays)])
+        return np.array([all(np.isfinite(array).all() for array in arrays)], np.float32)
 
 
 class OfSeveral(Op):
@@ -371,7 +374,7 @@ class MultiSumSquares(Verdict, OfSeveral, name="multi_sum_sq"):
         self._shape = (self.num_arrays,)
 
     def compute(self, *arrays: Array) -> Array:
-        return np.array([np.sum(np.square(array * self.scale), dtype=np.float64) for array in arrays])
+        return np.array([np.sum(np.square(array * self.scale), dtype=np.float64) for array in arrays], np.float32)
 
     def gradient(self, g: Given) -> Array:
         factors = 2 * self.scale * self.scale * g.dy
@@ -391,7 +394,7 @@ class AllClose(Verdict, name="_contrib_allclose"):
         super().infer_shape(s)
 
     def compute(self, a: Array, b: Array) -> Array:
-        return np.asarray(np.allclose(a, b, self.rtol, self.atol, self.equal_nan))
+        return np.asarray(np.allclose(a, b, self.rtol, self.atol, self.equal_nan), np.uint8)
 
 
 class ConstraintCheck(Verdict, name="_npx_constraint_check"):

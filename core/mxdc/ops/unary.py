@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import log, pi, sqrt
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from mxdc.arrays import DENSE, FLOATS, Array, Sparse, Spec, dtype_of, to_dense
 from mxdc.ir.shapes import Shape
@@ -68,9 +68,12 @@ class Unary(Elementwise):
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: "positive"} if self.curve.positive else {}
 
-    def compute(self, data: Array) -> Array:
+    def values(self, data: Array) -> Array:
         kernel = self.curve.kernel
         return getattr(np, kernel)(data) if isinstance(kernel, str) else kernel(data)
+
+    def compute(self, data: Array) -> Array:
+        return self.values(data).astype(data.dtype, copy=False)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         kernel, data = self.curve.kernel, inputs[0]
@@ -115,6 +118,9 @@ class FloatUnary(Unary):
 class Predicate(Unary):
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output("bool")
+
+    def compute(self, data: Array) -> Array:
+        return self.values(data)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         return None
@@ -193,8 +199,8 @@ _TO_SPARSE = {"keeps_zero": True, "backward_storage": "sparse"}
 _TO_DENSE = {"keeps_zero": True, "backward_storage": "dense"}
 
 
-def _keeps_zero(name: str, curve: Curve, traits: Mapping[str, object] = _TO_DENSE, **twin: object) -> None:
-    unary(name, curve, **traits, **twin)  # type: ignore[arg-type]
+def _keeps_zero(name: str, curve: Curve, traits: Mapping[str, Any] = _TO_DENSE, **twin: Any) -> None:
+    unary(name, curve, **traits, **twin)
 
 
 _keeps_zero("relu", Curve(_relu, lambda y: y > 0, "output"), _TO_SPARSE, twin=Unary, twin_name="_npx_*")
@@ -280,7 +286,7 @@ class Clip(Elementwise, name="clip", aliases=["_npi_clip", "_sparse_clip"]):
         self.keeps_zero = self.a_min <= 0 <= self.a_max
 
     def compute(self, data: Array) -> Array:
-        return np.where(data > self.a_max, self.a_max, np.maximum(data, self.a_min))
+        return np.where(data > self.a_max, self.a_max, np.maximum(data, self.a_min)).astype(data.dtype, copy=False)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data = inputs[0]
@@ -299,7 +305,7 @@ class HardSigmoid(Elementwise, name="hard_sigmoid"):
     keeps = ["output"]
 
     def compute(self, data: Array) -> Array:
-        return np.clip(self.alpha * data + self.beta, 0, 1)
+        return np.clip(self.alpha * data + self.beta, 0, 1).astype(data.dtype, copy=False)
 
     def slope(self, kept: Array) -> Array:
         return ((kept > 0) & (kept < 1)).astype(kept.dtype) * self.alpha
