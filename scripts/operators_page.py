@@ -36,9 +36,12 @@ result, such as `workspace` and `cudnn_off`, are accepted and not listed.
 
 ## Limits
 
-- Optimizer updates (`sgd_update`, `adam_update`...), the DGL graph operators, intgemm, image decoding and
-  `_contrib_calibrate_entropy` are not implemented.
+- Optimizer updates (`sgd_update`, `multi_lars`...), the DGL graph operators, intgemm, OpenCV's functions
+  (`_cvimdecode`...) and `_contrib_calibrate_entropy` are not implemented.
 - The `_contrib_quantized_*` layers are inferred and drawn, but do not run.
+- `SoftmaxOutput` with `out_grad=True` does what MXNet 1.9.1 does: it multiplies its gradient by its own output, and
+  ignores the incoming gradient.
+- `_image_resize` of uint8 images with cubic or Lanczos weights may differ from MXNet's by one level.
 - Random operators draw from MXNet's distributions, but not its numbers. The same `--seed` gives the same values.
 - Random inputs do not meet conditions on a whole array, such as a positive definite matrix for `_linalg_potrf`, or
   corners in order for a box. Pass such values with `--inputs`.

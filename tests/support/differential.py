@@ -1,16 +1,14 @@
 """Running examples in mxdc and in real MXNet, many to one MXNet process."""
 
 import json
-import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 import mxdc
-from mxdc.autodiff.gradient import differentiable_inputs
 from support.graphs import Sketch, output
-from support.oracle import oracle_python
+from support.oracle import run_in_mxnet
 
 
 class Trial(NamedTuple):
@@ -33,7 +31,7 @@ def _ours(example, path):
     if not op.refusal:
         results = {f"output{index}": y for index, y in enumerate(mxdc.run(model, train=example.training).values())}
         if op.has_gradient and op.gradient_kind != "zero":
-            flows = zip(values.items(), differentiable_inputs(op), strict=True)
+            flows = zip(values.items(), op.differentiable_inputs(), strict=True)
             wanted = [name for (name, value), flag in flows if flag and value.dtype.kind == "f"]
     head_grads = {
         f"head{index}": np.asarray(rng.normal(size=y.shape)).astype(y.dtype) for index, y in enumerate(results.values())
@@ -51,18 +49,8 @@ def _ours(example, path):
 def _run_batch(examples, folder, release):
     folder.mkdir()
     ours = [_ours(example, folder / f"{index}.npz") for index, example in enumerate(examples)]
-    worker, first = Path(__file__).with_name("mxnet_worker.py"), 0
-    while first < len(examples):
-        done = subprocess.run(
-            [oracle_python(release), "-I", worker, folder, str(first), str(len(examples))], capture_output=True
-        )
-        marker = folder / "at"
-        assert marker.exists(), done.stderr.decode()[-3000:]
-        last = int(marker.read_text())
-        marker.unlink()
-        if done.returncode:
-            (folder / f"{last}.error").write_text(f"MXNet crashed with status {done.returncode}")
-        first = last + 1
+    if examples:
+        run_in_mxnet(Path(__file__).with_name("mxnet_worker.py"), folder, str(len(examples)), release=release)
     for index, example in enumerate(examples):
         answer, error = folder / f"{index}.out.npz", folder / f"{index}.error"
         theirs = dict(np.load(answer)) if answer.exists() else {}

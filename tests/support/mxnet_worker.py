@@ -1,7 +1,4 @@
-"""Runs in real MXNet: `mxnet_worker.py FOLDER FIRST COUNT` answers each N.npz with N.out.npz or N.error.
-
-The file `at` names the case in hand, so that whoever started it can go on after a crash.
-"""
+"""Runs in real MXNet: `mxnet_worker.py FOLDER COUNT` answers each N.npz with N.out.npz, and N.error if it fails."""
 
 import json
 import os
@@ -24,11 +21,14 @@ def answer(case, keep):
     values = {
         name: (mx.np if numpy else mx.nd).array(case[name], dtype=case[name].dtype) for name in symbol.list_inputs()
     }
+    if not values:  # CachedOp insists on an input
+        outputs = symbol.eval() if mx.__version__ < "2" else symbol._bind(mx.cpu(), {}).forward()
+        keep({f"output{index}": value.asnumpy() for index, value in enumerate(outputs)})
+        return
     call = mx.nd.CachedOp(symbol.as_np_ndarray() if numpy else symbol)
-    device = {} if mx.__version__ < "2" else {"default_ctx": mx.cpu(), "default_device": mx.cpu()}
 
     def forward():
-        outputs = call(*values.values(), **device)
+        outputs = call(*values.values())
         return outputs if isinstance(outputs, list) else [outputs]
 
     with mx.autograd.pause(train_mode=settings["training"]):
@@ -47,17 +47,21 @@ def answer(case, keep):
             keep(found | {name: values[name].grad.asnumpy() for name in settings["wanted"]})
 
 
-def main(folder, first, count):
-    for index in range(first, count):
-        (folder / "at").write_text(str(index))
-        signal.alarm(30)
-        try:
-            answer(np.load(folder / f"{index}.npz"), lambda found, n=index: np.savez(folder / f"{n}.out.npz", **found))
-        except Exception as error:
-            (folder / f"{index}.error").write_text(str(error))
-            return  # a failure can leave MXNet's engine in any state
+def answer_apart(folder, index):
+    """In a fork, so that a crash or a hang ends only this case, and MXNet is imported once."""
+    error = folder / f"{index}.error"
+    if child := os.fork():
+        if status := os.waitpid(child, 0)[1]:
+            error.write_text(f"MXNet crashed with status {status}")
+        return
+    signal.alarm(30)
+    try:
+        answer(np.load(folder / f"{index}.npz"), lambda found: np.savez(folder / f"{index}.out.npz", **found))
+    except Exception as failure:
+        error.write_text(str(failure))
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
-    os._exit(0)
+    for number in range(int(sys.argv[2])):
+        answer_apart(Path(sys.argv[1]), number)

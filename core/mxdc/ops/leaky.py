@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from math import pi, sqrt
 from typing import Final, Literal
 
-from mxdc.arrays import Array, spec_of
+from mxdc.arrays import Array, Spec, spec_of
 from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np, scipy_special
 from mxdc.ops.context import Context, Given
@@ -16,6 +17,15 @@ from mxdc.ops.scope import OpError, ShapeScope
 
 SELU_ALPHA: Final = 1.6732632423543772
 SELU_SCALE: Final = 1.0507009873554805
+# A minimax fit, highest power first: the normal distribution function is (1 + tanh(x * P(x * x))) / 2 to within the
+# rounding of float32. numpy's tanh is vectorised, and several times faster than scipy's erf.
+_CDF_POLYNOMIAL: Final = (
+    1.668871251e-09, -1.289191518e-07, 3.918907720e-06, -5.502544646e-05,
+    -3.337778567e-05, 3.633397848e-02, 7.978846427e-01,
+)  # fmt: skip
+_CDF_FLAT_FROM: Final = 32  # x * x
+_BLOCK: Final = 1 << 15  # values that stay in the cache through all the steps
+_CDF_SCRATCH: Final = (Spec((_BLOCK,), "float32"),) * 2
 
 
 def slope_shape(gamma: Shape, data: Shape) -> Shape:
@@ -30,6 +40,35 @@ def slope_shape(gamma: Shape, data: Shape) -> Shape:
 
 def _normal_cdf(x: Array) -> Array:
     return 0.5 + 0.5 * scipy_special.erf(x * sqrt(0.5))
+
+
+def _cdf_by_block(x: Array, scratch: Sequence[Array]) -> Iterator[tuple[slice, Array]]:
+    """`_normal_cdf` of a flat float32 array, a block at a time."""
+    for start in range(0, x.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        square, cdf = (buffer[: x[block].size] for buffer in scratch)
+        np.minimum(np.square(x[block], out=square), _CDF_FLAT_FROM, out=square)
+        np.multiply(square, _CDF_POLYNOMIAL[0], out=cdf)
+        for coefficient in _CDF_POLYNOMIAL[1:-1]:
+            cdf += coefficient
+            cdf *= square
+        cdf += _CDF_POLYNOMIAL[-1]
+        cdf *= x[block]
+        np.tanh(cdf, out=cdf)
+        cdf += 1
+        cdf *= 0.5
+        yield block, cdf
+
+
+def _gelu_into(x: Array, y: Array, scratch: Sequence[Array]) -> None:
+    for block, cdf in _cdf_by_block(x, scratch):
+        np.multiply(x[block], cdf, out=y[block])
+
+
+def _gelu_gradient_into(x: Array, dy: Array, dx: Array, scratch: Sequence[Array]) -> None:
+    for block, cdf in _cdf_by_block(x, scratch):
+        cdf += x[block] * np.exp(-0.5 * np.square(x[block])) / sqrt(2 * pi)
+        np.multiply(dy[block], cdf, out=dx[block])
 
 
 class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
@@ -53,7 +92,7 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
         data = s.same([0])
         if self.act_type == "prelu" and data is not None:
             gamma = s.inputs[1]
-            if gamma is None or gamma == (UNKNOWN,):
+            if gamma is None:
                 s.input(1, data[1:2] or data or (1,))
             else:
                 slope_shape(gamma, data)
@@ -80,11 +119,19 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
         return np.maximum(x, 0) + self._slopes(inputs, context) * np.minimum(x, 0)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        if self.act_type != "leaky" or not 0 < self.slope <= 1 or inputs[0].dtype.kind != "f":
-            return None
         x, y = inputs[0], out[0]
+        if self.act_type == "gelu" and x.dtype == np.float32:
+            return partial(_gelu_into, x.reshape(-1), y.reshape(-1), context.scratch(*_CDF_SCRATCH))
+        if self.act_type != "leaky" or not 0 < self.slope <= 1 or x.dtype.kind != "f":
+            return None
         (scaled,) = context.scratch(spec_of(x))
         return lambda: np.maximum(x, np.multiply(x, self.slope, out=scaled), out=y)
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        if self.act_type != "gelu" or g.x.dtype != np.float32:
+            return None
+        x, dy, dx = (values.reshape(-1) for values in (g.x, g.dy, out[0]))
+        return partial(_gelu_gradient_into, x, dy, dx, g.context.scratch(*_CDF_SCRATCH))
 
     def gradient(self, g: Given) -> Array:
         x = g.y if self.keeps == ["output"] else g.x

@@ -301,7 +301,7 @@ class KLSparseRegularizer(Op, name="IdentityAttachKLSparseReg"):
         return {0: "positive", 1: "positive"}
 
     def compute(self, data: Array, moving_avg: Array) -> Array:
-        return data, self.momentum * moving_avg + (1 - self.momentum) * np.mean(data, axis=0)
+        return data, self.momentum * moving_avg + (1 - self.momentum) * np.sum(data, axis=0) / max(len(data), 1)
 
     def new_states(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Mapping[int, Array]:
         return {1: outputs[1]}

@@ -13,25 +13,25 @@ from mxdc.ops.op import Domain, Op
 from mxdc.ops.registry import create, find
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
-_LARGEST: Final = {"uint8": 255, "int8": 127, "int32": 2**31 - 1}
+# The level that stands for the end of a range, as in MXNet's CPU builds, where level 0 is always zero.
+_WHOLE_LEVELS: Final = {"uint8": 255, "int8": 127, "int32": 2**31 - 1}
+_HALF_LEVELS: Final = {"uint8": 255.5, "int8": 127.5}
 
 
-def _quantized(values: Array, low: Array, high: Array, dtype: str) -> tuple[Array, Array, Array]:
-    """uint8 spans the range; int8 is symmetric about zero."""
-    low, high = np.asarray(low, np.float32).reshape(1), np.asarray(high, np.float32).reshape(1)
-    if dtype == "uint8":
-        levels = np.clip(np.floor((values - low[0]) * (255 / (high - low))[0] + 0.5), 0, 255)
-        return np.nan_to_num(levels).astype(dtype), low, high
-    reach = np.maximum(np.abs(low), np.abs(high))
-    levels = np.sign(values) * np.minimum(np.abs(values) * (127 / reach)[0] + 0.5, 127)
-    return np.nan_to_num(levels).astype(dtype), -reach, reach
+def _reach(low: Array, high: Array) -> Array:
+    return np.max(np.abs(np.array([low, high], np.float32)))
 
 
-def _real(levels: Array, low: Array, high: Array) -> Array:
-    values = levels.astype(np.float32)
-    if levels.dtype == np.uint8:
-        return values * ((high - low) / 255)[0] + low[0]
-    return values * (np.maximum(np.abs(low), np.abs(high)) / np.float32(_LARGEST[levels.dtype.name]))[0]
+def _quantized(values: Array, low: Array, high: Array, dtype: str, levels: Mapping[str, float]) -> Array:
+    """The bytes, and the range that they stand for."""
+    reach, limits = _reach(low, high), np.iinfo(dtype)
+    scale = np.float32(levels[dtype]) / reach if reach else 0
+    result = np.clip(np.rint(np.nan_to_num(values * scale)), limits.min, limits.max).astype(dtype)
+    return result, *np.array((low, high) if dtype == "uint8" else (-reach, reach), np.float32).reshape(2, 1)
+
+
+def _real(values: Array, low: Array, high: Array, levels: Mapping[str, float]) -> Array:
+    return values.astype(np.float32) * (_reach(low, high) / np.float32(levels[values.dtype.name]))
 
 
 class Calibrated(Op):
@@ -43,11 +43,15 @@ class Calibrated(Op):
         low, high = self.min_calib_range, self.max_calib_range
         return None if low is None or high is None else (low, high)
 
+    def range_of(self, values: Array) -> tuple[float, float]:
+        return self.calibration or ((np.min(values), np.max(values)) if values.size else (0, 1))
+
 
 class Conversion(Op):
     inputs = ["data", "min_range", "max_range"]
     outputs = ["output0", "output1", "output2"]
     gradient_kind = "zero"
+    by_definition = True  # the ranges are handed through
     accepts: ClassVar[Sequence[str]] = ("float32",)
 
     def result_dtype(self) -> str:
@@ -83,7 +87,7 @@ class Quantize(Conversion, name="_contrib_quantize", aliases=["_npx_contrib_quan
         return self.out_type
 
     def compute(self, data: Array, low: Array, high: Array) -> Array:
-        return _quantized(data, low, high, self.out_type)
+        return _quantized(data, low, high, self.out_type, _WHOLE_LEVELS)
 
 
 class ToBytes(Calibrated, Conversion):
@@ -94,10 +98,6 @@ class ToBytes(Calibrated, Conversion):
             return self.out_type
         return "uint8" if self.calibration and self.calibration[0] >= 0 else "int8"
 
-    def to_bytes(self, values: Array) -> Array:
-        low, high = self.calibration or (np.min(values), np.max(values))
-        return _quantized(values, low, high, self.result_dtype())
-
 
 class QuantizeV2(ToBytes, name="_contrib_quantize_v2", aliases=["_npx_contrib_quantize_v2"]):
     """`_contrib_quantize` over a calibrated range, or that of the data. Bytes pass unchanged."""
@@ -107,8 +107,10 @@ class QuantizeV2(ToBytes, name="_contrib_quantize_v2", aliases=["_npx_contrib_qu
 
     def compute(self, data: Array) -> Array:
         if data.dtype.kind == "f":
-            return self.to_bytes(data)
-        limits = self.calibration or ((0, 255) if data.dtype == np.uint8 else (-127, 127))
+            low, high = self.range_of(data)
+            return _quantized(data, low, high, self.result_dtype(), _HALF_LEVELS)
+        top = _HALF_LEVELS[data.dtype.name]
+        limits = self.calibration or (0 if data.dtype == np.uint8 else -top, top)
         return data, *np.array(limits, np.float32)[:, None]
 
 
@@ -118,7 +120,9 @@ class Requantize(ToBytes, name="_contrib_requantize", aliases=["_npx_requantize"
     accepts = ("int32",)
 
     def compute(self, data: Array, low: Array, high: Array) -> Array:
-        return self.to_bytes(_real(data, low, high))
+        values = _real(data, low, high, _WHOLE_LEVELS)
+        reach = _reach(*self.range_of(values))
+        return _quantized(values, 0, reach, self.result_dtype(), _WHOLE_LEVELS)
 
 
 class Dequantize(Conversion, name="_contrib_dequantize"):
@@ -127,13 +131,13 @@ class Dequantize(Conversion, name="_contrib_dequantize"):
     out_type: Literal["float32"] = "float32"
 
     outputs = ["output"]
-    accepts = ("int8", "uint8", "int32")
+    accepts = ("int8", "uint8")
 
     def result_dtype(self) -> str:
         return self.out_type
 
     def compute(self, data: Array, low: Array, high: Array) -> Array:
-        return _real(data, low, high)
+        return _real(data, low, high, _HALF_LEVELS)
 
 
 class QuantizeAsymmetric(Calibrated, Conversion, name="_contrib_quantize_asym"):
@@ -149,7 +153,7 @@ class QuantizeAsymmetric(Calibrated, Conversion, name="_contrib_quantize_asym"):
     def compute(self, data: Array) -> Array:
         scale, shift = np.float32(1), np.float32(128 * (data.dtype == np.int8))
         if data.dtype.kind == "f":
-            low, high = np.array(self.calibration or (np.min(data), np.max(data)), np.float32)
+            low, high = np.array(self.range_of(data), np.float32)
             scale = np.float32(255 / (high - low))
             shift = np.float32(255 - high * scale)
         return np.nan_to_num(np.clip(data * scale + shift + 0.5, 0, 255)).astype(np.uint8), scale, shift

@@ -113,7 +113,11 @@ class CountSketch(Guided, name="_contrib_count_sketch"):
 
 def _spectrum(values: Array) -> Array:
     waves = np.fft.fft(values)
-    return np.stack([waves.real, waves.imag], axis=-1).reshape(*values.shape[:-1], -1).astype(values.dtype)
+    return (
+        np.stack([waves.real, waves.imag], axis=-1)
+        .reshape(*values.shape[:-1], 2 * values.shape[-1])
+        .astype(values.dtype)
+    )
 
 
 def _signal(pairs: Array) -> Array:

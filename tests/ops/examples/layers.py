@@ -91,6 +91,7 @@ EXAMPLES = [
     Example("_contrib_fft", [(2, 5)]),
     Example("_contrib_ifft", [(2, 6)]),
     Example("_contrib_quantize", [uniform((3, 4), 0, 2), np.float32([0]), RANGE[1]]),
+    Example("_contrib_quantize", [(3, 4), *RANGE]),
     Example("_contrib_quantize", [(3, 4), *RANGE], {"out_type": "int8"}),
     Example("_contrib_quantize_v2", [(3, 4)]),
     Example(

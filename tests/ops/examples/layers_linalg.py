@@ -59,8 +59,8 @@ EXAMPLES = [
     *(Example("_npi_lstsq", shapes) for shapes in [[(4, 2), (4, 3)], [(2, 3), (2,)]]),
     Example("_npi_matrix_rank_none_tol", [(2, 3, 2)]),
     Example("_npi_matrix_rank", [SQUARE, np.float32([0.1, 2.5])]),
-    *(Example(f"_random_{name}", [], {"shape": (2, 3)}) for name in PARAMETERS),
-    *(Example(f"_random_{name}_like", [(2, 3)]) for name in PARAMETERS),
+    *(Example(f"_random_{name}", [], {"shape": (2, 3)}, numpy=name == "binomial") for name in PARAMETERS),
+    *(Example(f"_random_{name}_like", [(2, 3)]) for name in PARAMETERS if name != "binomial"),
     *(
         Example(f"_sample_{name}", values, {"shape": (3,)}, numpy=name == "binomial")
         for name, values in PARAMETERS.items()

@@ -7,8 +7,8 @@ from support.examples import Example, positive, uniform, whole
 ROIS = np.float32([[0, 0.3, 1.2, 4.4, 3.7], [1, -2.2, 2.1, 9.3, 4.2], [1, 2.1, 2.2, 2.4, 2.3]])
 IMAGE = uniform((4, 5, 3), 0, 255)
 PHOTO = whole((7, 9, 3), 256, dtype="uint8")
-BOXES = np.float32([[0.1, 0.1, 0.5, 0.6], [0.15, 0.1, 0.5, 0.65], [0.5, 0.4, 0.9, 0.8], [0, 0.6, 0.3, 0.95]])
-SCORED = np.concatenate([np.float32([[0, 0.5], [0, 0.9], [1, 0.7], [1, 0.6]]), BOXES], axis=1)
+BOXES = np.float32([[0.1, 0.1, 0.5, 0.6], [0.15, 0.1, 0.5, 0.65], [0.5, 0.4, 0.9, 0.8], [0.01, 0.6, 0.3, 0.95]])
+SCORED = np.concatenate([np.float32([[0.5, 0.5], [0.5, 0.9], [1.5, 0.7], [1.5, 0.6]]), BOXES], axis=1)
 LABELS = np.float32(
     [[[1, 0.12, 0.1, 0.5, 0.6], [0, 0.55, 0.4, 0.9, 0.9]], [[0, 0, 0.6, 0.3, 0.9], [-1] * 5], [[-1] * 5] * 2]
 )
@@ -110,7 +110,12 @@ EXAMPLES = [
     proposal("_contrib_MultiProposal", 2),
     Example("_image_to_tensor", [uniform((2, 2, 3, 3), 0, 255)]),
     Example("_image_normalize", [(3, 2, 2)], {"mean": (0.1, 0.2, 0.3), "std": (2,)}),
-    *(Example(f"_image_{kind}flip_{way}", [IMAGE]) for kind in ("", "random_") for way in ("left_right", "top_bottom")),
+    # Even sizes, since MXNet leaves the middle of an odd one unwritten.
+    *(
+        Example(f"_image_{kind}flip_{way}", [(2, 4, 3)])
+        for kind in ("", "random_")
+        for way in ("left_right", "top_bottom")
+    ),
     *(
         Example("_image_resize", [image], {"size": size, "interp": method})
         for image in (IMAGE, PHOTO)

@@ -122,6 +122,10 @@ class SVD(Wide, name="_npi_svd"):
         return u @ (inner @ v + outside)
 
 
+def _signed(values: Array, columns: Array) -> tuple[Array, Array]:
+    return values, columns * turned(leading_signs(turned(np.real(columns))))
+
+
 def _eigen_gradient(values: Array, columns: Array, dvalues: Array, dcolumns: Array) -> Array:
     inner = diagonal_matrices(dvalues) + inverse_gaps(values) * (turned(columns) @ dcolumns)
     return symmetric(columns @ inner @ turned(columns))
@@ -134,8 +138,8 @@ class Syevd(Cubic, name="_linalg_syevd", aliases=["linalg_syevd"]):
     patterns = ["nn"], ["nn", "n"]
 
     def compute(self, a: Array) -> Array:
-        values, columns = np.linalg.eigh(a)
-        return turned(columns) * leading_signs(turned(columns)), values
+        values, columns = _signed(*np.linalg.eigh(a))
+        return turned(columns), values
 
     def gradient(self, g: Given) -> Array:
         return _eigen_gradient(g.outputs[1], turned(g.y), g.dys[1], turned(g.dy))
@@ -150,7 +154,7 @@ class Eigh(Cubic, name="_npi_eigh"):
     patterns = ["nn"], ["n", "nn"]
 
     def compute(self, a: Array) -> Array:
-        return tuple(np.linalg.eigh(a, self.UPLO))
+        return _signed(*np.linalg.eigh(a, self.UPLO))
 
     def gradient(self, g: Given) -> Array:
         return _eigen_gradient(*g.outputs, *g.dys)
@@ -180,10 +184,10 @@ class Eig(Cubic, name="_npi_eig"):
     patterns = ["nn"], ["n", "nn"]
 
     def compute(self, a: Array) -> Array:
-        return tuple(np.real(part) for part in np.linalg.eig(a))[: len(self.outputs)]
+        return tuple(np.real(part) for part in _signed(*np.linalg.eig(a)))[: len(self.outputs)]
 
     def gradient(self, g: Given) -> Array:
-        values, columns = np.linalg.eig(g.x)
+        values, columns = _signed(*np.linalg.eig(g.x))
         inner = diagonal_matrices(g.dy)
         if len(g.dys) > 1:
             # Each vector stays of unit length, with its largest entry real: only changes within those limits count.

@@ -37,10 +37,11 @@ class Determinant(PerMatrix, Cubic, name="_linalg_det", aliases=["_npi_det", "li
         return np.linalg.det(a)
 
     def gradient(self, g: Given) -> Array:
-        u, values, v = np.linalg.svd(g.x)  # the cofactors by this route exist for singular matrices too
+        finite = np.all(np.isfinite(g.x), axis=(-2, -1), keepdims=True)  # LAPACK gives up on the others
+        u, values, v = np.linalg.svd(np.where(finite, g.x, 0))  # by this route singular matrices have cofactors too
         others = np.prod(np.where(np.eye(values.shape[-1], dtype=bool), 1, values[..., None, :]), axis=-1)
         scale = np.sign(np.linalg.det(u @ v)) * g.dy.reshape(g.x.shape[:-2])
-        return (u * (others * scale[..., None])[..., None, :]) @ v
+        return np.where(finite, (u * (others * scale[..., None])[..., None, :]) @ v, np.nan)
 
 
 class LogDeterminant(PerMatrix, Cubic, name="_linalg_slogdet", aliases=["_npi_slogdet", "linalg_slogdet"]):
@@ -236,11 +237,13 @@ class LeastSquares(Promoting, Cubic, name="_npi_lstsq"):
         return precision * max(a.shape) if self.new_default else self.rcond if self.rcond >= 0 else precision
 
     def compute(self, a: Array, b: Array) -> Array:
+        if not (np.all(np.isfinite(a)) and np.all(np.isfinite(b))):  # LAPACK would print its own complaint
+            raise OpError("its inputs hold values that are not finite")
         return tuple(np.linalg.lstsq(a, b, self._cutoff(a)))
 
     def gradient(self, g: Given) -> Array:
         a = g.x
-        b, x, dx = (value.reshape(len(value), -1) for value in (g.inputs[1], g.y, g.dy))
+        b, x, dx = (value.reshape(len(value), prod(value.shape[1:])) for value in (g.inputs[1], g.y, g.dy))
         inverse, (u, _, v) = np.linalg.pinv(a, self._cutoff(a)), np.linalg.svd(a, full_matrices=False)
         pull = 2 * (a @ x - b) * (g.dys[1] if g.dys[1].size else 0)
         da = _pseudo_inverse_gradient(a, inverse, dx @ b.T) + pull @ x.T + (u * g.dys[3]) @ v

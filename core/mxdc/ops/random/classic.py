@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from math import log, prod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
-from mxdc.arrays import Array, Spec
+from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Ints, attr
 from mxdc.ops.context import Context, Given
 from mxdc.ops.layer_parts import require_length, require_rank, scatter_sum
-from mxdc.ops.op import Domain, Op
+from mxdc.ops.op import BoundCall, Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 if TYPE_CHECKING:
@@ -28,11 +28,18 @@ class Sampler(Op):
     def sample(self, rng: Generator, *inputs: Any, **_: Any) -> Array:
         raise NotImplementedError
 
-    def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
+    def drawn(self, context: Context, inputs: Sequence[Array]) -> Array:
         try:
             return self.sample(context.rng(self.stream), *inputs)
         except ValueError as error:  # numpy checks the parameters
             raise OpError(f"its distribution's parameters are not valid: {error}") from None
+
+    def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
+        drawn = self.drawn(context, inputs)
+        dtypes = Scope[str]([dtype_of(x) for x in inputs], [None] * len(self.outputs), cast(Any, None))
+        self.infer_dtype(dtypes)  # numpy draws in float64 and int64
+        results = zip(drawn if isinstance(drawn, tuple) else [drawn], dtypes.outputs, strict=False)
+        return tuple(np.asarray(result, dtype) for result, dtype in results)
 
 
 def pick_classes(rng: Generator, weights: Array, count: int) -> Array:
@@ -47,7 +54,7 @@ def pick_classes(rng: Generator, weights: Array, count: int) -> Array:
 
 
 class Sized(Sampler):
-    """Without `shape`, the size follows from what reads the output."""
+    """What `shape` leaves open follows from whoever reads the output."""
 
     shape: Ints | None = attr(None, min=-1)
     dtype: DType | None = None
@@ -55,16 +62,22 @@ class Sized(Sampler):
     inputs = []
     default_dtype: ClassVar[str] = "float32"
 
-    def prepare(self) -> None:
-        unknown = (-1,) if self.dialect.np_shape else (0, -1)
+    def output_shape(self) -> Shape | None:
         if self.shape is None or not (self.shape or self.dialect.np_shape):
-            self.shape = () if self.dialect.np_shape else (1,)
-        elif any(size in unknown for size in self.shape):
-            raise OpError("its attribute `shape` has a size that is not known", "use the `_like` form of the sampler")
-        self.size: Shape = self.shape
+            return None
+        return tuple(UNKNOWN if size < (0 if self.dialect.np_shape else 1) else size for size in self.shape)
 
-    def infer_shape(self, s: ShapeScope) -> None:
-        s.output(self.size)
+    def draw_in(self, rng: Generator, shape: Shape) -> Array:
+        raise NotImplementedError
+
+    def sample(self, rng: Generator, out: Array = None) -> Array:
+        shape = self.output_shape() if out is None else out.shape
+        if shape is not None and UNKNOWN in shape:
+            raise OpError("its shape is not known")
+        return self.draw_in(rng, (() if self.dialect.np_shape else (1,)) if shape is None else shape)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        return lambda: np.copyto(out[0], self.drawn(context, out), "unsafe")  # only the buffer knows an inferred size
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output(self.dtype or s.outputs[0] or self.default_dtype)
@@ -79,8 +92,8 @@ class Classic(Sampler):
 
 
 class Fixed(Sized, Classic):
-    def sample(self, rng: Generator) -> Array:
-        return type(self).draw(rng, self.size, *self.values())
+    def draw_in(self, rng: Generator, shape: Shape) -> Array:
+        return type(self).draw(rng, shape, *self.values())
 
 
 class Like(Classic):
@@ -134,6 +147,8 @@ def _distribution(
          ", for each of the parameters given"),
     ]  # fmt: skip
     for base, full_name, aliases, body, detail in forms:
+        if full_name == "_random_binomial_like":  # the one form that MXNet lacks
+            continue
         body = body | {"__doc__": f"Draws from the {words} distribution{detail}."}
         type(full_name, (base,), body, name=full_name, aliases=aliases)
 
@@ -179,8 +194,8 @@ class RandomIntegers(Sized, name="_random_randint", aliases=["_npi_random_randin
 
     default_dtype = "int32"
 
-    def sample(self, rng: Generator) -> Array:
-        return rng.integers(self.low, self.high, self.size)
+    def draw_in(self, rng: Generator, shape: Shape) -> Array:
+        return rng.integers(self.low, self.high, shape)
 
 
 class Categorical(Sampler, name="_sample_categorical", aliases=["_npx__random_categorical", "sample_categorical"]):
@@ -215,7 +230,7 @@ class Categorical(Sampler, name="_sample_categorical", aliases=["_npx__random_ca
 
     def gradient(self, g: Given) -> Array:
         starts = np.arange(0, g.x.size, g.x.shape[-1])[:, None]
-        places = starts + g.y.astype(np.int64).reshape(len(starts), -1)
+        places = starts + g.y.astype(np.int64).reshape(len(starts), prod(self.shape))
         return scatter_sum(places, g.dys[1].reshape(places.shape) / g.x.ravel()[places], g.x.shape)
 
 
@@ -253,7 +268,7 @@ class Multinomial(Categorical, name="_sample_multinomial", aliases=["_npx__rando
             return super().sample(rng, inputs[0])
         n, p = inputs[0].astype(np.int64), inputs[1].astype(np.float64)
         spread = (*n.shape, *(1,) * len(self.shape))
-        shares = (p / np.sum(p, axis=-1, keepdims=True)).reshape(*spread, -1)
+        shares = (p / np.sum(p, axis=-1, keepdims=True)).reshape(*spread, p.shape[-1])
         return rng.multinomial(n.reshape(spread), shares, (*n.shape, *self.shape))
 
 

@@ -30,7 +30,7 @@ class Density(Op):
         require_rank(sample, 1 + self.event_axes, "sample")
         cut = len(sample) - self.event_axes
         rows = cut if parameters is not None and len(parameters) == len(sample) else cut - 1
-        if rows or self.event_axes or parameters == ():
+        if rows or self.event_axes or parameters not in (None, (1,)):
             parameters = known(s.input(1, (*sample[:rows], *sample[cut:])))
             sample = known(s.input(0, (*parameters[:rows], *(UNKNOWN,) * (cut - rows), *parameters[rows:])))
             s.same(others, [])

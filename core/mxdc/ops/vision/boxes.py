@@ -56,18 +56,17 @@ def best_first(scores: Array) -> Array:
     return np.argsort(-scores, kind="stable")
 
 
-def survivors(boxes: Array, threshold: float, classes: Array = None, edge: int = 0, most: int = -1) -> Array:
-    """The positions of the boxes, best first, that no better survivor of their class overlaps by over `threshold`."""
+def survivors(boxes: Array, threshold: float, edge: int = 0, most: int = -1) -> Array:
+    """The positions of the boxes, best first, that no better survivor overlaps by more than `threshold`."""
+
+    def clashes(better: Array, others: Array) -> Array:
+        return overlap(boxes[better, None], boxes[others], edge) > boxes.dtype.type(threshold)
+
     kept: list[int] = []
     waiting = np.arange(len(boxes))
     while len(waiting) and len(kept) != most:
         # A block's overlaps come from one call, which leaves only a cheap sweep over its rows to Python.
         block, waiting = waiting[:64], waiting[64:]
-
-        def clashes(better: Array, others: Array) -> Array:
-            found = overlap(boxes[better, None], boxes[others], edge) > boxes.dtype.type(threshold)
-            return found if classes is None else found & (classes[better, None] == classes[others])
-
         within, alive, first = clashes(block, block), np.ones(len(block), bool), len(kept)
         for position, index in enumerate(block):
             if alive[position] and len(kept) != most:
@@ -75,6 +74,14 @@ def survivors(boxes: Array, threshold: float, classes: Array = None, edge: int =
                 alive &= ~within[position]
         waiting = waiting[~clashes(np.array(kept[first:]), waiting).any(axis=0)]
     return np.array(kept, np.int64)
+
+
+def survivors_by_class(boxes: Array, threshold: float, classes: Array | None) -> Array:
+    """Without classes, any box can suppress any other."""
+    if classes is None or not len(boxes):
+        return survivors(boxes, threshold)
+    groups = (np.flatnonzero(classes == each) for each in np.unique(classes))
+    return np.sort(np.concatenate([group[survivors(boxes[group], threshold)] for group in groups]))
 
 
 def greedy_matches(scores: Array, threshold: float, most: int = -1) -> tuple[Array, Array]:
@@ -151,7 +158,7 @@ class BoxNMS(Op, name="_contrib_box_nms", aliases=["_contrib_box_non_maximum_sup
         boxes = rows[order, self.box]
         classes = None if self.force_suppress or self.id_index < 0 else rows[order, self.id_index].astype(np.int64)
         return order[
-            survivors(to_corners(boxes) if self.in_format == "center" else boxes, self.overlap_thresh, classes)
+            survivors_by_class(to_corners(boxes) if self.in_format == "center" else boxes, self.overlap_thresh, classes)
         ]
 
     def _converted(self, boxes: Array) -> Array:

@@ -20,6 +20,7 @@ from mxdc.ops.vision.boxes import (
     greedy_matches,
     overlap,
     survivors,
+    survivors_by_class,
     to_centres,
 )
 
@@ -137,7 +138,7 @@ class MultiBoxDetection(MultiBox, name="_contrib_MultiBoxDetection", aliases=["_
         best = rows[order]
         # Unlike box_nms, an overlap that equals the threshold suppresses.
         threshold = np.nextafter(rows.dtype.type(self.nms_threshold), rows.dtype.type(0))
-        kept = survivors(best[:, 2:], threshold, None if self.force_suppress else best[:, 0])
+        kept = survivors_by_class(best[:, 2:], threshold, None if self.force_suppress else best[:, 0])
         rows[: len(best)] = best
         rows[:, 0] = -1
         rows[kept, 0] = best[kept, 0]

@@ -7,12 +7,20 @@ from typing import Final
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
-from mxdc.ops.vision.interpolation import Taps, linear_clamped
+from mxdc.ops.vision.interpolation import Taps
 
 NEAREST: Final = 0
 LINEAR: Final = 1
 CUBIC: Final = 2
 AREA: Final = 3
+
+
+def _tent(distance: Array) -> Array:
+    return 1 - np.abs(distance)
+
+
+def _lanczos(distance: Array) -> Array:
+    return np.sinc(distance) * np.sinc(distance / 4)
 
 
 def _cubic(distance: Array) -> Array:
@@ -26,19 +34,18 @@ def _taps(size: int, new_size: int, method: int, shrinks: bool) -> Taps:
     first, centres = np.floor(starts).astype(np.int64), starts + scale / 2 - 0.5
     if method == NEAREST:
         return Taps(np.minimum(first, size - 1)[:, None], np.ones((new_size, 1)), size)
-    if method == LINEAR:
-        return linear_clamped(centres, size).taps
-    if method == AREA and not shrinks:
-        beyond = np.arange(1, new_size + 1) - (first + 1) * (new_size / size)
-        return linear_clamped(first + np.maximum(beyond, 0) % 1, size).taps
+    if method == AREA and not shrinks:  # enlarging blends only where a new pixel straddles two old ones
+        method, centres = (
+            LINEAR,
+            first + np.maximum(np.arange(1, new_size + 1) - (first + 1) * (new_size / size), 0) % 1,
+        )
     if method == AREA:
         indices = first[:, None] + np.arange(int(scale) + 2)
         weights = np.maximum(np.minimum(indices + 1, starts[:, None] + scale) - np.maximum(indices, starts[:, None]), 0)
     else:
-        reach = 2 if method == CUBIC else 4
+        reach, kernel = {LINEAR: (1, _tent), CUBIC: (2, _cubic)}.get(method, (4, _lanczos))
         indices = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - reach, 1 + reach)
-        distance = indices - centres[:, None]
-        weights = _cubic(distance) if method == CUBIC else np.sinc(distance) * np.sinc(distance / reach)
+        weights = kernel(indices - centres[:, None])
     return Taps(np.clip(indices, 0, size - 1), weights / np.sum(weights, axis=1, keepdims=True), size)
 
 
@@ -59,8 +66,10 @@ def resize(images: Array, new_sizes: Shape, method: int) -> Array:
     if images.shape[-3:-1] == new_sizes:
         return images
     rows, columns = _both_taps(images.shape[-3:-1], new_sizes, method)
-    if method == LINEAR and images.dtype == np.uint8:
-        return _in_fixed_point(images, rows, columns)
+    if images.dtype == np.uint8 and (method != AREA or np.any(np.less(images.shape[-3:-1], new_sizes))):
+        if method in (LINEAR, AREA):
+            return _in_fixed_point(images, rows, columns)
+        rows, columns = (taps._replace(weights=np.rint(taps.weights * 2048) / 2048) for taps in (rows, columns))
     whole = images.dtype.kind != "f"
     mixed = columns.apply(rows.apply(images.astype(np.float64) if whole else images, images.ndim - 3), images.ndim - 2)
     if not whole:
