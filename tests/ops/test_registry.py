@@ -213,7 +213,8 @@ class Function:
 def in_double(example):
     """The inputs in float64, and the positions of those whose gradient should be the derivative."""
     op, values = example.op(), example.values()
-    values = [to_dtype(value, "float64") if dtype_of(value) == "float32" else value for value in values]
+    if op.gradient_kind != "zero":  # flatness shows in any precision, and some such operators take only float32
+        values = [to_dtype(value, "float64") if dtype_of(value) == "float32" else value for value in values]
 
     def is_smooth_at(value):  # steps lie at whole numbers
         return op.gradient_kind != "zero" or (to_dense(value) != np.floor(to_dense(value))).all()

@@ -28,6 +28,12 @@ TESTS = ["equal", "not_equal", "greater", "greater_equal", "logical_and", "logic
 CLASSIC_TESTS, NUMPY_TESTS = [*TESTS, "lesser", "lesser_equal"], [*TESTS, "less", "less_equal"]
 BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "gcd", "lcm"]
 
+SCALAR_FORMS = """
+    _plus _minus _rminus _mul _div _rdiv _mod _rmod _power _rpower _maximum _minimum _hypot _scatter_plus
+    _scatter_minus _npi_add _npi_multiply _npi_fmax _npi_fmin _npi_logaddexp
+"""
+NUMPY_BINARY = "add subtract multiply true_divide floor_divide mod fmod power fmax fmin hypot ldexp logaddexp"
+
 EXAMPLES = [
     *(Example(prefix + name, [x]) for x, names in TWINS.items() for name in names.split() for prefix in ("", "_npi_")),
     *(Example(name, [x]) for x, names in ALONE.items() for name in names.split()),
@@ -61,7 +67,7 @@ for name in ("mod", "power", "maximum", "minimum", "hypot"):
     EXAMPLES.append(Example(f"_{name}", [POSITIVE, POSITIVE]))
 for name in ("add", "sub", "mul", "div", "mod", "power", "maximum", "minimum", "hypot"):
     EXAMPLES.append(Example(f"broadcast_{name}", [positive((2, 1, 4)), positive((3, 1))]))
-for name in ["add", "subtract", "multiply", "true_divide", "floor_divide", "mod", "fmod", "power", "fmax", "fmin", "hypot", "ldexp", "logaddexp"]:
+for name in NUMPY_BINARY.split():
     EXAMPLES.append(Example(f"_npi_{name}", [POSITIVE, positive((1, 4))]))
 EXAMPLES += [
     *(Example(f"_{name}", [SMALL_WHOLE, SMALL_WHOLE]) for name in CLASSIC_TESTS),
@@ -82,7 +88,7 @@ EXAMPLES += [
 ]
 
 NUMBER = {"scalar": 1.3, "is_int": False}
-for name in ["_plus", "_minus", "_rminus", "_mul", "_div", "_rdiv", "_mod", "_rmod", "_power", "_rpower", "_maximum", "_minimum", "_hypot", "_scatter_plus", "_scatter_minus", "_npi_add", "_npi_multiply", "_npi_fmax", "_npi_fmin", "_npi_logaddexp"]:
+for name in SCALAR_FORMS.split():
     EXAMPLES.append(Example(f"{name}_scalar", [POSITIVE], NUMBER))
 for name in ["subtract", "true_divide", "floor_divide", "mod", "fmod", "power", "arctan2", "copysign", "ldexp"]:
     EXAMPLES += [Example(f"_npi_{side}{name}_scalar", [POSITIVE], NUMBER) for side in ("", "r")]

@@ -18,8 +18,16 @@ SUBSCRIPTS = {
 }
 
 EXAMPLES = [
-    *(Example(name, [X], axes) for name in ["sum", "mean", "prod", "max", "min", "nansum", "nanprod", "norm"] for axes in AXES),
-    *(Example(f"_npi_{name}", [X], axes) for name in ["sum", "mean", "prod", "max", "min", "var", "std"] for axes in AXES),
+    *(
+        Example(name, [X], axes)
+        for name in ["sum", "mean", "prod", "max", "min", "nansum", "nanprod", "norm"]
+        for axes in AXES
+    ),
+    *(
+        Example(f"_npi_{name}", [X], axes)
+        for name in ["sum", "mean", "prod", "max", "min", "var", "std"]
+        for axes in AXES
+    ),
     *(Example(name, [X], {"axis": 1}) for name in ("argmax", "argmin", "_npi_argmax", "_npi_argmin")),
     *(Example(name, [X]) for name in ("argmax", "_npi_argmin", "_npi_cumsum", "all_finite")),
     Example("argmax_channel", [M]),
