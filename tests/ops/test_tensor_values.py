@@ -68,6 +68,8 @@ def run(name, inputs, attrs):
         ("Concat", [GRID, GRID], {}, np.hstack([GRID, GRID])),
         ("broadcast_to", [floats([1], [2])], {"shape": (0, 2)}, floats([1, 1], [2, 2])),
         ("dot", [floats(7, -7, 3), floats(7, -7, 3)], {}, floats(107)),
+        ("_npi_floor", [ints(3, -4)], {}, floats(3, -4)),
+        ("_contrib_arange_like", [ints(0, 0)], {"start": 2, "step": 0.5}, ints(2, 2)),
         ("_contrib_arange_like", [GRID], {"axis": 1, "repeat": 2}, floats(0, 0, 1)),
     ],
 )

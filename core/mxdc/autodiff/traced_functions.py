@@ -189,7 +189,7 @@ def _take(tape: Tape, x: Array, indices: Array, axis: int | None = None) -> Trac
 
 @_function
 def _tensordot(tape: Tape, a: Array, b: Array, axes: Any = 2) -> Any:
-    summed = (range(-axes, 0), range(axes)) if np.isscalar(axes) else axes  # type: ignore[operator, arg-type]
+    summed = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     of_a, of_b = _axes(summed[0], a.ndim), _axes(summed[1], b.ndim)
     rows, columns, length = without(a.shape, of_a), without(b.shape, of_b), prod(a.shape[axis] for axis in of_a)
     left = np.moveaxis(a, of_a, range(-len(of_a), 0)).reshape(prod(rows), length)

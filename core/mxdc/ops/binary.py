@@ -75,7 +75,7 @@ def _sum_scaled(dy: Array, slope: Slope, lhs: Array, rhs: Array, out: Array) -> 
         out[...] = 0
         return
     axes = stretched_axes(out.shape, dy.shape)
-    np.add.reduce(scaled(dy, slope, lhs, rhs), axes, None, out.reshape(at_least(out.shape, dy.ndim)), True)
+    np.add.reduce(scaled(dy, slope, lhs, rhs), axes, out=out.reshape(at_least(out.shape, dy.ndim)), keepdims=True)
 
 
 class Merging(Binary):

@@ -104,7 +104,9 @@ class NumpyFull(Filled, name="_npi_full"):
         self._number = slots[self.value_type] if self.value is None else self.value
 
 
-def _progression(start: float, step: float, repeat: int, count: int) -> Array:
+def _progression(start: float, step: float, repeat: int, count: int, dtype: str) -> Array:
+    if "int" in dtype:  # the start and the step are cast, and not each value
+        start, step = int(start), int(step)
     return start + np.arange(count) // repeat * step
 
 
@@ -128,9 +130,7 @@ class Arange(Source, name="_arange", aliases=["_npi_arange"]):
         return (max(ceil((self._last - self._first) / self.step), 0) * self.repeat,)
 
     def values(self, shape: Shape) -> Array:
-        if "int" in (self.dtype or ""):  # the start and the step are cast, and not each value
-            return _progression(int(self._first), int(self.step), self.repeat, shape[0])
-        return _progression(self._first, self.step, self.repeat, shape[0])
+        return _progression(self._first, self.step, self.repeat, shape[0], self.dtype or "float32")
 
 
 class Linspace(Source, name="_linspace", aliases=["_npi_linspace"]):
@@ -306,7 +306,11 @@ class ArangeLike(FromShape, name="_contrib_arange_like", aliases=["_npx_arange_l
 
     def compute(self, data: Array) -> Array:
         shape = self.output_shape(data.shape)
-        return _progression(self.start, self.step, self.repeat, prod(shape)).reshape(shape).astype(data.dtype)
+        return (
+            _progression(self.start, self.step, self.repeat, prod(shape), dtype_of(data))
+            .reshape(shape)
+            .astype(data.dtype)
+        )
 
 
 class ShapeArray(FromShape, name="shape_array", aliases=["_npx_shape_array"]):

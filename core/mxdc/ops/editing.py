@@ -67,7 +67,7 @@ class Overwriting(Editing):
         raise NotImplementedError
 
     def edit(self, numbers: Array, *inputs: Array) -> Array:
-        result = np.array(inputs[0])
+        result: Array = np.array(inputs[0])
         at, values = self.target(numbers, *inputs)
         result[at] = values
         return result

@@ -27,7 +27,7 @@ def positions(indices: Array, size: int, mode: str) -> Array:
         found = (np.clip(indices.astype(np.float64), 0, size) if floats else indices).astype(np.int64)
         return np.minimum(np.maximum(found, 0), size - 1)
     found = indices.astype(np.int64)
-    if mode != "wrap" and isinstance(found, np.ndarray | np.generic):
+    if mode != "wrap" and not hasattr(found, "record"):  # a trace has no values, and forward has checked them
         outside = (found >= size) | (found < (-size if mode == "negative" else 0))
         if outside.any():
             raise OpError(f"the index {np.extract(outside, found)[0]} is out of bounds for an axis of size {size}")

@@ -40,7 +40,7 @@ def intersection(first: Array, second: Array) -> Sparse:
 
 def locate(stored: Array, wanted: Array) -> tuple[Array, Array]:
     """Which of the `wanted` keys are among the ascending `stored` ones, and the position of each that is."""
-    positions = np.searchsorted(stored, wanted)
+    positions: Array = np.searchsorted(stored, wanted)
     found = positions < len(stored)
     found[found] = stored[positions[found]] == wanted[found]
     return found, positions[found]

@@ -272,7 +272,7 @@ class Position(Reduction):
     axis: int | None = None
 
     extreme: ClassVar[Literal["argmax", "argmin"]]
-    smallest = (1,)
+    smallest: ClassVar[Shape] = (1,)
     needs_values = True
     gradient_kind = "zero"
     widens = False

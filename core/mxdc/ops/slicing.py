@@ -31,8 +31,12 @@ def _length(cut: slice, size: int) -> int:
     return UNKNOWN
 
 
+def _by_axis(window: Window, shape: Shape) -> list[tuple[slice, int]]:
+    return [(window[axis] if axis < len(window) else WHOLE, size) for axis, size in enumerate(shape)]
+
+
 def window_shape(window: Window, shape: Shape) -> Shape:
-    return tuple(_length(cut, size) for cut, size in zip_longest(window, shape, fillvalue=WHOLE))  # type: ignore[arg-type]
+    return tuple(_length(cut, size) for cut, size in _by_axis(window, shape))
 
 
 def window_attributes(window: Window) -> dict[str, object]:
@@ -64,10 +68,7 @@ class Windowed(Op):
         if len(shapes) == len(s.inputs):
             window = self.window(*shapes)
             result = s.output(self.output_shape(*shapes)) or ()
-            s.input(
-                0,
-                tuple(size if cut == WHOLE else UNKNOWN for cut, size in zip_longest(window, result, fillvalue=WHOLE)),
-            )  # type: ignore[misc]
+            s.input(0, tuple(size if cut == WHOLE else UNKNOWN for cut, size in _by_axis(window, result)))
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return window_shape(self.window(*shapes), shapes[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Literal
 
-from mxdc.arrays import FLOATS, Array, dtype_of
+from mxdc.arrays import Array, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Floats, Ints, attr
@@ -213,9 +213,8 @@ class Percentile(Op, name="_npi_percentile"):
         return (*q, *(with_ones if self.keepdims else without)(data, self._axes(len(data))))
 
     def infer_dtype(self, s: Scope[str]) -> None:
-        floats_flow_back(s)
         if (dtype := s.inputs[0]) is not None:
-            s.output(dtype if dtype in FLOATS else "float32")
+            s.output("float64" if dtype == "float64" else "float32")
 
     def _neighbours(self, data: Array, q: Array = None) -> list[tuple[Array, Array]]:
         """For the values just below and just above each percentile, their flat positions and their weights."""
@@ -324,10 +323,9 @@ class Bincount(Op, name="_npi_bincount"):
         return (None, g.dy[g.x.astype(np.int64)])[: len(g.inputs)]
 
 
-class Verdict(Op):
-    """One number that describes whole arrays."""
+class Summary(Op):
+    """Numbers that each describe whole arrays."""
 
-    gradient_kind = "zero"
     _shape: Shape = (1,)
     _dtype = "float32"
 
@@ -336,6 +334,10 @@ class Verdict(Op):
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output(self._dtype)
+
+
+class Verdict(Summary):
+    gradient_kind = "zero"
 
 
 class AllFinite(Verdict, name="all_finite", aliases=["_npi_all_finite"]):
@@ -364,10 +366,9 @@ class MultiAllFinite(AllFinite, OfSeveral, name="multi_all_finite", aliases=["_n
     pass
 
 
-class MultiSumSquares(Verdict, OfSeveral, name="multi_sum_sq"):
+class MultiSumSquares(Summary, OfSeveral, name="multi_sum_sq"):
     scale: float = 1.0
 
-    gradient_kind = "body"
     keeps = ["inputs"]
 
     def prepare(self) -> None:

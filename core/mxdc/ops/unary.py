@@ -226,7 +226,7 @@ _keeps_zero("round", _ROUND, twin=None)
 _keeps_zero("rint", Curve(_rint))
 _keeps_zero("fix", Curve("trunc"))
 for _name in ("ceil", "floor", "trunc"):
-    _keeps_zero(_name, Curve(_name), twin=Unary)
+    _keeps_zero(_name, Curve(_name))
 
 unary("sigmoid", Curve(_sigmoid, lambda y: y * (1 - y), "output"), twin=Unary, twin_name="_npx_*")
 unary("log_sigmoid", Curve(lambda x: -_softplus(-x), lambda x: _logistic(-x)), twin=None)
@@ -354,7 +354,7 @@ class Cast(Op, name="Cast", aliases=["_npi_cast", "_npx_cast", "cast"]):
 class AmpCast(Cast, name="amp_cast", aliases=["_npi_amp_cast"]):
     """Casts floats, and lets everything else through."""
 
-    backward_name = None
+    backward_name = "_backward_amp_cast"
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if s.inputs[0] is not None:
