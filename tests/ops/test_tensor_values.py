@@ -146,6 +146,8 @@ def test_a_zero_state_takes_its_batch_size_from_its_readers_and_runs():
         ("transpose", [(2, 3)], {"axes": (1, -1)}, "one axis twice"),
         ("SliceChannel", [(2, 3)], {"num_outputs": 2}, "2 equal parts"),
         ("slice_axis", [(2, 3)], {"axis": 1, "begin": 1, "end": 9}, "not within axis 1"),
+        ("argmax_channel", [(2, 0)], {}, "empty axis"),
+        ("_contrib_index_copy", [(), (2,), (2, 4)], {}, "rank of at least 1"),
         ("topk", [(2, 3)], {"k": 4}, "4 values of 3"),
         ("take", [GRID, floats(2)], {"mode": "raise"}, "index 2 is out of bounds"),
         ("gather_nd", [GRID, floats([0], [3])], {}, "index 3 is out of bounds"),

@@ -39,6 +39,7 @@ _ON_TRUTH_VALUES = {
     "bitwise_or": "logical_or", "bitwise_and": "logical_and", "bitwise_xor": "logical_xor",
 }  # fmt: skip
 _EXACT = {"negative": "negative", "absolute": "abs", "square": "square", "sign": "sign", "reciprocal": "reciprocal"}
+_FROM_SCIPY = {"expit": "sigmoid", "psi": "digamma"}
 _REAL = {
     "exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "cbrt", "floor", "ceil", "trunc", "degrees", "radians",
     "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh",
@@ -292,8 +293,8 @@ def _unary(tape: Tape, name: str, x: Traced) -> Any:
         return x == 0
     if name in ("isnan", "isfinite", "isinf"):
         return x != x if name == "isnan" else abs(x) < np.inf if name == "isfinite" else abs(x) == np.inf
-    if name == "expit":
-        name = "sigmoid"
+    if name in _FROM_SCIPY:
+        name = _FROM_SCIPY[name]
     elif name not in _EXACT and name not in _REAL:
         raise Untraceable(f"uses the function `{name}`, which has no operator")
     if name not in _EXACT and dtype_of(x) not in FLOATS:

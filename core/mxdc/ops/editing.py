@@ -81,7 +81,8 @@ class IndexCopy(Overwriting, name="_contrib_index_copy"):
         return below(shapes[0][0], 1)
 
     def infer_shape(self, s: ShapeScope) -> None:
-        if shape := s.same([0]):
+        if (shape := s.same([0])) is not None:
+            require_rank(shape, 1)
             s.input(1, (s.input(2, (*s.rank(1, 1), *shape[1:])) or ())[:1])
 
     def target(self, numbers: Array, *inputs: Array) -> tuple[object, Array]:

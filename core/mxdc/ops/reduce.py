@@ -301,6 +301,8 @@ class ArgmaxChannel(Op, name="argmax_channel"):
 
     def output_shape(self, shape: Shape) -> Shape:
         require_rank(shape, 2)
+        if shape[1] == 0:
+            raise OpError(f"it has no result for the empty axis of {shape_text(shape)}")
         return (shape[0], *shape[2:])
 
     def compute(self, data: Array) -> Array:
