@@ -85,7 +85,8 @@ class _Probabilities(_Normalized):
         places = np.arange(data.shape[axis]).reshape(-1, *(1,) * (data.ndim - axis - 1))
         within = places < length.astype(np.int64).reshape(*data.shape[:axis], 1, *data.shape[axis + 1 :])
         powers = np.where(within, np.exp(self._shifted(data, within)), 0)
-        return np.where(within, powers / np.sum(powers, axis=axis, keepdims=True), 0)
+        # The sum holds the maximum's power, which is one, unless the length is zero.
+        return powers / np.maximum(np.sum(powers, axis=axis, keepdims=True), 1)
 
     def _in_half(self, powers: Array) -> Array:
         """MXNet 1.x sums and divides in the data's precision, and converts to `dtype` only afterwards."""

@@ -13,7 +13,7 @@ from mxdc.ir.shapes import Shape
 from mxdc.ops.context import Given
 from mxdc.ops.tuned import depthwise, direct, winograd
 from mxdc.ops.tuned.finish import UNBOUNDED, Bounds, Finish
-from mxdc.ops.tuned.products import in_panels, multiply, panel_count, product_time
+from mxdc.ops.tuned.products import in_panels, panel_count, product_time
 from mxdc.ops.tuned.rows import sum_rows
 from mxdc.ops.tuned.steps import Steps, Tuned
 from mxdc.ops.windows import Window
@@ -102,8 +102,7 @@ class PackFilters(Tuned):
             return
         matrices = steps.scratch(*method.matrices) if method.panels else out[0]
         if method.patch:
-            transform = winograd.filter_transform(method.patch, steps.dtype)
-            steps.add(np.matmul, transform, weight.reshape(-1, 9).T, matrices.reshape(len(transform), -1))
+            winograd.transform_filters(steps, weight, method.patch, matrices)
         else:
             steps.add(np.copyto, matrices.reshape(len(weight), *weight.shape[2:], -1), weight.transpose(0, 2, 3, 1))
         if method.panels:
@@ -116,8 +115,7 @@ class PackFilters(Tuned):
         if method.is_depthwise:
             steps.add(np.copyto, dw[:, 0], g.dy.transpose(2, 0, 1))
         elif method.patch:
-            transform = winograd.filter_transform(method.patch, steps.dtype)
-            multiply(steps, g.dy.reshape(len(transform), -1).T, transform, dw.reshape(-1, 9))
+            winograd.weight_gradient(steps, g.dy, method.patch, dw)
         else:
             steps.add(np.copyto, dw, g.dy.reshape(len(dw), *dw.shape[2:], -1).transpose(0, 3, 1, 2))
 

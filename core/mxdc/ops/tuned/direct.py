@@ -8,12 +8,11 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ops.tuned.finish import Finish
-from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time
+from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
 from mxdc.ops.tuned.tiles import Frames, Tile, by_sample, clear_samples, cut, largest, tap_places
 from mxdc.ops.windows import Window
 
-TT = 2
 _FEW_CHANNELS = 16
 
 
@@ -31,7 +30,7 @@ def _time(pixels: int, filters: Array) -> float:
 
 def multiply_rows(steps: Steps, data: Array, filters: Array, finish: Finish) -> None:
     """`data` is a matrix. `filters` is (groups, panels, depth, width) here and below."""
-    groups, count = len(filters), steps.lane_count(_time(len(data), filters))
+    groups, count = len(filters), row_lanes(steps, len(data), _time(len(data), filters))
     for lane, parts in steps.lanes(row_blocks(len(data), finish.out.shape[1], count, least_rows(filters)), count):
         finish.reserve(lane, longest(parts))
         for part in parts:
@@ -66,25 +65,35 @@ class _Columns:
         self.lane.add(np.copyto, target, source.reshape(target.shape))
         return self.matrices(tile)
 
-    def scatter(self, tile: Tile, dy: Array, filters: Array, panels: Array, dx: Array) -> None:
+    def scatter(self, tile: Tile, dy: Array, panels: Array, dx: Array) -> None:
         """Add the tile's share to the data's gradient, one place in the kernel at a time."""
-        lane, planar = self.lane, self.depth < _FEW_CHANNELS
-        if planar:  # so that numpy's inner loop runs along the pixels
-            planes = shaped(self.block, self.groups, *self.kernel, self.depth, *tile.shape, self.width)
-            lane.add(np.matmul, filters.swapaxes(1, 2), dy.swapaxes(1, 2), planes.reshape(self.groups, -1, dy.shape[1]))
-            by_tap = planes.transpose(4, 5, 6, 1, 2, 0, 3)
-        else:
-            multiply_panels(lane, dy, panels, self.matrices(tile))
-            by_tap = self.by_tap(tile)
-        grouped, order = dx.reshape(*dx.shape[:3], self.groups, -1), (3, 4, 0, 1, 2) if planar else range(5)
+        multiply_panels(self.lane, dy, panels, self.matrices(tile))
+        by_tap, grouped = self.by_tap(tile), dx.reshape(*dx.shape[:3], self.groups, -1)
         for row, column, in_tile, in_data in tap_places(self.frames.window, dx.shape[1:3], tile, self.width):
-            target = grouped[in_data].transpose(order)
-            lane.add(np.add, target, by_tap[(*in_tile, row, column)].transpose(order), target)
+            self.lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
+
+    def scatter_planes(self, tile: Tile, dy: Array, filters: Array, dx: Array, spare: Array) -> None:
+        """`scatter` for few channels. They go first, so that numpy's inner loop runs along the pixels, and the
+        kernel's rows are summed before the slow part, the strided adding into `dx`."""
+        lane, window, (samples, rows) = self.lane, self.frames.window, tile.shape
+        planes = shaped(self.block, self.groups, *self.kernel, self.depth, samples, rows, self.width)
+        lane.add(np.matmul, filters.swapaxes(1, 2), dy.swapaxes(1, 2), planes.reshape(self.groups, -1, dy.shape[1]))
+        height, top = self.frames.height(rows), tile.rows.start * window.stride[0]
+        summed = shaped(spare, self.groups, self.kernel[1], self.depth, samples, height, self.width)
+        lane.add(summed.view(np.uint8).fill, 0)
+        for row in range(self.kernel[0]):
+            target = summed[..., row * window.dilate[0] :: window.stride[0], :][..., :rows, :]
+            lane.add(np.add, target, planes[:, row], target)
+        across = window._replace(kernel=(1, self.kernel[1]), stride=(1, window.stride[1]))
+        grouped, reached = dx.reshape(*dx.shape[:3], self.groups, -1), Tile(tile.samples, slice(top, top + height))
+        for _, column, in_tile, in_data in tap_places(across, dx.shape[1:3], reached, self.width):
+            target = grouped[in_data].transpose(3, 4, 0, 1, 2)
+            lane.add(np.add, target, summed[:, column][(..., *in_tile)], target)
 
 
 def _tile_rows(width: int, filters: Array, channels: int) -> float:
     groups, _, depth, _ = filters.shape
-    return max(TT * BLOCK / (groups * depth + channels), least_rows(filters)) / width
+    return max(2 * BLOCK / (groups * depth + channels), least_rows(filters)) / width
 
 
 def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
@@ -92,7 +101,7 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: F
         multiply_rows(steps, data.reshape(-1, data.shape[3]), filters, finish)
         return
     groups, (height, width) = len(filters), window.counts(data.shape[1:3])
-    count = steps.lane_count(_time(len(finish.out), filters))
+    count = row_lanes(steps, len(finish.out), _time(len(finish.out), filters))
     rows = _tile_rows(width, filters, finish.out.shape[1])
     for lane, tiles in steps.lanes(cut(len(data), height, rows, count), count):
         columns = _Columns(lane, data, window, groups, width, list(tiles))
@@ -116,14 +125,19 @@ def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Windo
             multiply(steps, by_group, filters, _by_group(dx.reshape(len(dy), -1), groups))
         return
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
-    total, panels = Total(dw), None if dx is None else in_panels(steps, filters, len(dy))
+    total, planar = Total(dw), dx is not None and dx.shape[3] < _FEW_CHANNELS * groups
+    panels = None if dx is None or planar else in_panels(steps, filters, len(dy))
     for lane, tiles in by_sample(steps, batch, height, rows, steps.lane_count(_time(len(dy), filters))):
         columns = _Columns(lane, data, window, groups, width, tiles)
+        spare = lane.scratch(*columns.frames.most, width, window.kernel[1], dx.shape[3]) if planar else None
         for tile in tiles:
             by_group = _by_group(dy[tile.pixels(height, width)], groups)
             if dw is not None:
                 total.add_product(lane, by_group.swapaxes(1, 2), columns.gather(tile))
             if dx is not None:
                 clear_samples(lane, dx, tile)
-                columns.scatter(tile, by_group, filters, panels, dx)
+                if planar:
+                    columns.scatter_planes(tile, by_group, filters, dx, spare)
+                else:
+                    columns.scatter(tile, by_group, panels, dx)
     total.finish(steps)

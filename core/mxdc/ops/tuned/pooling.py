@@ -22,7 +22,8 @@ def is_tunable(pool: Pooling, sizes: Shape) -> bool:
         pad < kernel and (count - 1) * stride - pad < size
         for kernel, stride, _, pad, count, size in zip(*window, counts, sizes, strict=True)
     )
-    return meets and not pool.first_version and pool.pool_type != "lp"
+    covered = pool.pool_type in ("avg", "sum") or (pool.pool_type == "max" and not pool.global_pool)
+    return meets and covered and not pool.first_version
 
 
 class ChannelsLastPooling(Tuned):
@@ -69,9 +70,6 @@ class ChannelsLastPooling(Tuned):
         weights, count = self._weights(steps.dtype), steps.lane_count(data.size)
         if self.pool.global_pool:
             pixels = data.reshape(batch, -1, channels)
-            if self.combine is np.maximum:
-                steps.add(np.maximum.reduce, pixels, 1, out=result.reshape(batch, channels))
-                return
             steps.add(np.matmul, filled(1, steps.dtype, pixels.shape[1]), pixels, result.reshape(batch, channels))
             steps.add(np.multiply, result, weights, result)
             return
@@ -87,7 +85,7 @@ class ChannelsLastPooling(Tuned):
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
         dx, (batch, height, width, channels) = out[0], g.dy.shape
         weights = self._weights(steps.dtype)
-        if self.pool.global_pool and self.combine is np.add:
+        if self.pool.global_pool:
             steps.add(np.multiply, g.dy, weights, dx)
             return
         count = steps.lane_count(g.dy.size * prod(self.window.kernel))

@@ -86,7 +86,25 @@ def in_panels(steps: Steps, matrices: Array, rows: int) -> Array:
 
 
 def multiply_panels(steps: Steps, left: Array, panels: Array, out: Array) -> None:
-    """(..., rows, depth) by (..., panels, depth, width) into (..., rows, panels x width)."""
+    """(..., rows, depth) by (..., panels, depth, width) into (..., rows, panels x width).
+
+    Unless `steps` is a lane already, a large product's columns are shared among threads.
+    """
+    count, width = panels.shape[-3], panels.shape[-1]
+    lanes = min(steps.lane_count(product_time(left.shape[-2], 1, panels.size)), count if count > 1 else width)
+    for lane, (part,) in steps.lanes(spans(count if count > 1 else width, lanes), lanes):
+        if count > 1:
+            _multiply(lane, left, panels[..., part, :, :], out[..., part.start * width : part.stop * width])
+        else:
+            _multiply(lane, left, panels[..., part], out[..., part])
+
+
+def row_lanes(steps: Steps, rows: int, nanoseconds: float) -> int:
+    """How many threads share a product's rows. Few rows stay together, or each would fetch all the right operand."""
+    return steps.lane_count(nanoseconds) if rows > _FEW_ROWS else 1
+
+
+def _multiply(steps: Steps, left: Array, panels: Array, out: Array) -> None:
     rows, (count, depth, width) = left.shape[-2], panels.shape[-3:]
     block = rows
     if _suits_small_kernels(panels) and left.strides[-1] == left.itemsize:
@@ -112,7 +130,7 @@ def least_rows(panels: Array) -> int:
 def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
     """`out = left @ right`, with the rows shared among threads."""
     rows = left.shape[-2]
-    count = min(rows, steps.lane_count(out.size * left.shape[-1] / 55))
+    count = min(rows, row_lanes(steps, rows, out.size * left.shape[-1] / 55))
     if left.strides[-1] != left.itemsize:
         panels, parts = right[..., None, :, :], spans(rows, count)
     else:

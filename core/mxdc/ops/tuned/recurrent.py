@@ -178,8 +178,14 @@ class FusedRecurrence(Tuned):
         """Dropout before each layer but the first, drawn anew in each call; empty if there is none."""
         if not (self.rnn.random and self.rnn.training):
             return ()
-        masks: Sequence[Array] = steps.scratch(self.rnn.num_layers - 1, *shape)
-        steps.add(lambda: np.copyto(masks, self.rnn.dropout_masks(shape, steps.dtype, steps.context)[1:]))  # type: ignore[arg-type]
+        masks = list(steps.scratch(self.rnn.num_layers - 1, *shape))
+        context = steps.context
+
+        def draw() -> None:
+            for mask, drawn in zip(masks, self.rnn.dropout_masks(shape, masks[0].dtype, context)[1:], strict=True):
+                mask[...] = drawn
+
+        steps.add(draw)
         return masks
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
@@ -246,6 +252,6 @@ class FusedRecurrence(Tuned):
                     multiply(steps, of_input, cells[index].input_weight, term.reshape(data.shape))
                     if reverse:
                         steps.add(np.add, target, term, target)
-            if layer and len(masks):
+            if layer and masks:
                 steps.add(np.multiply, target, masks[layer - 1], target)
             dy = target

@@ -42,16 +42,15 @@ class Steps:
         self.context, self.dtype = cast(Threaded, context), dtype
         self.threads = 1 if parent else self.context.threads
         self.calls: list[BoundCall] = []
-        self._owner: Steps = parent or self
-        self._taken = 0  # bytes of workspace
+        self._ends: list[int] = parent._ends if parent else [0]  # of the arrays in the workspace, in bytes
 
     def add(self, function: Callable[..., object], *arguments: object, **keywords: object) -> None:
         self.calls.append(partial(function, *arguments, **keywords))
 
     def scratch(self, *shape: int, dtype: str | None = None) -> Array:
         """Workspace that no other array of this kernel overlaps. It holds nothing at the start of a call."""
-        spec, offset = Spec(shape, dtype or self.dtype), self._owner._taken
-        self._owner._taken -= -spec.nbytes // CACHE_LINE * CACHE_LINE
+        spec, offset = Spec(shape, dtype or self.dtype), self._ends[-1]
+        self._ends.append(offset + -(-spec.nbytes // CACHE_LINE) * CACHE_LINE)
         return self.context.scratch_at(offset, spec)
 
     def lane_count(self, nanoseconds: float) -> int:

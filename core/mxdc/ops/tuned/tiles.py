@@ -52,17 +52,17 @@ class Frames:
         self.width = (columns - 1) * window.stride[1] + self.span[1]
         self.block: Array = None
         samples, rows = largest(tiles)
-        self.most = samples, self._height(rows)
+        self.most = samples, self.height(rows)
         self.sides_cleared = False
 
-    def _height(self, rows: int) -> int:
+    def height(self, rows: int) -> int:
         return (rows - 1) * self.window.stride[0] + self.span[0]
 
     def frame(self, tile: Tile) -> Array:
         """A contiguous array that starts at the tile's first window. It is valid until the next one is asked for."""
         lane, (_, height, width, channels) = self.lane, self.data.shape
         top, left = tile.rows.start * self.window.stride[0] - self.window.pad[0], self.window.pad[1]
-        samples, rows = tile.shape[0], self._height(tile.shape[1])
+        samples, rows = tile.shape[0], self.height(tile.shape[1])
         if left == 0 and self.width <= width and 0 <= top <= height - rows and (samples == 1 or top == 0):
             return self.data[tile.samples, top:]
         if self.block is None:

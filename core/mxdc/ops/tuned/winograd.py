@@ -14,8 +14,8 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ops.tuned.finish import Finish
-from mxdc.ops.tuned.products import Total, in_panels, multiply_panels, product_time
-from mxdc.ops.tuned.steps import BLOCK, Steps, shaped, strided
+from mxdc.ops.tuned.products import Total, in_panels, multiply_panels, product_time, row_lanes
+from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped, strided
 from mxdc.ops.tuned.tiles import Frames, Tile, cut, largest
 from mxdc.ops.windows import Window
 
@@ -50,10 +50,32 @@ def transforms(size: int, dtype: str, flipped: bool = False) -> Transforms:
 
 
 @cache
-def filter_transform(size: int, dtype: str) -> Array:
+def _filter_transform(size: int, dtype: str) -> Array:
     """((m + 2)², 9): both dimensions at once."""
     filters = transforms(size, "float64").filters
     return np.kron(filters, filters).astype(dtype)
+
+
+def transform_filters(steps: Steps, weight: Array, size: int, out: Array) -> None:
+    matrix, kernels, count = _filter_transform(size, steps.dtype), weight.reshape(-1, 9), steps.lane_count(out.size / 2)
+    for lane, parts in steps.lanes(row_blocks(len(kernels), len(matrix), count), count):
+        taps = lane.scratch(9 * longest(parts))
+        for part in parts:
+            by_tap = shaped(taps, 9, part.stop - part.start)
+            lane.add(np.copyto, by_tap, kernels[part].T)
+            lane.add(np.matmul, matrix, by_tap, out.reshape(len(matrix), -1)[:, part])
+
+
+def weight_gradient(steps: Steps, dfilters: Array, size: int, dw: Array) -> None:
+    """The transpose of `transform_filters`."""
+    matrix, kernels, count = (
+        _filter_transform(size, steps.dtype),
+        dw.reshape(-1, 9),
+        steps.lane_count(dfilters.size / 2),
+    )
+    for lane, parts in steps.lanes(row_blocks(len(kernels), len(matrix), count), count):
+        for part in parts:
+            lane.add(np.matmul, dfilters.reshape(len(matrix), -1)[:, part].T, matrix, kernels[part])
 
 
 def estimated_time(size: int, batch: int, height: int, width: int, depth: int, channels: int) -> float:
@@ -109,7 +131,7 @@ def forward(
     height, width = (length + 2 * border - 2 for length, border in zip(data.shape[1:3], pad, strict=True))
     down, across = -(-height // size), -(-width // size)
     matrices = transforms(size, steps.dtype, flipped)
-    count = steps.lane_count(estimated_time(size, batch, height, width, depth, channels))
+    count = row_lanes(steps, batch * down * across, estimated_time(size, batch, height, width, depth, channels))
     for lane, tiles in steps.lanes(cut(batch, down, _tile_rows(size, across, depth, channels), count), count):
         spreader = _Spreader(lane, data, matrices.data, _patch_window(size, points, pad), across, tiles)
         most = prod(largest(tiles))
