@@ -315,3 +315,107 @@ def _suppression(d):
         "background_id": d.choice([-1, 1]),
         "force_suppress": d.flag(),
     }
+
+
+def _boxes(d, count, side=1.0):
+    corners = [(d.uniform(0, 0.6), d.uniform(0, 0.6)) for _ in range(count)]
+    return side * np.float32([[x, y, x + d.uniform(0.1, 0.4), y + d.uniform(0.1, 0.4)] for x, y in corners])
+
+
+@draws("_contrib_MultiBoxTarget")
+def _targets(d):
+    labels = np.concatenate([np.float32(d.ints(8, 0, 2))[:, None], _boxes(d, 8)], axis=1).reshape(2, 4, 5)
+    labels[1, d.randint(1, 4) :] = -1
+    attrs = {"overlap_threshold": d.choice([0, 0.3, 0.5]), "negative_mining_ratio": d.choice([-1, 0.7, 2])}
+    return [_boxes(d, 60)[None], labels, (2, 4, 60)], attrs | {"minimum_negative_samples": d.choice([0, 30])}
+
+
+@draws("_contrib_MultiBoxDetection")
+def _detections(d):
+    attrs = {"threshold": d.number(0, 0.7), "nms_threshold": d.number(0, 0.6), "nms_topk": d.choice([-1, 9])}
+    flags = {"clip": d.flag(), "force_suppress": d.flag(), "background_id": d.randint(0, 1)}
+    return [uniform((2, 3, 30), 0, 1), (2, 120), _boxes(d, 30)[None]], attrs | flags
+
+
+@draws("_contrib_MultiProposal")
+def _proposals(d):
+    batch, stride, ratios = d.randint(1, 2), d.choice([8, 16]), d.choice([(1,), (0.5, 1, 2), (0.6, 1.3)])
+    info = np.float32([[d.uniform(2, 4) * stride, d.uniform(3, 5) * stride, d.number(0.5, 2)] for _ in range(batch)])
+    return [uniform((batch, 4 * len(ratios), 4, 5), 0, 1), uniform((batch, 8 * len(ratios), 4, 5), -0.5, 0.5), info], {
+        "scales": (1, 2.5),
+        "ratios": ratios,
+        "feature_stride": stride,
+        "rpn_pre_nms_top_n": d.choice([-1, 10, 6000]),
+        "rpn_post_nms_top_n": d.randint(3, 50),
+        "rpn_min_size": d.randint(1, 12),
+        "threshold": d.number(0.2, 0.8),
+        "iou_loss": d.flag(),
+        "output_score": d.flag(),
+    }
+
+
+def _position_sensitive(d, deformable):
+    groups, parts = d.randint(1, 3), d.randint(1, 3)
+    rois = np.concatenate([np.float32(d.ints(3, 0, 1))[:, None], _boxes(d, 3, 14) - 1], axis=1)
+    attrs = {"output_dim": 4, "group_size": groups, "pooled_size": d.randint(1, 3), "spatial_scale": d.number(0.4, 1)}
+    inputs = [(2, 4 * groups**2, 7, 8), rois]
+    if deformable:
+        inputs.append((3, d.choice([2, 4]), parts, parts))
+        attrs |= {"part_size": parts, "sample_per_part": d.randint(1, 3), "trans_std": d.number(0.05, 0.3)}
+    return inputs, attrs
+
+
+draws("_contrib_PSROIPooling")(lambda d: _position_sensitive(d, deformable=False))
+draws("_contrib_DeformablePSROIPooling")(lambda d: _position_sensitive(d, deformable=True))
+draws("BilinearSampler")(lambda d: ([(2, 2, *d.ints(2, 1, 5)), (2, 2, *d.ints(2, 1, 4))], {}))
+
+
+@draws("_contrib_DeformableConvolution")
+def _deformable(d):
+    sizes, kernel, stride, pad, moved = (
+        d.ints(2, 3, 6),
+        d.ints(2, 1, 3),
+        d.ints(2, 1, 2),
+        d.ints(2, 0, 1),
+        d.randint(1, 2),
+    )
+    counts = [(size + 2 * p - k) // s + 1 for size, k, s, p in zip(sizes, kernel, stride, pad, strict=True)]
+    attrs = {"kernel": kernel, "stride": stride, "pad": pad, "num_filter": 3, "num_deformable_group": moved}
+    return [(2, 4, *sizes), (2, 2 * moved * prod(kernel), *counts), (3, 4, *kernel), (3,)], attrs
+
+
+@draws("Correlation")
+def _correlation(d):
+    attrs = {"kernel_size": d.choice([1, 3]), "max_displacement": d.randint(0, 3), "pad_size": d.randint(1, 3)}
+    return [(2, 2, *d.ints(2, 7, 9))] * 2, attrs | {
+        "stride1": d.randint(1, 2),
+        "stride2": d.randint(1, 2),
+        "is_multiply": d.flag(),
+    }
+
+
+@draws("CTCLoss")
+def _alignment(d):
+    last, by_data, by_label = d.flag(), d.flag(), d.flag()
+    lengths = np.float32(d.ints(3, 1, 3))
+    label = np.where(np.arange(3) < lengths[:, None], np.reshape(d.ints(9, 1, 3), (3, 3)), 0).astype(np.float32) - last
+    attrs = {"blank_label": "last" if last else "first", "use_data_lengths": by_data, "use_label_lengths": by_label}
+    return [(7, 3, 4), label, *[whole((3,), 8, 5)] * by_data, *[lengths] * by_label], attrs | {"training": True}
+
+
+@draws("_image_resize")
+def _image_resize(d):
+    shape = (*d.ints(d.randint(0, 1), 1, 2), *d.ints(2, 2, 12), d.choice([1, 3]))
+    return [whole(shape, 256, dtype="uint8")], {
+        "size": d.shape(1, 2, 2, 12),
+        "keep_ratio": d.flag(),
+        "interp": d.randint(0, 1),
+    }
+
+
+@draws("_linalg_trmm", "_linalg_trsm")
+def _triangular(d):
+    flags, (side, other) = {key: d.flag() for key in ("transpose", "rightside", "lower")}, d.ints(2, 1, 3)
+    return [positive((2, side, side)), (2, *(side, other)[:: -1 if flags["rightside"] else 1])], flags | {
+        "alpha": d.number()
+    }

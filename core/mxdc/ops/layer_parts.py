@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from math import prod
 
 from mxdc.arrays import Array
@@ -74,17 +73,6 @@ def match(
     return sizes
 
 
-def broadcast(*shapes: Shape) -> Shape:
-    """The shape that numpy broadcasts these to."""
-    result = []
-    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
-        fixed = {size for size in sizes if size != 1}
-        if len(fixed) > 1:
-            raise OpError(f"the shapes {' and '.join(map(shape_text, shapes))} do not broadcast")
-        result.append(fixed.pop() if fixed else UNKNOWN if UNKNOWN in sizes else 1)
-    return tuple(reversed(result))
-
-
 def softmax(x: Array, axis: int) -> Array:
     weights = np.exp(x - np.max(x, axis=axis, keepdims=True, initial=-np.inf))
     weights /= np.sum(weights, axis=axis, keepdims=True)
@@ -93,13 +81,6 @@ def softmax(x: Array, axis: int) -> Array:
 
 def softmax_gradient(dy: Array, y: Array, axis: int) -> Array:
     return y * (dy - np.sum(dy * y, axis=axis, keepdims=True))
-
-
-def sum_to(value: Array, shape: Shape) -> Array:
-    """Undo broadcasting from `shape`."""
-    extra = value.ndim - len(shape)
-    axes = tuple(axis for axis in range(value.ndim) if axis < extra or shape[axis - extra] != value.shape[axis])
-    return np.sum(value, axis=axes).reshape(shape) if axes else value
 
 
 def scatter_sum(indices: Array, values: Array, shape: Shape) -> Array:

@@ -10,8 +10,8 @@ from typing import Final, Literal
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np, scipy_special
+from mxdc.ops.axes import sum_to
 from mxdc.ops.context import Context, Given
-from mxdc.ops.layer_parts import sum_to
 from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import OpError, ShapeScope
 

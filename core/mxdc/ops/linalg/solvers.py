@@ -9,8 +9,9 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
+from mxdc.ops.axes import broadcast
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import broadcast, match, positive_axis, require_rank
+from mxdc.ops.layer_parts import match, positive_axis, require_rank
 from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, numbered_outputs, require_float, turned
 from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, Scope, ShapeScope

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from math import log, prod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from mxdc.arrays import Array, Spec, dtype_of
+from mxdc.arrays import Array, Spec
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Ints, attr
+from mxdc.ops.axes import typed
 from mxdc.ops.context import Context, Given
 from mxdc.ops.layer_parts import require_length, require_rank, scatter_sum
 from mxdc.ops.op import BoundCall, Domain, Op
@@ -36,10 +37,8 @@ class Sampler(Op):
 
     def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
         drawn = self.drawn(context, inputs)
-        dtypes = Scope[str]([dtype_of(x) for x in inputs], [None] * len(self.outputs), cast(Any, None))
-        self.infer_dtype(dtypes)  # numpy draws in float64 and int64
-        results = zip(drawn if isinstance(drawn, tuple) else [drawn], dtypes.outputs, strict=False)
-        return tuple(np.asarray(result, dtype) for result, dtype in results)
+        results = drawn[: len(self.outputs)] if isinstance(drawn, tuple) else [drawn]
+        return tuple(typed(self, inputs, result, index) for index, result in enumerate(results))
 
 
 def pick_classes(rng: Generator, weights: Array, count: int) -> Array:

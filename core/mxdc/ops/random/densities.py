@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np, scipy_special
+from mxdc.ops.axes import sum_to
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import known, require_rank, sum_to
+from mxdc.ops.layer_parts import known, require_rank
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import ShapeScope
 

@@ -10,8 +10,8 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, merge_shapes, shape_text
 from mxdc.lazy import np, scipy_special
 from mxdc.ops.attributes import DType, Floats, Ints, attr
+from mxdc.ops.axes import broadcast, sum_to
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import broadcast, sum_to
 from mxdc.ops.op import Domain
 from mxdc.ops.random.classic import Sampler, pick_classes
 from mxdc.ops.scope import OpError, Scope, ShapeScope
@@ -44,7 +44,7 @@ class Transformed(Sampler):
         self.inputs = _numbered_inputs(len(self.given))
 
     def drawn_shape(self, shapes: Sequence[Shape]) -> Shape:
-        own = broadcast(*shapes)
+        own = broadcast((), *shapes)
         if self.size is None:
             return own
         if self.size[:1] == (_BATCH,):
