@@ -1,0 +1,69 @@
+"""`mxdc trace`."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import nullcontext, redirect_stdout
+
+import click
+
+from mxdc.api.model import save
+from mxdc.api.tracing import ScriptError, Trace, trace_script
+from mxdc.diagnostics import counted, printable
+from mxdc_cli.options import FILE, json_option, load_option, load_plugins
+from mxdc_cli.terminal import screen, show, show_json
+
+
+@click.command("trace")
+@click.argument("script", type=FILE)
+@click.argument("script_args", nargs=-1, metavar="[-- SCRIPT ARGS]")
+@click.option("-o", "out", type=FILE, default="graph.json", metavar="FILE", help="The graph; its weights go beside it.")
+@click.option("--select", metavar="NAME", help="Write this model, not the last one.")
+@click.option("--first-call", is_flag=True, help="Stop the script after its first forward pass.")
+@click.option("--api", type=click.Choice(["1", "2"]), help="Behave as MXNet 1.x or 2.0. Default: by what it imports.")
+@load_option
+@json_option
+def command(
+    script: str,
+    script_args: tuple[str, ...],
+    out: str,
+    select: str | None,
+    first_call: bool,
+    api: str | None,
+    plugins: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Run an MXNet script without MXNet, and write its model.
+
+    This executes SCRIPT as Python does, with your permissions: trace only scripts that you trust.
+
+    \b
+    Examples:
+      mxdc trace samples/convnet.py
+      mxdc trace train.py --first-call -o net.json -- --batch-size 8
+    """
+    load_plugins(plugins)
+    try:
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():
+            traced = trace_script(script, script_args, select, first_call, int(api) if api else None)
+    except ScriptError as error:
+        sys.stdout.flush()
+        sys.stderr.writelines(printable(line) + "\n" for line in error.traceback.splitlines())
+        raise
+    files = [] if traced.model is None else save(traced.model, out)
+    if as_json:
+        show_json({"schema": 1, "files": files, "models": [each._asdict() for each in traced.seen]})
+    elif lines := _summary(traced, files):
+        show("\n".join(lines))
+
+
+def _summary(traced: Trace, files: list[str]) -> list[str]:
+    lines = []
+    if traced.model is not None:
+        chosen, model = next(each for each in traced.seen if each.chosen), traced.model
+        operators = sum(not node.is_variable for node in model._graph.nodes)
+        contents = f"{counted(operators, 'operator')}, {counted(len(model._weights), 'weight')}"
+        lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))
+    if others := [(each.name, each.kind, each.place) for each in traced.seen if not each.chosen][-20:]:
+        lines += ["", "Other models, for --select NAME:", *screen().table(("name", "kind", "last used"), others)]
+    return lines

@@ -1,0 +1,54 @@
+"""Saving and loading arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from mxdc.formats.files import Bytes, read_bytes, write_file
+from mxdc.formats.params import write_params
+from mxdc.formats.stored import Stored
+from mxdc.formats.values import read_arrays
+from mxdc.frontend.errors import mxnet_errors
+from mxdc.frontend.tensor import BaseArray, wrap
+from mxdc.frontend.values import Value
+
+
+def _stored(array: Any) -> Stored:
+    if not isinstance(array, BaseArray):
+        raise TypeError("save only accepts an NDArray, a list of them, or a dict from str to NDArray")
+    return Stored.of(array._data())
+
+
+def save(fname: Any, data: Any) -> None:
+    arrays: Any
+    if isinstance(data, Mapping):
+        arrays = {name: _stored(array) for name, array in data.items()}
+    else:
+        arrays = list(map(_stored, data if isinstance(data, list | tuple) else [data]))
+    with mxnet_errors():
+        write_file(fname, lambda file: write_params(file, arrays))
+
+
+def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
+    from mxdc.formats.npz import write_npz
+
+    arrays = {f"arr_{index}": array for index, array in enumerate(unnamed)} | named
+    with mxnet_errors():
+        write_file(
+            file, lambda stream: write_npz(stream, {name: _stored(each).load() for name, each in arrays.items()})
+        )
+
+
+def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> Any:
+    def array(stored: Stored) -> Any:
+        return wrap(Value(stored.load(), shared=True), numpy)
+
+    with mxnet_errors():
+        found = read_arrays(bytes(data), name)  # a copy, since the script may write the file again
+        return {key: array(each) for key, each in found.items()} if isinstance(found, dict) else list(map(array, found))
+
+
+def load(fname: Any, numpy: bool = False) -> Any:
+    with mxnet_errors():
+        return from_bytes(read_bytes(fname), str(fname), numpy)

@@ -1,0 +1,60 @@
+"""The exceptions that scripts catch, under MXNet's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mxdc.diagnostics import MxdcError, did_you_mean
+from mxdc.ops.scope import OpError
+
+
+class MXNetError(RuntimeError):
+    """`help` says what to write instead."""
+
+    __module__ = "mxnet.base"
+
+    def __init__(self, message: str = "", help: str | None = None) -> None:
+        super().__init__(f"{message}\n   = help: {help}" if help else message)
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter's value was asked for before its shape was known."""
+
+    __module__ = "mxnet.gluon.parameter"
+
+
+class NotImplementedForSymbol(MXNetError):
+    __module__ = "mxnet.base"
+
+
+def as_mxnet_error(error: MxdcError | OpError, subject: str = "") -> MXNetError:
+    if isinstance(error, OpError):
+        return MXNetError(f"{subject}: {error}" if subject else str(error), error.help)
+    headline, *details = str(error).split("\n")
+    return MXNetError("\n".join([headline.partition(": ")[2], *(line for line in details if "--> node" not in line)]))
+
+
+@contextmanager
+def mxnet_errors(subject: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (MxdcError, OpError) as error:
+        raise as_mxnet_error(error, subject) from None
+
+
+def lacking(owner: str, name: str, known: Iterable[str] = ()) -> AttributeError:
+    if name.startswith("__"):
+        return AttributeError(name)
+    hint = did_you_mean(name, (each for each in known if not each.startswith("_")))
+    return AttributeError(f"mxdc's stand-in for MXNet has no `{owner}.{name}`" + (f"; {hint}" if hint else ""))
+
+
+def lacks_the_rest(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, given its `__name__`."""
+
+    def missing(name: str) -> Any:
+        raise lacking(module.removeprefix("mxdc.frontend."), name)
+
+    return missing

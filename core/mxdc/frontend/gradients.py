@@ -1,0 +1,213 @@
+"""`backward` and `grad`: over the tape, over the tape while recording on it, and over a deferred recording."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from mxdc.arrays import Array, Spec, add_values, to_dtype, zeros
+from mxdc.frontend.errors import MXNetError, mxnet_errors
+from mxdc.frontend.graph_call import GraphFunction
+from mxdc.frontend.invoke import call
+from mxdc.frontend.nodes import Entry, LinkedNode, from_graph, in_order, substitute, to_graph, variable, variables_of
+from mxdc.frontend.recording import Recorder
+from mxdc.frontend.session import session
+from mxdc.frontend.tape import History, Link, Step, link_of
+from mxdc.frontend.tensor import BaseArray, array_of, wrap
+from mxdc.frontend.values import Value
+from mxdc.inference.facts import infer_from_specs
+from mxdc.ir.builder import in_mode
+from mxdc.ir.graph import Graph
+from mxdc.ops.registry import make
+from mxdc.passes.inline import inline_subgraphs
+
+
+def as_list(arrays: Any) -> list[Any]:
+    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+
+
+def _paired(heads: Sequence[BaseArray], head_grads: Any) -> list[Any]:
+    grads = [None] * len(heads) if head_grads is None else as_list(head_grads)
+    if len(grads) != len(heads):
+        raise MXNetError(f"there are {len(heads)} heads, but {len(grads)} head gradients")
+    for head, grad in zip(heads, grads, strict=True):
+        if grad is not None and grad.size != head.size:
+            raise MXNetError(f"a head has the shape {head.shape}, but its gradient has the shape {grad.shape}")
+    return grads
+
+
+def _seed(head: BaseArray, grad: BaseArray | None) -> Array:
+    if grad is None:
+        return np.ones(head.shape, head._dtype)
+    value = to_dtype(grad._snapshot().get(), head._dtype)
+    return value if value.shape == head.shape else value.reshape(head.shape)
+
+
+def _first_order(history: History, heads: Sequence[BaseArray], head_grads: Any, targets: set[Link]) -> Any:
+    seeds = list(map(_seed, heads, _paired(heads, head_grads)))
+    return history.sweep(seeds, targets, lambda step, dys, wanted: step.backward(dys, wanted), add_values)
+
+
+def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
+    """Each step is differentiated in the mode in which it ran."""
+    heads = as_list(heads)
+    history = History(heads)
+    leaves = [leaf for leaf in history.leaves if leaf.req != "null"]
+    found = _first_order(history, heads, head_grads, {(leaf, 0) for leaf in leaves})
+    for leaf in leaves:
+        leaf.receive(found[leaf, 0])
+    if not retain_graph:
+        history.free()
+
+
+def grad(
+    heads: Any,
+    variables: Any,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """The gradients as new arrays. Under deferred compute they become nodes of the recording."""
+    heads, arrays = as_list(heads), as_list(variables)
+    if session.recorder is not None and session.recorder.deferred:
+        results = _recorded_gradients(session.recorder, heads, arrays, _paired(heads, head_grads))
+    else:
+        if session.recorder is not None and not create_graph:
+            session.recorder.failure = "it calls `autograd.grad` without create_graph=True; hybridize it instead"
+        history = History(heads)
+        links = [link for link in map(link_of, arrays) if link is not None]
+        reached = {*history.steps, *history.leaves}
+        if len(links) != len(arrays) or any(node not in reached for node, _ in links):
+            message = "Cannot differentiate with respect to a variable that is unreachable from the outputs"
+            raise MXNetError(message, help="call `attach_grad()` on it before it is used inside `autograd.record()`")
+        if create_graph:
+            found = _differentiable_gradients(history, heads, _paired(heads, head_grads), set(links))
+        else:
+            raw = _first_order(history, heads, head_grads, set(links))
+            found = {link: None if value is None else Value(value, shared=True) for link, value in raw.items()}
+        results = [_like(array, found[link]) for array, link in zip(arrays, links, strict=True)]
+        if not (create_graph if retain_graph is None else retain_graph or create_graph):
+            history.free()
+    return results if isinstance(variables, list | tuple) else results[0]
+
+
+def _like(array: BaseArray, gradient: Value | BaseArray | None) -> Any:
+    if isinstance(gradient, BaseArray):
+        return gradient._as_kind(array._numpy)  # type: ignore[attr-defined]
+    return wrap(gradient or Value(zeros(array._spec)), array._numpy, array._device)
+
+
+def _gradient_nodes(
+    heads: Sequence[Entry],
+    specs: Mapping[LinkedNode, Spec],
+    wrt: Sequence[LinkedNode],
+    seeds: Sequence[Entry],
+    training: bool,
+) -> list[Entry]:
+    """Ordinary nodes that compute the gradients of the variables `wrt`, from the forward nodes and head gradients."""
+    from mxdc.autodiff.expand import gradient_graph
+
+    graph, variables = to_graph(heads), variables_of(heads)
+    opened = inline_subgraphs(graph)
+    forward = in_mode(opened, training)
+    entries = {node: flat.entry for node, flat in zip(variables, forward.variables, strict=True)}
+    with mxnet_errors():
+        facts = infer_from_specs(forward, {entry: specs[node] for node, entry in entries.items()})
+        result = gradient_graph(forward, facts, [entries[node] for node in wrt])
+    given = dict(zip(result.variables, [*((node, 0) for node in variables), *seeds], strict=True))
+    pairs = zip(forward.nodes, in_order(heads), strict=True) if opened is graph else ()
+    existing = {(flat.op, tuple(node.inputs)): node for flat, node in pairs}
+    return from_graph(result, [given[node] for node in result.arguments], existing=existing)
+
+
+@lru_cache(maxsize=256)
+def _gradient_function(
+    graph: Graph, specs: tuple[Spec, ...], wanted: tuple[bool, ...], arriving: tuple[bool, ...], training: bool
+) -> tuple[GraphFunction, list[int]]:
+    """The wanted gradients as the last heads of a graph, and its arguments' places among inputs and head gradients."""
+    inputs = [variable(node.name) for node in graph.arguments]
+    heads = from_graph(graph, [(node, 0) for node in inputs])
+    seeds = [variable(f"head{index}_grad") for index in range(len(heads))]
+    # With all forward nodes in their old places, those that draw random numbers draw the same ones again.
+    replayed = heads if any(op.random for op in graph.ops) else []
+    arrived = list(compress(heads, arriving))
+    reached = set(variables_of(arrived))
+    wrt = [node for node in compress(inputs, wanted) if node in reached]
+    seed_entries = [(node, 0) for node in compress(seeds, arriving)]
+    found = _gradient_nodes(arrived, dict(zip(inputs, specs, strict=True)), wrt, seed_entries, training)
+    by_input = dict(zip(wrt, found, strict=True))
+    grads = [
+        by_input.get(node) or (LinkedNode(make("zeros_like"), f"{node.name}_grad", [(node, 0)], None), 0)
+        for node in compress(inputs, wanted)
+    ]
+    places = {node: index for index, node in enumerate([*inputs, *seeds])}
+    results = [*replayed, *grads]
+    return GraphFunction(to_graph(results)), [places[node] for node in variables_of(results)]
+
+
+def _differentiable_gradients(
+    history: History, heads: Sequence[BaseArray], head_grads: Sequence[Any], targets: set[Link]
+) -> Any:
+    """Each step's gradient is computed by operators that are themselves recorded."""
+
+    def pull(step: Step, dys: Sequence[Any], wanted: Sequence[bool]) -> list[Any]:
+        graph, training = step.graph()
+        if step.is_loss:
+            dys = [
+                array_of(np.ones(y.shape, y.dtype)) if dy is None else dy
+                for dy, y in zip(dys, step.outputs, strict=False)
+            ]
+        specs, arriving = tuple(value.spec for value in step.inputs), tuple(dy is not None for dy in dys)
+        function, places = _gradient_function(graph, specs, tuple(wanted), arriving, training)
+        operands = [*step.input_arrays(), *dys]
+        with session.using(training=training):
+            grads = function([operands[place] for place in places], key=step.key, updates_states=False)
+        remaining = iter(grads[-sum(wanted) :])
+        return [next(remaining) if is_wanted else None for is_wanted in wanted]
+
+    with session.using(recording=True):
+        seeds = [
+            call("ones_like", head) if grad is None else grad for head, grad in zip(heads, head_grads, strict=True)
+        ]
+        return history.sweep(seeds, targets, pull, partial(call, "add_n"))
+
+
+def _recorded_gradients(
+    recorder: Recorder, heads: Sequence[BaseArray], arrays: Sequence[BaseArray], head_grads: Sequence[Any]
+) -> list[Any]:
+    recorder.bakes_shapes = True
+    seeds = [call("ones_like", head) if grad is None else grad for head, grad in zip(heads, head_grads, strict=True)]
+    if all(recorder.entry(array)[0].op.is_variable for array in arrays):
+        return _recorded_at(recorder, heads, arrays, seeds)
+    # One at a time, since the graph is cut at each, and one may lie behind another.
+    return [_recorded_at(recorder, heads, [array], seeds)[0] for array in arrays]
+
+
+def _recorded_at(
+    recorder: Recorder, heads: Sequence[BaseArray], arrays: Sequence[BaseArray], seeds: Sequence[BaseArray]
+) -> list[Any]:
+    def stand_in(array: BaseArray) -> LinkedNode:
+        node = variable(recorder.entry(array)[0].name or "parameter")
+        node.declared, originals[node] = array._snapshot(), recorder.entry(array)
+        return node
+
+    originals: dict[LinkedNode, Entry] = {}
+    wrt, seed_nodes = list(map(stand_in, arrays)), list(map(stand_in, seeds))
+    whole = list(map(recorder.entry, heads))
+    cut = substitute(whole, {originals[node]: (node, 0) for node in wrt})
+    if not set(wrt) <= set(variables_of(cut)):
+        raise MXNetError("Cannot differentiate with respect to a variable that is unreachable from the outputs")
+    values = {node: node.declared or node.source.value for node in (*variables_of(cut), *seed_nodes)}
+    specs = {node: value.spec for node, value in values.items()}
+    grads = _gradient_nodes(cut, specs, wrt, [(node, 0) for node in seed_nodes], session.training)
+    graph, variables = to_graph(grads), variables_of(grads)
+    with session.using(recorder=None, block=recorder):  # pending, like everything else in the scope
+        results = GraphFunction(graph)([wrap(values[node]) for node in variables], arrays[0]._numpy)
+    existing = {(node.op, tuple(node.inputs)): node for node in in_order(whole)}
+    recorder.bind(results, from_graph(graph, [originals.get(node, (node, 0)) for node in variables], existing=existing))
+    return results

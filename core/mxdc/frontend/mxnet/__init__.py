@@ -1,0 +1,77 @@
+"""A stand-in for the `mxnet` package, on mxdc's operators and executor. docs/tracing.md says what it covers."""
+
+from __future__ import annotations
+
+import os
+from importlib import import_module
+from typing import Any
+
+from mxdc.frontend import device as _device
+from mxdc.frontend import errors as _errors
+from mxdc.frontend import session as _session
+from mxdc.frontend.device import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
+from mxdc.frontend.errors import MXNetError
+from mxdc.frontend.executor import Executor as _Executor
+from mxdc.frontend.invoke import user_attributes as _user_attributes
+from mxdc.frontend.mxnet import operators as _operators
+from mxdc.frontend.mxnet.operators import nd, sym
+from mxdc.frontend.mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np, use_np_shape
+from mxdc.frontend.namespaces import Namespace as _Namespace
+from mxdc.frontend.program import hybridize
+
+__all__ = [
+    "AttrScope", "Context", "Device", "MXNetError", "cpu", "cpu_pinned", "current_context", "current_device", "gpu",
+    "hybridize", "is_np_array", "is_np_shape", "nd", "ndarray", "np_array", "np_shape", "num_gpus", "set_np_shape",
+    "sym", "symbol", "use_np", "use_np_shape",
+]  # fmt: skip
+
+
+class AttrScope:
+    """Attributes for all symbols that are made within it."""
+
+    def __init__(self, **attributes: str) -> None:
+        if not all(isinstance(value, str) for value in attributes.values()):
+            raise ValueError("Attributes need to be string")
+        self._attributes = _user_attributes(attributes)
+
+    def __enter__(self) -> AttrScope:
+        self._outer = _session.session.attributes
+        _session.session.attributes = self._outer | self._attributes
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _session.session.attributes = self._outer
+
+
+ndarray, symbol = nd, sym
+context = device = _Namespace("mxnet.context", **{name: globals()[name] for name in __all__ if hasattr(_device, name)})
+base = error = _Namespace(
+    "mxnet.base",
+    MXNetError=MXNetError,
+    NotImplementedForSymbol=_errors.NotImplementedForSymbol,
+    numeric_types=(float, int, _operators.np.generic),
+    integer_types=(int, _operators.np.integer),
+    string_types=(str,),
+    data_dir=lambda: os.environ.get("MXNET_HOME", os.path.join(os.path.expanduser("~"), ".mxnet")),
+)
+name = _Namespace("mxnet.name", NameManager=_session.NameManager, Prefix=_session.Prefix)
+attribute = _Namespace("mxnet.attribute", AttrScope=AttrScope)
+executor = _Namespace("mxnet.executor", Executor=_Executor)
+random = rnd = nd.random
+
+_MODULES = (
+    "_deferred_compute autograd callback gluon image initializer io kvstore lr_scheduler metric model module operator "
+    "optimizer test_utils util visualization"
+)
+_SHORT = {"init": "initializer", "mod": "module", "kv": "kvstore", "viz": "visualization", "img": "image"}
+
+
+def __getattr__(wanted: str) -> Any:
+    if wanted in ("np", "npx", "numpy", "numpy_extension"):
+        _session.session.uses_numpy()
+        return getattr(nd, wanted)
+    if wanted == "__version__":
+        return "1.9.1" if _session.session.api == 1 else "2.0.0"
+    if _SHORT.get(wanted, wanted) in _MODULES.split():
+        return import_module(f"{__name__}.{_SHORT.get(wanted, wanted)}")
+    raise _errors.lacking("mxnet", wanted, [*globals(), *_MODULES.split(), *_SHORT])

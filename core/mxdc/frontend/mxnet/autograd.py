@@ -1,0 +1,134 @@
+"""Recording and differentiating."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from mxdc.arrays import Array, Spec, zeros
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.gradients import as_list, backward, grad
+from mxdc.frontend.invoke import is_taped
+from mxdc.frontend.session import session
+from mxdc.frontend.tape import Leaf, Step
+from mxdc.frontend.tensor import BaseArray, wrap
+from mxdc.frontend.values import Value
+
+__all__ = [
+    "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode", "record",
+    "set_recording", "set_training", "train_mode",
+]  # fmt: skip
+
+
+def is_recording() -> bool:
+    return session.recording
+
+
+def is_training() -> bool:
+    return session.training
+
+
+def set_recording(is_recording: bool) -> bool:
+    before, session.recording = session.recording, bool(is_recording)
+    return before
+
+
+def set_training(train_mode: bool) -> bool:
+    before, session.training = session.training, bool(train_mode)
+    return before
+
+
+class _Switches(AbstractContextManager[None]):
+    """Scripts keep these and enter them many times."""
+
+    def __init__(self, **switches: bool) -> None:
+        self._switches = switches
+        self._before: list[dict[str, bool]] = []
+
+    def __enter__(self) -> None:
+        self._before.append({name: getattr(session, name) for name in self._switches})
+        vars(session).update(self._switches)
+
+    def __exit__(self, *_: object) -> None:
+        vars(session).update(self._before.pop())
+
+
+def record(train_mode: bool = True) -> _Switches:
+    return _Switches(recording=True, training=bool(train_mode))
+
+
+def pause(train_mode: bool = False) -> _Switches:
+    return _Switches(recording=False, training=bool(train_mode))
+
+
+def train_mode() -> _Switches:
+    return _Switches(training=True)
+
+
+def predict_mode() -> _Switches:
+    return _Switches(training=False)
+
+
+def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> None:
+    arrays = as_list(variables)
+    reqs = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
+    for array, gradient, req in zip(arrays, as_list(gradients), reqs, strict=True):
+        array._link = Leaf(gradient, req), 0
+
+
+class _FunctionStep(Step):
+    def __init__(self, function: Function, arrays: Sequence[BaseArray]) -> None:
+        super().__init__(arrays)
+        self.function, self.name, self.numpy = function, type(function).__name__, arrays[0]._numpy
+
+    def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
+        given = [
+            wrap(Value(zeros(Spec(y.shape, y.dtype)) if dy is None else dy, shared=True), self.numpy)
+            for dy, y in zip(dys, self.outputs, strict=True)
+        ]
+        with session.untracked():
+            grads = as_list(self.function.backward(*given))
+        if len(grads) != len(self.inputs):
+            raise AssertionError(
+                f"{self.name}.backward must return exactly the same number of NDArrays as the number of NDArrays "
+                f"arguments to forward. Expecting {len(self.inputs)} got {len(grads)}"
+            )
+        return [
+            grad.astype(x.dtype, copy=False)._snapshot().get().reshape(x.shape)
+            for grad, x in zip(grads, self.inputs, strict=True)
+        ]
+
+
+class Function:
+    """A step whose `backward` is the script's own."""
+
+    saved_tensors: tuple[Any, ...] = ()
+    _used = False
+
+    def save_for_backward(self, *arrays: Any) -> None:
+        self.saved_tensors = arrays
+
+    def __call__(self, *inputs: Any) -> Any:
+        if self._used:
+            raise AssertionError("Each Function instance can only be called once. Please create another instance.")
+        self._used = True
+        if session.recorder is not None:
+            session.recorder.bakes("function")
+        with session.using(recording=False):
+            results = self.forward(*inputs)
+            if not isinstance(results, list | tuple) and any(results is each for each in inputs):
+                results = results.copy()  # the input keeps its own history
+        if is_taped(inputs):
+            outputs = as_list(results)
+            _FunctionStep(self, inputs).attach([output._snapshot() for output in outputs], outputs)
+        return results
+
+    def forward(self, *inputs: Any) -> Any:
+        raise NotImplementedError
+
+    def backward(self, *output_grads: Any) -> Any:
+        raise NotImplementedError
+
+
+__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,295 @@
+"""Blocks: the layers and models of Gluon 1 and 2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from math import prod
+from textwrap import indent
+from typing import Any
+
+from mxdc.frontend import array_files
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict, without_role
+from mxdc.frontend.program import Subject, watched
+from mxdc.frontend.session import NameManager, Prefix, session
+from mxdc.frontend.structure import flatten
+
+_hook_numbers = count()
+
+
+class HookHandle:
+    def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
+        self._hooks, self._number = hooks, next(_hook_numbers)
+        hooks[self._number] = hook
+
+    def detach(self) -> None:
+        self._hooks.pop(self._number, None)
+
+    def __enter__(self) -> HookHandle:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.detach()
+
+
+class Block:
+    _is_minor = False  # a loss or a data transform is a script's model only if it has no other
+
+    def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+        self._empty_prefix = prefix == ""
+        scope: Block | None = session.block_scope
+        if prefix is None and session.api == 1:
+            prefix = (session.names if scope is None else scope._child_names).get(None, self._alias()) + "_"
+        prefix = prefix or ""
+        if params is not None:
+            self._params = ParameterDict(getattr(params, "prefix", ""), params)
+        elif scope is not None:
+            self._params = ParameterDict(scope._params.prefix + prefix, scope._params._shared)
+        else:
+            self._params = ParameterDict(prefix)
+        self._prefix: str = ("" if scope is None else scope._prefix) + prefix
+        self._child_names = NameManager()
+        self._children: dict[str, Block] = {}
+        self._reg_params: dict[str, Parameter] = {}
+        self._forward_hooks: dict[int, Any] = {}
+        self._forward_pre_hooks: dict[int, Any] = {}
+
+    def _alias(self) -> str:
+        return type(self).__name__.lower()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Block | Parameter) and "_children" not in vars(self):
+            raise AttributeError(f"call super().__init__() in {type(self).__name__} before you assign `{name}`")
+        existing = vars(self).get(name)
+        for kind in (Block, Parameter):
+            if isinstance(existing, kind) and not isinstance(value, kind):
+                raise TypeError(
+                    f"Changing attribute type for {name} from {type(existing)} to {type(value)} is not allowed."
+                )
+        if isinstance(value, Block):
+            self.register_child(value, name)
+        elif isinstance(value, Parameter):
+            self._reg_params[name] = value
+        super().__setattr__(name, value)
+
+    def register_child(self, block: Block, name: str | None = None) -> None:
+        self._children[str(len(self._children)) if name is None else name] = block
+
+    def __repr__(self) -> str:
+        lines = "\n".join(indent(f"({key}): {child!r}", "  ") for key, child in self._children.items())
+        return f"{type(self).__name__}(\n{lines}\n)"
+
+    def _tree(self, path: str = "") -> Iterator[tuple[str, Block]]:
+        yield path, self
+        for key, child in self._children.items():
+            yield from child._tree(f"{path}{key}.")
+
+    # ---- Names
+
+    @property
+    def prefix(self) -> str:
+        return self._prefix
+
+    @property
+    def name(self) -> str:
+        return self._prefix.removesuffix("_") if session.api == 1 else self._prefix or self._alias()
+
+    @contextmanager
+    def name_scope(self) -> Iterator[None]:
+        with session.using(**({} if self._empty_prefix else {"block_scope": self, "names": Prefix(self._prefix)})):
+            yield
+
+    # ---- Parameters
+
+    @property
+    def params(self) -> ParameterDict:
+        if session.api == 2:
+            dict.update(self._params, {self._params.prefix + key: value for key, value in self._reg_params.items()})
+        return self._params
+
+    def _collect_params_with_prefix(self) -> ParameterDict:
+        """By attribute path, such as `features.0.weight`."""
+        found = ParameterDict()
+        for path, block in self._tree():
+            dict.update(found, {path + key: parameter for key, parameter in block._reg_params.items()})
+        return found
+
+    def _added_params(self) -> Mapping[str, Parameter]:
+        return {}
+
+    def collect_params(self, select: str | None = None) -> ParameterDict:
+        found = self._collect_params_with_prefix() if session.api == 2 else ParameterDict(self._params.prefix)
+        for path, block in self._tree():
+            if session.api == 1:
+                found.update(block._params)
+                for key, parameter in block._reg_params.items():
+                    if found.setdefault(parameter.name, parameter) is not parameter:
+                        found[block._prefix + key] = parameter  # made without `params.get`, under a common name
+            for name, parameter in block._added_params().items():
+                found[(path if session.api == 2 else "") + name] = parameter
+        for name in [name for name in found if select and not re.match(select, name)]:
+            del found[name]
+        return found
+
+    def share_parameters(self, shared: Mapping[str, Parameter] | None) -> Any:
+        remaining = dict(shared or {})
+        for path, block in self._tree():
+            for key in [key for key in block._reg_params if path + key in remaining]:
+                block._params.pop(block._reg_params[key].name, None)
+                setattr(block, key, remaining.pop(path + key))
+        if remaining:
+            raise ValueError(f"Parameter {next(iter(remaining))} is not in the current model")
+        return self
+
+    def initialize(self, init: Any = None, *args: Any, **options: Any) -> None:
+        self.collect_params().initialize(init, *args, **options)
+
+    def zero_grad(self) -> None:
+        self.collect_params().zero_grad()
+
+    def reset_ctx(self, ctx: Any) -> None:
+        self.collect_params().reset_ctx(ctx)
+
+    reset_device = reset_ctx
+
+    def setattr(self, name: str, value: Any) -> None:
+        self.collect_params().setattr(name, value)
+
+    def cast(self, dtype: Any) -> None:
+        for child in self._children.values():
+            child.cast(dtype)
+        for parameter in {*self._params.values(), *self._reg_params.values()}:
+            parameter.cast(dtype)
+
+    def save_parameters(self, filename: str, deduplicate: bool = False) -> None:
+        params: Mapping[str, Parameter] = self._collect_params_with_prefix()
+        if deduplicate:
+            params = {name: parameter for parameter, name in {p: name for name, p in params.items()}.items()}
+        array_files.save(filename, {name: parameter._array() for name, parameter in params.items()})
+
+    def save_params(self, filename: str) -> None:
+        self.collect_params().save(filename, strip_prefix=self._prefix)
+
+    def load_parameters(self, filename: str, *args: Any, **options: Any) -> None:
+        self.load_dict(array_files.load(filename), *args, filename=filename, **options)
+
+    load_params = load_parameters
+
+    def load_dict(
+        self,
+        param_dict: Mapping[str, Any],
+        ctx: Any = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+        device: Any = None,
+        filename: str | None = None,
+    ) -> None:
+        """The keys are attribute paths, or else the parameters' names, with or without this block's prefix."""
+        params, prefix = self._collect_params_with_prefix(), ""
+        keys = [without_role(key) for key in param_dict]
+        if keys and not any("." in key or key in params for key in keys):
+            params = self.collect_params()
+            prefix = "" if any(key in params for key in keys) else self._prefix
+        params.load_dict(
+            param_dict, ctx or device, allow_missing, ignore_extra, prefix, cast_dtype, dtype_source, filename
+        )
+
+    # ---- Calling
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        return HookHandle(self._forward_pre_hooks, hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        return HookHandle(self._forward_hooks, hook)
+
+    def apply(self, fn: Callable[[Any], Any]) -> Any:
+        for child in self._children.values():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def hybridize(self, active: bool = True, **options: Any) -> None:
+        for child in self._children.values():
+            child.hybridize(active, **options)
+
+    def _subject(self) -> Subject:
+        def names() -> dict[int, str]:
+            return {id(parameter): name for name, parameter in self.collect_params().items()}
+
+        return Subject(self, type(self).__name__, "block", names, minor=self._is_minor)
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        """Within this, nodes are named after this block."""
+        if session.api == 1:
+            keeps_names = self._empty_prefix and session.recorder is None
+            fields: dict[str, Any] = {} if keeps_names else {"names": Prefix(self._prefix)}
+        else:
+            paths = session.paths
+            if id(self) not in paths:
+                start = f"{session.path}{self._alias()}." if paths else ""
+                paths = {id(block): path for path, block in self._tree(start)} | paths
+            fields = {"paths": paths, "path": paths[id(self)], "names": Prefix(paths[id(self)])}
+        with session.using(block=self, **fields):
+            yield
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return watched(self._subject, self._with_hooks, args, keywords)
+
+    def _with_hooks(self, *args: Any, **keywords: Any) -> Any:
+        with self._entered():
+            for hook in list(self._forward_pre_hooks.values()):
+                hook(self, args)
+            result = self._dispatch(*args, **keywords)
+            for hook in list(self._forward_hooks.values()):
+                hook(self, args, result)
+        return result
+
+    def _dispatch(self, *args: Any, **keywords: Any) -> Any:
+        return self.forward(*args, **keywords)
+
+    def forward(self, *args: Any, **keywords: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no `forward`")
+
+    def summary(self, *inputs: Any) -> None:
+        """Print each layer's output shape and number of parameters."""
+
+        def shapes(value: Any) -> str:
+            return ", ".join(str(array.shape) for array in flatten(value)[0])
+
+        rows = [("Input", shapes(inputs), 0)]
+
+        def note_layer(block: Block, _: Any, outputs: Any) -> None:
+            if not hasattr(block, "add"):
+                size = sum(prod(parameter.shape or ()) for parameter in block._reg_params.values())
+                rows.append((f"{type(block).__name__}-{len(rows)}", shapes(outputs), size))
+
+        blocks = dict.fromkeys(block for _, block in self._tree())
+        if any(getattr(block, "_active", False) for block in blocks):
+            raise AssertionError(f'"{self.name}" must not be hybridized to print summary.')
+        handles = [block.register_forward_hook(note_layer) for block in blocks]
+        try:
+            self(*inputs)
+        finally:
+            for handle in handles:
+                handle.detach()
+        sizes = {parameter: prod(parameter.shape or ()) for parameter in self.collect_params().values()}
+        trainable = sum(size for parameter, size in sizes.items() if parameter.grad_req != "null")
+        header, *lines = [
+            f"{a:>20}  {b:>42} {c:>15}" for a, b, c in [("Layer (type)", "Output Shape", "Param #"), *rows]
+        ]
+        totals = f"Total params: {sum(sizes.values())}", f"Trainable params: {trainable}"
+        print("-" * 80, header, "=" * 80, *lines, "=" * 80, *totals, "-" * 80, sep="\n")
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("HybridBlock", "SymbolBlock"):  # MXNet has them in this module
+        from mxdc.frontend.mxnet.gluon import hybrid
+
+        return getattr(hybrid, name)
+    return lacks_the_rest(__name__)(name)

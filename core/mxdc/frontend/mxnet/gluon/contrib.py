@@ -1,0 +1,40 @@
+"""Layers that 1.x kept apart, and 2.0 has in `nn` and `rnn`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.mxnet.gluon import nn as layers
+from mxdc.frontend.mxnet.gluon import rnn as cells
+from mxdc.frontend.namespaces import Namespace
+
+__path__: list[str] = []
+
+
+class Concurrent(layers.Concatenate):
+    pass
+
+
+class HybridConcurrent(layers.HybridConcatenate):
+    pass
+
+
+class SparseEmbedding(layers.Embedding):
+    def __init__(
+        self, input_dim: int, output_dim: int, dtype: Any = "float32", weight_initializer: Any = None, **names: Any
+    ):
+        super().__init__(input_dim, output_dim, dtype, weight_initializer, sparse_grad=True, **names)
+        self.weight._stype = "row_sparse"
+
+
+_SHARED = ("Identity", "SyncBatchNorm", "PixelShuffle1D", "PixelShuffle2D", "PixelShuffle3D")
+nn = Namespace(
+    "mxnet.gluon.contrib.nn",
+    Concurrent=Concurrent,
+    HybridConcurrent=HybridConcurrent,
+    SparseEmbedding=SparseEmbedding,
+    **{name: getattr(layers, name) for name in _SHARED},
+)
+rnn = Namespace("mxnet.gluon.contrib.rnn", VariationalDropoutCell=cells.VariationalDropoutCell)
+__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,128 @@
+"""Blocks that prepare pictures, which come as (height, width, channel)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.mxnet import image
+from mxdc.frontend.mxnet.gluon import Block, HybridBlock
+
+
+class Compose(Block):
+    _is_minor = True
+
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        super().__init__()
+        self._transforms = list(transforms)
+
+    def forward(self, x: Any) -> Any:
+        for transform in self._transforms:
+            x = transform(x)
+        return x
+
+
+class _ByOperator(HybridBlock):
+    """One image operator, with the constructor's arguments as its attributes."""
+
+    _is_minor = True
+    _operator: str
+    _settings: dict[str, Any] = {}
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__()
+        self._attributes = self._translate(**self._settings | dict(zip(self._settings, args, strict=False)) | keywords)
+
+    def _translate(self, **settings: Any) -> dict[str, Any]:
+        return settings
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        return getattr(F, self._operator)(x, **self._attributes)
+
+
+class Cast(_ByOperator):
+    _operator, _settings = "cast", {"dtype": "float32"}
+
+
+class ToTensor(_ByOperator):
+    _operator = "_image_to_tensor"
+
+
+class Normalize(_ByOperator):
+    _operator, _settings = "_image_normalize", {"mean": 0.0, "std": 1.0}
+
+
+class Resize(_ByOperator):
+    _operator, _settings = "_image_resize", {"size": None, "keep_ratio": False, "interpolation": 1}
+
+    def _translate(self, **settings: Any) -> dict[str, Any]:
+        return {"interp": settings.pop("interpolation"), **settings}
+
+
+class RandomFlipLeftRight(_ByOperator):
+    _operator = "_image_random_flip_left_right"
+
+
+class RandomFlipTopBottom(_ByOperator):
+    _operator = "_image_random_flip_top_bottom"
+
+
+class RandomColorJitter(_ByOperator):
+    _operator, _settings = "_image_random_color_jitter", {"brightness": 0, "contrast": 0, "saturation": 0, "hue": 0}
+
+
+class RandomLighting(_ByOperator):
+    _operator, _settings = "_image_random_lighting", {"alpha": 0.05}
+
+    def _translate(self, **settings: Any) -> dict[str, Any]:
+        return {"alpha_std": settings["alpha"]}
+
+
+class _RandomFactor(_ByOperator):
+    _settings = {"amount": 0}
+
+    def _translate(self, **settings: Any) -> dict[str, Any]:
+        amount = max(settings.values())  # each class has its own name for it
+        return {"min_factor": max(0, 1 - amount), "max_factor": 1 + amount}
+
+
+class RandomBrightness(_RandomFactor):
+    _operator = "_image_random_brightness"
+
+
+class RandomContrast(_RandomFactor):
+    _operator = "_image_random_contrast"
+
+
+class RandomSaturation(_RandomFactor):
+    _operator = "_image_random_saturation"
+
+
+class RandomHue(_RandomFactor):
+    _operator = "_image_random_hue"
+
+
+class CenterCrop(Block):
+    _is_minor = True
+
+    def __init__(self, size: Any, interpolation: int = 1) -> None:
+        super().__init__()
+        self._size, self._interpolation = (size, size) if isinstance(size, int) else size, interpolation
+
+    def forward(self, x: Any) -> Any:
+        return image.center_crop(x, self._size, self._interpolation)[0]
+
+
+class RandomResizedCrop(CenterCrop):
+    def __init__(
+        self, size: Any, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3), interpolation: int = 1
+    ) -> None:
+        super().__init__(size, interpolation)
+        self._scale, self._ratio = scale, ratio
+
+    def forward(self, x: Any) -> Any:
+        return image.random_size_crop(x, self._size, self._scale, self._ratio, self._interpolation)[0]
+
+
+__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,9 @@
+"""Gluon's layers."""
+
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.mxnet.gluon import Block, HybridBlock, SymbolBlock  # noqa: F401
+from mxdc.frontend.mxnet.gluon.nn.basic import *  # noqa: F403
+from mxdc.frontend.mxnet.gluon.nn.normalization import *  # noqa: F403
+from mxdc.frontend.mxnet.gluon.nn.spatial import *  # noqa: F403
+
+__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,397 @@
+"""Parameters: arrays whose shape, values and gradient a block looks after."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from mxdc.arrays import DENSE, ROW_SPARSE, STYPES, Spec, to_stype, zeros
+from mxdc.frontend import array_files
+from mxdc.frontend.array_functions import array
+from mxdc.frontend.device import Context, as_devices
+from mxdc.frontend.errors import DeferredInitializationError, lacks_the_rest
+from mxdc.frontend.mxnet import initializer
+from mxdc.frontend.session import session
+from mxdc.frontend.symbol import var
+from mxdc.frontend.tape import leaf_of
+from mxdc.frontend.tensor import BaseArray, array_of, as_shape, dtype_name
+
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+
+
+class Parameter:
+    def __init__(
+        self,
+        name: str = "weight",
+        grad_req: str = "write",
+        shape: Any = None,
+        dtype: Any = "float32",
+        lr_mult: float = 1.0,
+        wd_mult: float = 1.0,
+        init: Any = None,
+        allow_deferred_init: bool = False,
+        differentiable: bool = True,
+        stype: str = DENSE,
+        grad_stype: str = DENSE,
+    ) -> None:
+        if stype not in STYPES or grad_stype not in STYPES:
+            raise AssertionError(f"the storage types of Parameter '{name}' must be among {', '.join(STYPES)}")
+        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self._shape = None if shape is None else as_shape(shape)
+        self._dtype = dtype_name(dtype or "float32")
+        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
+        self._stype, self._grad_stype = stype, grad_stype
+        self._data: dict[Context, Any] | None = None
+        self._deferred: tuple[Any, Any, list[Context]] | None = None  # the two initializers, and the devices
+        self._var: Any = None
+        self._grad_req = ""
+        self.grad_req = grad_req
+
+    def __repr__(self) -> str:
+        name = f"{self.name} " if session.api == 1 else ""
+        return f"{type(self).__name__} {name}(shape={self.shape}, dtype={self._dtype})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_var": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._data is not None:
+            self._adopt(self._data)
+
+    @property
+    def grad_req(self) -> str:
+        return self._grad_req
+
+    @grad_req.setter
+    def grad_req(self, req: str) -> None:
+        if req not in ("write", "add", "null"):
+            raise AssertionError(f"grad_req must be one of 'write', 'add', or 'null', but got '{req}'")
+        req = req if self._differentiable else "null"
+        if req != self._grad_req:
+            self._grad_req = req
+            if self._data is not None:
+                self._adopt(self._data)
+
+    @property
+    def dtype(self) -> Any:
+        import numpy as np
+
+        return np.dtype(self._dtype)
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self.cast(dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        unknown = -1 if session.np_shape else 0
+        return self._shape and tuple(size if size > 0 else unknown for size in self._shape)
+
+    @shape.setter
+    def shape(self, new: Any) -> None:
+        new, old = as_shape(new), self._shape
+        if old is not None:
+            if len(old) != len(new) or any(a > 0 and b > 0 and a != b for a, b in zip(old, new, strict=True)):
+                raise AssertionError(
+                    f"Expected shape {new} is incompatible with given shape {self.shape} of '{self.name}'."
+                )
+            new = tuple(map(max, old, new))
+        self._shape = new
+        self._declare()
+
+    def _awaits_shape(self) -> bool:
+        return self._shape is None or min(self._shape, default=1) <= 0
+
+    # ---- Getting values
+
+    def initialize(
+        self,
+        init: Any = None,
+        ctx: Any = None,
+        default_init: Any = None,
+        force_reinit: bool = False,
+        device: Any = None,
+    ) -> None:
+        if self._data is not None and not force_reinit:
+            message = (
+                f"Parameter '{self.name}' is already initialized, ignoring. Set force_reinit=True to re-initialize."
+            )
+            warnings.warn(message, stacklevel=2)
+            return
+        if self._awaits_shape() and not self._allow_deferred_init:
+            raise ValueError(f"Cannot initialize Parameter '{self.name}' because it has invalid shape: {self.shape}.")
+        default_init = default_init or initializer.Uniform()
+        self._data, self._deferred = None, (init or self.init or default_init, default_init, as_devices(ctx or device))
+        if not self._awaits_shape():
+            self._finish_deferred_init()
+
+    def _finish_deferred_init(self) -> None:
+        if self._deferred is None:
+            return
+        if self._shape is None or self._awaits_shape():
+            raise AssertionError(
+                f"Cannot initialize Parameter '{self.name}' because it has invalid shape: {self.shape}. "
+                "Please specify in_units, in_channels, etc for `Block`s."
+            )
+        init, default_init, devices = self._deferred
+        value = array_of(zeros(Spec(self._shape, self._dtype)), session.np_array)
+        with session.using(recording=False, recorder=None, block=None):
+            chosen = (
+                {}
+                if init is default_init and not isinstance(init, initializer.Initializer | str)
+                else {"__init__": init}
+            )
+            initializer.create(default_init)(initializer.InitDesc(self.name, chosen), value)
+        self._create(value, devices)
+
+    def _create(self, value: BaseArray, devices: list[Context]) -> None:
+        blank = to_stype(zeros(Spec((1, 1), self._dtype)), self._stype)
+        arrays = {device: array_of(blank, session.np_array, device) for device in devices}
+        for each in arrays.values():
+            each._store(value._snapshot().get())
+        self._deferred = None
+        self._adopt(arrays)
+
+    def _adopt(self, arrays: dict[Context, Any]) -> None:
+        self._data = arrays
+        for each in arrays.values():
+            each._parameter, each._link = self, None
+            if self._grad_req != "null":
+                each.attach_grad(self._grad_req, self._grad_stype)
+
+    def _load_init(self, data: Any, ctx: Any, cast_dtype: bool = False, dtype_source: str = "current") -> None:
+        try:
+            self.shape = data.shape
+        except AssertionError:
+            problem = f"shape incompatible expected {self.shape} vs saved {data.shape}"
+            raise AssertionError(f"Failed loading Parameter '{self.name}' from saved params: {problem}") from None
+        if data._dtype != self._dtype and not cast_dtype:
+            raise AssertionError(
+                f"Failed loading Parameter '{self.name}' from saved params: dtype incompatible expected {self._dtype} "
+                f"vs saved {data._dtype}. Set cast_dtype=True to cast the dtype of saved params."
+            )
+        if data._dtype != self._dtype and dtype_source == "saved":
+            self.cast(data._dtype)
+        if self._data is not None:
+            self.set_data(data)
+        else:
+            self._create(data, self._deferred[2] if self._deferred and ctx is None else as_devices(ctx))
+
+    def set_data(self, data: Any) -> None:
+        data = data if isinstance(data, BaseArray) else array(data, dtype=self._dtype)
+        self.shape = data.shape
+        if self._data is not None:
+            for each in self._data.values():
+                each._store(data._snapshot().get())
+        elif self._deferred is not None:
+            self._create(data, self._deferred[2])
+        else:
+            raise AssertionError(f"Parameter '{self.name}' has not been initialized")
+
+    # ---- Using values
+
+    def _arrays(self) -> dict[Context, Any]:
+        if self._data is not None:
+            return self._data
+        if self._deferred is not None:
+            raise DeferredInitializationError(
+                f"Parameter '{self.name}' has not been initialized yet because initialization was deferred. Actual "
+                "initialization happens during the first forward pass.",
+                help="pass one batch through the network first, or give in_units or in_channels",
+            )
+        raise RuntimeError(f"Parameter '{self.name}' has not been initialized. Call `initialize()` on its block first.")
+
+    def _array(self, device: Context | None = None) -> Any:
+        """The copy on `device`, or else the first: devices are only labels."""
+        arrays = self._arrays()
+        return arrays[device] if device in arrays else next(iter(arrays.values()))
+
+    def data(self, ctx: Context | None = None, device: Context | None = None) -> Any:
+        if self._stype != DENSE:
+            raise RuntimeError(
+                f"Cannot return a copy of Parameter '{self.name}' via data() because its storage type is "
+                f"{self._stype}. Please use row_sparse_data() instead."
+            )
+        return self._array(ctx or device)
+
+    def list_data(self) -> list[Any]:
+        return [self.data(device) for device in self._arrays()]
+
+    def row_sparse_data(self, row_id: Any) -> Any:
+        """All rows, which include those asked for."""
+        if self._stype != ROW_SPARSE:
+            raise RuntimeError(
+                f"Parameter '{self.name}' has the storage type {self._stype}. Please use data() instead."
+            )
+        return self._array(row_id._device)
+
+    def list_row_sparse_data(self, row_id: Any) -> list[Any]:
+        return list(self._arrays().values())
+
+    def grad(self, ctx: Context | None = None, device: Context | None = None) -> Any:
+        leaf = leaf_of(self._array(ctx or device))
+        if leaf is None:
+            raise RuntimeError(f"Cannot get gradient array for Parameter '{self.name}' because grad_req='null'")
+        return leaf.grad
+
+    def list_grad(self) -> list[Any]:
+        return [self.grad(device) for device in self._arrays()]
+
+    def list_ctx(self) -> list[Context]:
+        return list(self._deferred[2] if self._deferred else self._arrays())
+
+    def zero_grad(self) -> None:
+        for grad in self.list_grad() if self._data is not None and self._grad_req != "null" else ():
+            grad._store(zeros(grad._spec))
+
+    def reset_ctx(self, ctx: Any) -> None:
+        if self._deferred is not None:
+            self._deferred = (*self._deferred[:2], as_devices(ctx))
+        else:
+            self._create(self._array(), as_devices(ctx))
+
+    list_device, reset_device = list_ctx, reset_ctx
+
+    def cast(self, dtype: Any) -> None:
+        self._dtype = dtype_name(dtype)
+        self._declare()
+        if self._data is not None:
+            self._create(self._array(), list(self._data))
+
+    def var(self) -> Any:
+        if self._var is None:
+            self._var = self._variable(session.path + self.name)
+            self._var._entry[0].source = self
+        return self._var.as_np_ndarray() if session.np_array else self._var
+
+    def _variable(self, name: str) -> Any:
+        init = self.init if isinstance(self.init, str) else None
+        return var(name, None, self.shape, self.lr_mult, self.wd_mult, self._dtype, init, self._stype)
+
+    def _declare(self) -> None:
+        """Symbols that hold this parameter learn its new shape or dtype."""
+        if self._var is not None:
+            self._var._entry[0].op = self._variable(self.name)._entry[0].op
+
+
+class Constant(Parameter):
+    """`Constant(name, value)` in 1.x and `Constant(value)` in 2.0."""
+
+    def __init__(self, name: Any = None, value: Any = None) -> None:
+        if not isinstance(name, str):
+            name, value = "const", value if name is None else name
+        self.value = value if isinstance(value, BaseArray) else array(value)
+        init = initializer.Constant(self.value)
+        super().__init__(name, "null", self.value.shape, self.value._dtype, init=init, differentiable=False)
+
+
+class ParameterDict(dict[str, Parameter]):
+    def __init__(self, prefix: str = "", shared: Mapping[str, Parameter] | None = None) -> None:
+        super().__init__()
+        self.prefix, self._shared = prefix, shared
+
+    @property
+    def _params(self) -> ParameterDict:
+        return self
+
+    def __repr__(self) -> str:
+        if session.api == 2:
+            return super().__repr__()
+        lines = "".join(f"  {parameter!r}\n" for parameter in self.values())
+        return f"{self.prefix + ' ' if self.prefix else ''}(\n{lines})"
+
+    def _existing(self, name: str) -> Parameter | None:
+        if name not in self and self._shared is not None and name in self._shared:
+            self[name] = self._shared[name]
+        return super().get(name)
+
+    def get(self, name: str, default: Any = None, /, **settings: Any) -> Any:  # type: ignore[override]
+        """The parameter `prefix + name`, which is made if it does not exist."""
+        name = self.prefix + name
+        parameter = self._existing(name)
+        if parameter is None:
+            return default if session.api == 2 and not settings else self.setdefault(name, Parameter(name, **settings))
+        if settings.get("shape") is not None:
+            parameter.shape = settings["shape"]
+        return parameter
+
+    def get_constant(self, name: str, value: Any = None) -> Parameter:
+        name = self.prefix + name
+        if self._existing(name) is None:
+            if value is None:
+                raise KeyError(
+                    f"No constant named '{name}'. Please specify value if you want to create a new constant."
+                )
+            self[name] = Constant(name, value)
+        return self[name]
+
+    def update(self, other: Mapping[str, Parameter]) -> None:  # type: ignore[override]
+        for name, parameter in other.items():
+            if self.setdefault(name, parameter) is not parameter:
+                if session.api == 1:
+                    raise AssertionError(f"Cannot update: there are different Parameters with the same name '{name}'")
+                self[name] = parameter
+
+    def initialize(
+        self, init: Any = None, ctx: Any = None, verbose: bool = False, force_reinit: bool = False, device: Any = None
+    ) -> None:
+        for parameter in dict.fromkeys(self.values()):
+            parameter.initialize(None, ctx or device, init, force_reinit)
+
+    def zero_grad(self) -> None:
+        for parameter in self.values():
+            parameter.zero_grad()
+
+    def reset_ctx(self, ctx: Any) -> None:
+        for parameter in self.values():
+            parameter.reset_ctx(ctx)
+
+    def list_ctx(self) -> list[Context]:
+        return list(dict.fromkeys(device for parameter in self.values() for device in parameter.list_ctx()))
+
+    def setattr(self, name: str, value: Any) -> None:
+        for parameter in self.values():
+            setattr(parameter, name, value)
+
+    def save(self, filename: str, strip_prefix: str = "") -> None:
+        if stray := [name for name in self if not name.startswith(strip_prefix)]:
+            raise ValueError(f"Parameter's name '{stray[0]}' does not start with the prefix '{strip_prefix}'")
+        array_files.save(filename, {name[len(strip_prefix) :]: parameter._array() for name, parameter in self.items()})
+
+    def load(self, filename: str, ctx: Any = None, *args: Any, **options: Any) -> None:
+        self.load_dict(array_files.load(filename), ctx, *args, filename=filename, **options)
+
+    def load_dict(
+        self,
+        param_dict: Mapping[str, Any],
+        ctx: Any = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        restore_prefix: str = "",
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+        filename: str | None = None,
+    ) -> None:
+        loaded = {restore_prefix + without_role(key): value for key, value in (param_dict or {}).items()}
+        where = f"file '{filename}'" if filename else "param_dict"
+        found = {id(self[name]) for name in loaded if name in self}
+        for name in () if allow_missing else self:
+            if id(self[name]) not in found:
+                raise AssertionError(f"Parameter '{name}' is missing in {where}. Set allow_missing=True to ignore it.")
+        for name in () if ignore_extra else loaded:
+            if name not in self:
+                error = AssertionError if restore_prefix else ValueError
+                raise error(
+                    f"Parameter '{name}' loaded from {where} is not present. Set ignore_extra=True to ignore it."
+                )
+        for name in filter(self.__contains__, loaded):
+            self[name]._load_init(loaded[name], ctx, cast_dtype, dtype_source)
+
+
+def without_role(key: str) -> str:
+    return key[4:] if key.startswith(("arg:", "aux:")) else key
+
+
+__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,203 @@
+"""Batches and iterators, as `Module` takes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mxdc.arrays import CSR, Csr
+from mxdc.frontend.array_functions import array
+from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.tensor import BaseArray, array_of
+
+
+class _NameAndShape(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+
+
+class DataDesc(_NameAndShape):
+    dtype: Any
+    layout: str
+
+    def __new__(cls, name: str, shape: Any, dtype: Any = np.float32, layout: str = "NCHW") -> DataDesc:
+        described = super().__new__(cls, name, tuple(shape))
+        described.dtype, described.layout = dtype, layout
+        return described
+
+    def __repr__(self) -> str:
+        return f"DataDesc[{self.name},{self.shape},{self.dtype},{self.layout}]"
+
+    @staticmethod
+    def get_batch_axis(layout: str | None) -> int:
+        return 0 if layout is None else layout.find("N")
+
+
+class DataBatch:
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        pad: int | None = None,
+        index: Any = None,
+        bucket_key: Any = None,
+        provide_data: Any = None,
+        provide_label: Any = None,
+    ) -> None:
+        self.data, self.label, self.pad, self.index, self.bucket_key = data, label, pad, index, bucket_key
+        self.provide_data, self.provide_label = provide_data, provide_label
+
+    def __str__(self) -> str:
+        shapes = [arrays and [each.shape for each in arrays] for arrays in (self.data, self.label)]
+        return f"DataBatch: data shapes: {shapes[0]} label shapes: {shapes[1]}"
+
+
+class DataIter:
+    def __init__(self, batch_size: int = 0) -> None:
+        self.batch_size = batch_size
+
+    def __iter__(self) -> Any:
+        return self
+
+    def __next__(self) -> Any:
+        return self.next()
+
+    def reset(self) -> None:
+        """Go back to the first batch."""
+
+    def next(self) -> Any:
+        if not self.iter_next():
+            raise StopIteration
+        return DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
+
+    def iter_next(self) -> bool:
+        return False
+
+    def getdata(self) -> Any:
+        return None
+
+    getlabel = getpad = getindex = getdata
+
+
+def _named(given: Any, name: str) -> list[tuple[str, Any]]:
+    if not isinstance(given, Mapping):
+        items = [] if given is None else list(given) if isinstance(given, list) else [given]
+        given = {name if len(items) == 1 else f"_{index}_{name}": item for index, item in enumerate(items)}
+    return [(key, given[key] if isinstance(given[key], BaseArray) else array(given[key])) for key in sorted(given)]
+
+
+def _rows(source: Any, indices: Any) -> Any:
+    if source.stype == CSR:
+        return array_of(Csr.from_scipy(source._data().to_scipy()[indices]))
+    return array_of(source._dense()[indices], source._numpy)
+
+
+class NDArrayIter(DataIter):
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "pad",
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+    ) -> None:
+        if last_batch_handle not in ("pad", "discard", "roll_over"):
+            raise ValueError(f"last_batch_handle must be pad, discard or roll_over, but got {last_batch_handle}")
+        super().__init__(batch_size)
+        self.data, self.label = _named(data, data_name), _named(label, label_name)
+        self.shuffle, self.last_batch_handle, self.num_data = shuffle, last_batch_handle, self.data[0][1].shape[0]
+        self.idx = np.arange(self.num_data)
+        self.hard_reset()
+
+    def _described(self, arrays: Sequence[tuple[str, Any]]) -> list[DataDesc]:
+        return [DataDesc(name, (self.batch_size, *each.shape[1:]), each.dtype) for name, each in arrays]
+
+    @property
+    def provide_data(self) -> list[DataDesc]:
+        return self._described(self.data)
+
+    @property
+    def provide_label(self) -> list[DataDesc]:
+        return self._described(self.label)
+
+    def hard_reset(self) -> None:
+        self._left_over = self.idx[:0]
+        self.reset()
+
+    def reset(self) -> None:
+        if self.shuffle:
+            np.random.shuffle(self.idx)
+        self._order, self._rolled = np.concatenate([self._left_over, self.idx]), len(self._left_over)
+        self._left_over, self.cursor = self.idx[:0], -self.batch_size
+
+    def iter_next(self) -> bool:
+        self.cursor += self.batch_size
+        remaining = self._order[self.cursor :]
+        if len(remaining) < self.batch_size and self.last_batch_handle != "pad":
+            if self.last_batch_handle == "roll_over" and len(remaining):
+                self._left_over = remaining
+            return False
+        return len(remaining) > 0
+
+    def _batch(self, arrays: Sequence[tuple[str, Any]]) -> list[Any]:
+        indices = self._order.take(np.arange(self.cursor, self.cursor + self.batch_size), mode="wrap")
+        return [_rows(each, indices) for _, each in arrays]
+
+    def getdata(self) -> list[Any]:
+        return self._batch(self.data)
+
+    def getlabel(self) -> list[Any]:
+        return self._batch(self.label)
+
+    def getpad(self) -> int:
+        return (
+            self._rolled
+            if self.cursor == 0 and self._rolled
+            else max(self.cursor + self.batch_size - len(self._order), 0)
+        )
+
+
+class ResizeIter(DataIter):
+    """Exactly `size` batches for each epoch, starting the iterator again as needed."""
+
+    def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
+        super().__init__(data_iter.batch_size)
+        self.data_iter, self.size, self.reset_internal, self.cur = data_iter, size, reset_internal, 0
+        self.provide_data, self.provide_label = data_iter.provide_data, data_iter.provide_label
+
+    def reset(self) -> None:
+        self.cur = 0
+        if self.reset_internal:
+            self.data_iter.reset()
+
+    def next(self) -> Any:
+        if self.cur == self.size:
+            raise StopIteration
+        self.cur += 1
+        try:
+            return self.data_iter.next()
+        except StopIteration:
+            self.data_iter.reset()
+            return self.data_iter.next()
+
+
+def CSVIter(
+    data_csv: str,
+    data_shape: Any,
+    batch_size: int,
+    label_csv: str | None = None,
+    label_shape: Any = (1,),
+    dtype: str = "float32",
+    **names: str,
+) -> NDArrayIter:
+    data = np.loadtxt(data_csv, dtype, delimiter=",").reshape(-1, *data_shape)
+    label = np.zeros(len(data)) if label_csv is None else np.loadtxt(label_csv, dtype, delimiter=",")
+    label = label.reshape(len(data), *(() if tuple(label_shape) == (1,) else label_shape))
+    return NDArrayIter(array(data, dtype=dtype), label, batch_size, False, "pad", **names)
+
+
+__getattr__ = lacks_the_rest(__name__)

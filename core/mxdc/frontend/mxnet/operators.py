@@ -1,0 +1,119 @@
+"""The namespaces of operator functions: `nd`, `sym`, `np` and `npx`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from mxdc.frontend import array_files, control_flow, device, symbol
+from mxdc.frontend.array_functions import ClassicArrays, SparseArrays, waitall
+from mxdc.frontend.classic_functions import Classic
+from mxdc.frontend.mxnet import util
+from mxdc.frontend.namespaces import Namespace, Operators, operator_function
+from mxdc.frontend.ndarray import ndarray
+from mxdc.frontend.numpy_functions import Numpy, NumpyLinalg, NumpyRandom
+from mxdc.frontend.session import session
+from mxdc.frontend.tensor import as_shape
+
+
+class Extension(Operators):
+    """`npx`: the neural network operators, for numpy-like arrays."""
+
+    foreach = staticmethod(control_flow.foreach)
+    while_loop = staticmethod(control_flow.while_loop)
+    cond = staticmethod(control_flow.cond)
+    waitall = staticmethod(waitall)
+    save = staticmethod(array_files.save)
+    savez = staticmethod(array_files.save_npz)
+    load = staticmethod(partial(array_files.load, numpy=True))
+
+    def _find(self, name: str) -> Callable[..., Any] | None:
+        if name in ("fully_connected", "convolution", "deconvolution"):
+            return partial(self._with_optional_bias, operator_function(f"_npx_{name}", self._symbolic, True))
+        return (
+            None if name.startswith("_") else getattr(util, name, None) or vars(device).get(name) or super()._find(name)
+        )
+
+    @staticmethod
+    def _with_optional_bias(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> Any:
+        keywords = {{"x": "data"}.get(key, key): value for key, value in keywords.items()}
+        has_bias = keywords.get("bias") is not None or (len(inputs) > 2 and inputs[2] is not None)
+        if keywords.setdefault("no_bias", not has_bias):
+            inputs, keywords["bias"] = inputs[:2], None
+        return function(*inputs, **keywords)
+
+    def softmax(self, data: Any, length: Any = None, axis: int = -1, **options: Any) -> Any:
+        if isinstance(length, int):
+            length, axis = None, length
+        return self._call("softmax", data, length, axis=axis, **options | {"use_length": length is not None or None})
+
+    def activation(self, data: Any, act_type: str = "relu", **options: Any) -> Any:
+        return self._call("Activation", data, act_type=act_type, **options)
+
+    def embedding(self, data: Any, weight: Any, input_dim: Any = None, output_dim: Any = None, **options: Any) -> Any:
+        sizes = {"input_dim": input_dim or weight.shape[0], "output_dim": output_dim or weight.shape[1]}
+        return self._call("Embedding", data, weight, **sizes, **options)
+
+    def reshape(self, a: Any, newshape: Any, reverse: bool = False, order: str = "C") -> Any:
+        return self._call("_npx_reshape", a, newshape=as_shape(newshape), reverse=reverse, order=order)
+
+    def gelu(self, data: Any) -> Any:
+        return self._call("LeakyReLU", data, act_type="gelu")
+
+    def seed(self, seed: int, **_: Any) -> None:
+        session.seed(int(seed))
+
+
+class ExtensionRandom(Namespace):
+    def seed(self, seed: int, **_: Any) -> None:
+        session.seed(int(seed))
+
+    def bernoulli(self, prob: Any = None, logit: Any = None, size: Any = None, dtype: Any = None, **more: Any) -> Any:
+        chance = 1 / (1 + np.exp(-logit)) if prob is None else prob
+        drawn = np.random.uniform(size=getattr(chance, "shape", None) if size is None else size, **more)
+        return (drawn < chance).astype(dtype or "float32")
+
+
+def _numpy_namespaces(symbolic: bool) -> dict[str, Any]:
+    base = "mxnet.symbol" if symbolic else "mxnet"
+    numpy = Numpy(
+        f"{base}.numpy",
+        symbolic,
+        linalg=NumpyLinalg(f"{base}.numpy.linalg", symbolic),
+        random=NumpyRandom(f"{base}.numpy.random", symbolic),
+        **({"_Symbol": symbol._Symbol} if symbolic else {"ndarray": ndarray}),
+    )
+    extension = Extension(
+        f"{base}.numpy_extension",
+        symbolic,
+        ("_npx_",),
+        True,
+        image=Operators(f"{base}.numpy_extension.image", symbolic, ("_image_",), True),
+        random=ExtensionRandom(f"{base}.numpy_extension.random"),
+    )
+    return {"np": numpy, "numpy": numpy, "npx": extension, "numpy_extension": extension}
+
+
+nd = ClassicArrays(
+    "mxnet.ndarray",
+    False,
+    sparse=SparseArrays("mxnet.ndarray.sparse", False, ("_sparse_", "")),
+    **_numpy_namespaces(False),
+)
+sym = Classic(
+    "mxnet.symbol",
+    True,
+    sparse=Operators("mxnet.symbol.sparse", True, ("_sparse_", "")),
+    Symbol=symbol.Symbol,
+    var=symbol.var,
+    Variable=symbol.var,
+    Group=symbol.group,
+    load=symbol.load,
+    load_json=symbol.load_json,
+    fromjson=symbol.load_json,
+    **_numpy_namespaces(True),
+)
+vars(nd).update(ndarray=nd, utils=nd)
+vars(sym).update(symbol=sym)
+np, npx = nd.np, nd.npx

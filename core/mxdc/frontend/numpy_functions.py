@@ -1,0 +1,406 @@
+"""`mx.np`: numpy's signatures over MXNet's operators. What has no operator is left to numpy itself, as in MXNet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mxdc.frontend.arithmetic import as_tensor, is_scalar, numpy_binary
+from mxdc.frontend.errors import MXNetError
+from mxdc.frontend.fluent import split_v2
+from mxdc.frontend.invoke import is_taped
+from mxdc.frontend.namespaces import Operators
+from mxdc.frontend.session import session
+from mxdc.frontend.structure import flatten, regroup
+from mxdc.frontend.tensor import BaseArray, Tensor, array_of, as_shape, dtype_name, plain
+from mxdc.ops import registry
+
+_UNARY = (
+    "absolute arccos arccosh arcsin arcsinh arctan arctanh bitwise_not cbrt ceil cos cosh degrees exp expm1 fix floor "
+    "isfinite isinf isnan isneginf isposinf log log10 log1p log2 logical_not negative radians reciprocal rint sign sin "
+    "sinh sqrt square tan tanh trunc"
+)
+_BINARY = (
+    "add subtract multiply true_divide floor_divide mod fmod power maximum minimum fmax fmin hypot arctan2 copysign "
+    "ldexp logaddexp gcd lcm equal not_equal greater greater_equal less less_equal logical_and logical_or logical_xor "
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift matmul dot kron"
+)
+_SYNONYMS = {
+    "abs": "absolute", "fabs": "absolute", "divide": "true_divide", "remainder": "mod", "pow": "power",
+    "invert": "bitwise_not", "bitwise_invert": "bitwise_not", "deg2rad": "radians", "rad2deg": "degrees",
+    "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan", "atanh": "arctanh",
+    "atan2": "arctan2", "amax": "max", "amin": "min", "round": "around", "round_": "around", "concat": "concatenate",
+    "permute_dims": "transpose", "row_stack": "vstack", "product": "prod", "empty": "zeros", "empty_like": "zeros_like",
+}  # fmt: skip
+# Functions of one array that are their operator: the other parameters in order, with their defaults.
+_DIRECT: dict[str, dict[str, Any]] = {
+    **dict.fromkeys(("sum", "prod", "mean"), {"axis": None, "dtype": None, "out": None, "keepdims": False}),
+    **dict.fromkeys(("max", "min", "all", "any", "argmax", "argmin"), {"axis": None, "out": None, "keepdims": False}),
+    **dict.fromkeys(("std", "var"), {"axis": None, "dtype": None, "out": None, "ddof": 0, "keepdims": False}),
+    **dict.fromkeys(("tril", "triu", "diag", "diagflat"), {"k": 0}),
+    **dict.fromkeys(("trace", "diagonal"), {"offset": 0, "axis1": 0, "axis2": 1}),
+    **dict.fromkeys(("squeeze", "flip"), {"axis": None}),
+    "cumsum": {"axis": None, "dtype": None, "out": None},
+    "around": {"decimals": 0, "out": None},
+    "diff": {"n": 1, "axis": -1},
+    "roll": {"shift": None, "axis": None},
+    "moveaxis": {"source": None, "destination": None},
+    "rollaxis": {"axis": None, "start": 0},
+    "rot90": {"k": 1, "axes": (0, 1)},
+    "broadcast_to": {"shape": None},
+    "tile": {"reps": None},
+    "nan_to_num": {"copy": True, "nan": 0.0, "posinf": None, "neginf": None},
+}
+_JOINS = ("vstack", "hstack", "dstack", "column_stack")
+
+
+def _narrowed(result: Any, keep_double: bool) -> Any:
+    if isinstance(result, np.ndarray | np.generic):
+        data = np.array(result)
+        return array_of(data.astype(np.float32) if data.dtype == np.float64 and not keep_double else data, numpy=True)
+    if isinstance(result, list | tuple):
+        return (list if isinstance(result, list) else tuple)(_narrowed(each, keep_double) for each in result)
+    return result
+
+
+def by_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
+    """Compute at once, outside any graph."""
+    tensors, layout = flatten((args, {key: value for key, value in keywords.items() if key not in ("ctx", "device")}))
+    if tensors and (tensors[0]._symbolic or session.deferring or is_taped(tensors)):
+        raise MXNetError(
+            f"`np.{function.__name__}` has no operator in mxdc, so it cannot be recorded or differentiated",
+            help="call it outside `autograd.record()` and hybridized blocks",
+        )
+    args, keywords = regroup([plain(tensor).copy() for tensor in tensors], layout)
+    keep_double = "dtype" in keywords or any(tensor._dtype == "float64" for tensor in tensors)
+    return _narrowed(function(*args, **keywords), keep_double)
+
+
+class NumpyLike(Operators):
+    """Names that it does not define come from `_fallback`."""
+
+    _fallback: Any = np
+
+    def __init__(self, name: str, symbolic: bool, prefixes: Sequence[str] = (), /, **members: Any) -> None:
+        super().__init__(name, symbolic, prefixes, True, **members)
+
+    def _find(self, name: str) -> Any:
+        found = None if name.startswith("_") else getattr(self._fallback, name, None)
+        return partial(by_numpy, found) if callable(found) and not isinstance(found, type) else found
+
+    def _apply(self, operator: str, *inputs: Any, **attributes: Any) -> Any:
+        return self._call(operator, *map(as_tensor, inputs), **attributes)
+
+
+class Numpy(NumpyLike):
+    bool = np.bool_
+    shape = staticmethod(lambda a: a.shape if isinstance(a, BaseArray) else np.shape(a))
+    ndim = staticmethod(lambda a: a.ndim if isinstance(a, BaseArray) else np.ndim(a))
+    size = staticmethod(lambda a: a.size if isinstance(a, BaseArray) else np.size(a))
+
+    def _find(self, name: str) -> Any:
+        if name in _SYNONYMS:
+            return getattr(self, _SYNONYMS[name])
+        operator = None if name.startswith("_") else next(filter(registry.find, (f"_npi_{name}", f"_np_{name}")), None)
+        if operator and name in _UNARY.split():
+            return lambda x, out=None: getattr(np, name)(x) if is_scalar(x) else self._apply(operator, x, out=out)
+        if operator and name in _BINARY.split():
+            return lambda x1, x2, out=None: numpy_binary(name, x1, x2, out)
+        if operator and name in _DIRECT:
+            return partial(self._direct, operator, _DIRECT[name])
+        if operator and name in _JOINS:
+            return lambda arrays: self._apply(operator, *arrays)
+        return super()._find(name)
+
+    def _direct(self, operator: str, defaults: dict[str, Any], a: Any, /, *args: Any, **keywords: Any) -> Any:
+        if "correction" in keywords:
+            keywords["ddof"] = keywords.pop("correction")
+        return self._apply(operator, a, **(defaults | dict(zip(defaults, args, strict=False)) | keywords))
+
+    # ---- Making arrays
+
+    def array(self, object: Any, dtype: Any = None, ctx: Any = None, device: Any = None) -> Any:
+        dtype = dtype or (object._dtype if isinstance(object, BaseArray) else session.default_dtype)
+        return array_of(np.array(plain(object), dtype_name(dtype)), True, ctx or device)
+
+    def asarray(self, obj: Any, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
+        if isinstance(obj, BaseArray):
+            return obj.astype(dtype or obj._dtype, copy=copy is True)  # type: ignore[attr-defined]
+        return self.array(obj, dtype or getattr(obj, "dtype", None), device)
+
+    def _make(self, operator: str, dtype: Any, order: str = "C", **attributes: Any) -> Any:
+        if order != "C":
+            raise NotImplementedError("only C order is supported")
+        return self._call(operator, dtype=session.default_dtype if dtype in (None, float) else dtype, **attributes)
+
+    def zeros(self, shape: Any, dtype: Any = None, **more: Any) -> Any:
+        return self._make("_npi_zeros", dtype, shape=as_shape(shape), **more)
+
+    def ones(self, shape: Any, dtype: Any = None, **more: Any) -> Any:
+        return self._make("_npi_ones", dtype, shape=as_shape(shape), **more)
+
+    def full(self, shape: Any, fill_value: Any, dtype: Any = None, **more: Any) -> Any:
+        if not is_scalar(fill_value):
+            filled = self.broadcast_to(fill_value, as_shape(shape))
+            return filled if dtype is None else filled.astype(dtype)
+        dtype = dtype or {bool: "bool", int: "int64"}.get(type(fill_value))
+        return self.full_like(self.zeros(shape, dtype, **more), fill_value)
+
+    def full_like(self, a: Any, fill_value: Any, dtype: Any = None, order: str = "C", **more: Any) -> Any:
+        return self._apply("_npi_full_like", a, fill_value=float(fill_value), dtype=dtype, **more)
+
+    def zeros_like(self, a: Any, dtype: Any = None, **more: Any) -> Any:
+        return self.full_like(a, 0, dtype, **more)
+
+    def ones_like(self, a: Any, dtype: Any = None, **more: Any) -> Any:
+        return self.full_like(a, 1, dtype, **more)
+
+    def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, **more: Any) -> Any:
+        start, stop = (0, start) if stop is None else (start, stop)
+        return self._make("_npi_arange", dtype, start=float(start), stop=float(stop), step=float(step or 1), **more)
+
+    def linspace(
+        self,
+        start: Any,
+        stop: Any,
+        num: int = 50,
+        endpoint: Any = True,
+        retstep: Any = False,
+        dtype: Any = None,
+        **more: Any,
+    ) -> Any:
+        step = (float(stop) - float(start)) / (max(num - 1, 1) if endpoint else num)
+        result = (self.arange(num, dtype="float64", **more) * step + float(start)).astype(
+            dtype or session.default_dtype
+        )
+        return (result, step) if retstep else result
+
+    def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
+        return self._make("_npi_eye", dtype, N=N, M=N if M is None else M, k=k, **more)
+
+    def identity(self, n: int, dtype: Any = None, **more: Any) -> Any:
+        return self.eye(n, dtype=dtype, **more)
+
+    def copy(self, a: Any) -> Any:
+        return self._apply("_copy", a)
+
+    # ---- Shapes
+
+    def reshape(self, a: Any, newshape: Any, order: str = "C") -> Any:
+        return self._apply("_np_reshape", a, newshape=as_shape(newshape), order=order)
+
+    def ravel(self, x: Any, order: str = "C") -> Any:
+        return self.reshape(x, -1, order)
+
+    def transpose(self, a: Any, axes: Any = None) -> Any:
+        return as_tensor(a).as_np_ndarray().transpose(axes)
+
+    def swapaxes(self, a: Any, axis1: int, axis2: int) -> Any:
+        return self._apply("SwapAxis", a, dim1=axis1, dim2=axis2)
+
+    def expand_dims(self, a: Any, axis: int) -> Any:
+        return self._apply("expand_dims", a, axis=axis)
+
+    def flipud(self, m: Any) -> Any:
+        return self.flip(m, 0)
+
+    def fliplr(self, m: Any) -> Any:
+        return self.flip(m, 1)
+
+    def broadcast_arrays(self, *arrays: Any) -> list[Any]:
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        return [self.broadcast_to(array, shape) for array in arrays]
+
+    def _along(self, a: Any, axis: int | None) -> tuple[Any, int]:
+        return (self.ravel(a), 0) if axis is None else (as_tensor(a), axis)
+
+    def concatenate(self, seq: Sequence[Any], axis: int | None = 0, out: Any = None) -> Any:
+        parts = [self._along(part, axis)[0] for part in seq]
+        dtypes = {part._dtype for part in parts if isinstance(part, BaseArray)}
+        if len(dtypes) > 1:
+            common = np.result_type(
+                *(dtype for dtype in dtypes if "float" in dtype or not any("float" in d for d in dtypes))
+            )
+            parts = [part.astype(common, copy=False) for part in parts]
+        return self._call("Concat", *parts, dim=axis or 0, out=out)
+
+    def append(self, arr: Any, values: Any, axis: int | None = None) -> Any:
+        return self.concatenate([arr, values], axis)
+
+    def stack(self, arrays: Sequence[Any], axis: int = 0, out: Any = None) -> Any:
+        return self._apply("stack", *arrays, axis=axis, out=out)
+
+    def split(self, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+        parts = split_v2(ary.as_np_ndarray(), indices_or_sections, axis)
+        return list(parts) if isinstance(parts, list) or parts._symbolic else [parts]
+
+    def array_split(self, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+        if is_scalar(indices_or_sections):
+            sizes = map(len, np.array_split(np.arange(ary.shape[axis]), indices_or_sections))
+            indices_or_sections = np.cumsum(list(sizes))[:-1].tolist() or 1
+        return self.split(ary, indices_or_sections, axis)
+
+    def vsplit(self, ary: Any, indices_or_sections: Any) -> Any:
+        return self.split(ary, indices_or_sections, 0)
+
+    def hsplit(self, ary: Any, indices_or_sections: Any) -> Any:
+        return self.split(ary, indices_or_sections, int(ary._symbolic or ary.ndim > 1))
+
+    def dsplit(self, ary: Any, indices_or_sections: Any) -> Any:
+        return self.split(ary, indices_or_sections, 2)
+
+    def repeat(self, a: Any, repeats: Any, axis: int | None = None) -> Any:
+        a, axis = self._along(a, axis)
+        if is_scalar(repeats):
+            return self._call("repeat", a, repeats=int(repeats), axis=axis)
+        return self._call("_npi_repeats", a, repeats=as_shape(plain(repeats)), axis=axis)
+
+    def pad(self, x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0, **more: Any) -> Any:
+        if not x._symbolic:
+            pad_width = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
+        return self._apply("_npi_pad", x, pad_width=pad_width, mode=mode, constant_values=constant_values, **more)
+
+    # ---- Choosing and ordering
+
+    def take(self, a: Any, indices: Any, axis: int | None = None, mode: str = "raise", out: Any = None) -> Any:
+        a, axis = self._along(a, axis)
+        return self._apply("take", a, indices, axis=axis, mode=mode, out=out)
+
+    def nonzero(self, a: Any) -> tuple[Any, ...]:
+        return tuple(self._apply("_npx_nonzero", a).T)
+
+    def where(self, condition: Any, x: Any = None, y: Any = None) -> Any:
+        if x is None and y is None:
+            return self.nonzero(condition)
+        if is_scalar(x) and is_scalar(y):
+            x = self.full_like(condition, x, session.default_dtype)
+        if is_scalar(y):
+            return self._apply("_npi_where_rscalar", condition, x, scalar=float(y))
+        if is_scalar(x):
+            return self._apply("_npi_where_lscalar", condition, y, scalar=float(x))
+        return self._apply("_npi_where", condition, x, y)
+
+    def clip(
+        self, a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, min: Any = None, max: Any = None
+    ) -> Any:
+        low = next(bound for bound in (a_min, min, -np.inf) if bound is not None)
+        high = next(bound for bound in (a_max, max, np.inf) if bound is not None)
+        if isinstance(low, Tensor) or isinstance(high, Tensor):
+            return numpy_binary("minimum", numpy_binary("maximum", a, low), high, out)
+        return self._apply("clip", a, a_min=low, a_max=high, out=out)
+
+    def sort(self, a: Any, axis: int | None = -1, descending: Any = False, **_: Any) -> Any:
+        a, axis = self._along(a, axis)
+        return self._call("sort", a, axis=axis, is_ascend=not descending)
+
+    def argsort(self, a: Any, axis: int | None = -1, descending: Any = False, **_: Any) -> Any:
+        a, axis = self._along(a, axis)
+        return self._call("argsort", a, axis=axis, is_ascend=not descending, dtype="int64")
+
+    # ---- Products
+
+    def einsum(self, subscripts: str, *operands: Any, optimize: Any = False, out: Any = None) -> Any:
+        return self._apply(
+            "_npi_einsum", *operands, subscripts=subscripts, optimize=int(optimize is not False), out=out
+        )
+
+    def tensordot(self, a: Any, b: Any, axes: Any = 2) -> Any:
+        if is_scalar(axes):
+            return self._apply("_npi_tensordot_int_axes", a, b, axes=axes)
+        return self._apply("_npi_tensordot", a, b, a_axes_summed=as_shape(axes[0]), b_axes_summed=as_shape(axes[1]))
+
+    def inner(self, a: Any, b: Any) -> Any:
+        return self.tensordot(a, b, (-1, -1))
+
+    def outer(self, a: Any, b: Any) -> Any:
+        return self.tensordot(self.ravel(a), self.ravel(b), 0)
+
+    def vdot(self, a: Any, b: Any) -> Any:
+        return self.tensordot(self.ravel(a), self.ravel(b), 1)
+
+    def average(self, a: Any, axis: Any = None, weights: Any = None) -> Any:
+        if weights is None:
+            return self.mean(a, axis)
+        weights = as_tensor(weights)
+        if not a._symbolic and weights.shape != a.shape:
+            weights = weights.reshape((-1,) + (1,) * (a.ndim - 1 - axis % a.ndim))
+        return self.sum(a * weights, axis) / self.sum(self.ones_like(a) * weights, axis)
+
+
+class NumpyLinalg(NumpyLike):
+    _fallback = np.linalg
+
+    def _find(self, name: str) -> Any:
+        if name in ("inv", "det", "slogdet", "cholesky", "solve"):
+            return partial(self._apply, f"_npi_{name}")
+        return super()._find(name)
+
+    def norm(self, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+        axes = None if axis is None else as_shape(axis)
+        is_matrix = len(axes) == 2 if axes else not x._symbolic and x.ndim == 2
+        if ord in (None, "fro") or (ord == 2 and not is_matrix):
+            return self._call("_npi_sqrt", (x * x).sum(axis=axes, keepdims=keepdims))
+        if is_matrix:
+            return by_numpy(np.linalg.norm, x, ord, axis, keepdims)
+        if ord in (np.inf, -np.inf, "inf", "-inf"):
+            return getattr(abs(x), "max" if float(ord) > 0 else "min")(axis=axes, keepdims=keepdims)
+        if ord == 0:
+            return (x != 0).astype(session.default_dtype).sum(axis=axes, keepdims=keepdims)
+        return (abs(x) ** ord).sum(axis=axes, keepdims=keepdims) ** (1 / ord)
+
+    def svd(self, a: Any) -> Any:
+        return by_numpy(np.linalg.svd, a, full_matrices=False)
+
+
+class NumpyRandom(NumpyLike):
+    """`uniform` and `normal` are operators. The other distributions are drawn at once, from the same seed."""
+
+    def _find(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.random.Generator, name):
+            return None
+        return lambda *args, **keywords: by_numpy(getattr(session.rng, name), *args, **keywords)
+
+    def _standard(self, operator: str, parameters: Sequence[Any], size: Any, dtype: Any, more: Any) -> Any:
+        if size is None:
+            size = np.broadcast_shapes(*(each.shape for each in parameters if isinstance(each, BaseArray)))
+        return self._call(operator, size=as_shape(size), dtype=dtype or session.default_dtype, **more)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None, **more: Any) -> Any:
+        if is_scalar(low) and is_scalar(high):
+            return self._standard("_npi_uniform", (), size, dtype, more | {"low": low, "high": high})
+        return low + (high - low) * self._standard(
+            "_npi_uniform", (low, high), size, dtype, more | {"low": 0, "high": 1}
+        )
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, **more: Any) -> Any:
+        if is_scalar(loc) and is_scalar(scale):
+            return self._standard("_npi_normal", (), size, dtype, more | {"loc": loc, "scale": scale})
+        return loc + scale * self._standard("_npi_normal", (loc, scale), size, dtype, more | {"loc": 0, "scale": 1})
+
+    def rand(self, *size: int, **more: Any) -> Any:
+        return self.uniform(size=size, **more)
+
+    def randn(self, *size: int, **more: Any) -> Any:
+        return self.normal(size=size, **more)
+
+    def randint(self, low: int, high: int | None = None, size: Any = None, dtype: Any = None, **more: Any) -> Any:
+        return by_numpy(session.rng.integers, low, high, size, dtype=dtype or "int64", **more)
+
+    def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
+        chances = np.array(plain(pvals), np.float64)
+        return by_numpy(session.rng.multinomial, n, chances / max(chances.sum(), 1.0), size)
+
+    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None, **more: Any) -> Any:
+        chances = None if p is None else np.array(plain(p), np.float64)
+        return by_numpy(
+            session.rng.choice, a, size, replace, None if chances is None else chances / chances.sum(), **more
+        )
+
+    def shuffle(self, x: Any) -> None:
+        x[:] = session.rng.permutation(x.asnumpy())
+
+    def seed(self, seed: int, **_: Any) -> None:
+        session.seed(int(seed))

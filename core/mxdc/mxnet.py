@@ -1,0 +1,9 @@
+"""`from mxdc import mxnet as mx`: the stand-in for MXNet, as a library. This module puts it in its own place."""
+
+import sys
+from importlib import import_module
+
+from mxdc.frontend.script import STAND_IN, Alias
+
+sys.meta_path.insert(0, Alias(__name__))
+sys.modules[__name__] = import_module(STAND_IN)
