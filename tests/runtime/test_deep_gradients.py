@@ -16,7 +16,7 @@ symbol.save("graph.json")
 executor = symbol.simple_bind(mx.cpu(), data=(4, 3, 96, 96), type_dict={"data": "float64"})
 rng, arrays = np.random.default_rng(0), executor.arg_dict | executor.aux_dict
 for name, array in arrays.items():
-    array[:] = rng.uniform(0.5, 1.5, array.shape) if name.endswith(("gamma", "var")) else rng.normal(0, 0.1, array.shape)
+    array[:] = rng.normal(name.endswith(("gamma", "var")), 0.1, array.shape)
 np.savez("values.npz", **{name: array.asnumpy() for name, array in arrays.items()})
 executor.forward(is_train=True)
 executor.backward(mx.nd.array(np.sin(np.arange(40.0)).reshape(4, 10), dtype="float64"))

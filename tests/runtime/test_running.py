@@ -64,6 +64,14 @@ def test_a_runner_follows_new_data_and_new_shapes(graph, values, model):
         assert_is_output(runner.run({"data": data}).values(), graph, values | {0: np.ascontiguousarray(data)})
 
 
+def test_an_unread_label_follows_a_new_batch_size_on_the_first_call():
+    sketch = Sketch()
+    model = sketch.model(sketch.add("SoftmaxOutput", sketch.var("data"), sketch.var("label")))
+    runner = mxdc.Runner(model.given({"data": np.zeros((4, 2), "float32")}))
+    (found,) = runner.run({"data": np.zeros((3, 2), "float32")}).values()
+    assert found.tolist() == [[0.5, 0.5]] * 3
+
+
 def test_a_single_run_prepares_nothing(graph, values, model):
     runner = mxdc.Runner(model, repeats=False)
     assert_is_output(runner.run().values(), graph, values)

@@ -7,8 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.facts import infer_from_specs
+from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
-from mxdc.ir.shapes import shape_text
+from mxdc.ir.shapes import is_known, shape_text
 from mxdc.planning.plan import Plan, PlanOptions
 from mxdc.planning.planner import make_plan
 from mxdc.planning.recompute import recomputed_nodes, with_recomputation
@@ -54,7 +55,7 @@ class CachedOp:
         constant: Collection[int] = (),
         threads: int | None = None,
     ) -> None:
-        """`plan`, if given, is the plan for the values of the first call.
+        """`plan`, if given, serves for as long as the values fit it.
 
         The caller promises not to change the arrays of the `constant` variables in place, so that they can be folded
         and laid out once. One for which it passes another array is no longer taken as constant.
@@ -91,7 +92,7 @@ class CachedOp:
 
     def prepare(self, values: Mapping[int, Array]) -> Program:
         """The program for these values, which is made again only if they call for it."""
-        plan = self._plan_for({entry: spec_of(value) for entry, value in values.items()})
+        plan = self._plan_for(values)
         replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
         if self.program is None or replaced:
             self._constant.difference_update(replaced)
@@ -100,17 +101,29 @@ class CachedOp:
             self._threads = Threads.for_plan(self.program.plan, self._asked_threads)
         return self.program
 
-    def _plan_for(self, specs: dict[int, Spec]) -> Plan:
-        if specs != self._specs:
-            if self._specs is not None and self.static_shape:
-                raise self._changed(self._specs, specs)
-            if self._specs is not None or self.plan is None:
-                plan = make_plan(self.graph, infer_from_specs(self.graph, specs), self.options)
-                self.plan = with_recomputation(plan) if self._recomputes else plan
-            refuse_unless_runnable(self.plan)
-            self._specs, self.program = specs, None
-        assert self.plan is not None
-        return self.plan
+    def _plan_for(self, values: Mapping[int, Array]) -> Plan:
+        specs, plan = {entry: spec_of(value) for entry, value in values.items()}, self.plan
+        if plan is not None and specs == self._specs:
+            return plan
+        planned = self._specs or {entry: spec for entry in specs if plan and (spec := plan.facts.spec(entry))}
+        if plan is None or specs != planned:
+            if plan is not None and self.static_shape:
+                raise self._changed(planned, specs)
+            plan = make_plan(self.graph, self._facts_for(values, specs), self.options)
+            plan = with_recomputation(plan) if self._recomputes else plan
+        refuse_unless_runnable(plan)
+        self.plan, self._specs, self.program = plan, specs, None
+        return plan
+
+    def _facts_for(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> Facts:
+        """A variable that has only a `Spec`, such as an unread label, follows the real values where they decide it."""
+        real = {entry: spec for entry, spec in specs.items() if not isinstance(values[entry], Spec)}
+        if len(real) < len(specs):
+            shapes = infer_from_specs(self.graph, real).shapes
+            specs = {
+                e: spec._replace(shape=shape) if is_known(shape := shapes[e]) else spec for e, spec in specs.items()
+            }
+        return infer_from_specs(self.graph, specs)
 
     def _changed(self, old: Mapping[int, Spec], new: Mapping[int, Spec]) -> MxdcError:
         def described(spec: Spec | None) -> str:
