@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mxdc.api.checking import check
     from mxdc.api.classes import top_classes
+    from mxdc.api.drawing import viz
     from mxdc.api.emulation import Emulation, emulate_mxnet
     from mxdc.api.execution import Runner, backward, run
     from mxdc.api.inference import Inference, TensorInfo, infer
@@ -41,6 +42,7 @@ __version__ = "0.1.0"
 _MODULES = {
     "api.checking": ("check",),
     "api.classes": ("top_classes",),
+    "api.drawing": ("viz",),
     "api.emulation": ("Emulation", "emulate_mxnet"),
     "api.execution": ("Runner", "backward", "run"),
     "api.inference": ("Inference", "TensorInfo", "infer"),
@@ -115,6 +117,7 @@ __all__ = [
     "save",
     "top_classes",
     "verify",
+    "viz",
     "with_input_files",
 ]
 

@@ -9,9 +9,10 @@ from mxdc.api.garbage import without_gc
 from mxdc.api.model import Model
 from mxdc.api.planning import ByPattern, plan
 from mxdc.arrays import FLOATS
-from mxdc.diagnostics import Diagnostic, MxdcError, did_you_mean, listening
+from mxdc.diagnostics import MxdcError, did_you_mean, listening
 from mxdc.hazards.rule import Finding, Found, Rule, Subject, all_rules
 from mxdc.inference.explain import InferenceError
+from mxdc.planning.plan import Plan
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
@@ -44,7 +45,7 @@ def check(
 ) -> list[Finding]:
     """The findings for a model under `plan`'s options, the gravest first. Nothing is run."""
 
-    def subject_of(described: Model, conflict: Diagnostic | None) -> Subject:
+    def findings(described: Model, conflict: bool) -> list[Finding]:
         planned = plan(
             described,
             static_alloc=static_alloc,
@@ -53,27 +54,29 @@ def check(
             grad_req=grad_req,
             grad_stype=grad_stype,
         )
-        weights = None if model._weights_source is None else model._weights
-        return Subject(planned._plan, planned._named, weights, model._inputs, conflict is not None)
+        return findings_of(model, planned._plan, planned._named, conflict)
 
-    conflict = None
     try:
-        subject = subject_of(model, None)
+        return findings(model, False)
     except InferenceError as error:
-        conflict = error.diagnostic
         try:
             with listening(lambda _: None):
-                subject = subject_of(_without_weights(model), conflict)
+                found = findings(_without_weights(model), True)
         except InferenceError:
             raise error from None
-    rules = all_rules()
-    findings = [rule.finding(found) for rule in rules.values() for found in rule.find(subject)]
-    if conflict and not any(
-        finding.rule == "weight-mismatch" for finding in findings
-    ):  # the weights contradict each other
-        findings.append(
-            rules["weight-mismatch"].finding(Found([], "; ".join([conflict.message, *conflict.notes]), conflict.help))
-        )
+        if all(finding.rule != "weight-mismatch" for finding in found):  # the weights contradict each other
+            said = error.diagnostic
+            found.insert(
+                0, all_rules()["weight-mismatch"].finding(Found([], "; ".join([said.message, *said.notes]), said.help))
+            )
+        return found
+
+
+def findings_of(model: Model, planned: Plan, named: frozenset[int], conflict: bool = False) -> list[Finding]:
+    subject = Subject(
+        planned, named, None if model._weights_source is None else model._weights, model._inputs, conflict
+    )
+    findings = [rule.finding(found) for rule in all_rules().values() for found in rule.find(subject)]
     return sorted(findings, key=lambda finding: _ORDER[finding.severity])
 
 

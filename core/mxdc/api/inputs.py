@@ -58,8 +58,8 @@ def _converted(model: Model, name: str, data: Bytes, file: str, options: ImageOp
 
 def _photo(name: str, data: Bytes, file: str, options: ImageOptions, known: Shape | None, fitter: Fitter) -> Array:
     image = images.open_image(data, file)
-    fit = fitter.complete(known)
-    shape = known or (fit.shape if fit else (1, 3, UNKNOWN, UNKNOWN))
+    fit = fitter.complete(known or (UNKNOWN,) * 4)
+    shape = known or (fit.shape if fit and len(fit.free) < 3 else (1, 3, UNKNOWN, UNKNOWN))
     if len(shape) not in (3, 4):
         message = f"`{name}` has the shape {shape_text(shape)}, which is not an image's"
         raise MxdcError("usage", message, help=f"give one with --shape {name}=1,CHANNELS,HEIGHT,WIDTH")

@@ -75,7 +75,8 @@ def _read_array(cursor: _Cursor) -> Stored | None:
         if not -1 <= code < len(STYPES):
             raise cursor.damaged(f"has the unknown storage type {code}")
         stype = STYPES[max(code, 0)]
-    stored_shape = None if stype == DENSE else cursor.shape()
+    if stype != DENSE:
+        cursor.shape()  # of the stored values, but MXNet may write it before they exist; the indices tell it too
     shape = cursor.shape() if magic in (V1, V2, V3) else cursor.shape(magic, "I")
     if shape is None or (not shape and magic != V3):
         return None
@@ -87,7 +88,8 @@ def _read_array(cursor: _Cursor) -> Stored | None:
     for _ in range(2 if stype == CSR else 1):
         dtype = cursor.dtype()
         index_specs.append(Spec(cursor.shape() or (0,), dtype))
-    data, *indices = [cursor.values(part) for part in (Spec(stored_shape or (0,), spec.dtype), *index_specs)]
+    stored_shape = (index_specs[-1].size, *(() if stype == CSR else shape[1:]))
+    data, *indices = [cursor.values(part) for part in (Spec(stored_shape, spec.dtype), *index_specs)]
     what = f"{cursor.reading} of `{cursor.name}`"
     return Stored(
         spec,

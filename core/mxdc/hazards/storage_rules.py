@@ -10,6 +10,7 @@ from mxdc.hazards.faults import forward_name, is_inlined
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.inference.fallbacks import fallback_text
 from mxdc.inference.inner import opened
+from mxdc.inference.storage import dispatch
 from mxdc.ir.graph import Node
 from mxdc.ops.backward import Backward
 from mxdc.planning.plan import ADD, NULL, Plan
@@ -20,6 +21,12 @@ def _is_mixed_sum(plan: Plan, node: Node) -> bool:
         DENSE,
         ROW_SPARSE,
     }
+
+
+def _unasked_stype(plan: Plan, entry: int) -> str:
+    node = plan.graph.producers[entry]
+    inputs = [plan.facts.stypes[source] for source in node.inputs]
+    return dispatch(node.op, inputs, [None] * len(node.outputs))[0][entry - node.entry]
 
 
 def _size(plan: Plan, entry: int) -> str:
@@ -141,7 +148,10 @@ def dense_gradient(subject: Subject) -> Iterator[Found]:
     for gradient in plan.gradients:
         name, maker = gradient.variable.name, plan.graph.producers[gradient.entry]
         is_table = plan.facts.stypes[gradient.variable.entry] == ROW_SPARSE and forward_name(maker) == "Embedding"
-        was_sparse = plan.facts.stypes[gradient.entry] != DENSE
+        was_sparse = (
+            gradient.variable.entry in (plan.options.grad_stypes or {})
+            and _unasked_stype(plan, gradient.entry) != DENSE
+        )
         if gradient.req != NULL and gradient.stype == DENSE and (is_table or was_sparse):
             help = "leave out --grad-stype" if was_sparse else "set sparse_grad=True on the Embedding"
             yield Found(

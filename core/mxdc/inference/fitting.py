@@ -27,7 +27,11 @@ class Fit(NamedTuple):
     def sizes_text(self) -> str | None:
         if self.sizes is None or not self.free:
             return None
-        axes = f"axis {self.free[0]}" if len(self.free) == 1 else f"axes {' and '.join(map(str, self.free))}"
+        axes = (
+            f"axis {self.free[0]}"
+            if len(self.free) == 1
+            else f"axes {', '.join(map(str, self.free[:-1]))} and {self.free[-1]}"
+        )
         low, high = self.sizes[0], self.sizes[-1]
         if high == LARGEST:
             return f"{axes} can have any size" + (f" from {low}" if low > 1 else "")

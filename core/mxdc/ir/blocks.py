@@ -9,9 +9,14 @@ from collections.abc import Sequence
 _PART = re.compile(r"[_./]*[^_./]+")
 
 
+def name_parts(name: str) -> list[str]:
+    """Each with the separator before it, so that joining them gives a prefix of the name."""
+    return _PART.findall(name) or [name]
+
+
 def block_names(names: Sequence[str], depth: int) -> list[str]:
     """For each name, its first `depth` parts (`stage1`, `stage1_conv0`), after the prefix that nearly all share."""
-    parts = [_PART.findall(name) or [name] for name in names]
+    parts = list(map(name_parts, names))
     shared: list[str] = []
     while True:
         level = len(shared)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from mxdc import limits
 from mxdc.arrays import DTYPES, STYPES
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import UNKNOWN, Shape
@@ -39,6 +40,8 @@ class Variable(Op):
         if text.strip() == "None":
             return None
         sizes = parse_ints(text)
+        if len(sizes) > limits.RANK:
+            raise OpError(f"its `__shape__` has {len(sizes)} dimensions; the limit is {limits.RANK}")
         if min(sizes, default=0) < -1:
             raise ValueError(text)
         if not sizes and not self.dialect.np_shape:

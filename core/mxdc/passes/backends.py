@@ -86,7 +86,8 @@ def apply_backend(
         frames = [
             frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(package)
         ]
-        place = f"{frames[0].filename}:{frames[0].lineno}" if frames else None
+        places = [f"{frame.filename}:{frame.lineno}" for frame in frames if frame.filename == frames[0].filename]
+        place = places[-1] if places else None
         raise MxdcError(
             "backend", f"the backend `{name}` failed: {type(error).__name__}: {error}", place=place
         ) from error

@@ -1,0 +1,64 @@
+"""`mxdc viz`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mxdc.api.drawing import viz
+from mxdc.api.inference import SCHEMA
+from mxdc.api.model import Model
+from mxdc.api.planning import plan
+from mxdc.diagnostics import MxdcError, note, printable
+from mxdc_cli.options import FILE, json_option, takes_model, takes_plan_options
+from mxdc_cli.progress import stage
+from mxdc_cli.terminal import show, show_json
+
+
+@click.command("viz")
+@takes_model
+@click.option("--backward", is_flag=True, help="Add the backward pass. The options for its plan imply this.")
+@takes_plan_options
+@click.option("--emulate", type=click.Choice(["mxnet"]), help="Mark the entries on which MXNet's plan differs.")
+@click.option("--weights", is_flag=True, help="Draw weights as nodes, not inside their layers.")
+@click.option("--focus", metavar="NODE", help="Draw only this node's neighbourhood.")
+@click.option(
+    "--depth", type=click.IntRange(0), metavar="N", help="With --focus, its radius; else the levels of blocks to open."
+)
+@click.option("-o", "out", type=FILE, metavar="FILE", help=".svg, .png, .pdf, .dot or .html. Default: graph.svg.")
+@click.option("--open", "open_after", is_flag=True, help="Open it in a browser; the default is then graph.html.")
+@json_option
+def command(
+    model: Model,
+    plan_options: dict[str, Any],
+    backward: bool,
+    emulate: str | None,
+    weights: bool,
+    focus: str | None,
+    depth: int | None,
+    out: str | None,
+    open_after: bool,
+    as_json: bool,
+) -> None:
+    """Draw the graph with its shapes, and with --backward its gradients and reqs.
+
+    \b
+    Examples:
+      mxdc viz --backward --static-alloc
+      mxdc viz model-symbol.json --shape data=1,3,224,224 -o graph.html --open
+    """
+    path = out or ("graph.html" if open_after else "graph.svg")
+    if out is None and Path(path).resolve() in [Path(file).resolve() for file in model._files]:
+        raise MxdcError("cannot-write", f"`{path}` is an input", help="name the picture with -o")
+    asks_for_plan = not plan_options["train"] or any(value for key, value in plan_options.items() if key != "train")
+    stage("drawing")
+    source = plan(model, **plan_options) if backward or asks_for_plan else model
+    viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate))
+    show_json({"schema": SCHEMA, "written": [path]}) if as_json else show(printable(f"Wrote {path}"))
+    if open_after:
+        import webbrowser
+
+        if not webbrowser.open(Path(path).resolve().as_uri()):
+            note("no-browser", f"no browser was found; open {path} yourself")

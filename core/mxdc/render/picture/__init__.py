@@ -1,0 +1,1 @@
+"""Pictures: one scene, drawn as DOT or as a page."""
