@@ -48,24 +48,39 @@ CLIP, POOL = ("clip", {"a_min": 0, "a_max": 1}), ("Pooling", {"kernel": (1, 1)})
 DENSE = ("FullyConnected", {"num_hidden": 2}, "w", "bias")
 ADD, STATIC = ("elemwise_add", {}, "b"), {"static_alloc": True}
 CASES = {  # rule: the arguments of a graph that has the fault, and of one that does not
-    "null-shared": [(shared_gradient(), STATIC | {"grad_req": {"b": "null"}}), (shared_gradient(), {"grad_req": {"b": "null"}})],
+    "null-shared": [
+        (shared_gradient(), STATIC | {"grad_req": {"b": "null"}}),
+        (shared_gradient(), {"grad_req": {"b": "null"}}),
+    ],
     "add-shared": [(shared_gradient(), {"grad_req": {"b": "add"}}), (shared_gradient(), {"grad_req": {"x": "add"}})],
     "head-alias": [(chain("sin", "sin", ADD), {}), (chain("sin", ADD), {})],
-    "add-ignored": [(chain(CLIP, "sin", "sin"), {"grad_req": {"x": "add"}}), (chain("sin", CLIP, "sin"), {"grad_req": {"x": "add"}})],
+    "add-ignored": [
+        (chain(CLIP, "sin", "sin"), {"grad_req": {"x": "add"}}),
+        (chain("sin", CLIP, "sin"), {"grad_req": {"x": "add"}}),
+    ],
     "predict-max-pool": [(chain(POOL, shape=(1, 1, 2, 2)), {"train": False}), (chain(POOL, shape=(1, 1, 2, 2)), {})],
     "long-sum": [(summed(4), {}), (summed(3), {})],
     "wrong-gradient": [(chain(DENSE), {"grad_req": {"w": "null"}}), (chain(DENSE), {"grad_req": {"bias": "null"}})],
     "dense-sum": [(tied(), {}), (embedding_twice(), {})],
-    "fallback": [(chain("exp"), {"stypes": {"x": "csr"}}), (chain("square"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}})],
-    "idle-fallback": [(chain("square", ("dot", {}, "w"), "sin"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}}), (chain(("dot", {}, "w"), "sin", "sin"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}})],
+    "fallback": [
+        (chain("exp"), {"stypes": {"x": "csr"}}),
+        (chain("square"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}}),
+    ],
+    "idle-fallback": [
+        (chain("square", ("dot", {}, "w"), "sin"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}}),
+        (chain(("dot", {}, "w"), "sin", "sin"), {"stypes": {"x": "csr"}, "grad_req": {"x": "null"}}),
+    ],
     "dense-gradient": [(embedding_twice(), {"grad_stype": {"table": "default"}}), (embedding_twice(), {})],
-    "sparser-than-mxnet": [(chain(("Embedding", {"input_dim": 5, "output_dim": 2, "sparse_grad": True}, "t")), {"grad_req": {"t": "add"}}), (embedding_twice(), {})],
+    "sparser-than-mxnet": [
+        (chain(("Embedding", {"input_dim": 5, "output_dim": 2, "sparse_grad": True}, "t")), {"grad_req": {"t": "add"}}),
+        (embedding_twice(), {}),
+    ],
     "zero-gradient": [(chain("BlockGrad"), {}), (chain("sin"), {})],
     "idle-work": [(chain("sin", DENSE), {"grad_req": {"x": "null"}}), (chain("sin", DENSE), {})],
     "unknown-operator": [(chain("QActivation"), {}), (chain("sin"), {})],
     "duplicate-name": [(chain(("elemwise_mul", {}, "x")), {}), (chain("sin"), {})],
     "device-copy": [(chain("_copyto"), {}), (chain("_copy"), {})],
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("rule", CASES)

@@ -14,8 +14,8 @@ from mxdc.render.picture.scene import Arrow, Box
 
 FILLS = {
     "layer": "#dbeafe", "norm": "#fef3c7", "activation": "#ffe4d6", "pooling": "#dcfce7", "loss": "#ede9fe",
-    "shape": "#f1f5f9", "plain": "#e2e8f0", "input": "#ccfbf1", "label": "#ccfbf1", "weight": "#ffffff", "aux": "
-    ""#ffffff",
+    "shape": "#f1f5f9", "plain": "#e2e8f0", "input": "#ccfbf1", "label": "#ccfbf1",
+    "weight": "#ffffff", "aux": "#ffffff",
 }  # fmt: skip
 REQ_COLOURS = {"write": "#15803d", "inplace": "#1d4ed8", "add": "#a21caf", "null": "#6b7280", "given": "#334155"}
 _INK, _FAINT, _WARNING, _WRONG = "#0f172a", "#475569", "#c2410c", "#dc2626"
