@@ -72,7 +72,7 @@ def check_convolution(draw, run, shape, filters, dtype="float64", **attrs):
 def test_convolution(data, run, dtype, kernel, stride, dilate, pad, sizes, batch):
     assume(all(size + 2 * p > (k - 1) * d for size, p, k, d in zip(sizes, pad, kernel, dilate, strict=True)))
     groups, depth, filters = data.draw(
-        st.sampled_from([(1, 3, 5), (1, 17, 4), (3, 2, 2), (2, 16, 1), (5, 1, 1), (2, 1, 3)])
+        st.sampled_from([(1, 3, 5), (1, 17, 4), (3, 2, 2), (2, 3, 70), (2, 16, 1), (5, 1, 1), (2, 1, 3)])
     )
     attrs = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "num_group": groups}
     ran = check_convolution(data.draw, run, (batch, groups * depth, *sizes), groups * filters, dtype, **attrs)

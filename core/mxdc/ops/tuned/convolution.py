@@ -27,6 +27,7 @@ class Method(NamedTuple):
     weight: Shape  # channels first
     patch: int = 0  # the size of Winograd's output patch, or 0
     panels: int = 0  # 0 keeps each matrix as (filters, depth); otherwise it is (panels, depth, filters of a panel)
+    taps_last: bool = False  # the depth is in the weight's own order, and the windows are copied to match it
 
     @staticmethod
     def choose(window: Window, groups: int, data: Shape, weight: Shape, prepared: bool) -> Method:
@@ -37,13 +38,17 @@ class Method(NamedTuple):
         method = Method(window, groups, weight)
         if groups == 1 and window[:3] == ((3, 3), (1, 1), (1, 1)):
             layout = 0 if prepared else depth * channels
-            times = {0: product_time(rows, taps * depth, channels) + taps * (rows * depth * 0.2 + layout)}
+            times = {
+                0: product_time(rows, taps * depth, channels) + taps * (rows * depth * 0.2 + min(layout, rows * depth))
+            }
             for size in winograd.PATCH_SIZES:
                 times[size] = winograd.estimated_time(size, data[0], height, width, depth, channels)
                 times[size] += layout * (size + 2) ** 2
             method = method._replace(patch=min(times, key=times.__getitem__))
         rows = method.rows((data[0], height, width))
         _, filters, depth = method.matrices
+        if not (prepared or method.patch or method.is_depthwise):  # reorder whichever operand is smaller
+            return method._replace(taps_last=taps == 1 or rows < filters)
         return method._replace(panels=panel_count(rows, depth, filters)) if prepared else method
 
     def rows(self, output: Shape) -> int:
@@ -54,10 +59,6 @@ class Method(NamedTuple):
     @property
     def is_depthwise(self) -> bool:
         return self.groups == self.weight[0] > 1 and self.weight[1] == 1
-
-    @property
-    def takes_weight_as_it_is(self) -> bool:
-        return self.window.kernel == (1, 1) and not self.panels and not self.is_depthwise
 
     @property
     def matrices(self) -> Shape:
@@ -153,7 +154,7 @@ class FusedConvolution(Tuned):
         if method.patch:
             winograd.forward(steps, data, filters, method.patch, method.window.pad, finish)
         else:
-            direct.forward(steps, data, filters, method.window, finish)
+            direct.forward(steps, data, filters, method.window, method.taps_last, finish)
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
         method, (data, filters), (dx, dw) = self.method, g.inputs[:2], out[:2]
@@ -170,4 +171,4 @@ class FusedConvolution(Tuned):
         if method.patch:
             winograd.backward(steps, g.dy, data, filters, method.patch, method.window.pad, dx, dw)
         else:
-            direct.backward(steps, g.dy, data, filters, method.window, dx, dw)
+            direct.backward(steps, g.dy, data, filters, method.window, method.taps_last, dx, dw)

@@ -41,7 +41,11 @@ def multiply_rows(steps: Steps, data: Array, filters: Array, finish: Finish) -> 
 class _Columns:
     """One lane's workspace for a tile's windows, a row for each."""
 
-    def __init__(self, lane: Steps, data: Array, window: Window, groups: int, width: int, tiles: list[Tile]) -> None:
+    def __init__(
+        self, lane: Steps, data: Array, window: Window, taps_last: bool, groups: int, tiles: list[Tile]
+    ) -> None:
+        width = window.counts(data.shape[1:3])[1]
+        self.taps_last = taps_last and window.kernel != (1, 1)
         self.lane, self.groups, self.width, self.kernel = lane, groups, width, window.kernel
         self.depth = data.shape[3] // groups
         self.block = lane.scratch(prod(largest(tiles)) * width * prod(window.kernel) * data.shape[3])
@@ -49,6 +53,9 @@ class _Columns:
 
     def by_tap(self, tile: Tile) -> Array:
         """(samples, rows, columns, kernel rows, kernel columns, groups, channels)"""
+        if self.taps_last:
+            columns = shaped(self.block, *tile.shape, self.width, self.groups, self.depth, *self.kernel)
+            return columns.transpose(0, 1, 2, 5, 6, 3, 4)
         return np.moveaxis(shaped(self.block, *tile.shape, self.width, self.groups, *self.kernel, self.depth), 3, 5)
 
     def matrices(self, tile: Tile) -> Array:
@@ -59,7 +66,7 @@ class _Columns:
     def gather(self, tile: Tile) -> Array:
         source, target = self.frames.windows(tile), self.by_tap(tile)
         run = self.kernel[1] * self.depth * source.itemsize
-        if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256:
+        if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256 and not self.taps_last:
             # A short run of values is copied much faster as one item than by an inner loop.
             source, target = (each.reshape(*source.shape[:4], -1).view(f"V{run}") for each in (source, target))
         self.lane.add(np.copyto, target, source.reshape(target.shape))
@@ -96,7 +103,7 @@ def _tile_rows(width: int, filters: Array, channels: int) -> float:
     return max(2 * BLOCK / (groups * depth + channels), least_rows(filters)) / width
 
 
-def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
+def forward(steps: Steps, data: Array, filters: Array, window: Window, taps_last: bool, finish: Finish) -> None:
     if is_pointwise(window):
         multiply_rows(steps, data.reshape(-1, data.shape[3]), filters, finish)
         return
@@ -104,7 +111,7 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: F
     count = row_lanes(steps, len(finish.out), _time(len(finish.out), filters))
     rows = _tile_rows(width, filters, finish.out.shape[1])
     for lane, tiles in steps.lanes(cut(len(data), height, rows, count), count):
-        columns = _Columns(lane, data, window, groups, width, list(tiles))
+        columns = _Columns(lane, data, window, taps_last, groups, list(tiles))
         finish.reserve(lane, prod(largest(tiles)) * width)
         for tile in tiles:
             pixels = tile.pixels(height, width)
@@ -112,7 +119,9 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: F
             finish.apply(lane, pixels)
 
 
-def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Window, dx: Array, dw: Array) -> None:
+def backward(
+    steps: Steps, dy: Array, data: Array, filters: Array, window: Window, taps_last: bool, dx: Array, dw: Array
+) -> None:
     """`filters` and `dw` are (groups, filters of a group, depth). `dx` or `dw` may be None, and what only it needs
     a `Spec`."""
     groups, (batch, height, width, channels) = filters.shape[0], dy.shape
@@ -125,10 +134,10 @@ def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Windo
             multiply(steps, by_group, filters, _by_group(dx.reshape(len(dy), -1), groups))
         return
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
-    total, planar = Total(dw), dx is not None and dx.shape[3] < _FEW_CHANNELS * groups
+    total, planar = Total(dw), dx is not None and not taps_last and dx.shape[3] < _FEW_CHANNELS * groups
     panels = None if dx is None or planar else in_panels(steps, filters, len(dy))
     for lane, tiles in by_sample(steps, batch, height, rows, steps.lane_count(_time(len(dy), filters))):
-        columns = _Columns(lane, data, window, groups, width, tiles)
+        columns = _Columns(lane, data, window, taps_last, groups, tiles)
         spare = lane.scratch(*columns.frames.most, width, window.kernel[1], dx.shape[3]) if planar else None
         for tile in tiles:
             by_group = _by_group(dy[tile.pixels(height, width)], groups)

@@ -134,7 +134,7 @@ class _Tuner:
         prepared = filters in self.constants
         method = Method.choose(op.window, op.num_group, self.shape(data), self.shape(filters), prepared)
         scale = [terms.pop("scale")] if prepared and terms.get("scale") in self.constants else []
-        if scale or not method.takes_weight_as_it_is:
+        if not method.taps_last:
             filters = self.emit(PackFilters(method, bool(scale)), node, [filters, *scale], f"{node.name}_filters")[0]
         if chain.residual is not None:
             terms["residual"] = self.entry(chain.residual, True)
