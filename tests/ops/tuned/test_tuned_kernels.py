@@ -79,6 +79,16 @@ def test_convolution(data, run, dtype, kernel, stride, dilate, pad, sizes, batch
     assert ("Convolution (depthwise)" in ran) == (depth == filters == 1)
 
 
+@settings(max_examples=60)
+@given(RUNS, pairs(1, 5), pairs(1, 4), pairs(1, 3), pairs(0, 4), pairs(1, 9))
+def test_depthwise_gradients(run, kernel, stride, dilate, pad, sizes):
+    assume(all(size + 2 * p > (k - 1) * d for size, p, k, d in zip(sizes, pad, kernel, dilate, strict=True)))
+    sketch, attrs = Sketch(), {"stride": stride, "dilate": dilate, "pad": pad, "num_group": 3}
+    graph = sketch.graph(convolution(sketch, sketch.var("data", (2, 3, *sizes)), 3, kernel, **attrs))
+    with cut_finely(**run) as options:
+        assert "_backward_Convolution (depthwise)" in check_tuned(graph, wanted=True, **options)
+
+
 @settings(max_examples=30)
 @given(st.data(), RUNS, DTYPES, pairs(1, 16), st.integers(1, 3), st.sampled_from([1, 2]), st.sampled_from([6, 128]))
 def test_pointwise_convolution(data, run, dtype, sizes, batch, groups, filters):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from math import prod, sqrt
+from itertools import product
+from math import gcd, prod, sqrt
 
 import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.steps import BLOCK, Steps, shaped
-from mxdc.ops.tuned.tiles import Frames, by_sample, clear_samples, cut, largest, tap_places
+from mxdc.ops.tuned.tiles import Frames, cut, largest
 from mxdc.ops.windows import Window
 
 _RUN = 1024  # values in einsum's inner loop: fewer do not pay for the loop, and more leave the first-level cache
@@ -28,46 +29,69 @@ def _rows(window: Window, width: int, channels: int) -> float:
     return BLOCK / (width * channels * sqrt(prod(window.stride)))
 
 
+class _Correlator:
+    def __init__(self, steps: Steps, filters: Array, window: Window, width: int) -> None:
+        """`filters` is (kernel rows, kernel columns, channels)."""
+        self.window, self.width, self.merged = window, width, _merged(window, width, filters.shape[2])
+        repeated = steps.scratch(*window.kernel, self.merged, filters.shape[2])
+        steps.add(np.copyto, repeated, filters[:, :, None])
+        self.filters = repeated.reshape(*window.kernel, -1)
+
+    def correlate(self, frames: Frames, tile: Tile, out: Array) -> None:
+        runs = out.reshape(*tile.shape, self.width // self.merged, -1)
+        frames.lane.add(np.einsum, "nhwijc,ijc->nhwc", frames.windows(tile, self.merged), self.filters, out=runs)
+
+
 def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
-    """`filters` is (kernel rows, kernel columns, channels)."""
     (height, width), channels = window.counts(data.shape[1:3]), data.shape[3]
-    merged = _merged(window, width, channels)
-    repeated = steps.scratch(*window.kernel, merged, channels)
-    steps.add(np.copyto, repeated, filters[:, :, None])
-    repeated = repeated.reshape(*window.kernel, -1)
-    count = steps.lane_count(finish.out.size * prod(window.kernel) / 4)
+    correlator, count = (
+        _Correlator(steps, filters, window, width),
+        steps.lane_count(finish.out.size * prod(window.kernel) / 4),
+    )
     for lane, tiles in steps.lanes(cut(len(data), height, _rows(window, width, channels), count), count):
         frames = Frames(lane, data, window, width, tiles)
         finish.reserve(lane, prod(largest(tiles)) * width)
         for tile in tiles:
             pixels = tile.pixels(height, width)
-            target = finish.target(lane, pixels).reshape(*tile.shape, width // merged, -1)
-            lane.add(np.einsum, "nhwijc,ijc->nhwc", frames.windows(tile, merged), repeated, out=target)
+            correlator.correlate(frames, tile, finish.target(lane, pixels))
             finish.apply(lane, pixels)
 
 
 def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Window, dx: Array, dw: Array) -> None:
     if dw is not None:
         _filter_gradient(steps, dy, data, window, dw)
-    if dx is None:
-        return
-    if window.stride == (1, 1):
-        mirrored = window._replace(pad=tuple(span - 1 - pad for span, pad in zip(window.span, window.pad, strict=True)))
-        forward(steps, dy, filters[::-1, ::-1], mirrored, Finish(steps, dx))
-        return
-    batch, height, width, channels = dy.shape
-    repeated = steps.scratch(*window.kernel, width, channels)
-    steps.add(np.copyto, repeated, filters[:, :, None])
-    count = steps.lane_count(dy.size * prod(window.kernel) / 2)
-    for lane, tiles in by_sample(steps, batch, height, _rows(window, width, channels), count):
-        block = lane.scratch(*largest(tiles), width, channels)
+    # With a stride, each phase of the data meets only some taps, and is a convolution of stride 1 with those.
+    for phase in () if dx is None else product(*map(range, window.stride)):
+        part = dx[:, phase[0] :: window.stride[0], phase[1] :: window.stride[1]]
+        rows, columns = (_taps_of_phase(*axis) for axis in zip(*window, phase, strict=True))
+        if rows is None or columns is None:
+            steps.add(part.fill, 0)
+        elif part.size:
+            taps, (gaps, pads) = filters[rows[0], columns[0]], zip(rows[1:], columns[1:], strict=True)
+            _correlate_into(steps, dy, taps, Window(taps.shape[:2], (1, 1), gaps, pads), part)
+
+
+def _taps_of_phase(kernel: int, stride: int, gap: int, pad: int, phase: int) -> tuple[slice, int, int] | None:
+    """Along one axis: the taps, last to first, and the dilation and padding with which they slide over `dy`."""
+    taps = [tap for tap in range(kernel) if (tap * gap - pad - phase) % stride == 0]
+    if not taps:
+        return None
+    common = gcd(stride, gap)
+    return slice(taps[-1], None, -stride // common), gap // common, (taps[-1] * gap - pad - phase) // stride
+
+
+def _correlate_into(steps: Steps, data: Array, filters: Array, window: Window, out: Array) -> None:
+    """`out` need not be contiguous."""
+    batch, height, width, channels = out.shape
+    correlator, count = _Correlator(steps, filters, window, width), steps.lane_count(out.size * prod(window.kernel) / 4)
+    for lane, tiles in steps.lanes(cut(batch, height, _rows(window, width, channels), count), count):
+        frames = Frames(lane, data, window, width, tiles)
+        block = None if out.flags.c_contiguous else lane.scratch(*largest(tiles), width, channels)
         for tile in tiles:
-            clear_samples(lane, dx, tile)
-            for row, column, in_tile, in_data in tap_places(window, dx.shape[1:3], tile, width):
-                source = dy[tile][in_tile]
-                term = shaped(block, *source.shape)
-                lane.add(np.multiply, source, repeated[row, column, : source.shape[2]], term)
-                lane.add(np.add, dx[in_data], term, dx[in_data])
+            target = out[tile] if block is None else shaped(block, *out[tile].shape)
+            correlator.correlate(frames, tile, target)
+            if block is not None:
+                lane.add(np.copyto, out[tile], target)
 
 
 def _filter_gradient(steps: Steps, dy: Array, data: Array, window: Window, dw: Array) -> None:
