@@ -48,6 +48,8 @@ _FLAWS: dict[str, list[_Flaw]] = {
         )
     ],
     "_image_flip_left_right": [_Flaw("is wrong in 1.9.1 (2.0 was not tried)", help="use `reverse`")],
+    "_image_flip_top_bottom": [_Flaw("is wrong in 1.9.1 (2.0 was not tried)", help="use `reverse`")],
+    **dict.fromkeys(("_npi_eig", "_npi_eigh", "_npi_eigvals", "_npi_eigvalsh", "_npi_pinv", "_npi_lstsq"), _ALL_ZERO),
     "SoftmaxActivation": [
         _Flaw(
             "is wrong in 1.9.1 with mode=instance on more than two dimensions (2.0 was not tried)",
@@ -112,9 +114,9 @@ _FLAWS: dict[str, list[_Flaw]] = {
 
     These were measured against central differences on the Linux CPU wheels: _npi_var, _npi_std, _npi_repeats,
     _npi_matmul with inner broadcasting, FullyConnected with a frozen weight and a trained bias,
-    _image_flip_left_right, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
-    selu, dot for a csr operand, _while_loop and nested _cond. Predictions are not affected, and mxdc computes the
-    true gradient.
+    the image flips, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
+    selu, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv and lstsq. Predictions are not
+    affected, and mxdc computes the true gradient.
 
     Example:
         y = LeakyReLU(dense(x), act_type="selu")

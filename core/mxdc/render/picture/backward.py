@@ -31,10 +31,13 @@ def _note_inner_reqs(scene: Scene, plan: Plan, node: Node) -> None:
             (box.name, box.title): box
             for box in scene.inside.get(plan.source.nodes[plan.forward_of[node.index].index], ())
         }
+        owners = {gradient.entry: gradient.variable.name for gradient in inner.gradients}
         for each in backward_nodes(inner):
             forward = inner.forward_of[each.index]
             if isinstance(each.op, Backward) and (box := boxes.get((forward.name, forward.op.spelling))):
-                box.reqs = [(f"grad {slot}", inner.reqs[entry]) for entry, slot in gradient_outputs(inner, each, {})]
+                box.reqs = [
+                    (f"grad {slot}", inner.reqs[entry]) for entry, slot in gradient_outputs(inner, each, owners)
+                ]
 
 
 def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> None:

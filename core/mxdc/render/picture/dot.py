@@ -37,9 +37,9 @@ def _text(text: str, size: int = 10, colour: str = _INK, bold: bool = False) -> 
     return f'<font point-size="{size}" color="{colour}">{f"<b>{escaped}</b>" if bold else escaped}</font>'
 
 
-def _rows(cells: list[str], align: str = "center") -> str:
+def _rows(cells: list[str], align: str = "center", padding: int = 1) -> str:
     rows = "".join(f'<tr><td align="{align}">{cell}</td></tr>' for cell in cells)
-    return f'<<table border="0" cellspacing="0" cellpadding="1">{rows}</table>>'
+    return f'<<table border="0" cellspacing="0" cellpadding="{padding}">{rows}</table>>'
 
 
 def _box_label(box: Box) -> list[str]:
@@ -75,12 +75,12 @@ def _box_style(box: Box) -> dict[str, str]:
 
 def _arrow_style(arrow: Arrow) -> dict[str, str]:
     colour = _WRONG if arrow.mxnet_req else REQ_COLOURS[arrow.req] if arrow.req else "#64748b"
-    cells = [_text(arrow.req, 10, REQ_COLOURS[arrow.req], bold=True)] if arrow.req else []
-    cells += [_text(f"MXNet: {arrow.mxnet_req}", 10, _WRONG, bold=True)] if arrow.mxnet_req else []
-    cells += [_text(line, 9, _INK if arrow.sparse else _FAINT, arrow.sparse) for line in arrow.label.splitlines()]
+    cells = [_text(f" {arrow.req}", 10, REQ_COLOURS[arrow.req], bold=True)] if arrow.req else []
+    cells += [_text(f" MXNet: {arrow.mxnet_req}", 10, _WRONG, bold=True)] if arrow.mxnet_req else []
+    cells += [_text(f" {line}", 9, _INK if arrow.sparse else _FAINT, arrow.sparse) for line in arrow.label.splitlines()]
     style = {
-        "label": _rows([f" {cell}" for cell in cells], "left"),
-        "color": f"{colour}:invis:{colour}" if arrow.sparse else colour,
+        "label": _rows(cells, "left", padding=0),
+        "color": f"{colour}:{colour}:invis:{colour}:{colour}" if arrow.sparse else colour,
     }
     return style | ({"dir": "back", "style": "dashed" if arrow.req == NULL else "solid"} if arrow.req else {})
 
@@ -134,7 +134,7 @@ def dot_source(view: View) -> str:
         graph_attr={
             "fontname": _FONT,
             "nodesep": "0.4",
-            "ranksep": "0.22",
+            "ranksep": "0.3",
             "pad": "0.2",
             "newrank": "true",
             "bgcolor": "white",
@@ -146,7 +146,7 @@ def dot_source(view: View) -> str:
     for arrow in view.arrows:
         start, end = (arrow.end, arrow.start) if arrow.req else (arrow.start, arrow.end)
         graph.edge(names[start], names[end], **_arrow_style(arrow))
-    paired = set()
+    paired: set[Box] = set()
     for box in view.boxes:
         is_own = box.kind == "gradient" or box.source is None or box.title.startswith("_backward")
         if box.beside in names and box.beside not in is_open | paired and is_own and box in children.get(None, ()):

@@ -62,19 +62,21 @@ class _Outliner:
                 self.by_name(run, children[-1], level + 1)
         self.by_position(children, parent)
 
+    def _cut_cost(self, first: Box) -> tuple[int, bool]:
+        """An activation or a normalisation belongs to the layer before it."""
+        return self.width_before[self.position[first]], first.family in ("activation", "norm")
+
     def by_position(self, boxes: list[Box], parent: Box | None) -> None:
         """Where names do not help: runs of about equal length, cut where the fewest arrows cross."""
         while len(boxes) > MOST_CHILDREN:
             length, start, merged = min(max(len(boxes) // 8, 8), 16), 0, []
             while start < len(boxes):
-                ends = range(start + length // 2 + 1, min(start + 3 * length // 2, len(boxes)))
-                is_last = len(boxes) - start <= length + 2
+                ends = range(start + length // 2 + 1, min(start + 2 * length, len(boxes) - _SMALLEST_BLOCK))
+                is_last = len(boxes) - start <= length + _SMALLEST_BLOCK
                 end = (
                     len(boxes)
                     if is_last
-                    else min(
-                        ends, key=lambda end: (self.width_before[self.position[boxes[end]]], abs(end - start - length))
-                    )
+                    else min((self._cut_cost(boxes[end]), abs(end - start - length), end) for end in ends)[2]
                 )
                 first, last = boxes[start].name.partition(" … ")[0], boxes[end - 1].name.rpartition(" … ")[2]
                 merged.append(self.block(f"{first} … {last}", boxes[start:end], parent))
@@ -115,7 +117,8 @@ def ancestors(box: Box) -> list[Box]:
     """Outermost first."""
     found = []
     while box.parent is not None:
-        found.append(box := box.parent)
+        box = box.parent
+        found.append(box)
     return found[::-1]
 
 

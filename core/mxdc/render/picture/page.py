@@ -6,6 +6,7 @@ import html
 import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from itertools import accumulate
 from typing import Any
 
 from mxdc.diagnostics import printable
@@ -101,6 +102,7 @@ class _Details:
 
 def _plan_json(plan: Plan, findings: Sequence[Finding], scene: Scene, numbers: Mapping[Box, int]) -> dict[str, Any]:
     graph = plan.graph
+    time = list(accumulate(plan.runs, initial=0))  # by node: how many run before it
     by_node = {
         box.source[2].index: numbers[box] for box in scene.boxes if box.source and box.source[0] in (graph, plan.source)
     }
@@ -115,9 +117,21 @@ def _plan_json(plan: Plan, findings: Sequence[Finding], scene: Scene, numbers: M
             by_name.setdefault(name, []).append(numbers[box])
     return {
         "memory": plan.memory._asdict()
-        | {"steps": len(graph.nodes), "turn": plan.forward_nodes, "peak_name": graph.nodes[plan.memory.peak_node].name},
+        | {
+            "peak_node": time[plan.memory.peak_node],
+            "steps": time[-1],
+            "turn": time[plan.forward_nodes],
+            "peak_name": graph.nodes[plan.memory.peak_node].name,
+        },
         "buffers": [
-            [each.size, each.offset, each.first, each.last, graph.entry_name(each.entries[0]), by_node.get(each.first)]
+            [
+                each.size,
+                each.offset,
+                time[each.first],
+                time[each.last],
+                graph.entry_name(each.entries[0]),
+                by_node.get(each.first),
+            ]
             for each in plan.buffers
         ],
         "findings": [

@@ -55,7 +55,8 @@ class Arrow:
 
 
 def value_label(facts: Facts, entry: int) -> str:
-    return f"{entry_shape(facts, entry)}\n{facts.dtypes[entry]} {storage_word(facts.stypes[entry])}"
+    shape = entry_shape(facts, entry)
+    return f"{f'({shape},)' if shape.isdecimal() else shape}\n{facts.dtypes[entry]} {storage_word(facts.stypes[entry])}"
 
 
 def _family(op: Op) -> str:

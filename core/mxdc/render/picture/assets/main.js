@@ -1,7 +1,10 @@
 // The page's state, and what the user can do to it.
 
 const byId = id => document.getElementById(id);
-const CANVAS = byId("canvas"), LAYER = byId("drawing"), SEARCH = byId("search"), MOST_UNFOLDED = 3000;
+const CANVAS = byId("canvas"),
+  LAYER = byId("drawing"),
+  SEARCH = byId("search"),
+  MOST_UNFOLDED = 3000;
 const state = {...DATA.start, memory: DATA.start.backward, selected: null, matches: [], x: 0, y: 0, scale: 1};
 const plan = () => DATA.plans[state.alloc];
 let drawing;
@@ -13,10 +16,12 @@ function move(changes) {
 
 /** Shows all of the drawing or, where that would be smaller than `least`, its top. */
 function fit(least = 0) {
-  const {width, height} = drawing.size, view = CANVAS.getBoundingClientRect();
+  const {width, height} = drawing.size,
+    view = CANVAS.getBoundingClientRect();
   const scale = Math.max(Math.min(1.3, (view.width - 140) / width, (view.height - 40) / height), least);
-  const first = drawing.places.get(ROOT.children[0]), tooWide = width * scale > view.width;
-  const centre = tooWide ? first.x + first.width / 2 : width / 2;
+  const first = drawing.places.get(ROOT.children[0]),
+    tooWide = width * scale > view.width;
+  const centre = tooWide ? first.x + first.width / 2 + Math.min(drawing.shift, view.width / 2) / 2 : width / 2;
   move({scale, x: view.width / 2 - centre * scale, y: Math.max((view.height - height * scale) / 2, 20)});
 }
 
@@ -26,9 +31,19 @@ function redraw(anchor) {
   drawing = new Drawing(state.backward);
   drawing.paint(LAYER, plan().findings);
   const after = before && drawing.places.get(anchor);
-  if (after) move({x: state.x + (before.x + before.width / 2 - after.x - after.width / 2) * state.scale, y: state.y + (before.y - after.y) * state.scale});
-  const pressed = {forward: !state.backward, backward: state.backward, [state.alloc]: true, "memory-toggle": state.memory};
-  for (const id of ["forward", "backward", "static", "dynamic", "memory-toggle"]) byId(id).setAttribute("aria-pressed", Boolean(pressed[id]));
+  if (after)
+    move({
+      x: state.x + (before.x + before.width / 2 - after.x - after.width / 2) * state.scale,
+      y: state.y + (before.y - after.y) * state.scale,
+    });
+  const pressed = {
+    forward: !state.backward,
+    backward: state.backward,
+    [state.alloc]: true,
+    "memory-toggle": state.memory,
+  };
+  for (const id of ["forward", "backward", "static", "dynamic", "memory-toggle"])
+    byId(id).setAttribute("aria-pressed", Boolean(pressed[id]));
   byId("memory").hidden = !state.memory;
   if (state.memory) showMemory(plan(), state.alloc === "static", goTo);
   select(drawing.places.has(state.selected) ? state.selected : null);
@@ -55,12 +70,21 @@ function goTo(box) {
   for (const container of ancestors(box)) container.open = true;
   Object.assign(state, {selected: box, backward: state.backward || Boolean(box.beside)});
   redraw();
-  const place = drawing.places.get(box), view = CANVAS.getBoundingClientRect(), scale = Math.max(state.scale, 0.9);
-  move({scale, x: view.width / 2 - (place.x + place.width / 2) * scale, y: view.height / 2 - (place.y + Math.min(place.height, 200) / 2) * scale});
+  const place = drawing.places.get(box),
+    view = CANVAS.getBoundingClientRect(),
+    scale = Math.max(state.scale, 0.9);
+  move({
+    scale,
+    x: view.width / 2 - (place.x + place.width / 2) * scale,
+    y: view.height / 2 - (place.y + Math.min(place.height, 200) / 2) * scale,
+  });
 }
 
 function toggle(box) {
-  if (box?.children.length) { box.open = !box.open; redraw(box); }
+  if (box?.children.length) {
+    box.open = !box.open;
+    redraw(box);
+  }
 }
 
 function openTo(depth) {
@@ -68,9 +92,13 @@ function openTo(depth) {
 }
 
 function search() {
-  const text = SEARCH.value.trim().toLowerCase(), has = words => words.toLowerCase().includes(text);
-  const inputs = box => (box.details.Inputs ?? []).filter(() => !box.beside).map(([, line]) => line.split("\n")[0].toLowerCase());
-  state.matches = BOXES.filter(box => text && (state.backward || !box.beside) && (has(box.name) || has(box.title) || inputs(box).includes(text)));
+  const text = SEARCH.value.trim().toLowerCase(),
+    has = words => words.toLowerCase().includes(text);
+  const inputs = box =>
+    (box.details.Inputs ?? []).filter(() => !box.beside).map(([, line]) => line.split("\n")[0].toLowerCase());
+  state.matches = BOXES.filter(
+    box => text && (state.backward || !box.beside) && (has(box.name) || has(box.title) || inputs(box).includes(text)),
+  );
   select(null);
 }
 
@@ -82,32 +110,46 @@ function switchTo(changes) {
 }
 
 let drag = null;
-CANVAS.onpointerdown = event => drag = {x: event.clientX - state.x, y: event.clientY - state.y, moved: false};
+CANVAS.onpointerdown = event => (drag = {x: event.clientX - state.x, y: event.clientY - state.y, moved: false});
 window.onpointermove = event => {
-  const x = drag && event.clientX - drag.x, y = drag && event.clientY - drag.y;
+  const x = drag && event.clientX - drag.x,
+    y = drag && event.clientY - drag.y;
   if (drag && event.buttons && (drag.moved ||= Math.hypot(x - state.x, y - state.y) > 3)) move({x, y});
 };
-window.onpointerup = () => setTimeout(() => drag = null);
+window.onpointerup = () => setTimeout(() => (drag = null));
 CANVAS.onclick = event => {
   const box = event.target.closest(".box")?.box ?? null;
   if (!drag?.moved) event.target.closest(".toggle") ? toggle(box) : select(box);
 };
 CANVAS.ondblclick = event => event.target.closest(".toggle") || toggle(event.target.closest(".box")?.box);
-CANVAS.addEventListener("wheel", event => {
-  event.preventDefault();
-  if (!event.ctrlKey && !event.metaKey) return move({x: state.x - event.deltaX, y: state.y - event.deltaY});
-  const view = CANVAS.getBoundingClientRect(), x = event.clientX - view.left, y = event.clientY - view.top;
-  const scale = Math.min(Math.max(state.scale * Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 150), 0.01), 4), factor = scale / state.scale;
-  move({scale, x: x - (x - state.x) * factor, y: y - (y - state.y) * factor});
-}, {passive: false});
+CANVAS.addEventListener(
+  "wheel",
+  event => {
+    event.preventDefault();
+    if (!event.ctrlKey && !event.metaKey) return move({x: state.x - event.deltaX, y: state.y - event.deltaY});
+    const view = CANVAS.getBoundingClientRect(),
+      x = event.clientX - view.left,
+      y = event.clientY - view.top;
+    const scale = Math.min(Math.max(state.scale * Math.exp(-Math.max(-30, Math.min(30, event.deltaY)) / 150), 0.01), 4),
+      factor = scale / state.scale;
+    move({scale, x: x - (x - state.x) * factor, y: y - (y - state.y) * factor});
+  },
+  {passive: false},
+);
 
 SEARCH.oninput = search;
 SEARCH.onkeydown = event => {
   if (event.key === "Enter") goTo(state.matches[(state.matches.indexOf(state.selected) + 1) % state.matches.length]);
 };
 window.onkeydown = event => {
-  if (event.key === "/" && event.target !== SEARCH) { event.preventDefault(); SEARCH.focus(); }
-  if (event.key === "Escape") { SEARCH.value = ""; search(); }
+  if (event.key === "/" && event.target !== SEARCH) {
+    event.preventDefault();
+    SEARCH.focus();
+  }
+  if (event.key === "Escape") {
+    SEARCH.value = "";
+    search();
+  }
 };
 byId("forward").onclick = () => switchTo({backward: false});
 byId("backward").onclick = () => switchTo({backward: true, memory: true});
@@ -115,8 +157,16 @@ byId("static").onclick = () => switchTo({alloc: "static", memory: true});
 byId("dynamic").onclick = () => switchTo({alloc: "dynamic", memory: true});
 byId("memory-toggle").onclick = () => switchTo({memory: !state.memory});
 byId("fit").onclick = () => fit();
-byId("fold").onclick = () => { openTo(0); redraw(); fit(0.7); };
-byId("unfold").onclick = () => { openTo(Infinity); redraw(); fit(0.7); };
+byId("fold").onclick = () => {
+  openTo(0);
+  redraw();
+  fit(0.7);
+};
+byId("unfold").onclick = () => {
+  openTo(Infinity);
+  redraw();
+  fit(0.7);
+};
 byId("unfold").disabled = BOXES.length > MOST_UNFOLDED;
 
 openTo(state.depth ?? Infinity);
