@@ -142,7 +142,7 @@ def scaling_table(bench, chosen):
     for row in chosen:
         graphs = [bench.graph(f"{row.graph}-{nodes}") for nodes in (10_000, 100_000)]
         for command in (["infer"], ["backward", "--plan-only"]):
-            small, large = bench.cold(*([*MXDC, *command, graph] for graph in graphs), rounds=1)
+            small, large = bench.cold(*([*MXDC, *command, graph] for graph in graphs), rounds=2)
             growth = [after / before for before, after in zip(small, large, strict=True)]
             table.add(
                 f"{row.title}, `{' '.join(command)}`",

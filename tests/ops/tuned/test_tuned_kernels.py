@@ -92,7 +92,15 @@ def test_depthwise_gradients(run, kernel, stride, dilate, pad, sizes):
 @settings(max_examples=30)
 @given(st.data(), RUNS, DTYPES, pairs(1, 16), st.integers(1, 3), st.sampled_from([1, 2]), st.sampled_from([6, 128]))
 def test_pointwise_convolution(data, run, dtype, sizes, batch, groups, filters):
-    ran = check_convolution(data.draw, run, (batch, 10, *sizes), filters, dtype, kernel=(1, 1), num_group=groups)
+    ran = check_convolution(
+        data.draw,
+        run,
+        (batch, data.draw(st.sampled_from([10, 128])), *sizes),
+        filters,
+        dtype,
+        kernel=(1, 1),
+        num_group=groups,
+    )
     assert "Convolution (1x1)" in ran
 
 

@@ -108,7 +108,7 @@ class FusedBatchNorm(Tuned):
         sample = data[:: max(1, rows // _PIVOT_ROWS)]
         steps.add(lambda: np.add(np.mean(sample - data[0], axis=0), data[0], pivot))
         pattern = steps.repeated(pivot, rows)
-        for lane, numbered in steps.lanes(list(enumerate(blocks)), count):
+        for lane, numbered in steps.lanes(list(enumerate(blocks))[::-1], count):  # the last are still in the cache
             spare = lane.scratch(longest(blocks), channels)
             for index, part in numbered:
                 centred = shaped(spare, *data[part].shape)

@@ -119,6 +119,28 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, taps_last
             finish.apply(lane, pixels)
 
 
+def _pointwise_backward(steps: Steps, dy: Array, data: Array, filters: Array, dx: Array, dw: Array) -> None:
+    rows, groups = len(dy), filters.shape[0]
+    dy, dx = _by_group(dy, groups), None if dx is None else _by_group(dx.reshape(rows, -1), groups)
+    if dw is None:
+        multiply(steps, dy, filters, dx)
+        return
+    data = _by_group(data.reshape(rows, -1), groups)
+    if dx is None or filters.size > BLOCK:
+        multiply(steps, dy.swapaxes(1, 2), data, dw)
+        if dx is not None:
+            multiply(steps, dy, filters, dx)
+        return
+    # With small filters the time goes into fetching dy, so each block of it serves both gradients.
+    panels, total = in_panels(steps, filters, rows), Total(dw)
+    count, width = steps.lane_count(_time(rows, filters)), groups * max(filters.shape[1:])
+    for lane, parts in steps.lanes(row_blocks(rows, width, count, least=192), count):
+        for part in parts:
+            total.add_product(lane, dy[:, part].swapaxes(1, 2), data[:, part])
+            multiply_panels(lane, dy[:, part], panels, dx[:, part])
+    total.finish(steps)
+
+
 def backward(
     steps: Steps, dy: Array, data: Array, filters: Array, window: Window, taps_last: bool, dx: Array, dw: Array
 ) -> None:
@@ -127,11 +149,7 @@ def backward(
     groups, (batch, height, width, channels) = filters.shape[0], dy.shape
     dy = dy.reshape(-1, channels)
     if is_pointwise(window):
-        by_group = _by_group(dy, groups)
-        if dw is not None:
-            multiply(steps, by_group.swapaxes(1, 2), _by_group(data.reshape(len(dy), -1), groups), dw)
-        if dx is not None:
-            multiply(steps, by_group, filters, _by_group(dx.reshape(len(dy), -1), groups))
+        _pointwise_backward(steps, dy, data, filters, dx, dw)
         return
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
     total, planar = Total(dw), dx is not None and not taps_last and dx.shape[3] < _FEW_CHANNELS * groups

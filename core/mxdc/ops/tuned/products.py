@@ -11,12 +11,13 @@ from functools import cache
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.ops.tuned.steps import CACHE_LINE, Steps, row_blocks, spans
+from mxdc.ops.tuned.steps import BLOCK, CACHE_LINE, Steps, row_blocks, spans
 
 PANEL = 64  # columns
 _SMALL = 1_000_000  # multiply-adds; OpenBLAS's own limit for that path
 _LEAST_ROWS = 12
 _MOST_ROWS = 96
+_TRANSPOSED_ROWS = 32
 _FEW_ROWS = 64  # so few that the depth is cut instead
 _LARGEST = 1 << 19  # values in a right operand; a larger one does as well on the ordinary path
 
@@ -141,6 +142,17 @@ def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
             multiply_panels(lane, left[..., part, :], panels, out[..., part, :])
 
 
+def _multiply_transposed(steps: Steps, left: Array, right: Array, out: Array) -> None:
+    """`out = left @ right` for stacks of matrices, where `left` is a transposed view."""
+    (stack, rows, depth), columns, block = left.shape, right.shape[2], _TRANSPOSED_ROWS
+    fits = not (rows % block or columns % PANEL) and block * depth * PANEL <= _SMALL and rows * columns <= BLOCK
+    if fits and _suits_small_kernels(right):
+        left = left.reshape(stack, 1, -1, block, depth)
+        right = right.reshape(stack, depth, -1, 1, PANEL).transpose(0, 2, 3, 1, 4)
+        out = out.reshape(stack, -1, block, columns // PANEL, PANEL).transpose(0, 3, 1, 2, 4)
+    steps.add(np.matmul, left, right, out)
+
+
 class Total:
     """A sum of terms that several lanes compute, each into a partial sum of its own."""
 
@@ -152,11 +164,11 @@ class Total:
     def add_product(self, lane: Steps, left: Array, right: Array) -> None:
         if lane not in self._partial:
             self._partial[lane] = lane.scratch(*self.out.shape) if self._partial else self.out
-            lane.add(np.matmul, left, right, self._partial[lane])
+            _multiply_transposed(lane, left, right, self._partial[lane])
             return
         if lane not in self._term:
             self._term[lane] = lane.scratch(*self.out.shape)
-        lane.add(np.matmul, left, right, self._term[lane])
+        _multiply_transposed(lane, left, right, self._term[lane])
         lane.add(np.add, self._partial[lane], self._term[lane], self._partial[lane])
 
     def finish(self, steps: Steps) -> None:
