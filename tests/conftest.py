@@ -23,6 +23,8 @@ def cli(capsys, tmp_path, monkeypatch):
 
     def invoke(*args):
         status = main([str(arg) for arg in args])
-        return Outcome(status, *capsys.readouterr())
+        outcome = Outcome(status, *capsys.readouterr())
+        assert "error[internal]" not in outcome.err, outcome.err
+        return outcome
 
     return invoke

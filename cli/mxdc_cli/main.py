@@ -50,6 +50,15 @@ def cli() -> None:
     """
 
 
+def _internal_error(error: Exception) -> Diagnostic:
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno}, in {frame.name}"
+    help = "this is a fault in mxdc; the same call through the library shows the whole traceback"
+    return Diagnostic("error", "internal", f"{type(error).__name__}: {error}", place, help=help)
+
+
 def _dispatch(args: Sequence[str] | None) -> int:
     try:
         status = cli.main(args, "mxdc", standalone_mode=False, windows_expand_args=False)
@@ -66,6 +75,10 @@ def _dispatch(args: Sequence[str] | None) -> int:
         show_diagnostic(Diagnostic("error", "out-of-memory", "there is not enough memory for this"))
     except (click.Abort, KeyboardInterrupt):
         return INTERRUPTED
+    except BrokenPipeError:
+        return 0
+    except Exception as error:
+        show_diagnostic(_internal_error(error))
     else:
         return status if isinstance(status, int) else 0
     return BAD_INPUT
@@ -84,8 +97,5 @@ def main(args: Sequence[str] | None = None) -> int:
             shown.add(str(diagnostic))
             show_diagnostic(diagnostic)
 
-    try:
-        with listening(show_once):
-            return _dispatch(args)
-    except BrokenPipeError:
-        return 0
+    with listening(show_once):
+        return _dispatch(args)

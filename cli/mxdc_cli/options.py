@@ -24,6 +24,9 @@ class Assignment(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # g
     def __init__(self, metavar: str, parse: Callable[[str], Any] = str, from_left: bool = False) -> None:
         self.name, self.parse, self.from_left = metavar, parse, from_left
 
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name  # click would put it in capitals
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
         name, equals, text = value.partition("=") if self.from_left else value.rpartition("=")
         try:

@@ -40,9 +40,9 @@ def _describe(context: click.Context, option: click.Parameter, value: str | bool
 @click.option("--list", is_flag=True, is_eager=True, expose_value=False, callback=_describe, help="List the rules.")
 @json_option
 def command(model: Model, plan_options: dict[str, Any], as_json: bool, **flags: Any) -> int:
-    """Find what MXNet would get wrong or make dense, and faults in the files.
+    """Find what MXNet would get wrong, and faults in the files.
 
-    Nothing is run. Exits 1 on an error or a warning.
+    That includes sparse values that turn dense. Nothing is run. Exits 1 on an error or a warning.
 
     \b
     Examples:

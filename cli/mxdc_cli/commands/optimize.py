@@ -56,9 +56,9 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Rewrite a graph with a chain of backends, checking the outputs after each.
+    """Rewrite a graph with a chain of backends.
 
-    If they differ, it exits 1 and writes nothing.
+    The outputs are compared after each. If they differ, it exits 1 and writes nothing.
 
     \b
     Examples:

@@ -42,7 +42,7 @@ def command(
     open_after: bool,
     as_json: bool,
 ) -> None:
-    """Draw the graph with its shapes, and with --backward its gradients and reqs.
+    """Draw the graph, and with --backward its gradients and reqs.
 
     \b
     Examples:

@@ -25,6 +25,8 @@ def parse_json(data: Bytes, name: str) -> Any:
             "limit", f"`{name}` has {byte_size(len(data))}; the limit for a graph is {byte_size(limits.GRAPH_BYTES)}"
         )
     text = decode_text(bytes(data))
+    if text.count('"inputs"') > limits.NODES:  # counting takes a moment; parsing that many would take a minute
+        raise too_many_nodes(name)
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
@@ -33,6 +35,10 @@ def parse_json(data: Bytes, name: str) -> Any:
         raise too_deep(name) from None
     except ValueError:
         raise MxdcError("bad-file", f"`{name}` holds a number that is too long to read") from None
+
+
+def too_many_nodes(name: str) -> MxdcError:
+    return MxdcError("limit", f"`{name}` has more nodes than the limit of {limits.NODES:,}")
 
 
 def too_deep(name: str) -> MxdcError:

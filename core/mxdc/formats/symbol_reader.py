@@ -9,7 +9,7 @@ from mxdc import limits
 from mxdc.diagnostics import MxdcError, counted, did_you_mean, quoted, warn
 from mxdc.formats import legacy, sniff
 from mxdc.formats.files import Bytes
-from mxdc.formats.json_text import parse_json, too_deep
+from mxdc.formats.json_text import parse_json, too_deep, too_many_nodes
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Dialect, Graph, Node
 from mxdc.ops.attributes import attribute_text
@@ -96,7 +96,7 @@ class _Reader:
         raw_nodes, heads = document["nodes"], document["heads"]
         self.node_count += len(raw_nodes)
         if self.node_count > limits.NODES:
-            raise MxdcError("limit", f"`{self.source}` has more nodes than the limit of {limits.NODES:,}")
+            raise too_many_nodes(self.source)
         if not isinstance(heads, list) or not heads:
             raise MxdcError("bad-graph", f"`{self.source}` has no outputs: `{prefix}heads` must be a list of entries")
         try:

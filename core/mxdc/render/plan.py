@@ -66,7 +66,9 @@ def _buffer_text(plan: Plan, entry: int) -> str:
     buffer = plan.buffer_of[entry]
     if buffer is not None:
         return f"#{buffer.index}"
-    return "" if plan.reqs[entry] == NULL else "late" if plan.facts.is_late(entry) else "grad"
+    if plan.reqs[entry] == NULL:
+        return ""
+    return "sparse" if plan.facts.stypes[entry] != DENSE else "late" if plan.facts.is_late(entry) else "grad"
 
 
 def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[list[Cell]]:

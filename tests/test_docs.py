@@ -1,0 +1,64 @@
+"""Runs the commands and the code that the manual shows."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import mxdc
+from mxdc import limits
+from mxdc.hazards.rule import all_rules
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MAY_FIND_SOMETHING = ("mxdc check", "mxdc diff")
+
+
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the commands are written for a POSIX shell")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_blocks_run(page, tmp_path):
+    shutil.copytree(ROOT / "samples", tmp_path / "samples")
+    settings = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE):
+        commands = [[sys.executable, "-c", block]]
+        if language == "sh":  # .ci/run does the installing
+            steps = [step.replace(".venv/bin/", "") for step in re.split(r"\n| && ", block.replace("\\\n", ""))]
+            commands = [
+                ["sh", "-c", step] for step in steps if step and not re.search(r"venv|pip install|pytest", step)
+            ]
+        for command in commands:
+            done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True, check=False)
+            assert done.returncode <= command[-1].startswith(MAY_FIND_SOMETHING), f"{command[-1]}\n{done.stderr}"
+            assert "Traceback" not in done.stderr
+
+
+def test_the_readme_shows_real_output(tmp_path):
+    assert runpy.run_path(ROOT / "scripts" / "readme_figures.py")["current_readme"](tmp_path) == text_of("README.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_every_rule_and_public_function_is_in_the_manual():
+    manual = "".join(map(text_of, PAGES))
+    functions = [name for name in mxdc.__all__ if name.islower()]
+    assert [name for name in functions if not re.search(rf"[`.]{name}\b", manual)] == []
+    assert [name for name in all_rules() if f"`{name}`" not in text_of("docs/check.md")] == []
+
+
+def test_the_limits_are_the_stated_ones():
+    values = [value for name, value in vars(limits).items() if name.isupper()]
+    stated = [f"{value >> 30} GiB" if value >= 1 << 30 else f"{value:,}" for value in values]
+    assert [text for text in stated if text not in text_of("docs/formats.md")] == []
