@@ -38,7 +38,7 @@ class _Subgraphs:
         return array
 
     def trace(self, function: Callable[[], Any], keep: Sequence[Any] = ()) -> list[Any]:
-        """Add the graph of `function`, which returns a tuple. `keep` are placeholders that it must have as variables."""
+        """Add the graph of `function`, which returns a tuple. It must have `keep` among its variables."""
         start, recorder = next(serials), None if self.symbolic else session.recorder
         outer_used = recorder.used if recorder else None
         used: dict[Entry, Any] = {}
@@ -87,7 +87,8 @@ class _Subgraphs:
         return self._node("reshape_like", [head, unused], **bounds)
 
     def finish(self, operator: str, attributes: Mapping[str, Any]) -> list[Any]:
-        counts = {"num_args": len(self.inputs) + len(self.graphs), "num_outputs": len(self.graphs[-1].heads)}
+        arguments = len(self.inputs) + (len(self.graphs) if session.api == 1 else 0)  # 1.x counts subgraphs too
+        counts = {"num_args": arguments, "num_outputs": len(self.graphs[-1].heads)}
         text = {key: attribute_text(value) for key, value in {**attributes, **counts}.items()}
         spelling = f"_npx{operator}" if session.api == 2 else operator
         if spelling == "_npx_foreach":

@@ -11,7 +11,8 @@ class Context:
 
     def __init__(self, device_type: str | Context, device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id = device_type.device_id
+            device_type = device_type.device_type
         self.device_typeid = self.devstr2type[device_type]
         self.device_type: str = device_type
         self.device_id: int = device_id

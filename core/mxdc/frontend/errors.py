@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from mxdc.arrays import Spec
 from mxdc.diagnostics import MxdcError, did_you_mean
 from mxdc.ops.scope import OpError
 
@@ -32,8 +33,19 @@ class NotImplementedForSymbol(MXNetError):
 def as_mxnet_error(error: MxdcError | OpError, subject: str = "") -> MXNetError:
     if isinstance(error, OpError):
         return MXNetError(f"{subject}: {error}" if subject else str(error), error.help)
-    headline, *details = str(error).split("\n")
-    return MXNetError("\n".join([headline.partition(": ")[2], *(line for line in details if "--> node" not in line)]))
+    diagnostic = error.diagnostic
+    place = None if (diagnostic.place or "").startswith("node ") else diagnostic.place
+    advice = None if " --" in f" {diagnostic.help}" else diagnostic.help  # a script has no command line options
+    return MXNetError(str(diagnostic._replace(place=place, help=advice)).partition(": ")[2])
+
+
+def operator_error(error: MxdcError | OpError, operator: str, inputs: Iterable[Spec]) -> MXNetError:
+    """For one operator on arrays, where there is no graph to speak of."""
+    if isinstance(error, OpError) or not error.diagnostic.notes:
+        return as_mxnet_error(error, operator)
+    reason = error.diagnostic.notes[0].removeprefix(f"`{operator}` ({operator}): ")
+    given = ", ".join(f"{spec.shape} {spec.dtype}" for spec in inputs) or "none"
+    return MXNetError(f"Error in operator {operator}: {reason}\n   | its inputs: {given}")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from mxdc.frontend.invoke import call
 from mxdc.frontend.nodes import Entry, LinkedNode, from_graph, in_order, substitute, to_graph, variable, variables_of
 from mxdc.frontend.recording import Recorder
 from mxdc.frontend.session import session
-from mxdc.frontend.tape import History, Link, Step, link_of
+from mxdc.frontend.tape import History, Link, Step, link_of, run_op
 from mxdc.frontend.tensor import BaseArray, array_of, wrap
 from mxdc.frontend.values import Value
 from mxdc.inference.facts import infer_from_specs
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
+from mxdc.ops.op import Op
 from mxdc.ops.registry import make
 from mxdc.passes.inline import inline_subgraphs
 
@@ -72,7 +73,7 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> Any:
-    """The gradients as new arrays. Under deferred compute they become nodes of the recording."""
+    """The gradients as a list of new arrays. Under deferred compute they become nodes of the recording."""
     heads, arrays = as_list(heads), as_list(variables)
     if session.recorder is not None and session.recorder.deferred:
         results = _recorded_gradients(session.recorder, heads, arrays, _paired(heads, head_grads))
@@ -93,7 +94,7 @@ def grad(
         results = [_like(array, found[link]) for array, link in zip(arrays, links, strict=True)]
         if not (create_graph if retain_graph is None else retain_graph or create_graph):
             history.free()
-    return results if isinstance(variables, list | tuple) else results[0]
+    return results
 
 
 def _like(array: BaseArray, gradient: Value | BaseArray | None) -> Any:
@@ -125,29 +126,68 @@ def _gradient_nodes(
     return from_graph(result, [given[node] for node in result.arguments], existing=existing)
 
 
+class _Draw(NamedTuple):
+    """Random numbers of a forward step, to be drawn again as an input of its gradient graph."""
+
+    variable: LinkedNode
+    op: Op
+    spec: Spec
+
+    def array(self, key: tuple[int, ...]) -> Any:
+        ones = [np.ones(self.spec.shape, self.spec.dtype)] * len(self.op.inputs)
+        return array_of(run_op(self.op, ones, key)[0])
+
+
+def _draws_as_inputs(graph: Graph, heads: Sequence[Entry], specs: Sequence[Spec], training: bool) -> list[_Draw]:
+    """Change the linked copy of `graph` so that it reads its noise and its dropout masks from variables."""
+    if not any(op.random for op in graph.ops):
+        return []
+    facts = infer_from_specs(graph, {node.entry: spec for node, spec in zip(graph.arguments, specs, strict=True)})
+    draws = []
+    for flat, node in zip(graph.depth_first(graph.heads), list(in_order(heads)), strict=True):
+        if flat.op.random:
+            spec = facts.spec(flat.entry)
+            if spec is None or (flat.inputs and flat.op.name != "Dropout"):
+                raise MXNetError(
+                    f"{flat.op.spelling} has no second derivative (`{flat.name}`): it draws random numbers"
+                )
+            draws.append(_Draw(variable(f"{flat.name}_drawn"), flat.op.in_mode(training, flat.index), spec))
+            node.op = make("elemwise_mul" if flat.inputs else "_copy", None, flat.op.dialect)
+            node.inputs = [*node.inputs, (draws[-1].variable, 0)]
+    return draws
+
+
 @lru_cache(maxsize=256)
 def _gradient_function(
     graph: Graph, specs: tuple[Spec, ...], wanted: tuple[bool, ...], arriving: tuple[bool, ...], training: bool
-) -> tuple[GraphFunction, list[int]]:
-    """The wanted gradients as the last heads of a graph, and its arguments' places among inputs and head gradients."""
+) -> tuple[GraphFunction, list[int], list[_Draw]]:
+    """The wanted gradients as a graph, and its arguments' places among the inputs, head gradients and draws."""
     inputs = [variable(node.name) for node in graph.arguments]
     heads = from_graph(graph, [(node, 0) for node in inputs])
     seeds = [variable(f"head{index}_grad") for index in range(len(heads))]
-    # With all forward nodes in their old places, those that draw random numbers draw the same ones again.
-    replayed = heads if any(op.random for op in graph.ops) else []
+    draws = _draws_as_inputs(graph, heads, specs, training)
+    known = dict(zip(inputs, specs, strict=True)) | {draw.variable: draw.spec for draw in draws}
     arrived = list(compress(heads, arriving))
     reached = set(variables_of(arrived))
     wrt = [node for node in compress(inputs, wanted) if node in reached]
-    seed_entries = [(node, 0) for node in compress(seeds, arriving)]
-    found = _gradient_nodes(arrived, dict(zip(inputs, specs, strict=True)), wrt, seed_entries, training)
+    found = _gradient_nodes(arrived, known, wrt, [(node, 0) for node in compress(seeds, arriving)], training)
     by_input = dict(zip(wrt, found, strict=True))
     grads = [
         by_input.get(node) or (LinkedNode(make("zeros_like"), f"{node.name}_grad", [(node, 0)], None), 0)
         for node in compress(inputs, wanted)
     ]
-    places = {node: index for index, node in enumerate([*inputs, *seeds])}
-    results = [*replayed, *grads]
-    return GraphFunction(to_graph(results)), [places[node] for node in variables_of(results)]
+    places = {node: index for index, node in enumerate([*inputs, *seeds, *(draw.variable for draw in draws)])}
+    return GraphFunction(to_graph(grads)), [places[node] for node in variables_of(grads)], draws
+
+
+def _expose_dropout_masks(heads: Sequence[Entry]) -> None:
+    """Turn each Dropout into a product with its mask, so that gradient nodes can read the same mask."""
+    for node in list(in_order(heads)):
+        if node.op.name == "Dropout" and node.inputs[0][0].op.name != "ones_like":
+            dialect = node.op.dialect
+            ones = LinkedNode(make("ones_like", None, dialect), f"{node.name}_ones", node.inputs, node.origin)
+            mask = LinkedNode(node.op, f"{node.name}_mask", [(ones, 0)], node.origin)
+            node.op, node.inputs = make("elemwise_mul", None, dialect), [*node.inputs, (mask, 0)]
 
 
 def _differentiable_gradients(
@@ -163,11 +203,11 @@ def _differentiable_gradients(
                 for dy, y in zip(dys, step.outputs, strict=False)
             ]
         specs, arriving = tuple(value.spec for value in step.inputs), tuple(dy is not None for dy in dys)
-        function, places = _gradient_function(graph, specs, tuple(wanted), arriving, training)
-        operands = [*step.input_arrays(), *dys]
+        function, places, draws = _gradient_function(graph, specs, tuple(wanted), arriving, training)
+        operands = [*step.input_arrays(), *dys, *(draw.array(step.key) for draw in draws)]
         with session.using(training=training):
-            grads = function([operands[place] for place in places], key=step.key, updates_states=False)
-        remaining = iter(grads[-sum(wanted) :])
+            grads = function([operands[place] for place in places], updates_states=False)
+        remaining = iter(grads)
         return [next(remaining) if is_wanted else None for is_wanted in wanted]
 
     with session.using(recording=True):
@@ -199,6 +239,7 @@ def _recorded_at(
     originals: dict[LinkedNode, Entry] = {}
     wrt, seed_nodes = list(map(stand_in, arrays)), list(map(stand_in, seeds))
     whole = list(map(recorder.entry, heads))
+    _expose_dropout_masks(whole)
     cut = substitute(whole, {originals[node]: (node, 0) for node in wrt})
     if not set(wrt) <= set(variables_of(cut)):
         raise MXNetError("Cannot differentiate with respect to a variable that is unreachable from the outputs")

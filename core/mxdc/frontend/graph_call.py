@@ -61,7 +61,6 @@ class GraphFunction:
         self,
         inputs: Sequence[BaseArray],
         numpy: bool = False,
-        key: tuple[int, ...] | None = None,
         prefix: str = "",
         updates_states: bool = True,
     ) -> list[Any]:
@@ -70,7 +69,7 @@ class GraphFunction:
             raise MXNetError(f"the graph takes {counted(len(self.entries), 'input')}, but got {len(inputs)}")
         if session.deferring:
             refuse_autograd()
-        outputs = self._run(inputs, numpy, key)
+        outputs = self._run(inputs, numpy)
         if not updates_states and (link := outputs[0]._link) is not None and isinstance(link[0], Step):
             link[0].has_updated = True
         if (recorder := session.recorder) is not None:
@@ -87,15 +86,15 @@ class GraphFunction:
         taken = [self.entries.index(original[node].entry) for node in opened.arguments]
         return None if opened is self.graph else (GraphFunction(opened, self.static_alloc), taken)
 
-    def _run(self, inputs: Sequence[BaseArray], numpy: bool, key: tuple[int, ...] | None) -> list[Any]:
+    def _run(self, inputs: Sequence[BaseArray], numpy: bool) -> list[Any]:
         taped = is_taped(inputs)
         if taped and session.training and self._opened is not None:
             function, taken = self._opened
-            return function._run([inputs[index] for index in taken], numpy, key)
+            return function._run([inputs[index] for index in taken], numpy)
         wanted = tuple(entry for entry, array in zip(self.entries, inputs, strict=True) if _wants_gradient(array))
         with mxnet_errors():
             facts, op = self._variant(tuple(x._spec for x in inputs), session.training, wanted if taped else None)
-        call = _Call(self, op, key or session.next_key())
+        call = _Call(self, op, session.next_key())
         pending = put_off(inputs, call.forward, "")
         values = [
             Value.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])

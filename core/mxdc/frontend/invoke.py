@@ -10,12 +10,12 @@ import numpy as np
 
 from mxdc.diagnostics import MxdcError, counted, did_you_mean
 from mxdc.frontend.device import Context
-from mxdc.frontend.errors import MXNetError, as_mxnet_error
+from mxdc.frontend.errors import MXNetError, as_mxnet_error, operator_error
 from mxdc.frontend.nodes import Entry, LinkedNode, variable
 from mxdc.frontend.recording import refuse_autograd
 from mxdc.frontend.session import origin, session
 from mxdc.frontend.tape import OperatorStep, link_of, refuse_recorded_target, run_op
-from mxdc.frontend.tensor import BaseArray, BaseSymbol, Tensor, dtype_name, symbol_of, wrap
+from mxdc.frontend.tensor import BaseArray, BaseSymbol, dtype_name, symbol_of, wrap
 from mxdc.frontend.values import Pending, Value
 from mxdc.inference.facts import infer_call
 from mxdc.ir.graph import Dialect
@@ -55,7 +55,7 @@ def _shared_op(
         raise MXNetError(f"mxdc has no operator `{text.get('op_type', name)}`")
     known = cls.attributes()
     for key in [key for key, value in text.items() if value == "None"]:
-        if key not in known or not known[key].expects.endswith("or None"):
+        if key not in known or not known[key].expects.endswith("or None") or key == "use_length":
             del text[key]  # None asks for the default
     if cls.variadic and "num_outputs" not in known and "num_arrays" not in known:
         text.setdefault("num_args", str(arity))
@@ -110,6 +110,7 @@ def invoke(
     symbolic: bool | None = None,
     device: Context | None = None,
     annotations: Mapping[str, Any] | None = None,
+    hint: str | None = None,
 ) -> Any:
     """An array, a list of arrays or a symbol. Its kind follows the inputs, or else `numpy` and `symbolic`."""
     given = [value for value in (*inputs, *(named or {}).values()) if value is not None]
@@ -121,7 +122,7 @@ def invoke(
                 raise TypeError(f"every input of {operator} must be of type {kind}, but one is {type(value).__name__}")
     if numpy is None:
         numpy = bool(given) and given[0]._numpy
-    hint = operator.lower().removeprefix("_npi_").removeprefix("_npx_").removeprefix("_np_")
+    hint = hint or operator.lower().removeprefix("_npi_").removeprefix("_npx_").removeprefix("_np_")
     if symbolic:
         extra = session.attributes | user_attributes(annotations or {})
         cls = registry.find(operator)
@@ -206,7 +207,7 @@ def apply(
             with np.errstate(all="ignore"):
                 values = [Value(result) for result in run_op(running, [array._data() for array in inputs], key)]
     except (MxdcError, OpError) as error:
-        raise as_mxnet_error(error, op.spelling) from None
+        raise operator_error(error, op.spelling, (array._spec for array in inputs)) from None
     device = device or (inputs[0]._device if inputs else None)
     outputs = [wrap(value, numpy, device) for value in values[: op.visible_outputs]]
     if is_taped(inputs):
@@ -224,7 +225,7 @@ def check_writable(target: BaseArray) -> None:
 
 
 def _apply_into(out: Any, op: Op, inputs: Sequence[BaseArray], name: str | None, hint: str) -> Any:
-    targets = [out] if isinstance(out, Tensor) else list(out)
+    targets = [out] if isinstance(out, BaseArray) else list(out)
     for target in targets:
         check_writable(target)
     recorder = session.recorder

@@ -39,13 +39,22 @@ _POSITIONS = {
     "Embedding": "input_dim output_dim dtype sparse_grad",
     "Convolution": "kernel stride dilate pad num_filter num_group workspace no_bias",
     "Pooling": "kernel pool_type global_pool cudnn_off pooling_convention stride pad",
+    "ROIPooling _contrib_ROIAlign _contrib_RROIAlign": "pooled_size spatial_scale",
+    "GridGenerator": "transform_type target_shape",
+    "GroupNorm": "num_groups eps",
+    "UpSampling": "scale num_filter sample_type",
+    "_image_crop": "x y width height",
+    "_square_sum": "axis keepdims exclude",
+    "col2im": "output_size kernel stride dilate pad",
     "SequenceMask": "use_sequence_length value axis",
     "SequenceLast SequenceReverse": "use_sequence_length axis",
 }
 _ORDER = {name: keys.split() for names, keys in _POSITIONS.items() for name in names.split()}
 
 
-def operator_function(operator: str, symbolic: bool = False, numpy: bool | None = None) -> Callable[..., Any]:
+def operator_function(
+    operator: str, symbolic: bool = False, numpy: bool | None = None, hint: str | None = None
+) -> Callable[..., Any]:
     """Inputs come first or by keyword; attributes follow them or come by keyword."""
 
     def function(*args: Any, name: str | None = None, out: Any = None, attr: Any = None, **keywords: Any) -> Any:
@@ -69,6 +78,7 @@ def operator_function(operator: str, symbolic: bool = False, numpy: bool | None 
             symbolic=symbolic,
             device=device if isinstance(device, Context) else None,
             annotations=attr,
+            hint=hint,
         )
 
     function.__name__ = function.__qualname__ = operator
@@ -77,7 +87,7 @@ def operator_function(operator: str, symbolic: bool = False, numpy: bool | None 
 
 def _positional(operator: str, args: Sequence[Any], split: int) -> tuple[int, dict[str, Any]]:
     cls = registry.find(operator) or Op
-    keys = _ORDER.get(cls.name) or list(cls.attributes())
+    keys = _ORDER.get(cls.name) or [key for key in cls.attributes() if key not in ("num_args", "variances")]
     if cls.name != "softmax" and len(cls.inputs) == 1 and not cls.variadic:
         while split > 1 and args[split - 1] is None and len(args) - split < len(keys):
             split -= 1  # as in norm(x, None, 1): this None is an attribute
@@ -132,7 +142,7 @@ class Operators(Namespace):
     def _find(self, name: str) -> Callable[..., Any] | None:
         for prefix in () if name.startswith("__") else self._prefixes:
             if prefix + name == "Custom" or registry.find(prefix + name):
-                return operator_function(prefix + name, self._symbolic, self._numpy)
+                return operator_function(prefix + name, self._symbolic, self._numpy, name.lower())
         return None
 
     def __getattr__(self, name: str) -> Any:

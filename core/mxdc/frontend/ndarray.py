@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Spec, to_stype, zeros
+from mxdc.formats.stored import checked_sparse
 from mxdc.frontend import indexing
 from mxdc.frontend.device import Context
-from mxdc.frontend.errors import MXNetError
+from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.fluent import ClassicMethods, NumpyMethods
 from mxdc.frontend.gradients import backward
 from mxdc.frontend.invoke import call, check_writable, invoke, is_tracked, overwrite
@@ -101,7 +102,12 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
         return indexing.view(self, 0, result.shape, lambda: result)
 
     def reshape(self, *args: Any, **keywords: Any) -> Any:
-        return self._as_view(super().reshape(*args, **keywords))
+        try:
+            return self._as_view(super().reshape(*args, **keywords))
+        except MXNetError as error:
+            if "Error in operator Reshape" not in str(error):
+                raise
+            raise ValueError(f"Cannot reshape array of size {self.size}. {error}") from None
 
     def broadcast_to(self, shape: Any) -> Any:
         data = self if len(shape) <= self.ndim else self.reshape((1,) * (len(shape) - self.ndim) + self.shape)
@@ -182,6 +188,10 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
         leaf = leaf_of(self)
         return leaf and leaf.grad
 
+    def drop_grad(self) -> None:
+        if leaf_of(self) is not None:
+            self._link = None
+
     def detach(self) -> Any:
         twin = self._alias()
         if session.recorder is not None:
@@ -220,9 +230,6 @@ class BaseSparseNDArray(NDArray):
             self._store(to_stype(np.broadcast_to(plain(value), self.shape).copy(), self.stype))
 
     def check_format(self, full_check: bool = True) -> None:
-        from mxdc.formats.stored import checked_sparse
-        from mxdc.frontend.errors import mxnet_errors
-
         value = self._data()
         with mxnet_errors():
             checked = checked_sparse(self._spec, value.data, value.indices, getattr(value, "indptr", None), "the array")

@@ -41,7 +41,7 @@ def entry_name(entry: Entry) -> str:
 
 
 def in_order(heads: Iterable[Entry], stop: Callable[[Entry], bool] | None = None) -> Iterator[LinkedNode]:
-    """Each node after its inputs, which is MXNet's order. The walk does not go behind entries for which `stop` holds."""
+    """Each node after its inputs, which is MXNet's order. The walk ends at entries for which `stop` holds."""
     seen: set[LinkedNode] = set()
     stack: list[tuple[LinkedNode | None, Iterator[Entry]]] = [(None, iter(heads))]
     while stack:

@@ -33,16 +33,20 @@ _SYNONYMS = {
     "invert": "bitwise_not", "bitwise_invert": "bitwise_not", "deg2rad": "radians", "rad2deg": "degrees",
     "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan", "atanh": "arctanh",
     "atan2": "arctan2", "amax": "max", "amin": "min", "round": "around", "round_": "around", "concat": "concatenate",
-    "permute_dims": "transpose", "row_stack": "vstack", "product": "prod", "empty": "zeros", "empty_like": "zeros_like",
+    "permute_dims": "transpose", "alltrue": "all", "sometrue": "any",
+    "row_stack": "vstack", "product": "prod", "empty": "zeros", "empty_like": "zeros_like",
 }  # fmt: skip
 # Functions of one array that are their operator: the other parameters in order, with their defaults.
 _DIRECT: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("sum", "prod", "mean"), {"axis": None, "dtype": None, "out": None, "keepdims": False}),
-    **dict.fromkeys(("max", "min", "all", "any", "argmax", "argmin"), {"axis": None, "out": None, "keepdims": False}),
-    **dict.fromkeys(("std", "var"), {"axis": None, "dtype": None, "out": None, "ddof": 0, "keepdims": False}),
-    **dict.fromkeys(("tril", "triu", "diag", "diagflat"), {"k": 0}),
-    **dict.fromkeys(("trace", "diagonal"), {"offset": 0, "axis1": 0, "axis2": 1}),
-    **dict.fromkeys(("squeeze", "flip"), {"axis": None}),
+    **{name: {"axis": None, "dtype": None, "out": None, "keepdims": False} for name in ("sum", "prod", "mean")},
+    **{
+        name: {"axis": None, "out": None, "keepdims": False}
+        for name in ("max", "min", "all", "any", "argmax", "argmin")
+    },
+    **{name: {"axis": None, "dtype": None, "out": None, "ddof": 0, "keepdims": False} for name in ("std", "var")},
+    **{name: {"k": 0} for name in ("tril", "triu", "diag", "diagflat")},
+    **{name: {"offset": 0, "axis1": 0, "axis2": 1} for name in ("trace", "diagonal")},
+    **{name: {"axis": None} for name in ("squeeze", "flip")},
     "cumsum": {"axis": None, "dtype": None, "out": None},
     "around": {"decimals": 0, "out": None},
     "diff": {"n": 1, "axis": -1},
@@ -51,6 +55,7 @@ _DIRECT: dict[str, dict[str, Any]] = {
     "rollaxis": {"axis": None, "start": 0},
     "rot90": {"k": 1, "axes": (0, 1)},
     "broadcast_to": {"shape": None},
+    "unique": {"return_index": False, "return_inverse": False, "return_counts": False, "axis": None},
     "tile": {"reps": None},
     "nan_to_num": {"copy": True, "nan": 0.0, "posinf": None, "neginf": None},
 }
@@ -97,6 +102,8 @@ class NumpyLike(Operators):
 
 class Numpy(NumpyLike):
     bool = np.bool_
+    newaxis = None
+    NaN, NAN, PINF, NINF = np.nan, np.nan, np.inf, -np.inf
     shape = staticmethod(lambda a: a.shape if isinstance(a, BaseArray) else np.shape(a))
     ndim = staticmethod(lambda a: a.ndim if isinstance(a, BaseArray) else np.ndim(a))
     size = staticmethod(lambda a: a.size if isinstance(a, BaseArray) else np.size(a))
@@ -111,6 +118,8 @@ class Numpy(NumpyLike):
             return lambda x1, x2, out=None: numpy_binary(name, x1, x2, out)
         if operator and name in _DIRECT:
             return partial(self._direct, operator, _DIRECT[name])
+        if operator and name.startswith("atleast_"):
+            return partial(self._apply, operator)
         if operator and name in _JOINS:
             return lambda arrays: self._apply(operator, *arrays)
         return super()._find(name)
@@ -180,6 +189,9 @@ class Numpy(NumpyLike):
 
     def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
         return self._make("_npi_eye", dtype, N=N, M=N if M is None else M, k=k, **more)
+
+    def tri(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
+        return self.tril(self.ones((N, N if M is None else M), dtype, **more), k)
 
     def identity(self, n: int, dtype: Any = None, **more: Any) -> Any:
         return self.eye(n, dtype=dtype, **more)
@@ -312,6 +324,10 @@ class Numpy(NumpyLike):
             return self._apply("_npi_tensordot_int_axes", a, b, axes=axes)
         return self._apply("_npi_tensordot", a, b, a_axes_summed=as_shape(axes[0]), b_axes_summed=as_shape(axes[1]))
 
+    def cross(self, a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Any:
+        axes = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+        return self._apply("_npi_cross", a, b, **dict(zip(("axisa", "axisb", "axisc"), axes, strict=True)))
+
     def inner(self, a: Any, b: Any) -> Any:
         return self.tensordot(a, b, (-1, -1))
 
@@ -334,7 +350,7 @@ class NumpyLinalg(NumpyLike):
     _fallback = np.linalg
 
     def _find(self, name: str) -> Any:
-        if name in ("inv", "det", "slogdet", "cholesky", "solve"):
+        if name in ("inv", "det", "slogdet", "cholesky", "solve", "qr", "svd"):
             return partial(self._apply, f"_npi_{name}")
         return super()._find(name)
 
@@ -350,9 +366,6 @@ class NumpyLinalg(NumpyLike):
         if ord == 0:
             return (x != 0).astype(session.default_dtype).sum(axis=axes, keepdims=keepdims)
         return (abs(x) ** ord).sum(axis=axes, keepdims=keepdims) ** (1 / ord)
-
-    def svd(self, a: Any) -> Any:
-        return by_numpy(np.linalg.svd, a, full_matrices=False)
 
 
 class NumpyRandom(NumpyLike):

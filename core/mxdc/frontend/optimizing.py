@@ -10,24 +10,28 @@ import numpy as np
 from mxdc.arrays import DENSE, Array, Spec, spec_of, to_dense
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.graph_call import GraphFunction
+from mxdc.frontend.models import input_names
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
 from mxdc.frontend.nodes import Entry, from_graph, to_graph
 from mxdc.frontend.program import Program
 from mxdc.frontend.symbol import split_variables
 from mxdc.frontend.tensor import BaseArray, array_of, as_shape, dtype_name
 from mxdc.ir.graph import Graph
+from mxdc.passes.backends import apply_backend
 
 
 def _apply(
     backend: str, graph: Graph, weights: Mapping[str, Array], options: Mapping[str, Any], specs: Mapping[str, Spec]
 ) -> tuple[Graph, Mapping[str, Array]]:
-    from mxdc.passes.backends import apply_backend
-
     text = {key: ",".join(map(str, v)) if isinstance(v, list | tuple) else str(v) for key, v in options.items()}
-    copies = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in weights.items()}
-    with mxnet_errors():  # on copies, so that a backend which fails halfway has changed nothing
-        result = apply_backend(backend, graph, copies, text, dict(specs))
+    with mxnet_errors():
+        result = apply_backend(backend, graph, weights, text, dict(specs))
     return result.graph, result.weights
+
+
+def _own(value: Array) -> Array:
+    """A backend may return a view of a weight."""
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _is_unchanged(old: Array | None, new: Array) -> bool:
@@ -39,7 +43,7 @@ def optimize_program(
 ) -> Program:
     """A weight that the backend changed becomes a new parameter, so that the block can go back to its own."""
     sources = dict(zip((node.name for node in program.graph.arguments), program.sources, strict=True))
-    weights = {name: parameter._array()._data() for name, parameter in program.parameters().items()}
+    weights = {name: parameter._array()._snapshot().get() for name, parameter in program.parameters().items()}
     specs = {name: arrays[source]._spec for name, source in sources.items() if isinstance(source, int)}
     graph, new_weights = _apply(backend, program.graph, weights, options, specs)
     states = {node.name for node in split_variables(graph)[1]}
@@ -51,7 +55,7 @@ def optimize_program(
         if not _is_unchanged(weights.get(name), value):
             req = sources[name].grad_req if name in sources else "null"
             sources[name] = added[name] = Parameter(name, "null" if name in states else req, stype=spec_of(value).stype)
-            added[name]._load_init(array_of(value), None, cast_dtype=True, dtype_source="saved")
+            added[name]._load_init(array_of(_own(value)), None, cast_dtype=True, dtype_source="saved")
         elif name in program.added:
             added[name] = program.added[name]
     function = GraphFunction(graph, program.function.static_alloc, program.function.static_shape)
@@ -78,8 +82,6 @@ def optimize_symbol(
     device: Any = None,
     **options: Any,
 ) -> list[Entry]:
-    from mxdc.frontend.models import input_names
-
     before = to_graph(heads)
     given = {name: array for name, array in {**(args or {}), **(aux or {})}.items() if array is not None}
     inputs = input_names(heads)
@@ -90,7 +92,9 @@ def optimize_symbol(
         for name, shape in (shape_dict or {}).items()
     }
     old_names = {node.name for node in before.variables}
-    weights = {name: array._data() for name, array in given.items() if name in old_names and name not in specs}
+    weights = {
+        name: array._snapshot().get() for name, array in given.items() if name in old_names and name not in specs
+    }
     graph, new_weights = _apply(
         backend, before, weights, {**(backend_opts or {}), **options}, {} if skip_infer else specs
     )
@@ -102,7 +106,7 @@ def optimize_symbol(
                     raise MXNetError(f"the backend `{backend}` adds `{name}`, so optimize_for needs a dict as `{what}`")
                 changes.append((arrays, name))
     for arrays, name in changes:
-        arrays[name] = array_of(new_weights[name])
+        arrays[name] = array_of(_own(new_weights[name]))
     for name in old_names.difference(node.name for node in graph.arguments):
         for arrays in filter(None, (args, aux)):
             arrays.pop(name, None)

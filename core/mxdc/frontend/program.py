@@ -170,6 +170,7 @@ def watched(subject: Callable[[], Subject], function: Callable[..., Any], args: 
     with session.using(recorder=recorder):
         result = function(*args, **keywords)
     heads = [recorder.entry(array) for array in flatten(result)[0] if not array._symbolic]
+    recorder.let_go()
     assert session.catalogue is not None
     session.catalogue.add(
         model.owner, model.name, model.kind, partial(_traced, model, recorder, heads, specs), model.minor

@@ -80,6 +80,13 @@ class Recorder:
     def add(self, op: Op, name: str, inputs: Sequence[BaseArray], outputs: Sequence[BaseArray]) -> None:
         self.bind(outputs, LinkedNode(op, name, [self.entry(array) for array in inputs], origin()).visible())
 
+    def let_go(self) -> None:
+        """Drop the ties to earlier calls' recordings, which a state carried from call to call would keep alive."""
+        self.declared.clear()
+        for node in self.outside.values():
+            if (earlier := node.source.array._recorded) is not None and not earlier[0].deferred:
+                node.source.array._recorded = None
+
     def viewed(self, view: BaseArray) -> None:
         self._cells.add(id(view._cell))
 

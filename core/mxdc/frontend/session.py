@@ -68,6 +68,7 @@ class Session:
         self.block: Any = None  # the innermost block or hybridized function that is being called
         self.path = ""  # its place in the outermost one, such as "features.0."
         self.paths: dict[int, str] = {}  # the same for all blocks within the outermost one, by identity
+        self.hooks_run = True  # not while shapes are inferred, on symbols that the script never sees
         self.block_scope: Any = None
         self.names = NameManager()
         self.attributes: dict[str, str] = {}

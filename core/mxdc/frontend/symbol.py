@@ -72,6 +72,20 @@ def infer_by_name(graph: Graph, **given: Mapping[str, Any]) -> Facts:
         return infer_facts(graph, seeds)
 
 
+def _as_far_as_mxnet_infers(graph: Graph, shapes: Sequence[Shape | None], given: Mapping[str, Any]) -> list[Any]:
+    """MXNet's layers say nothing, not even a bias's size, until the rank of their data is known."""
+    table = list(shapes)
+    stated = set(Seeds(graph).shapes) | {node.entry for node in graph.variables if node.name in given}
+    for node in graph.nodes:
+        if node.inputs and table[node.inputs[0]] is None:
+            for entry in node.outputs:
+                table[entry] = table[entry] if is_known(table[entry]) else None
+            for entry in set(node.inputs[1:]) - stated:
+                if graph.producers[entry].is_variable and len(graph.readers[entry]) == 1:
+                    table[entry] = None
+    return table
+
+
 def annotated(op: Op, annotations: Mapping[str, str]) -> Op:
     with mxnet_errors():
         return create(op.spelling, {**op.text, **annotations}, len(op.inputs), op.dialect, op.subgraphs)
@@ -102,7 +116,7 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
     @property
     def name(self) -> str | None:
         node = self._node()
-        return node and node.name
+        return None if node is None else node.name
 
     def __repr__(self) -> str:
         names = ", ".join(node.name for node, _ in self._heads)
@@ -217,7 +231,9 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
 
     # ---- Inference
 
-    def _infer(self, kind: str, args: Sequence[Any], by_name: Mapping[str, Any], convert: Any) -> list[list[Any]]:
+    def _infer(
+        self, kind: str, args: Sequence[Any], by_name: Mapping[str, Any], convert: Any, partial: bool = False
+    ) -> list[list[Any]]:
         if args and by_name:
             raise ValueError(f"Can only specify known argument {kind} either by positional or kwargs way.")
         graph = to_graph(self._heads)
@@ -225,6 +241,8 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         given = {node.name: fact for node, fact in zip(arguments, args, strict=False)} | dict(by_name)
         known = {name: convert(fact) for name, fact in given.items() if fact is not None}
         table = getattr(infer_by_name(graph, **{kind: known}), kind)
+        if partial:
+            table = _as_far_as_mxnet_infers(graph, table, known)
         groups = [node.entry for node in arguments], graph.heads, [node.entry for node in states]
         return [[table[entry] for entry in entries] for entries in groups]
 
@@ -237,7 +255,7 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         return None, None, None
 
     def infer_shape_partial(self, *args: Any, **shapes: Any) -> tuple[Any, ...]:
-        return tuple(list(map(script_shape, group)) for group in self._infer("shapes", args, shapes, parse_shape))
+        return tuple(list(map(script_shape, group)) for group in self._infer("shapes", args, shapes, parse_shape, True))
 
     def infer_type(self, *args: Any, **dtypes: Any) -> tuple[Any, ...]:
         groups = self._infer("dtypes", args, dtypes, dtype_name)

@@ -102,7 +102,7 @@ class Step:
         raise MXNetError(f"{self.name} does not support higher order gradients")
 
     def free(self) -> None:
-        self.freed, self.parents, self.inputs, self.outputs = True, [], (), ()
+        self.freed, self.parents, self.recorded, self.inputs, self.outputs = True, [], [], (), ()
 
 
 @lru_cache(maxsize=4096)

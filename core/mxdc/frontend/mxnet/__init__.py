@@ -15,14 +15,23 @@ from mxdc.frontend.executor import Executor as _Executor
 from mxdc.frontend.invoke import user_attributes as _user_attributes
 from mxdc.frontend.mxnet import operators as _operators
 from mxdc.frontend.mxnet.operators import nd, sym
-from mxdc.frontend.mxnet.util import is_np_array, is_np_shape, np_array, np_shape, set_np_shape, use_np, use_np_shape
+from mxdc.frontend.mxnet.util import (
+    is_np_array,
+    is_np_shape,
+    np_array,
+    np_shape,
+    set_np_shape,
+    use_np,
+    use_np_array,
+    use_np_shape,
+)
 from mxdc.frontend.namespaces import Namespace as _Namespace
 from mxdc.frontend.program import hybridize
 
 __all__ = [
     "AttrScope", "Context", "Device", "MXNetError", "cpu", "cpu_pinned", "current_context", "current_device", "gpu",
     "hybridize", "is_np_array", "is_np_shape", "nd", "ndarray", "np_array", "np_shape", "num_gpus", "set_np_shape",
-    "sym", "symbol", "use_np", "use_np_shape",
+    "sym", "symbol", "use_np", "use_np_array", "use_np_shape",
 ]  # fmt: skip
 
 
@@ -61,7 +70,7 @@ random = rnd = nd.random
 
 _MODULES = (
     "_deferred_compute autograd callback gluon image initializer io kvstore lr_scheduler metric model module operator "
-    "optimizer test_utils util visualization"
+    "optimizer rnn test_utils util visualization"
 )
 _SHORT = {"init": "initializer", "mod": "module", "kv": "kvstore", "viz": "visualization", "img": "image"}
 

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxdc.arrays import CSR, Csr
+from mxdc.formats.files import read_bytes
+from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.array_functions import array
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
 from mxdc.frontend.tensor import BaseArray, array_of
 
 
@@ -198,6 +200,38 @@ def CSVIter(
     label = np.zeros(len(data)) if label_csv is None else np.loadtxt(label_csv, dtype, delimiter=",")
     label = label.reshape(len(data), *(() if tuple(label_shape) == (1,) else label_shape))
     return NDArrayIter(array(data, dtype=dtype), label, batch_size, False, "pad", **names)
+
+
+def MNISTIter(
+    image: str,
+    label: str,
+    batch_size: int = 128,
+    shuffle: bool = True,
+    flat: bool = False,
+    seed: int = 0,
+    silent: bool = False,
+    data_shape: Any = None,
+    input_shape: Any = None,
+    **names: str,
+) -> NDArrayIter:
+    """From the unpacked files. `flat` alone decides the shape, as in MXNet."""
+    with mxnet_errors():
+        labels = np.frombuffer(read_bytes(label), np.uint8, offset=8)
+        pixels = np.frombuffer(read_bytes(image), np.uint8, offset=16)
+    order = np.random.default_rng(seed).permutation(len(labels)) if shuffle else slice(None)
+    images = pixels.reshape(len(labels), *((784,) if flat else (1, 28, 28))) / np.float32(256)
+    return NDArrayIter(images[order], labels[order], batch_size, False, "discard", **names)
+
+
+def LibSVMIter(
+    data_libsvm: str, data_shape: Any, batch_size: int, round_batch: bool = True, **names: str
+) -> NDArrayIter:
+    """Rows of `LABEL INDEX:VALUE...`, as csr batches."""
+    with mxnet_errors():
+        text = bytes(read_bytes(data_libsvm))
+        rows = read_libsvm(text, data_libsvm, data_shape[0])
+    labels = [float(line.split()[0]) for line in text.splitlines() if line.strip()]
+    return NDArrayIter(array_of(rows), np.array(labels), batch_size, False, "pad", **names)
 
 
 __getattr__ = lacks_the_rest(__name__)

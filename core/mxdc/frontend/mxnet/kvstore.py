@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from mxdc.arrays import add_values
 from mxdc.frontend.errors import MXNetError, lacks_the_rest
 from mxdc.frontend.executor import copy_into
@@ -54,8 +56,6 @@ class KVStore:
         self.pull(key, value if out is None else out)
 
     def row_sparse_pull(self, key: Any, out: Any = None, priority: int = 0, row_ids: Any = None) -> None:
-        import numpy as np
-
         targets = [(each, array) for each, arrays in _by_key(key, out) for array in arrays]
         rows = as_list(row_ids)
         for (each, array), wanted in zip(targets, rows * len(targets) if len(rows) == 1 else rows, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import new_class
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class CustomOpProp:
 class _ScriptOp(Op):
     """Its gradient calls `forward` again on a new instance, so that what that keeps on `self` is there."""
 
-    describe: Any = None
+    describe: ClassVar[Any] = None
     modal = True
     widens = False
     keeps = ["inputs"]

@@ -46,7 +46,8 @@ class Extension(Operators):
     def softmax(self, data: Any, length: Any = None, axis: int = -1, **options: Any) -> Any:
         if isinstance(length, int):
             length, axis = None, length
-        return self._call("softmax", data, length, axis=axis, **options | {"use_length": length is not None or None})
+        options["use_length"] = length is not None or None
+        return self._call("softmax", data, length, axis=axis, **options)
 
     def activation(self, data: Any, act_type: str = "relu", **options: Any) -> Any:
         return self._call("Activation", data, act_type=act_type, **options)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.frontend import updates
+from mxdc.frontend import array_files, updates
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.kinds import Kinds
 from mxdc.frontend.session import session
@@ -193,7 +193,9 @@ class NAG(SGD):
         if not states:
             return [w + step]
         velocity = self.momentum * states[0] + step
-        return w + self.momentum * velocity + step, velocity
+        new = w + self.momentum * velocity + step
+        # In 1.x the velocity that is kept has the decay of the weight after the step.
+        return new, velocity if self._is_2 else velocity - self._rate * self._decay * (new - w)
 
 
 @register
@@ -206,6 +208,21 @@ class Signum(SGD):
             return [(1 - self._rate * (self._decay + self._is_2 * self.wd_lh)) * w - self._rate * np.sign(g)]
         velocity = self.momentum * states[0] - (1 - self.momentum) * self._decayed(w, g)
         return (1 - self._rate * self.wd_lh) * w + self._rate * np.sign(velocity), velocity
+
+
+@register
+class DCASGD(_Builtin):
+    _SETTINGS = {"momentum": 0.0, "lamda": 0.04}
+    _IN_2 = {"learning_rate": 0.1}
+
+    def create_state(self, index: Any, weight: Any) -> Any:
+        return weight * 0, weight.copy()
+
+    def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
+        g = self._decayed(w, g) if self._is_2 else self._clipped(g)
+        corrected = g + self.lamda * g * g * (w - states[1]) + (0 if self._is_2 else self._decay * w)
+        velocity = self.momentum * states[0] - self._rate * corrected
+        return w + velocity, velocity, w
 
 
 @register
@@ -397,15 +414,11 @@ class Updater:
 
     def _save(self, fname: str) -> None:
         """As a file of arrays: MXNet pickles its states, and mxdc never unpickles a file."""
-        from mxdc.frontend import array_files
-
         arrays = {f"{i}:{k}": array for i, state in self.states.items() for k, array in enumerate(flatten(state)[0])}
         counts = {f"{i}:count": array_of(np.array([n])) for i, n in self.optimizer._index_update_count.items()}
         array_files.save(fname, arrays | counts)
 
     def _load(self, fname: str, weights: Mapping[Any, Any]) -> None:
-        from mxdc.frontend import array_files
-
         arrays = array_files.load(fname)
         for index in (index for index in weights if f"{index}:count" in arrays):
             count = self.optimizer._index_update_count[index] = int(arrays[f"{index}:count"])

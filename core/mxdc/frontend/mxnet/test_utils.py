@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from mxdc.frontend.array_functions import array
 from mxdc.frontend.device import Context, current_context
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon.utils import download as _local_file
+from mxdc.frontend.mxnet.io import NDArrayIter
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import plain
 
@@ -42,7 +45,7 @@ def download(url: str, fname: str | None = None, dirname: str | None = None, *_:
 def get_mnist(path: str = "data") -> dict[str, Any]:
     from mxdc.frontend.mxnet.gluon.data.vision import read_mnist
 
-    found = {}
+    found: dict[str, Any] = {}
     for part in ("train", "test"):
         images, labels = read_mnist(path, part == "train")
         found |= {
@@ -50,6 +53,16 @@ def get_mnist(path: str = "data") -> dict[str, Any]:
             f"{part}_label": labels.astype(np.int8),
         }
     return found
+
+
+def get_mnist_iterator(batch_size: int, input_shape: Sequence[int], path: str = "data") -> tuple[Any, ...]:
+    found = get_mnist(path)
+    return tuple(
+        NDArrayIter(
+            found[f"{part}_data"].reshape(-1, *input_shape), found[f"{part}_label"], batch_size, part == "train"
+        )
+        for part in ("train", "test")
+    )
 
 
 # ---- Comparing
@@ -99,9 +112,6 @@ def assert_exception(f: Any, exception_type: Any, *args: Any, **kwargs: Any) -> 
 @contextmanager
 def environment(*args: Any) -> Iterator[None]:
     """Set one variable, or a dict of them, for the block."""
-    import os
-    from unittest.mock import patch
-
     wanted = dict(args[0]) if len(args) == 1 else {args[0]: args[1]}
     with patch.dict(os.environ, {name: value for name, value in wanted.items() if value is not None}):
         for name in (name for name, value in wanted.items() if value is None):

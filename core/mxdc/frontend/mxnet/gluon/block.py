@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from inspect import signature
 from itertools import count
 from math import prod
 from textwrap import indent
@@ -51,7 +52,7 @@ class Block:
         else:
             self._params = ParameterDict(prefix)
         self._prefix: str = ("" if scope is None else scope._prefix) + prefix
-        self._child_names = NameManager()
+        self._child_names: NameManager = NameManager()
         self._children: dict[str, Block] = {}
         self._reg_params: dict[str, Parameter] = {}
         self._forward_hooks: dict[int, Any] = {}
@@ -114,20 +115,25 @@ class Block:
         """By attribute path, such as `features.0.weight`."""
         found = ParameterDict()
         for path, block in self._tree():
-            dict.update(found, {path + key: parameter for key, parameter in block._reg_params.items()})
+            dict.update(
+                found, {path + block._saved_name(key): parameter for key, parameter in block._reg_params.items()}
+            )
         return found
+
+    def _saved_name(self, attribute: str) -> str:
+        return attribute
 
     def _added_params(self) -> Mapping[str, Parameter]:
         return {}
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         found = self._collect_params_with_prefix() if session.api == 2 else ParameterDict(self._params.prefix)
+        for _, block in self._tree() if session.api == 1 else ():
+            found.update(block._params)
+            for key, parameter in block._reg_params.items():
+                if found.setdefault(parameter.name, parameter) is not parameter:
+                    found[block._prefix + key] = parameter  # made without `params.get`, under a common name
         for path, block in self._tree():
-            if session.api == 1:
-                found.update(block._params)
-                for key, parameter in block._reg_params.items():
-                    if found.setdefault(parameter.name, parameter) is not parameter:
-                        found[block._prefix + key] = parameter  # made without `params.get`, under a common name
             for name, parameter in block._added_params().items():
                 found[(path if session.api == 2 else "") + name] = parameter
         for name in [name for name in found if select and not re.match(select, name)]:
@@ -174,7 +180,8 @@ class Block:
         self.collect_params().save(filename, strip_prefix=self._prefix)
 
     def load_parameters(self, filename: str, *args: Any, **options: Any) -> None:
-        self.load_dict(array_files.load(filename), *args, filename=filename, **options)
+        options["filename"] = filename
+        self.load_dict(array_files.load(filename), *args, **options)
 
     load_params = load_parameters
 
@@ -239,14 +246,23 @@ class Block:
             yield
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
+        if not (args or keywords) and session.api == 2 and self._needs_arguments():
+            return self  # 2.0's `_children` holds weak references, which scripts call to get the block
         return watched(self._subject, self._with_hooks, args, keywords)
+
+    def _needs_arguments(self) -> bool:
+        try:
+            signature(self.forward).bind()
+        except TypeError:
+            return True
+        return False
 
     def _with_hooks(self, *args: Any, **keywords: Any) -> Any:
         with self._entered():
-            for hook in list(self._forward_pre_hooks.values()):
+            for hook in list(self._forward_pre_hooks.values()) if session.hooks_run else ():
                 hook(self, args)
             result = self._dispatch(*args, **keywords)
-            for hook in list(self._forward_hooks.values()):
+            for hook in list(self._forward_hooks.values()) if session.hooks_run else ():
                 hook(self, args, result)
         return result
 

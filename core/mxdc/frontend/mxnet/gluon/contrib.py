@@ -36,5 +36,7 @@ nn = Namespace(
     SparseEmbedding=SparseEmbedding,
     **{name: getattr(layers, name) for name in _SHARED},
 )
-rnn = Namespace("mxnet.gluon.contrib.rnn", VariationalDropoutCell=cells.VariationalDropoutCell)
+rnn = Namespace(
+    "mxnet.gluon.contrib.rnn", VariationalDropoutCell=cells.VariationalDropoutCell, LSTMPCell=cells.LSTMPCell
+)
 __getattr__ = lacks_the_rest(__name__)

@@ -116,9 +116,12 @@ class HybridBlock(Block):
             return
         arrays, layout = flatten((args, keywords))
         inputs = self._subject().inputs(len(arrays))
-        with self._entered():
+        with self._entered(), session.using(hooks_run=False):
             heads, _ = on_symbols(lambda *a, **k: HybridBlock.forward(self, *a, **k), inputs, arrays, layout)
         settle_parameters(heads, inputs, arrays)
+
+    def _needs_arguments(self) -> bool:
+        return type(self).forward is HybridBlock.forward or super()._needs_arguments()
 
     def _plainly(self, *args: Any, **keywords: Any) -> Any:
         if self._reg_params and type(self).hybrid_forward is HybridBlock.hybrid_forward:
@@ -326,7 +329,7 @@ class SymbolBlock(HybridBlock):
         arrays, layout = flatten((args, keywords))
         return self._plainly(*args, **keywords) if arrays[0]._symbolic else self._program(arrays, layout)(arrays)
 
-    def hybrid_forward(self, F: Any, /, *args: Any, **params: Any) -> Any:
+    def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
         inputs = flatten(args)[0]
         given = params | dict(zip(self._input_names, inputs, strict=True))
         heads = substitute(self._heads, {(node, 0): given[node.name]._entry for node in variables_of(self._heads)})

@@ -6,6 +6,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mxdc.arrays import DENSE, ROW_SPARSE, STYPES, Spec, to_stype, zeros
 from mxdc.frontend import array_files
 from mxdc.frontend.array_functions import array
@@ -76,8 +78,6 @@ class Parameter:
 
     @property
     def dtype(self) -> Any:
-        import numpy as np
-
         return np.dtype(self._dtype)
 
     @dtype.setter
@@ -220,15 +220,19 @@ class Parameter:
         return [self.data(device) for device in self._arrays()]
 
     def row_sparse_data(self, row_id: Any) -> Any:
-        """All rows, which include those asked for."""
+        """The rows asked for. Their gradient goes to the whole parameter."""
         if self._stype != ROW_SPARSE:
             raise RuntimeError(
                 f"Parameter '{self.name}' has the storage type {self._stype}. Please use data() instead."
             )
-        return self._array(row_id._device)
+        whole = self._array(row_id._device)
+        with session.untracked():
+            part = whole.retain(array_of(np.unique(row_id._dense()).astype(np.int64)))
+        part._link, part._parameter = whole._link, self
+        return part
 
     def list_row_sparse_data(self, row_id: Any) -> list[Any]:
-        return list(self._arrays().values())
+        return [self.row_sparse_data(row_id.as_in_context(device)) for device in self._arrays()]
 
     def grad(self, ctx: Context | None = None, device: Context | None = None) -> Any:
         leaf = leaf_of(self._array(ctx or device))
@@ -307,7 +311,7 @@ class ParameterDict(dict[str, Parameter]):
             self[name] = self._shared[name]
         return super().get(name)
 
-    def get(self, name: str, default: Any = None, /, **settings: Any) -> Any:  # type: ignore[override]
+    def get(self, name: str, default: Any = None, /, **settings: Any) -> Any:
         """The parameter `prefix + name`, which is made if it does not exist."""
         name = self.prefix + name
         parameter = self._existing(name)
@@ -361,7 +365,8 @@ class ParameterDict(dict[str, Parameter]):
         array_files.save(filename, {name[len(strip_prefix) :]: parameter._array() for name, parameter in self.items()})
 
     def load(self, filename: str, ctx: Any = None, *args: Any, **options: Any) -> None:
-        self.load_dict(array_files.load(filename), ctx, *args, filename=filename, **options)
+        options["filename"] = filename
+        self.load_dict(array_files.load(filename), ctx, *args, **options)
 
     def load_dict(
         self,

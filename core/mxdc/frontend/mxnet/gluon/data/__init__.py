@@ -102,7 +102,7 @@ class RandomSampler(Sampler):
         self._indices = range(length)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(np.random.permutation(len(self)).tolist())
+        return map(int, np.random.permutation(len(self)))
 
 
 class FilterSampler(Sampler):

@@ -49,7 +49,8 @@ class AlexNet(Classifier):
         with self.name_scope():
             self.features = chain()
             for width, size, stride, pad, pools in (
-                (64, 11, 4, 2, True), (192, 5, 1, 2, True), (384, 3, 1, 1, False), (256, 3, 1, 1, False), (256, 3, 1, 1, True),
+                (64, 11, 4, 2, True), (192, 5, 1, 2, True), (384, 3, 1, 1, False),
+                (256, 3, 1, 1, False), (256, 3, 1, 1, True),
             ):  # fmt: skip
                 self.features.add(nn.Conv2D(width, size, stride, pad, activation="relu"))
                 if pools:
@@ -120,7 +121,8 @@ class MobileNetV2(Classifier):
                 before = int(32 * multiplier)
                 self.features.add(*_normalised(before, 3, 2), RELU6())
                 for expansion, width, count, stride in (
-                    (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1),
+                    (1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2),
+                    (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1),
                 ):  # fmt: skip
                     for index in range(count):
                         self.features.add(

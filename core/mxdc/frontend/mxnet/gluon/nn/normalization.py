@@ -75,7 +75,8 @@ class SyncBatchNorm(BatchNorm):
     """On one device, which is all there is."""
 
     def __init__(self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **settings: Any) -> None:
-        super().__init__(1, *args, **settings | {"in_channels": in_channels})
+        settings["in_channels"] = in_channels
+        super().__init__(1, *args, **settings)
 
 
 class LayerNorm(_Normalization):

@@ -15,7 +15,8 @@ from mxdc.frontend.session import session
 from mxdc.frontend.tensor import Tensor
 
 __all__ = [
-    "BidirectionalCell", "DropoutCell", "GRUCell", "HybridRecurrentCell", "HybridSequentialRNNCell", "LSTMCell",
+    "BidirectionalCell", "DropoutCell", "GRUCell", "HybridRecurrentCell", "HybridSequentialRNNCell", "LSTMCell", "LSTMPCell",
+
     "ModifierCell", "RNNCell", "RecurrentCell", "ResidualCell", "SequentialRNNCell", "VariationalDropoutCell",
     "ZoneoutCell",
 ]  # fmt: skip
@@ -116,6 +117,19 @@ class RecurrentCell(Block):
             states = [call("SequenceLast", each, valid_length, use_sequence_length=True, axis=0) for each in over_time]
         return outputs, states
 
+    def infer_shape(self, *args: Any, **keywords: Any) -> None:
+        """Also 2.0's `infer_shape(layer, x, is_bidirectional)`."""
+        if isinstance(args[0], int):
+            self._fit(args[1].shape[-1])
+        else:
+            super().infer_shape(*args, **keywords)  # type: ignore[misc]
+
+    def _fit(self, width: int) -> int:
+        """Size the weights for inputs of this width, and return the outputs' width."""
+        for child in self._children.values():
+            width = child._fit(width) if isinstance(child, RecurrentCell) else width
+        return width
+
     def _get_activation(self, F: Any, inputs: Any, activation: Any, **keywords: Any) -> Any:
         if activation in ("tanh", "relu", "sigmoid", "softsign"):
             return getattr(F, activation)(inputs, **keywords)
@@ -153,7 +167,7 @@ class _GatedCell(HybridRecurrentCell, Layer):
         self._hidden_size, self._input_size, rows = hidden_size, input_size, self._gates * hidden_size
         self._activations = activation, recurrent_activation
         self.i2h_weight = self._parameter("i2h_weight", (rows, input_size), i2h_weight_initializer)
-        self.h2h_weight = self._parameter("h2h_weight", (rows, hidden_size), h2h_weight_initializer)
+        self.h2h_weight = self._parameter("h2h_weight", (rows, self._output_size()), h2h_weight_initializer)
         self.i2h_bias = self._parameter("i2h_bias", (rows,), i2h_bias_initializer)
         self.h2h_bias = self._parameter("h2h_bias", (rows,), h2h_bias_initializer)
 
@@ -161,7 +175,15 @@ class _GatedCell(HybridRecurrentCell, Layer):
         return {1: "rnn", 3: "gru", 4: "lstm"}[self._gates]
 
     def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
-        return [{"shape": (batch_size, self._hidden_size), "__layout__": "NC"} for _ in range(self._states)]
+        widths = (self._output_size(), self._hidden_size)[: self._states]
+        return [{"shape": (batch_size, width), "__layout__": "NC"} for width in widths]
+
+    def _output_size(self) -> int:
+        return self._hidden_size
+
+    def _fit(self, width: int) -> int:
+        self.i2h_weight.shape = (self._gates * self._hidden_size, width)
+        return self._output_size()
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any, **params: Any) -> Any:
         rows, step = self._gates * self._hidden_size, f"t{self._counter}_"
@@ -203,6 +225,26 @@ class LSTMCell(_GatedCell):
         )
         memory = F.elemwise_add(forget * states[1], let_in * candidate, name=step + "state")
         return [F.elemwise_mul(let_out, self._get_activation(F, memory, squash), name=step + "out"), memory]
+
+
+class LSTMPCell(LSTMCell):
+    """An LSTM whose output, which is also its first state, is projected to `projection_size` values."""
+
+    def __init__(self, hidden_size: int, projection_size: int, h2r_weight_initializer: Any = None, **rest: Any) -> None:
+        self._projection_size = projection_size
+        super().__init__(hidden_size, **rest)
+        self.h2r_weight = self._parameter("h2r_weight", (projection_size, hidden_size), h2r_weight_initializer)
+
+    def _alias(self) -> str:
+        return "lstmp"
+
+    def _output_size(self) -> int:
+        return self._projection_size
+
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any, **params: Any) -> Any:
+        hidden, (_, memory) = super().hybrid_forward(F, inputs, states, **params)
+        output = F.FullyConnected(hidden, params["h2r_weight"], num_hidden=self._projection_size, no_bias=True)
+        return output, [output, memory]
 
 
 class GRUCell(_GatedCell):
@@ -270,6 +312,9 @@ class BidirectionalCell(_SeveralCells, HybridRecurrentCell):
         self.register_child(l_cell, "l_cell")
         self.register_child(r_cell, "r_cell")
         self._output_prefix = output_prefix
+
+    def _fit(self, width: int) -> int:
+        return sum(cell._fit(width) for cell in self._cells())
 
     def hybrid_forward(self, F: Any, *_: Any) -> Any:
         raise NotImplementedError("Bidirectional cannot be stepped. Please use unroll")

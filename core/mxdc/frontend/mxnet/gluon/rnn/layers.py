@@ -102,6 +102,13 @@ class _RNNLayer(Layer):
                     for kind in kinds:
                         yield f"{direction}{layer}_{kind}", shapes.get(kind, (rows,)), self._initializers[kind]
 
+    def _saved_name(self, attribute: str) -> str:
+        """1.x saves each matrix under its name in a stack of cells."""
+        if attribute == "rnn_param":
+            return attribute
+        (direction, *layer), _, part = attribute.partition("_")
+        return f"_unfused.{''.join(layer)}.{f'{direction}_cell.' * (self._dir - 1)}{part}"
+
     def infer_shape(self, inputs: Any, *_: Any, **__: Any) -> None:
         self._input_size = inputs.shape[2]
         parts = list(self._parts(self._input_size))

@@ -1,0 +1,111 @@
+import json
+from pathlib import Path
+
+import pytest
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+TWO_MODELS = """
+import sys
+from mxnet import gluon, nd
+
+class Encoder(gluon.nn.Dense): pass
+class Decoder(gluon.nn.Dense): pass
+
+encoder, decoder = Encoder(2), Decoder(3)
+encoder.initialize()
+decoder.initialize()
+print("arguments", sys.argv[1:], __name__)
+try:
+    decoder(encoder(nd.ones((1, 4))))
+except Exception:
+    pass
+print("the end")
+"""
+
+
+def script(text):
+    Path("script.py").write_text(text)
+    return "script.py"
+
+
+def first_weight(path="graph.json"):
+    return json.loads(Path(path).read_text())["nodes"][1]["name"]
+
+
+@pytest.mark.parametrize("name", ["convnet", "shared_gradient", "sparse_embedding", "second_derivative"])
+def test_the_four_commands_work_in_order_on_each_sample(cli, name):
+    traced = cli("trace", SAMPLES / f"{name}.py")
+    assert (traced.status, "WRONG" in traced.out, "warning" in traced.err) == (0, False, False)
+    for command in (["infer", "graph.json"], ["backward", "--static-alloc"], ["viz", "-o", "graph.dot"]):
+        assert cli(*command).status == 0
+
+
+def test_the_script_is_main_with_its_arguments_and_the_others_are_listed(cli):
+    outcome = cli("trace", script(TWO_MODELS), "-o", "net.json", "--", "--select", "x")
+    assert "arguments ['--select', 'x'] __main__" in outcome.out
+    assert "wrote net.json and net.params: Decoder (script.py:13)" in outcome.out
+    assert outcome.out.splitlines()[-1].split() == ["Encoder", "block", "script.py:13"]
+    assert first_weight("net.json") == "decoder0_weight"
+
+
+def test_select_picks_a_model(cli):
+    assert cli("trace", script(TWO_MODELS), "--select", "Encoder").status == 0
+    assert first_weight() == "encoder0_weight"
+    wrong = cli("trace", "script.py", "--select", "Encodr")
+    assert (wrong.status, "did you mean `Encoder`" in wrong.err) == (2, True)
+
+
+def test_first_call_stops_the_script_past_its_own_handlers(cli):
+    outcome = cli("trace", script(TWO_MODELS), "--first-call")
+    assert (outcome.status, "the end" in outcome.out) == (0, False)
+    assert first_weight() == "encoder0_weight"
+
+
+def test_json_is_all_that_standard_output_holds(cli):
+    outcome = cli("trace", script(TWO_MODELS), "--json")
+    document = json.loads(outcome.out)
+    assert document["files"] == ["graph.json", "graph.params"]
+    assert [(each["name"], each["chosen"]) for each in document["models"]] == [("Encoder", False), ("Decoder", True)]
+    assert "the end" in outcome.err
+
+
+def test_a_script_without_a_model_succeeds_with_a_note(cli):
+    outcome = cli("trace", script("import sys, mxnet as mx\nmx.nd.ones(2) + 1\nsys.exit(0)"))
+    assert (outcome.status, "recorded no graph" in outcome.err) == (0, True)
+    assert not Path("graph.json").exists()
+
+
+IN_PLACE = """
+from mxnet import gluon, np
+
+class Net(gluon.HybridBlock):
+    def forward(self, x):
+        x += 1
+        return x
+
+net = Net()
+net.hybridize()
+net(np.ones(2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        (IN_PLACE, ["line 6, in forward", "x += 1", "MXNetError: Inplace operations", "`y = y + 1`"]),
+        ("from mxnet import nd\nnd.ones(2) + nd.ones(3)", ["line 2", "Error in operator broadcast_add"]),
+        ("import mxnet.profiler", ["line 1", "stand-in for MXNet has no `mxnet.profiler`"]),
+        ("print 'old'", ["SyntaxError", "is not a Python script"]),
+        ("raise SystemExit(3)", ["exited with status 3"]),
+    ],
+)
+def test_a_failing_script_shows_its_own_traceback_and_writes_nothing(cli, text, shown):
+    outcome = cli("trace", script(text))
+    assert outcome.status == 2
+    assert [words for words in shown if words not in outcome.err] == []
+    assert all("script.py" in line for line in outcome.err.splitlines() if line.startswith("  File"))
+    assert not Path("graph.json").exists()
+
+
+def test_the_help_says_that_the_script_is_executed(cli):
+    assert "This executes SCRIPT" in cli("trace", "--help").out

@@ -1,0 +1,46 @@
+"""The stand-in gives what real MXNet gave for the probe scripts. The `.json` beside each script is that recording."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from mxdc.api.tracing import trace
+from support.oracle import run_in_mxnet
+
+PROBES = Path(__file__).parent / "probes"
+NAMES = sorted(path.stem for path in PROBES.glob("*.json"))
+
+
+def differences(got, expected, place=""):
+    if isinstance(expected, dict) and isinstance(got, dict) and got.keys() == expected.keys():
+        return [line for key in expected for line in differences(got[key], expected[key], f"{place} {key}")]
+    if isinstance(expected, list) and isinstance(got, list) and len(got) == len(expected):
+        return [
+            line
+            for i, pair in enumerate(zip(got, expected, strict=True))
+            for line in differences(*pair, f"{place}[{i}]")
+        ]
+    wanted = pytest.approx(expected, rel=2e-4, abs=2e-6, nan_ok=True) if isinstance(expected, float) else expected
+    return [] if got == wanted else [f"{place}: {got!r:.200}, but MXNet gave {expected!r:.200}"]
+
+
+def compare(result, name):
+    assert "/crashed" not in result.read_text()
+    assert differences(json.loads(result.read_text()), json.loads((PROBES / f"{name}.json").read_text())) == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_stand_in_gives_what_mxnet_gave(name, tmp_path, monkeypatch, recwarn):
+    monkeypatch.chdir(tmp_path)
+    trace(PROBES / f"{name}.py", ["result.json", "--raise"])
+    compare(tmp_path / "result.json", name)
+
+
+@pytest.mark.oracle
+@pytest.mark.parametrize("name", NAMES)
+def test_the_recording_is_what_mxnet_gives(name, tmp_path):
+    script = PROBES / f"{name}.py"
+    run_in_mxnet(script, "result.json", release=re.search(r"MXNet (\S+):", script.read_text())[1], cwd=tmp_path)
+    compare(tmp_path / "result.json", name)
