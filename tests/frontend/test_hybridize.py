@@ -136,6 +136,14 @@ def test_both_styles_mix_in_one_graph():
     assert net.export(None)[0].list_arguments() == ["data"]
 
 
+def test_unread_results_do_not_pile_up(computed):
+    block, total = Calling(lambda F, x: x + 1), 0
+    for _ in range(30):
+        total = total + block(nd.ones(1))
+    assert 20 <= computed.count("graph") < 30
+    assert total.asscalar() == 60
+
+
 def test_static_shape_needs_static_alloc():
     block = Calling(lambda F, x: x + 1)
     block.hybridize(static_shape=True)

@@ -33,9 +33,8 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
 
 
 def waitall() -> None:
-    for pending in list(session.pending):
+    for pending in [pending for call in session.pending for pending in call]:
         pending.finish()
-    session.pending.clear()
 
 
 class CachedOp:

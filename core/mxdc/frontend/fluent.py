@@ -21,8 +21,8 @@ _CLASSIC = (
     "softmax log_softmax softmin squeeze log_sigmoid mish"
 )
 _NUMPY = (
-    "all any argmax argmin argsort clip cumsum diag diagonal dot max mean min nonzero prod ravel repeat round sort squeeze "
-    "std sum swapaxes take tile trace var"
+    "all any argmax argmin argsort clip cumsum diag diagonal dot max mean min nonzero prod ravel repeat round sort "
+    "squeeze std sum swapaxes take tile trace var"
 )
 CLASSIC_METHODS, NUMPY_METHODS = frozenset(_CLASSIC.split()), frozenset(_NUMPY.split())
 _function = cache(operator_function)

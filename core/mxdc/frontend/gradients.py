@@ -16,7 +16,7 @@ from mxdc.frontend.invoke import call
 from mxdc.frontend.nodes import Entry, LinkedNode, from_graph, in_order, substitute, to_graph, variable, variables_of
 from mxdc.frontend.recording import Recorder
 from mxdc.frontend.session import session
-from mxdc.frontend.tape import History, Link, Step, link_of, run_op
+from mxdc.frontend.tape import History, Leaf, Link, Step, link_of, run_op
 from mxdc.frontend.tensor import BaseArray, array_of, wrap
 from mxdc.frontend.values import Value
 from mxdc.inference.facts import infer_from_specs
@@ -57,10 +57,10 @@ def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, tra
     """Each step is differentiated in the mode in which it ran."""
     heads = as_list(heads)
     history = History(heads)
-    leaves = [leaf for leaf in history.leaves if leaf.req != "null"]
-    found = _first_order(history, heads, head_grads, {(leaf, 0) for leaf in leaves})
-    for leaf in leaves:
-        leaf.receive(found[leaf, 0])
+    leaves: dict[Link, Leaf] = {(leaf, 0): leaf for leaf in history.leaves if leaf.req != "null"}
+    leaves |= {(step, index): leaf for step in history.steps for index, leaf in step.retained.items()}
+    for link, gradient in _first_order(history, heads, head_grads, set(leaves)).items():
+        leaves[link].receive(gradient)
     if not retain_graph:
         history.free()
 

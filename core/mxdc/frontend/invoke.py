@@ -180,7 +180,7 @@ def should_wait(inputs: Sequence[BaseArray]) -> bool:
 def put_off(inputs: Sequence[BaseArray], compute: Any, subject: str) -> Pending:
     pending = Pending([array._snapshot() for array in inputs], compute, subject)
     if not session.deferring:
-        session.pending.add(pending)
+        session.pending[-1].add(pending)
     return pending
 
 

@@ -17,7 +17,7 @@ from mxdc.frontend.gradients import backward
 from mxdc.frontend.invoke import call, check_writable, invoke, is_tracked, overwrite
 from mxdc.frontend.namespaces import operator_function
 from mxdc.frontend.session import session
-from mxdc.frontend.tape import Leaf, leaf_of
+from mxdc.frontend.tape import Leaf, Step, leaf_of, link_of
 from mxdc.frontend.tensor import BaseArray, array_of, dtype_name, plain, wrap
 from mxdc.frontend.values import Value
 
@@ -181,16 +181,23 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
         grad = array_of(zeros(Spec(self.shape, self._dtype, stype or self.stype)), self._numpy, self._device)
-        self._link = Leaf(grad, grad_req), 0
+        link = link_of(self)
+        if session.api == 2 and link is not None and isinstance(link[0], Step):  # 1.x cuts the history here
+            self._retained = link[0].retained[link[1]] = Leaf(grad, grad_req)
+        else:
+            self._link, self._retained = (Leaf(grad, grad_req), 0), None
 
     @property
     def grad(self) -> Any:
-        leaf = leaf_of(self)
+        leaf = leaf_of(self) or self._retained
         return leaf and leaf.grad
 
     def drop_grad(self) -> None:
         if leaf_of(self) is not None:
             self._link = None
+        elif self._retained is not None and self._link is not None and isinstance(self._link[0], Step):
+            del self._link[0].retained[self._link[1]]
+            self._retained = None
 
     def detach(self) -> Any:
         twin = self._alias()

@@ -155,6 +155,8 @@ def trace_program(
 
 def watched(subject: Callable[[], Subject], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call `function`. If it is an outermost model of a traced script, write down what it does."""
+    if session.block is None:
+        session.start_call()
     if not is_watched():
         return function(*args, **keywords)
     arrays, layout = flatten((args, keywords))

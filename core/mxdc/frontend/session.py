@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from mxdc.frontend.values import Pending
 
 _OURS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
+_CALLS_PENDING = 8
 _VERSIONS = {1: 10901, 2: 20000}
 
 
@@ -73,7 +75,7 @@ class Session:
         self.names = NameManager()
         self.attributes: dict[str, str] = {}
         self.device: Any = None
-        self.pending: WeakSet[Pending] = WeakSet()
+        self.pending: deque[WeakSet[Pending]] = deque([WeakSet()])  # by outermost call, the latest last
         self.said: set[tuple[str, str]] = set()
         self.seed(0)
 
@@ -85,6 +87,13 @@ class Session:
         """Tells the random numbers of one call from those of all others."""
         self._draws += 1
         return self._seed, self._draws
+
+    def start_call(self) -> None:
+        """Results that are kept but not read hold on to their batches, so only those of the last few calls wait."""
+        self.pending.append(WeakSet())
+        if len(self.pending) > _CALLS_PENDING:
+            for pending in list(self.pending.popleft()):
+                pending.finish()
 
     def uses_numpy(self) -> None:
         """Code that reaches for what 2.0 brought gets 2.0's behaviour."""

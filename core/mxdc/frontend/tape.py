@@ -70,6 +70,7 @@ class Step:
         self.inputs: Sequence[Value] = [array._snapshot() for array in arrays]
         self.recorded = [recorder and (recorder, recorder.entry(array)) for array in arrays]
         self.outputs: Sequence[Value] = ()
+        self.retained: dict[int, Leaf] = {}  # by output: those whose own gradient is wanted too
         self.visible = 0
         self.key = key
         self.freed = self.has_updated = False

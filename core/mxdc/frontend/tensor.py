@@ -18,7 +18,7 @@ from mxdc.ir.shapes import Shape
 
 if TYPE_CHECKING:
     from mxdc.frontend.recording import Recorder
-    from mxdc.frontend.tape import Link
+    from mxdc.frontend.tape import Leaf, Link
 
 _CLASSES: dict[tuple[bool, bool, str], Any] = {}
 
@@ -61,6 +61,7 @@ class Cell:
 class BaseArray(Tensor):
     _window: tuple[int, Shape] | None = None  # for a view: where it starts in the flattened cell, and its shape
     _link: Link | None = None  # its place on the autograd tape
+    _retained: Leaf | None = None  # where its gradient goes although it has a history
     _recorded: tuple[Recorder, Entry] | None = None
     _parameter: Any = None  # the parameter whose data it is
 

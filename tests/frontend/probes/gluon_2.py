@@ -145,6 +145,15 @@ def case_extensions():
             npx.batch_flatten(x),
             npx.batch_dot(x[None], x[None], transpose_b=True),
         ],
+        "signatures": [
+            npx.softmax(x, None, 0),
+            npx.softmax(x, length=np.array([1, 2], dtype="int32"), use_length=True),
+            npx.fully_connected(x, weight, array(4), 4, no_bias=False),
+            npx.fully_connected(x, weight, array(4), num_hidden=4),
+            npx.pooling(x[None], (2,), (1,), pool_type="avg"),
+            npx.convolution(x[None], array(1, 2, 2), kernel=(2,), no_bias=True),
+            npx.batch_norm(x, gamma=array(3), beta=array(3), running_mean=array(3), running_var=np.ones(3)),
+        ],
         "loaded": npx.load("arrays.npz"),
         "devices": [str(npx.cpu()), str(x.device), npx.is_np_array(), str(x.to_device(mx.cpu(1)).device)],
     }

@@ -126,6 +126,17 @@ def case_optimizers():
     return found
 
 
+def case_gradient_of_a_result():
+    x = array(3)
+    x.attach_grad()
+    with autograd.record():
+        y = x * 2
+        y.attach_grad()
+        z = y * x
+    z.backward()
+    return {"x": x.grad, "y": y.grad}
+
+
 def case_schedules():
     schedules = mx.lr_scheduler
     table = {

@@ -14,7 +14,21 @@ from mxdc.frontend.namespaces import Namespace, Operators, operator_function
 from mxdc.frontend.ndarray import ndarray
 from mxdc.frontend.numpy_functions import Numpy, NumpyLinalg, NumpyRandom
 from mxdc.frontend.session import session
-from mxdc.frontend.tensor import as_shape
+from mxdc.frontend.tensor import Tensor, as_shape
+
+# The functions of `npx` whose parameters or defaults are not their operator's.
+_SIGNATURES: dict[str, tuple[str, dict[str, Any]]] = {
+    "activation": ("data act_type", {"act_type": "relu"}),
+    "softmax": ("data length axis temperature use_length dtype", {}),
+    "batch_norm": ("x gamma beta running_mean running_var eps momentum fix_gamma use_global_stats", {}),
+    "group_norm": ("data gamma beta num_groups eps", {"eps": 1e-3}),
+    "fully_connected": ("x weight bias num_hidden no_bias flatten", {"no_bias": True}),
+    "convolution": ("data weight bias kernel stride dilate pad num_filter num_group", {"num_filter": 1}),
+    "deconvolution": ("data weight bias kernel stride dilate pad adj", {"num_filter": 1, "no_bias": False}),
+    "pooling": ("data kernel stride pad pool_type pooling_convention global_pool", {}),
+    "pick": ("data index axis mode keepdims", {}),
+    "leaky_relu": ("data gamma act_type slope lower_bound upper_bound", {}),
+}
 
 
 class Extension(Operators):
@@ -29,28 +43,21 @@ class Extension(Operators):
     load = staticmethod(partial(array_files.load, numpy=True))
 
     def _find(self, name: str) -> Callable[..., Any] | None:
-        if name in ("fully_connected", "convolution", "deconvolution"):
-            return partial(self._with_optional_bias, operator_function(f"_npx_{name}", self._symbolic, True))
-        return (
-            None if name.startswith("_") else getattr(util, name, None) or vars(device).get(name) or super()._find(name)
-        )
+        if name in _SIGNATURES:
+            return partial(self._by_signature, name)
+        if name.startswith("_"):
+            return None
+        return getattr(util, name, None) or vars(device).get(name) or super()._find(name)
 
-    @staticmethod
-    def _with_optional_bias(function: Callable[..., Any], *inputs: Any, **keywords: Any) -> Any:
-        keywords = {{"x": "data"}.get(key, key): value for key, value in keywords.items()}
-        has_bias = keywords.get("bias") is not None or (len(inputs) > 2 and inputs[2] is not None)
-        if keywords.setdefault("no_bias", not has_bias):
-            inputs, keywords["bias"] = inputs[:2], None
-        return function(*inputs, **keywords)
-
-    def softmax(self, data: Any, length: Any = None, axis: int = -1, **options: Any) -> Any:
-        if isinstance(length, int):
-            length, axis = None, length
-        options["use_length"] = length is not None or None
-        return self._call("softmax", data, length, axis=axis, **options)
-
-    def activation(self, data: Any, act_type: str = "relu", **options: Any) -> Any:
-        return self._call("Activation", data, act_type=act_type, **options)
+    def _by_signature(self, function: str, /, *args: Any, **keywords: Any) -> Any:
+        parameters, defaults = _SIGNATURES[function]
+        given = defaults | dict(zip(parameters.split(), args, strict=False)) | keywords
+        if given.get("no_bias"):
+            given["bias"] = None
+        if "length" in given:
+            given["use_length"] = given["length"] is not None
+        inputs = [given.pop(name) for name in parameters.split() if isinstance(given.get(name), Tensor)]
+        return operator_function(f"_npx_{function}", self._symbolic, True)(*inputs, **given)
 
     def embedding(self, data: Any, weight: Any, input_dim: Any = None, output_dim: Any = None, **options: Any) -> Any:
         sizes = {"input_dim": input_dim or weight.shape[0], "output_dim": output_dim or weight.shape[1]}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mxdc.diagnostics import note, quoted
 from mxdc.formats.files import write_files
 from mxdc.formats.params import write_params
@@ -131,6 +133,10 @@ class HybridBlock(Block):
     # ---- Running as a graph
 
     def _dispatch(self, *args: Any, **keywords: Any) -> Any:
+        if args and isinstance(args[0], np.ndarray) and not flatten((args, keywords))[0]:
+            raise ValueError(
+                "In HybridBlock, there must be one NDArray or one Symbol in the input, not numpy's arrays."
+            )
         if self._compiled.active and not session.deferring:
             arrays, layout = flatten((args, keywords))
             if arrays and not any(array._symbolic for array in arrays):

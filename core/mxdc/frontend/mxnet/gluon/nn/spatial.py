@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxdc.frontend.mxnet.gluon.nn.basic import Activation, Layer
+from mxdc.frontend.session import session
 from mxdc.frontend.tensor import as_shape
 
 __all__ = [
@@ -80,6 +81,7 @@ class _Conv(_Spatial):
 
     def _summary(self) -> str:
         given, shape = self._kwargs, self.weight.shape
+        shape = shape[1::-1] if session.api == 2 and self._operator == "Deconvolution" else shape
         parts = [f"{shape[1] or None} -> {shape[0]}", f"kernel_size={given['kernel']}", f"stride={given['stride']}"]
         parts += [f"padding={given['pad']}"] * any(given["pad"]) + [f"dilation={given['dilate']}"] * (
             max(given["dilate"]) > 1

@@ -15,10 +15,9 @@ from mxdc.frontend.session import session
 from mxdc.frontend.tensor import Tensor
 
 __all__ = [
-    "BidirectionalCell", "DropoutCell", "GRUCell", "HybridRecurrentCell", "HybridSequentialRNNCell", "LSTMCell", "LSTMPCell",
-
-    "ModifierCell", "RNNCell", "RecurrentCell", "ResidualCell", "SequentialRNNCell", "VariationalDropoutCell",
-    "ZoneoutCell",
+    "BidirectionalCell", "DropoutCell", "GRUCell", "HybridRecurrentCell", "HybridSequentialRNNCell", "LSTMCell",
+    "LSTMPCell", "ModifierCell", "RNNCell", "RecurrentCell", "ResidualCell", "SequentialRNNCell",
+    "VariationalDropoutCell", "ZoneoutCell",
 ]  # fmt: skip
 
 

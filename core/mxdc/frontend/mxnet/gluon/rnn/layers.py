@@ -106,8 +106,8 @@ class _RNNLayer(Layer):
         """1.x saves each matrix under its name in a stack of cells."""
         if attribute == "rnn_param":
             return attribute
-        (direction, *layer), _, part = attribute.partition("_")
-        return f"_unfused.{''.join(layer)}.{f'{direction}_cell.' * (self._dir - 1)}{part}"
+        cell, _, part = attribute.partition("_")
+        return f"_unfused.{cell[1:]}.{f'{cell[0]}_cell.' * (self._dir - 1)}{part}"
 
     def infer_shape(self, inputs: Any, *_: Any, **__: Any) -> None:
         self._input_size = inputs.shape[2]
