@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from mxdc.api.planning import BackwardPlan, plan
     from mxdc.api.plugins import load_plugin
     from mxdc.api.profile import Profile, profile
-    from mxdc.api.tracing import trace
+    from mxdc.api.tracing import ScriptError, trace
     from mxdc.api.verification import Verification, verify
     from mxdc.api.watching import activations, first_non_finite
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
@@ -55,7 +55,7 @@ _MODULES = {
     "api.planning": ("BackwardPlan", "plan"),
     "api.plugins": ("load_plugin",),
     "api.profile": ("Profile", "profile"),
-    "api.tracing": ("trace",),
+    "api.tracing": ("ScriptError", "trace"),
     "api.verification": ("Verification", "verify"),
     "api.watching": ("activations", "first_non_finite"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
@@ -93,6 +93,7 @@ __all__ = [
     "Partitioner",
     "Profile",
     "Runner",
+    "ScriptError",
     "ShapeScope",
     "SubgraphOp",
     "TensorInfo",

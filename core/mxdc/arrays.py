@@ -194,7 +194,11 @@ def zeros(spec: Spec) -> Array:
 
 def sum_rows(rows: Array, indices: Array, shape: tuple[int, ...]) -> RowSparse:
     """The row_sparse value that has `rows[i]` added at row `indices[i]`, in any order and with repeats."""
-    order = np.argsort(indices, kind="stable")
+    bits = len(indices).bit_length()
+    if shape[0] << bits < 1 << 63:  # sorting index and position as one number is several times faster than argsort
+        order = np.sort(indices.astype(np.int64, copy=False) << bits | np.arange(len(indices))) & (1 << bits) - 1
+    else:
+        order = np.argsort(indices, kind="stable")
     ordered = indices[order]
     first = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])

@@ -95,3 +95,9 @@ def test_a_data_dependent_shape_is_marked_and_bound_late():
     ]
     gradients = mxdc.backward(mxdc.plan(model, static_alloc=True))
     np.testing.assert_array_equal(gradients["x"], [[0, 2], [0, 0], [8, 10]])
+
+
+def test_a_float64_input_that_the_graph_promotes_to_is_not_cast():
+    s = Sketch(version=20000, np_shape=True)
+    s.add("_npi_add", s.var("a"), s.var("b"), name="y")
+    assert mxdc.infer(s.model().given({"a": np.zeros(2, "float32"), "b": np.zeros(2)}))["y"].dtype == "float64"

@@ -103,3 +103,11 @@ def test_open_opens_the_page(cli, monkeypatch):
     shared_gradient().save(Path("graph.json"))
     assert cli("viz", "--open").status == 0
     assert opened == [Path("graph.html").resolve().as_uri()]
+
+
+def test_a_sum_of_many_terms_is_one_box(tmp_path):
+    s = Sketch()
+    x = s.var("x", (2,))
+    s.add("add_n", *(s.add("_mul_scalar", x, scalar=index) for index in range(12)), num_args=12)
+    mxdc.viz(mxdc.plan(s.model()), tmp_path / "graph.dot")
+    assert (tmp_path / "graph.dot").read_text().count(">_grad_add<") == 1

@@ -10,9 +10,10 @@ from mxdc.api.watching import run_as_planned
 from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype
 from mxdc.diagnostics import quoted
 from mxdc.inference.facts import infer_from_specs
+from mxdc.ir.builder import map_ops
 from mxdc.ir.graph import Graph, Node
 from mxdc.lazy import np
-from mxdc.ops.op import Op
+from mxdc.ops.op import Domain, Op
 from mxdc.passes.widen import in_float64
 from mxdc.planning.plan import NULL, WRITE, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
@@ -87,7 +88,11 @@ def in_double_precision(plan: Plan, given: Mapping[int, Array]) -> tuple[Plan, d
 def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) -> Differences:
     """The arguments come from `in_double_precision`."""
     skipped: list[str] = []
-    graph = _without_loss_heads(plan.source, skipped)
+    # Where tied maxima each get the whole gradient, the check uses the form that shares it, which is the derivative.
+    graph = map_ops(
+        _without_loss_heads(plan.source, skipped), lambda node: getattr(node.op, "as_derivative", lambda: node.op)()
+    )
+    domains = value_domains(graph, plan.facts)
     variables = _checkable(plan, graph, skipped)
     if not variables:
         return Differences(0, 0, 0.0, [], skipped)
@@ -114,7 +119,9 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
     groups = _groups(variables)
     worst, disagreeing = 0.0, []
     for group in groups:
-        direction = {node.entry: _direction(rng, _stored(values[node.entry])) for node in group}
+        direction = {
+            node.entry: _direction(rng, _stored(values[node.entry]), domains.get(node.entry)) for node in group
+        }
         expected = sum(
             float(np.sum(to_dense(gradients[entry]) * to_dense(_like(values[entry], part))))
             for entry, part in direction.items()
@@ -141,9 +148,11 @@ def _groups(variables: Sequence[Node]) -> Sequence[Sequence[Node]]:
     return [variables[start : start + size] for start in range(0, len(variables), size)]
 
 
-def _direction(rng: np.random.Generator, value: Array) -> Array:
+def _direction(rng: np.random.Generator, value: Array, domain: Domain | None) -> Array:
     """Scaled to the values, so that a step moves each variable by the same fraction."""
-    return rng.standard_normal(value.shape) * (float(np.abs(value).mean()) or 1.0 if value.size else 1.0)
+    direction = rng.standard_normal(value.shape) * (float(np.abs(value).mean()) or 1.0 if value.size else 1.0)
+    is_symmetric = domain == "positive-definite" and value.ndim > 1 and value.shape[-1] == value.shape[-2]
+    return direction + direction.swapaxes(-1, -2) if is_symmetric else direction
 
 
 def _relative_error(expected: float, slopes: tuple[float, float], noise: float) -> float:

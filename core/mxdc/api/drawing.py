@@ -21,7 +21,7 @@ from mxdc.render.picture.scene import Box, Scene
 FORMATS = ("svg", "png", "pdf", "dot", "html")
 _MOST_BOXES = 260  # in a picture, unless a depth is asked for
 _OUTLINE_BOXES = 50  # on the page as it opens, and in a picture whose layout was too slow
-_SECONDS, _PATIENT_SECONDS = 5, 120
+_SECONDS, _PATIENT_SECONDS = 5, 60
 
 
 def _focused(scene: Scene, name: str) -> list[Box]:

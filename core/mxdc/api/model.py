@@ -59,7 +59,7 @@ class Model:
     ) -> Model:
         """This model with values (numpy or scipy.sparse) or facts for variables, by name. None is an unknown size."""
         for what, names in (("a value", inputs), ("a shape", shapes), ("a dtype", dtypes), ("a storage type", stypes)):
-            for name in names or ():
+            for name in sorted(set(names).difference(self.variable_names)) if names else ():
                 self._require_variable(name, what)
         for kind, choices, chosen in (("dtype", DTYPES[:-1], dtypes), ("storage type", STYPES, stypes)):
             for name, value in (chosen or {}).items():

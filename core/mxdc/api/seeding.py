@@ -59,6 +59,9 @@ def seeds_of(model: Model) -> Seeds:
 
 def _narrow_doubles(model: Model, seeds: Seeds, doubles: list[Node]) -> None:
     """numpy makes float64 unless told otherwise, so such a value takes the dtype that the weights call for."""
+    with suppress(Failure):
+        solve_dtypes(model._graph, seeds.dtypes)
+        return  # the graph takes them as they are
     entries = {node.entry for node in doubles}
     others = {entry: seed for entry, seed in seeds.dtypes.items() if entry not in entries}
     with suppress(Failure):  # the full inference reports it

@@ -19,6 +19,16 @@ from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
 from mxdc.ops.op import Domain, Op
 
+_KEEP_POSITIVE = (
+    "_plus_scalar",
+    "_mul_scalar",
+    "_div_scalar",
+    "_npi_add_scalar",
+    "_npi_multiply_scalar",
+    "_npi_true_divide_scalar",
+)
+_INTERVALS = {"positive": (0.5, 1.5), "unit": (-0.9, 0.9), "above-one": (1.1, 2.5)}
+
 
 def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: int = 0) -> dict[int, Array]:
     """By entry, a value for each of `needed`, and a `Spec` for each other variable whose shape is known."""
@@ -72,11 +82,17 @@ def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
         old = domains.get(entry)
         if isinstance(old, range) and isinstance(domain, range):
             domain = range(max(old.start, domain.start), min(old.stop, domain.stop)) or old
-        domains[entry] = old if isinstance(old, range) and domain == "positive" else domain
+        domains[entry] = old if old is not None and domain == "positive" else domain
 
     for node in reversed(graph.nodes):
         own = _own_domains(node, facts)
         passed = [domains[entry] for entry in node.outputs if entry in domains] if node.op.rearranges else []
+        if (
+            node.op.name in _KEEP_POSITIVE
+            and domains.get(node.entry) == "positive"
+            and getattr(node.op, "scalar", -1) >= 0
+        ):
+            passed = ["positive"]
         for index, entry in enumerate(node.inputs):
             for domain in [own[index]] if index in own else passed:
                 restrict(entry, domain)
@@ -92,9 +108,13 @@ def random_value(name: str, spec: Spec, role: Role, domain: Domain | None, seed:
             return rng.integers(domain.start, max(domain.stop, domain.start + 1), shape)
         if spec.dtype not in FLOATS:
             return rng.integers(domain == "positive", {"bool": 2, "uint8": 256}.get(spec.dtype, 10), shape)
-        if domain == "positive" or (role == "weight" and name.endswith("gamma")):
-            return rng.uniform(0.5, 1.5, shape)
+        if domain in _INTERVALS or (role == "weight" and name.endswith("gamma")):
+            return rng.uniform(*_INTERVALS.get(domain or "", _INTERVALS["positive"]), shape)
         values = rng.standard_normal(shape, np.float32)
+        if domain == "rising" and shape:
+            return np.sort(values)
+        if domain == "positive-definite" and len(shape) > 1 and shape[-1] == shape[-2]:
+            return values @ values.swapaxes(-1, -2) / max(shape[-1], 1) + np.eye(shape[-1])
         if role in ("weight", "aux"):  # scaled so that activations keep their size through many layers
             values *= np.float32(max(prod(spec.shape[1:]), 1) ** -0.5 if spec.ndim > 1 else 0.05)
         return values

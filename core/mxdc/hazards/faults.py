@@ -108,18 +108,14 @@ def _ownership_faults(plan: Plan) -> Iterator[Fault]:
             yield Fault("add-ignored", entry, gradient)
 
 
-def _node_faults(plan: Plan, node: Node) -> Iterator[Fault]:
+def _node_faults(plan: Plan, node: Node, frozen: set[int]) -> Iterator[Fault]:
+    """`frozen` holds the entries that are gradients with the req null."""
     op, reqs = node.op, plan.reqs[node.entry : node.outputs.stop]
     if isinstance(op, Backward):
         forward = op.forward
         if forward.name == "Pooling" and getattr(forward, "pool_type", "") == "max" and not plan.options.training:
             yield Fault("max-pool", node.entry)
-        weight_is_null = (
-            any(each.entry == node.entry + 1 and each.req == NULL for each in plan.gradients)
-            if forward.name == "FullyConnected"
-            else False
-        )
-        if weight_is_null and reqs[2:] not in ([], [NULL]):
+        if forward.name == "FullyConnected" and node.entry + 1 in frozen and reqs[2:] not in ([], [NULL]):
             yield Fault("bias-skipped", node.entry + 2)
     elif op.name == "_grad_add" and plan.options.static_alloc:
         term = node.inputs[1]
@@ -131,7 +127,8 @@ def _node_faults(plan: Plan, node: Node) -> Iterator[Fault]:
 def find_faults(plan: Plan) -> list[Fault]:
     """`plan` is one from `as_mxnet_builds_it`."""
     running = [node for node in plan.graph.nodes[plan.forward_nodes :] if plan.runs[node.index]]
-    return [*_ownership_faults(plan), *(fault for node in running for fault in _node_faults(plan, node))]
+    frozen = {gradient.entry for gradient in plan.gradients if gradient.req == NULL}
+    return [*_ownership_faults(plan), *(fault for node in running for fault in _node_faults(plan, node, frozen))]
 
 
 def gradients_after(plan: Plan, entry: int) -> list[Gradient]:

@@ -8,6 +8,7 @@ from mxdc.arrays import DENSE
 from mxdc.inference.facts import Seeds, infer_facts
 from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
+from mxdc.ops.subgraph import row_shape
 
 
 def inner_facts(node: Node, facts: Facts) -> Iterator[tuple[str, Graph, Facts]]:
@@ -20,7 +21,10 @@ def inner_facts(node: Node, facts: Facts) -> Iterator[tuple[str, Graph, Facts]]:
             entry = node.inputs[source]
             shape = facts.shapes[entry]
             if shape is not None:
-                seeds.shapes[variable.entry] = shape[1:] if source in getattr(op, "sliced", ()) else shape, node.name
+                seeds.shapes[variable.entry] = (
+                    row_shape(shape) if source in getattr(op, "sliced", ()) else shape,
+                    node.name,
+                )
             if not op.refusal:  # an int8 node keeps its float operators inside
                 seeds.dtypes[variable.entry] = facts.dtypes[entry], node.name
             is_dense = facts.dispatch[node.index] == FALLBACK

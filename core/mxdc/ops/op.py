@@ -15,7 +15,8 @@ from mxdc.ops.context import Context, Given
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 BoundCall: TypeAlias = Callable[[], object]
-Domain: TypeAlias = range | Literal["positive"]
+# Whole numbers in a range; above 0; between -1 and 1; above 1; ascending along the last axis; symmetric matrices.
+Domain: TypeAlias = range | Literal["positive", "unit", "above-one", "rising", "positive-definite"]
 SomeOp = TypeVar("SomeOp", bound="Op")
 
 REGISTERED: dict[str, type[Op]] = {}  # by name and by alias; `registry` loads the modules that fill it

@@ -46,7 +46,8 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
     owners = {each.entry: each for each in plan.gradients if each.variable.entry in (plan.options.reqs or {})}
     makers: dict[int, Box] = {}
 
-    def connect(entry: int, end: Box, req: str) -> None:
+    def connect(entry: int, end: Box) -> None:
+        req = "given" if graph.producers[entry].is_variable else plan.reqs[entry]
         sparse = facts.stypes[entry] != DENSE
         scene.arrows.append(Arrow(makers[entry], end, value_label(facts, entry), sparse, req, mxnet_reqs.get(entry)))
 
@@ -60,6 +61,12 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
     for node in backward_nodes(plan):
         home = _home(scene, plan, plan.forward_of[node.index])
         if home is None or (node.op.name == "zeros_like" and not graph.readers[node.entry]):
+            continue
+        chain = makers.get(node.inputs[0]) if node.op.name == "_grad_add" else None
+        if chain and chain.title == "_grad_add" and chain.beside is home:  # one box for a sum of however many terms
+            makers[node.entry] = chain
+            if node.inputs[1] in makers:
+                connect(node.inputs[1], chain)
             continue
         box = scene.add(
             Box(
@@ -84,7 +91,7 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
         box.marks.update("differs" for entry in node.outputs if entry in mxnet_reqs)
         for entry in dict.fromkeys(node.inputs):
             if entry in makers and makers[entry] is not box:
-                connect(entry, box, "given" if graph.producers[entry].is_variable else plan.reqs[entry])
+                connect(entry, box)
         _note_inner_reqs(scene, plan, node)
 
     for entry, gradient in owners.items():
@@ -92,7 +99,7 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
         if shown is not None and entry in makers:
             box = scene.add(Box("gradient", gradient.variable.name, "gradient", parent=shown.parent, beside=shown))
             box.reqs, box.marks = [("req", gradient.req)], {"skipped"} if gradient.req == NULL else set()
-            connect(entry, box, "given" if maker.is_variable else plan.reqs[entry])
+            connect(entry, box)
         elif entry in makers:
             is_layer = isinstance(maker.op, Backward) and not maker.op.forward.subgraphs
             what = maker.op.outputs[entry - maker.entry].removesuffix("_grad") if is_layer else gradient.variable.name
