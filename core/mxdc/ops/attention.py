@@ -10,6 +10,7 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
+from mxdc.ops.axes import turned
 from mxdc.ops.context import Given
 from mxdc.ops.layer_parts import exact_quotient, match, require_rank
 from mxdc.ops.op import Domain, Op
@@ -31,10 +32,6 @@ class DivSqrtDim(Op, name="_contrib_div_sqrt_dim"):
 
     def gradient(self, g: Given) -> Array:
         return self.compute(g.dy)
-
-
-def _turned(matrices: Array) -> Array:
-    return np.swapaxes(matrices, -1, -2)
 
 
 class Interleaved(Op):
@@ -60,12 +57,12 @@ class Interleaved(Op):
 
     @staticmethod
     def scores(queries: Array, keys: Array) -> Array:
-        return (queries / sqrt(queries.shape[2] or 1)) @ _turned(keys)
+        return (queries / sqrt(queries.shape[2] or 1)) @ turned(keys)
 
     @staticmethod
     def score_gradients(dy: Array, queries: Array, keys: Array) -> tuple[Array, Array]:
         root = sqrt(queries.shape[2] or 1)
-        return dy @ keys / root, _turned(dy) @ queries / root
+        return dy @ keys / root, turned(dy) @ queries / root
 
 
 class SelfAttentionScores(
@@ -132,9 +129,9 @@ class AttendedValues(Interleaved):
 
     def gradient(self, g: Given) -> Array:
         (dy,) = self.unpacked(g.dy, 1)
-        dv = _turned(g.inputs[1]) @ dy
+        dv = turned(g.inputs[1]) @ dy
         others = [np.zeros(dv.shape, dv.dtype)] * (self.parts - 1)
-        return self.packed(*others, dv), dy @ _turned(self.unpacked(g.x, self.parts)[-1])
+        return self.packed(*others, dv), dy @ turned(self.unpacked(g.x, self.parts)[-1])
 
 
 class SelfAttentionValues(
@@ -253,7 +250,11 @@ class WindowMask(SlidingWindow, name="_contrib_sldwin_atten_mask_like", aliases=
     def infer_shape(self, s: ShapeScope) -> None:
         match(s, [(*"bth", self.window), "h", "b"], [(*"bth", self.window)])
 
+    def infer_dtype(self, s: Scope[str]) -> None:
+        super().infer_dtype(Scope(s.inputs, [None], s.inner))
+        s.output("float32")
+
     def compute(self, score: Array, dilation: Array, valid_length: Array) -> Array:
         steps = score.shape[1]
         seen, ends = self.seen_steps(steps, dilation), np.minimum(valid_length, steps).reshape(-1, 1, 1, 1)
-        return ((seen >= 0) & (seen < ends) & (np.arange(steps)[:, None, None] < ends)).astype(score.dtype)
+        return ((seen >= 0) & (seen < ends) & (np.arange(steps)[:, None, None] < ends)).astype(np.float32)

@@ -55,6 +55,11 @@ def inverse(order: Sequence[int]) -> Axes:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def turned(matrices: Array, condition: bool = True) -> Array:
+    """Each matrix of a stack transposed, if `condition` holds."""
+    return matrices.swapaxes(-1, -2) if condition else matrices
+
+
 def require_rank(shape: Shape, least: int, what: str = "its input") -> None:
     if len(shape) < least:
         raise OpError(f"{what} has the shape {shape_text(shape)}, but needs a rank of at least {least}")

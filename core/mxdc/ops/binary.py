@@ -249,7 +249,7 @@ binary(BroadcastScaling, "broadcast_mul", functions.MULTIPLY, "_sparse_*")
 binary(BroadcastScaling, "broadcast_div", functions.DIVIDE, "_sparse_*")
 binary(Broadcast, "broadcast_mod", functions.MOD)
 binary(Broadcast, "broadcast_power", functions.POWER)
-binary(Broadcast, "broadcast_maximum", functions.MAXIMUM, "_npi_maximum")
+binary(Broadcast, "broadcast_maximum", functions.MAXIMUM, "_npi_maximum", hints=["axis"])  # Gluon's cosine loss
 binary(Broadcast, "broadcast_minimum", functions.MINIMUM, "_npi_minimum")
 binary(Broadcast, "broadcast_hypot", functions.HYPOT)
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from mxdc.arrays import DENSE, Array, Spec, add_values, to_dense
+from mxdc.ir.graph import CLASSIC, Dialect, Graph
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
+from mxdc.ops.attributes import Ints, attr, attribute_text
 from mxdc.ops.context import Context, Given
 from mxdc.ops.scope import OpError, Scope, ShapeScope
-from mxdc.ops.subgraph import HoldsGraphs
+from mxdc.ops.subgraph import HoldsGraphs, row_shape
+
+_EXPORTED = re.compile(r"(data|state)_subgraph(\d{1,9})")
 
 
 def _is_true(value: Array) -> bool:
@@ -24,7 +29,30 @@ def _add_term(totals: list[Array | None], index: int, term: Array) -> None:
     totals[index] = term if totals[index] is None else add_values(totals[index], term)
 
 
-class _Loop(HoldsGraphs):
+class _ControlFlow(HoldsGraphs):
+    """MXNet 2.0 exports these nodes without their attributes, which the names of the inner variables then give."""
+
+    def __init__(
+        self,
+        text: Mapping[str, str],
+        arity: int | None = None,
+        dialect: Dialect = CLASSIC,
+        spelling: str | None = None,
+        subgraphs: tuple[Graph, ...] = (),
+    ) -> None:
+        names = [[node.name for node in graph.arguments] for graph in subgraphs]
+        if "num_outputs" not in text and any(_EXPORTED.fullmatch(name) for inner in names for name in inner):
+            found = {"num_args": (arity or 0) + len(subgraphs), "num_outputs": len(subgraphs[-1].heads)}
+            found_too = self.lost_attributes(names, found["num_outputs"])
+            text = {key: attribute_text(value) for key, value in {**found, **found_too, **text}.items()}
+        super().__init__(text, arity, dialect, spelling, subgraphs)
+
+    def lost_attributes(self, names: Sequence[Sequence[str]], outputs: int) -> Mapping[str, object]:
+        """`names` are those of each subgraph's variables."""
+        raise NotImplementedError
+
+
+class _Loop(_ControlFlow):
     """The last subgraph is the body. Its first `num_out_data` outputs are stacked; the others are the states.
 
     `carried` maps each input that is a state to the state output that replaces it after a step.
@@ -104,7 +132,9 @@ class _Loop(HoldsGraphs):
                 outputs[index][step] = results[index]
             outputs[self.num_out_data :] = results[self.num_out_data :]
         if not outputs:  # no step ran, and only the body can tell the shapes of what it would have given
-            rows = [np.zeros(x.shape[1:], x.dtype) if index in self.sliced else x for index, x in enumerate(inputs)]
+            rows = [
+                np.zeros(row_shape(x.shape), x.dtype) if index in self.sliced else x for index, x in enumerate(inputs)
+            ]
             outputs = self._blank_outputs(inputs, context.run(self.subgraphs[-1], self.arguments(-1, rows)))
             for source, head in self.carried.items():
                 outputs[head] = inputs[source]
@@ -123,18 +153,21 @@ class _Loop(HoldsGraphs):
         ]
         dys = g.arrived()
         stacked, states = dys[: self.num_out_data], dys[self.num_out_data :]
+        if not seen:  # of the inputs that stand for one state, the last is the output
+            for head, source in {head: source for source, head in self.carried.items()}.items():
+                totals[source] = dys[head]
         for step in reversed(range(len(seen))):
             heads = [None if dy is None else dy[step, ...] for dy in stacked] + states
             states = [None] * len(states)
             for source, term in self.inner_gradients(-1, context.child(step), seen[step], heads, wanted):
-                if source in self.carried:
+                if source in self.carried and step:
                     _add_term(states, self.carried[source] - self.num_out_data, to_dense(term))
+                elif source in self.carried:
+                    _add_term(totals, source, to_dense(term))
                 elif (total := totals[source]) is not None and source in self.sliced:
-                    total[step] += to_dense(term)
+                    total[step] += to_dense(term).reshape(total.shape[1:])
                 else:
                     _add_term(totals, source, term)
-        for source, head in self.carried.items():
-            totals[source] = states[head - self.num_out_data]
         return totals
 
 
@@ -145,6 +178,21 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
     in_state_locs: Ints = attr(min=0)
     remain_locs: Ints = attr(min=0)
     in_state_index: Ints | None = None  # which state output each state input follows; by default in order
+
+    def lost_attributes(self, names: Sequence[Sequence[str]], outputs: int) -> Mapping[str, object]:
+        matches = [_EXPORTED.fullmatch(name) for name in names[0]]
+        data, states, others = (
+            [place for place, match in enumerate(matches) if (match and match[1]) == kind]
+            for kind in ("data", "state", None)
+        )
+        numbers = [int(match[2]) for match in matches if match and match[1] == "state"]
+        return {
+            "num_out_data": outputs - max(numbers, default=-1) - 1,
+            "in_data_locs": data,
+            "in_state_locs": states,
+            "remain_locs": others,
+            "in_state_index": numbers,
+        }
 
     def prepare(self) -> None:
         super().prepare()
@@ -175,7 +223,9 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
     def steps(self, current: list[Array], context: Context) -> Iterator[None]:
         sequences = current[: len(self.sliced)]
         for step in range(len(sequences[0])):
-            current[: len(sequences)] = [sequence[step, ...] for sequence in sequences]
+            current[: len(sequences)] = [
+                sequence[step, ...].reshape(row_shape(sequence.shape)) for sequence in sequences
+            ]
             yield
 
 
@@ -186,6 +236,12 @@ class WhileLoop(_Loop, name="_while_loop", aliases=["_npx_while_loop"]):
     cond_input_locs: Ints = attr(min=0)
     func_input_locs: Ints = attr(min=0)
     func_var_locs: Ints = attr(min=0)
+
+    def lost_attributes(self, names: Sequence[Sequence[str]], outputs: int) -> Mapping[str, object]:
+        raise OpError(
+            "MXNet 2.0 exported it without its attributes, and nothing else in the file gives `max_iterations`",
+            help="MXNet cannot load this file either; `mxdc trace` makes the graph from the script itself",
+        )
 
     def prepare(self) -> None:
         super().prepare()
@@ -209,12 +265,20 @@ class WhileLoop(_Loop, name="_while_loop", aliases=["_npx_while_loop"]):
             yield
 
 
-class Cond(HoldsGraphs, name="_cond", aliases=["_npx_cond"]):
+class Cond(_ControlFlow, name="_cond", aliases=["_npx_cond"]):
     num_args: int = attr(min=1)
     num_outputs: int = attr(min=1)
     cond_input_locs: Ints = attr(min=0)
     then_input_locs: Ints = attr(min=0)
     else_input_locs: Ints = attr(min=0)
+
+    def lost_attributes(self, names: Sequence[Sequence[str]], outputs: int) -> Mapping[str, object]:
+        """The node has one input for each name, in the order in which they first appear."""
+        places = {name: place for place, name in enumerate(dict.fromkeys(chain(*names)))}
+        return {
+            f"{title}_input_locs": [places[name] for name in inner]
+            for title, inner in zip(("cond", "then", "else"), names, strict=False)
+        }
 
     def prepare(self) -> None:
         super().prepare()

@@ -8,8 +8,8 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
+from mxdc.ops.axes import axis_of
 from mxdc.ops.context import Context, Given
-from mxdc.ops.layer_parts import positive_axis
 from mxdc.ops.op import Op
 from mxdc.ops.scope import ShapeScope
 
@@ -36,7 +36,7 @@ class Dropout(Op, name="Dropout", aliases=["_npx_dropout"]):
     def infer_shape(self, s: ShapeScope) -> None:
         if (shape := s.same()) is not None:
             for axis in self.axes:
-                positive_axis(axis, len(shape), "axes")
+                axis_of(axis, len(shape))
 
     def _dropped(self, values: Array, context: Context) -> Array:
         """Backward draws the mask again, so that nothing is kept."""

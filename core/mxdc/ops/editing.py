@@ -12,6 +12,7 @@ from mxdc.ops.attributes import Floats, Ints, attr
 from mxdc.ops.axes import axis_of, require_broadcasts_to, require_rank, sum_to, with_size
 from mxdc.ops.context import Given, invoke
 from mxdc.ops.indexing import GatherNd, Take, added_at, below, coordinate_domain, coordinates, gathered_shape, positions
+from mxdc.ops.layer_parts import match
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.rearrange import flat_or_along
 from mxdc.ops.registry import make
@@ -87,6 +88,23 @@ class IndexCopy(Overwriting, name="_contrib_index_copy"):
 
     def target(self, numbers: Array, *inputs: Array) -> tuple[object, Array]:
         return positions(inputs[1], len(inputs[0]), "negative"), inputs[2]
+
+
+class FillRows(Overwriting, name="fill_element_0index"):
+    """In each row of `lhs`, the column that `rhs` names takes the value in `mhs`."""
+
+    inputs = ["lhs", "mhs", "rhs"]
+    own_dtype = no_gradient = keeps = ["rhs"]
+
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return below(shapes[0][1], 2)
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        match(s, ["rc", "r", "r"], ["rc"])
+
+    def target(self, numbers: Array, *inputs: Array) -> tuple[object, Array]:
+        rows, columns = inputs[0].shape
+        return (np.arange(rows), positions(inputs[2], columns, "raise")), inputs[1]
 
 
 def _coordinate_shape(indices: Shape) -> Shape:
@@ -234,9 +252,16 @@ class Delete(_AtPositions, name="_npi_delete"):
 class Insert(_AtPositions, name="_npi_insert_scalar", aliases=["_npi_insert_slice", "_npi_insert_tensor"]):
     val: float | None = None
 
+    own_dtype = ["values", "obj"]
+
     def prepare(self) -> None:
         self._numbers = () if self.val is None else (self.val,)
         self.inputs = ["arr", *["values"] * (self.val is None), *["obj"] * self._takes_positions()]
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        dtype = s.same([0])
+        if self.val is None:
+            s.input(1, s.inputs[1] or dtype)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         shape, axis = flat_or_along(shapes[0], self.axis)

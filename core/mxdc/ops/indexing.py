@@ -12,6 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.attributes import DType, Ints, attr
 from mxdc.ops.axes import axis_of, require_rank, with_size
 from mxdc.ops.context import Given, invoke
+from mxdc.ops.layer_parts import match
 from mxdc.ops.op import BoundCall, Domain, Op
 from mxdc.ops.patterns import csr_rows
 from mxdc.ops.registry import make
@@ -186,9 +187,29 @@ class OneHot(Op, name="one_hot", aliases=["_npx_one_hot"]):
         return result.reshape(*indices.shape, self.depth)
 
 
+class OneHotLike(Op, name="_onehot_encode"):
+    """The old form of `one_hot`, in which a matrix gives the depth and the dtype."""
+
+    inputs = ["lhs", "rhs"]
+    own_dtype = ["lhs"]
+    unread = ["rhs"]
+    gradient_kind = "zero"
+
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return below(shapes[1][1], 0)
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        match(s, ["r", "rc"], ["rc"])
+
+    def compute(self, indices: Array, like: Array) -> Array:
+        return OneHot.of(depth=like.shape[1], dtype=dtype_of(like)).compute(indices)
+
+
 def gathered_shape(data: Shape, indices: Shape) -> Shape | None:
     """Of the values at the coordinates that run along the first axis of `indices`."""
     require_rank(indices, 1, "its `indices`")
+    if indices[0] == 0:
+        raise OpError("its indices have no coordinates")
     if indices[0] > len(data):
         raise OpError(f"its indices have {indices[0]} coordinates, too many for the shape {shape_text(data)}")
     return None if indices[0] is UNKNOWN else (*indices[1:], *data[indices[0] :])

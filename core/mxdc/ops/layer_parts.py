@@ -42,12 +42,6 @@ def require_length(name: str, values: Sequence[object], *lengths: int) -> None:
         )
 
 
-def positive_axis(axis: int, rank: int, name: str = "axis") -> int:
-    if not -rank <= axis < rank:
-        raise OpError(f"its attribute `{name}` is {axis}, but the data has {counted(rank, 'dimension')}")
-    return axis % rank
-
-
 def exact_quotient(size: int, divisor: int, what: str) -> int:
     if size % divisor != 0:
         raise OpError(f"{what} is {size}, which is not a multiple of {divisor}")

@@ -19,12 +19,12 @@ SELU_ALPHA: Final = 1.6732632423543772
 SELU_SCALE: Final = 1.0507009873554805
 # A minimax fit, highest power first: the normal distribution function is (1 + tanh(x * P(x * x))) / 2 to within the
 # rounding of float32. numpy's tanh is vectorised, and several times faster than scipy's erf.
+# Beyond the fitted range it keeps rising, so the result stays at 0 and 1.
 _CDF_POLYNOMIAL: Final = (
     1.668871251e-09, -1.289191518e-07, 3.918907720e-06, -5.502544646e-05,
     -3.337778567e-05, 3.633397848e-02, 7.978846427e-01,
 )  # fmt: skip
-_CDF_FLAT_FROM: Final = 32  # x * x
-_BLOCK: Final = 1 << 15  # values that stay in the cache through all the steps
+_BLOCK: Final = 1 << 16  # values that stay in the cache through all the steps
 _CDF_SCRATCH: Final = (Spec((_BLOCK,), "float32"),) * 2
 
 
@@ -47,7 +47,7 @@ def _cdf_by_block(x: Array, scratch: Sequence[Array]) -> Iterator[tuple[slice, A
     for start in range(0, x.size, _BLOCK):
         block = slice(start, start + _BLOCK)
         square, cdf = (buffer[: x[block].size] for buffer in scratch)
-        np.minimum(np.square(x[block], out=square), _CDF_FLAT_FROM, out=square)
+        np.square(x[block], out=square)
         np.multiply(square, _CDF_POLYNOMIAL[0], out=cdf)
         for coefficient in _CDF_POLYNOMIAL[1:-1]:
             cdf += coefficient
@@ -67,7 +67,12 @@ def _gelu_into(x: Array, y: Array, scratch: Sequence[Array]) -> None:
 
 def _gelu_gradient_into(x: Array, dy: Array, dx: Array, scratch: Sequence[Array]) -> None:
     for block, cdf in _cdf_by_block(x, scratch):
-        cdf += x[block] * np.exp(-0.5 * np.square(x[block])) / sqrt(2 * pi)
+        density = scratch[0][: len(cdf)]  # it still holds the squares
+        density *= -0.5
+        np.exp(density, out=density)
+        density *= x[block]
+        density *= 1 / sqrt(2 * pi)
+        cdf += density
         np.multiply(dy[block], cdf, out=dx[block])
 
 

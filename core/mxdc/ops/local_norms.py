@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import product
 from math import prod
 from typing import Literal
 
-from mxdc.arrays import Array
+from mxdc.arrays import Array, Spec
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
-from mxdc.ops.context import Given
+from mxdc.ops.context import Context, Given
 from mxdc.ops.layer_parts import exact_quotient, known, require_rank
-from mxdc.ops.op import Op
+from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import OpError, ShapeScope
+
+_BLOCK = 1 << 16  # values
 
 
 class Standardizing(Op):
@@ -168,6 +172,35 @@ class LRN(Op, name="LRN"):
 
     def compute(self, data: Array) -> Array:
         return data * self._power(self.knorm + self._window_mean(data * data))
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        """In blocks of channels that stay in the cache, each with the squares of its neighbours around it."""
+        data, reach = inputs[0], self.nsize // 2
+        if data.dtype.kind != "f" or not data.size or not 0 < reach < data.shape[1] or self.beta != 0.75:
+            return None
+        x, y = (values.reshape(*data.shape[:2], -1) for values in (data, out[0]))
+        _, channels, places = x.shape
+        height = min(max(_BLOCK // places, 4 * reach), channels)
+        if height * places < _BLOCK // 8:  # the plain kernel takes all samples at once
+            return None
+        squares, bases = context.scratch(*(Spec((height + extra, places), data.dtype.name) for extra in (2 * reach, 0)))
+
+        def normalize() -> None:
+            for sample, start in product(range(len(x)), range(0, channels, height)):
+                count, seen = min(height, channels - start), x[sample, max(start - reach, 0) : start + height + reach]
+                first, base, root = max(reach - start, 0), bases[:count], squares[:count]
+                squares[:first] = squares[first + len(seen) :] = 0
+                np.square(seen, out=squares[first : first + len(seen)])
+                np.add(squares[:count], squares[1 : count + 1], out=base)
+                for shift in range(2, self.nsize):
+                    base += squares[shift : shift + count]
+                base *= self.alpha / self.nsize
+                base += self.knorm
+                np.sqrt(base, out=root)
+                root *= np.sqrt(root, out=base)
+                np.divide(x[sample, start : start + count], root, out=y[sample, start : start + count])
+
+        return normalize
 
     def gradient(self, g: Given) -> Array:
         base = self.knorm + self._window_mean(g.x * g.x)

@@ -9,9 +9,11 @@ from typing import Literal
 from mxdc.arrays import CSR, DENSE, Array, Spec, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
 from mxdc.lazy import np
-from mxdc.ops.context import Given
+from mxdc.ops.context import Context, Given, invoke
+from mxdc.ops.large import large_kernel
 from mxdc.ops.layer_parts import Guided, known, match, require_rank, softmax
-from mxdc.ops.op import Domain, Op
+from mxdc.ops.op import BoundCall, Domain, Op
+from mxdc.ops.registry import make
 from mxdc.ops.scope import Conflict, OpError, Scope, ShapeScope
 
 
@@ -86,28 +88,53 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
     def compute(self, data: Array, label: Array) -> Array:
         return softmax(data.reshape(self._layout(data.shape)), 1).reshape(data.shape)
 
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        rows, classes, places = self._layout(out[0].shape)
+        matrices = (values.reshape(rows, classes) for values in (inputs[0], out[0]))
+        return large_kernel("softmax", context, *matrices) if places == 1 else None
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        """One pass over the scores, and then only the labelled places."""
+        label, layout = g.inputs[1], self._layout(g.y.shape)
+        if label.shape == g.y.shape or self.out_grad or self.smooth_alpha or g.y.dtype.kind != "f":
+            return None
+        scores, dx = g.y.reshape(layout), out[0].reshape(layout)
+
+        def write() -> None:
+            wanted, counts, scale = self._targets(g.y, label)
+            np.multiply(scores, scale * counts if self.use_ignore else scale, out=dx)
+            row, _, place = at = np.nonzero((wanted >= 0) & (wanted < layout[1]) & (counts | (not self.use_ignore)))
+            dx[row, wanted[at], place] -= scale
+
+        return write
+
     def gradient(self, g: Given) -> Array:
         label = g.inputs[1]
         error = (g.y - label) * self.grad_scale if label.shape == g.y.shape else self._class_error(g.y, label)
         # MXNet documents the incoming gradient as this factor, but 1.9.1 is handed none and takes its own output.
         return error * g.y if self.out_grad else error
 
-    def _class_error(self, y: Array, label: Array) -> Array:
-        rows, classes, places = self._layout(y.shape)
+    def _targets(self, y: Array, label: Array) -> tuple[Array, Array, Array]:
+        """The classes as (rows, 1, places), which of them are not the one to ignore, and the gradient's factor."""
+        rows, _, places = self._layout(y.shape)
         _check_label_count(y.shape, label.shape, rows * places)
-        scores = y.reshape(rows, classes, places)
-        target = _one_hot(label, scores).astype(y.dtype)
-        if self.smooth_alpha and not self.multi_output:
-            target = target * (1 - self.smooth_alpha) + (1 - target) * (self.smooth_alpha / max(classes - 1, 1))
-        error = scores - target
-        counts = label.astype(np.int64).reshape(rows, 1, places) != int(self.ignore_label)
-        if self.use_ignore:
-            error = error * counts
+        wanted = label.astype(np.int64).reshape(rows, 1, places)
+        counts = wanted != int(self.ignore_label)
         if self.normalization == "valid":  # it leaves ignored labels out of the count even without `use_ignore`
             divisor = np.maximum(np.sum(counts), 1).astype(y.dtype)
         else:
-            divisor = max(places * (rows if self.normalization == "batch" else 1), 1)
-        return (error * (self.grad_scale / divisor)).reshape(y.shape)
+            divisor = y.dtype.type(max(places * (rows if self.normalization == "batch" else 1), 1))
+        return wanted, counts, (self.grad_scale / divisor).astype(y.dtype)
+
+    def _class_error(self, y: Array, label: Array) -> Array:
+        wanted, counts, scale = self._targets(y, label)
+        scores = y.reshape(self._layout(y.shape))
+        target = _one_hot(wanted, scores).astype(y.dtype)
+        if self.smooth_alpha and not self.multi_output:
+            others = max(scores.shape[1] - 1, 1)
+            target = target * (1 - self.smooth_alpha) + (1 - target) * (self.smooth_alpha / others)
+        error = scores - target
+        return ((error * counts if self.use_ignore else error) * scale).reshape(y.shape)
 
 
 class Regression(LossHead):
@@ -277,7 +304,7 @@ class SoftmaxCrossEntropy(Guided, name="softmax_cross_entropy"):
         return -np.sum(np.log(np.maximum(chosen, 1e-8))).reshape(1)
 
     def gradient(self, g: Given) -> Array:
-        return (softmax(g.x, 1) - _one_hot(g.inputs[1], g.x[..., None])[..., 0]) * g.dy
+        return (invoke(make("softmax", axis=1), g.x) - _one_hot(g.inputs[1], g.x[..., None])[..., 0]) * g.dy
 
 
 class KLSparseRegularizer(Op, name="IdentityAttachKLSparseReg"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 
 from mxdc.arrays import FLOATS, Array
@@ -13,7 +13,8 @@ from mxdc.ops.axes import axis_of, sum_to, with_size
 from mxdc.ops.binary import Mixed, binary
 from mxdc.ops.context import Given
 from mxdc.ops.elementwise import Function
-from mxdc.ops.op import Op
+from mxdc.ops.layer_parts import scatter_sum
+from mxdc.ops.op import Domain, Op
 from mxdc.ops.scalar import Scalar, scalar
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 from mxdc.ops.unary import Elementwise
@@ -23,6 +24,11 @@ def _whole(dtype: str) -> str:
     if dtype in FLOATS:
         raise OpError(f"it works on integers, but has a {dtype} input", help="give its dtype with --dtype NAME=int32")
     return dtype
+
+
+def _on_integers(name: str) -> Function:
+    """numpy has no gcd or lcm of truth values."""
+    return Function(name, lambda a, b: getattr(np, name)(a, b, dtype=np.int8 if a.dtype == b.dtype == bool else None))
 
 
 class WholeBinary(Mixed):
@@ -39,7 +45,7 @@ class WholeScalar(Scalar):
 
 
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "gcd", "lcm"):
-    _function = Function(_name.removeprefix("bitwise_") if "shift" in _name else _name)
+    _function = _on_integers(_name.removeprefix("bitwise_") if "shift" in _name else _name)
     binary(WholeBinary, f"_npi_{_name}", _function)
     scalar(WholeScalar, f"_npi_{_name}_scalar", _function)
     if "shift" in _name:
@@ -186,10 +192,15 @@ class Interp(Op, name="_npi_interp"):
     x_scalar: float = 0.0
     x_is_scalar: bool = False
 
+    keeps = ["inputs"]
+
     def prepare(self) -> None:
         self.inputs = ["xp", "fp"] if self.x_is_scalar else ["xp", "fp", "x"]
         if self.period == 0:
             raise OpError("its `period` cannot be 0")
+
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return {0: "rising"}
 
     def infer_shape(self, s: ShapeScope) -> None:
         if s.rank(0, 1) == (0,):
@@ -198,4 +209,25 @@ class Interp(Op, name="_npi_interp"):
         s.output(() if self.x_is_scalar else s.same([2]))
 
     def compute(self, xp: Array, fp: Array, x: Array = None) -> Array:
-        return np.interp(self.x_scalar if x is None else x, xp, fp, self.left, self.right, self.period)
+        found = np.interp(self.x_scalar if x is None else x, xp, fp, self.left, self.right, self.period)
+        return np.asarray(found).astype(fp.dtype, copy=False)
+
+    def gradient(self, g: Given) -> Array:
+        xp, fp = map(np.asarray, g.inputs[:2])
+        x, dy = np.ravel(self.x_scalar if self.x_is_scalar else g.inputs[2]), g.dy.reshape(-1)
+        points, knots = np.arange(len(xp)), xp
+        if self.period is not None:  # one period, with a neighbour from the next at each end
+            period = abs(self.period)
+            x, order = x % period, np.argsort(xp % period)
+            points = np.r_[order[-1], order, order[0]]
+            knots = xp[points] % period + np.r_[-period, np.zeros(len(xp)), period]
+        else:
+            dy = dy * ((self.left is None) | (x >= xp[0])) * ((self.right is None) | (x <= xp[-1]))
+        after = np.searchsorted(knots, x, "right")
+        low, high = np.maximum(after - 1, 0), np.minimum(after, len(knots) - 1)  # the same knot, beyond the ends
+        width = np.where(low == high, np.inf, knots[high] - knots[low])
+        share, dx = (x - knots[low]) / width, dy * (fp[points[high]] - fp[points[low]]) / width
+        dxp, dfp = (
+            scatter_sum(points[[low, high]], np.stack([1 - share, share]) * each, xp.shape) for each in (-dx, dy)
+        )
+        return (dxp, dfp, dx.reshape(g.dy.shape))[: len(self.inputs)]

@@ -1,10 +1,15 @@
-"""The nodes that MXNet's own MKLDNN (oneDNN) partitioning leaves. Each still holds the operators it stands for."""
+"""The nodes that MXNet's own MKLDNN (oneDNN) partitioning leaves. Each holds the operators it stands for."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
+from mxdc.ir.builder import GraphBuilder
+from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role
+from mxdc.ops.attributes import attr
+from mxdc.ops.registry import make
 from mxdc.ops.scope import Scope, ShapeScope
 from mxdc.ops.subgraph import SubgraphOp
 
@@ -14,13 +19,14 @@ class _Fused(SubgraphOp):
 
     quantized: bool = False
     enable_float_output: bool = False
+    channel_wise_quantize: bool | None = None
     min_calib_range: float | None = None
     max_calib_range: float | None = None
 
     # These repeat what the inner graph says.
     hints = [
         "with_bn", "with_act", "with_relu", "with_sum", "with_postsum_act", "with_postsum_relu", "with_eltwise",
-        "dedup_sum", "channel_wise_quantize", "heads", "transpose_a", "transpose_b", "forward_stype",
+        "dedup_sum", "transpose_a", "transpose_b", "forward_stype",
     ]  # fmt: skip
 
     def prepare(self) -> None:
@@ -74,15 +80,52 @@ class FusedConvolution(_Fused, name="_sg_mkldnn_conv", aliases=["_sg_onednn_conv
 
 
 class FusedDense(_Fused, name="_sg_mkldnn_fully_connected", aliases=["_sg_onednn_fully_connected"]):
-    pass
+    def infer_dtype(self, s: Scope[str]) -> None:
+        super().infer_dtype(s)
+        if self.quantized and not self.channel_wise_quantize:  # the weight and the bias are stored as bytes
+            for index in range(1, len(self.wiring[0])):
+                s.input(index, s.inputs[index] or "int8")
 
 
-class FusedScores(_Fused, name="_sg_mkldnn_selfatt_qk", aliases=["_sg_onednn_selfatt_qk"]):
-    pass
+class _SelfAttention(_Fused):
+    """MXNet 2 leaves the inner graph out. Its projections are (batch, steps, queries + keys + values)."""
+
+    heads: int | None = attr(None, min=1)
+
+    weighs_values: ClassVar[bool]
+
+    def prepare(self) -> None:
+        if not self.subgraphs and self.heads is not None:
+            self.subgraphs = (self._inner_graph(),)
+        super().prepare()
+
+    def _inner_graph(self) -> Graph:
+        builder = GraphBuilder(self.dialect)
+
+        def add(name: str, op: str, *inputs: int, **attributes: object) -> Node:
+            return builder.add(make(op, len(inputs), self.dialect, **attributes), name, inputs)
+
+        scores = [add("scores", "null").entry] if self.weighs_values else []
+        parts = add("parts", "split", add("projections", "null").entry, num_outputs=3, axis=2).outputs
+
+        def by_head(name: str, part: int) -> int:
+            split = add(f"{name}_split", "Reshape", parts[part], shape=(0, 0, self.heads, -1))
+            return add(name, "SwapAxis", split.entry, dim1=1, dim2=2).entry
+
+        if self.weighs_values:
+            weighted = add("weighted", "batch_dot", *scores, by_head("values", 2))
+            by_step = add("by_step", "SwapAxis", weighted.entry, dim1=1, dim2=2)
+            return builder.finish([add("joined", "Reshape", by_step.entry, shape=(0, 0, -3)).entry])
+        product = add("scores", "batch_dot", by_head("queries", 0), by_head("keys", 1), transpose_b=True)
+        return builder.finish([product.entry])
 
 
-class FusedAttention(_Fused, name="_sg_mkldnn_selfatt_valatt", aliases=["_sg_onednn_selfatt_valatt"]):
-    pass
+class FusedScores(_SelfAttention, name="_sg_mkldnn_selfatt_qk", aliases=["_sg_onednn_selfatt_qk"]):
+    weighs_values = False
+
+
+class FusedAttention(_SelfAttention, name="_sg_mkldnn_selfatt_valatt", aliases=["_sg_onednn_selfatt_valatt"]):
+    weighs_values = True
 
 
 class FusedBatchDot(_Fused, name="_sg_onednn_batch_dot", aliases=["_sg_mkldnn_batch_dot"]):

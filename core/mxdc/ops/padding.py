@@ -94,6 +94,8 @@ class NumpyPad(Padding, name="_npi_pad"):
         self.keeps = ["data"] if self.mode in ("maximum", "minimum") else []
 
     def widths(self, rank: int) -> Sequence[tuple[int, int]]:
+        if rank == 1 and list(map(len, self.pad_width)) == [1, 1]:  # how 2.0 writes a vector's one pair
+            return [(self.pad_width[0][0], self.pad_width[1][0])]
         require_length("pad_width", self.pad_width, *dict.fromkeys((rank, 1)))
         return [(pair[0], pair[-1]) for pair in (self.pad_width * rank)[:rank]]
 

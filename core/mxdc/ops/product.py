@@ -10,7 +10,7 @@ from typing import Literal
 from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Array, Csr, RowSparse, Sparse, Spec, stype_of, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np
-from mxdc.ops.axes import broadcast, require_rank, sum_to
+from mxdc.ops.axes import broadcast, require_rank, sum_to, turned
 from mxdc.ops.context import Context, Given
 from mxdc.ops.elementwise import in_order
 from mxdc.ops.op import BoundCall, Op
@@ -23,10 +23,6 @@ def require_contraction(lhs: Shape, rhs: Shape, left: int, right: int) -> None:
         raise OpError(
             f"it multiplies {shape_text(lhs)} by {shape_text(rhs)}, but the summed sizes, {left} and {right}, differ"
         )
-
-
-def _flipped(matrices: Array, flip: bool = True) -> Array:
-    return matrices.swapaxes(-1, -2) if flip else matrices
 
 
 class Product(Op):
@@ -54,7 +50,7 @@ class Product(Op):
 
     def _operands(self, lhs: Array, rhs: Array) -> tuple[Array, Array, Shape]:
         a, b, result, _ = self._layout(lhs.shape, rhs.shape)
-        return _flipped(lhs.reshape(a), self._flips[0]), _flipped(rhs.reshape(b), self._flips[1]), result
+        return turned(lhs.reshape(a), self._flips[0]), turned(rhs.reshape(b), self._flips[1]), result
 
     def compute(self, lhs: Array, rhs: Array) -> Array:
         a, b, _ = self._operands(lhs, rhs)
@@ -67,8 +63,8 @@ class Product(Op):
     def _factors(self, g: Given, index: int) -> tuple[Array, Array, Shape]:
         """The two stacks whose product is the gradient of one operand, and that operand's own stack."""
         *stacks, result, _ = self._layout(g.inputs[0].shape, g.inputs[1].shape)
-        own, dy = self._flips[index], _flipped(g.dy.reshape(result), self._flips[index])
-        other = _flipped(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
+        own, dy = self._flips[index], turned(g.dy.reshape(result), self._flips[index])
+        other = turned(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
         return (dy, other, stacks[index]) if index == own else (other, dy, stacks[index])
 
     def gradient(self, g: Given) -> Array:
@@ -138,7 +134,7 @@ class Dot(Transposable, name="dot", aliases=["_sparse_dot"]):
         if lhs == CSR and rhs != CSR and not self.transpose_b:
             return (ROW_SPARSE, DENSE) if self.transpose_a else (DENSE,)
         if lhs == DENSE and rhs == CSR and not self.transpose_a:
-            return (DENSE,) if self.transpose_b and self.forward_stype else () if self.transpose_b else (CSR, DENSE)
+            return CSR, DENSE
         return ()
 
     def infer_storage(self, s: Scope[str]) -> None:

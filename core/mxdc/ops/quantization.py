@@ -283,5 +283,6 @@ class Recurrent(IntegerLayer, name="_contrib_quantized_rnn"):
 
     def prepare(self) -> None:
         super().prepare()
+        self.hints = [*self.hints, "quantized"]
         self.inputs += ["data_scale", "data_shift"]
         self.outputs = self.plain.outputs[: self.plain.visible_outputs]

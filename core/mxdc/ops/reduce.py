@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 from math import prod
 from typing import ClassVar, Literal, NamedTuple
@@ -101,6 +102,10 @@ def _to_every_extreme(dy: Array, x: Array, y: Array, axes: Axes) -> Array:
     return dy * (x == y)
 
 
+def _among_the_extremes(dy: Array, x: Array, y: Array, axes: Axes) -> Array:
+    return _to_every_extreme(dy / np.maximum(total((x == y).astype(dy.dtype), axes), 1), x, y, axes)
+
+
 SUM = Fold(total, lambda dy, x, y, axes: dy, ufunc="add")
 MEAN = Fold(mean, lambda dy, x, y, axes: dy / max(count(x.shape, axes), 1))
 PROD = Fold(_by("prod"), lambda dy, x, y, axes: dy * _product_of_others(x, axes), ("data",), "multiply")
@@ -117,6 +122,14 @@ class Folding(Reduction):
 
     def prepare(self) -> None:
         self.keeps, self.needs_values = list(self.fold.keeps), self.fold in (MAX, MIN)
+
+    def as_derivative(self) -> Op:
+        """MXNet gives each of several equal extremes the whole gradient; the twin shares it among them."""
+        if self.fold not in (MAX, MIN):
+            return self
+        twin = copy(self)
+        twin.__dict__["fold"] = self.fold._replace(spread=_among_the_extremes)
+        return twin
 
     def reduce(self, data: Array, axes: Axes) -> Array:
         return self.fold.reduce(data, axes)
@@ -178,9 +191,11 @@ class NumpyFolding(NumpyAxes, Folding):
     initial: float | None = None
 
     def prepare(self) -> None:
-        if self.initial is not None:
-            raise OpError("MXNet does not implement its attribute `initial`, so it has no meaning")
         super().prepare()
+        if self.initial is not None:
+            if self.fold is MEAN:
+                raise OpError("a mean has no use for the attribute `initial`")
+            self.needs_values = False
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if self.dtype is not None:
@@ -192,9 +207,17 @@ class NumpyFolding(NumpyAxes, Folding):
             s.output(as_float(dtype) if self.fold is MEAN else "int64" if counts else dtype)
 
     def reduce(self, data: Array, axes: Axes) -> Array:
-        return self.fold.reduce(data.astype(np.float64, copy=False) if self.dtype == "float64" else data, axes)
+        data = data.astype(np.float64, copy=False) if self.dtype == "float64" else data
+        if self.initial is None:
+            return self.fold.reduce(data, axes)
+        return getattr(np, self.fold.ufunc or "").reduce(data, axes, keepdims=True, initial=self.initial)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        return super().bind(inputs, out, context) if self.initial is None else None
 
     def spread(self, dy: Array, x: Array, y: Array, axes: Axes) -> Array:
+        if self.fold is PROD and self.initial is not None:
+            dy = dy * self.initial
         return super().spread(dy if self.dtype is None else dy.astype(x.dtype, copy=False), x, y, axes)
 
 

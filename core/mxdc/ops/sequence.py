@@ -8,7 +8,7 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
-from mxdc.ops.context import Given
+from mxdc.ops.context import Given, invoke
 from mxdc.ops.layer_parts import Guided, known, require_rank
 from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, ShapeScope
@@ -86,7 +86,7 @@ class SequenceReverse(SequenceOp, name="SequenceReverse", aliases=["_npx_sequenc
         return data[np.where(steps < ends, ends - 1 - steps, steps), np.arange(len(ends))]
 
     def gradient(self, g: Given) -> Array:
-        return self.compute(g.dy, *g.inputs[1:])
+        return invoke(self, g.dy, *g.inputs[1:])
 
 
 class SequenceLast(SequenceOp, name="SequenceLast", aliases=["_npx_sequence_last"]):

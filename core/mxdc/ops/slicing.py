@@ -108,7 +108,7 @@ class Strided(Op):
 
 class Slice(Strided, Windowed, name="slice", aliases=["_npi_slice", "_npx_slice", "_sparse_slice", "crop"]):
     def infer_storage(self, s: Scope[str]) -> None:
-        if s.inputs[0] == CSR and all(step in (None, 1) for step in self.step):
+        if s.inputs[0] == CSR and self.step in ((), (None,), (1,)):
             s.output(CSR)
 
     def compute_sparse(self, data: Array) -> Array:

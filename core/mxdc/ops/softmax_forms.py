@@ -8,8 +8,9 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
+from mxdc.ops.axes import axis_of
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import positive_axis, require_rank, softmax, softmax_gradient
+from mxdc.ops.layer_parts import require_rank, softmax, softmax_gradient
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
@@ -55,7 +56,7 @@ class MaskedSoftmax(Op, name="masked_softmax", aliases=["_npx_masked_softmax"]):
         data, mask = s.same([0]), s.inputs[1]
         if data is None:
             return
-        positive_axis(self.axis, len(data))
+        axis_of(self.axis, len(data))
         if mask is not None and (
             len(mask) > len(data) or any(m != 1 and m != d for m, d in zip(mask[::-1], data[::-1], strict=False))
         ):

@@ -15,7 +15,7 @@ from mxdc.ops.context import Given
 from mxdc.ops.elementwise import DIVIDE
 from mxdc.ops.indexing import below
 from mxdc.ops.op import Domain, Op
-from mxdc.ops.patterns import keep_storage, locate, rows_of, values_at
+from mxdc.ops.patterns import locate, rows_of, values_at
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -80,12 +80,13 @@ class Retain(Op, name="_sparse_retain"):
 
 
 class ScatterDivide(Binary, name="_scatter_elemwise_div"):
-    """Divides the stored values of a sparse `lhs` alone."""
+    """Divides the stored values of a row_sparse `lhs` alone."""
 
     function = DIVIDE
 
     def infer_storage(self, s: Scope[str]) -> None:
-        keep_storage(s)
+        if s.inputs[0] == ROW_SPARSE:
+            s.output(ROW_SPARSE)
 
     def compute_sparse(self, lhs: Array, rhs: Array) -> Array:
         alike = not isinstance(rhs, Sparse) or rhs.stype == lhs.stype

@@ -277,6 +277,9 @@ class Histogram(Op, name="_histogram", aliases=["_npi_histogram"]):
         if self.bin_cnt is not None and (self.range is None or len(self.range) != 2 or self.range[0] > self.range[1]):
             raise OpError("with `bin_cnt` it needs a `range` of two rising numbers")
 
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return {1: "rising"} if self.bin_cnt is None else {}
+
     def infer_shape(self, s: ShapeScope) -> None:
         bins = s.rank(1, 1)[0] - 1 if self.bin_cnt is None else self.bin_cnt
         s.output((bins,))

@@ -12,7 +12,7 @@ from mxdc.diagnostics import counted
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import PRECEDENCE, Role, roles_by_place
-from mxdc.ir.shapes import UNKNOWN, is_known
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.attributes import parse_int, parse_ints
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import Op
@@ -28,6 +28,11 @@ def _reached_by_gradients(graph: Graph) -> set[int]:
                 entry for entry, flows in zip(node.inputs, node.op.differentiable_inputs(), strict=True) if flows
             )
     return reached
+
+
+def row_shape(sequence: Shape) -> Shape:
+    """What one step of a loop sees of a sequence. In every MXNet, a vector gives rows of one value, never 0-d."""
+    return sequence[1:] or (1,)
 
 
 class HoldsGraphs(Op):
@@ -102,12 +107,14 @@ class HoldsGraphs(Op):
         """Infer subgraph `index` from the node's inputs and `heads`, narrow the inputs, and return the heads."""
         graph, sources = self.subgraphs[index], self.wiring[index]
         sliced = self.sliced if isinstance(s, ShapeScope) else ()
-        given = [fact and fact[1:] if source in sliced else fact for source in sources for fact in [s.inputs[source]]]
+        given = [
+            fact and row_shape(fact) if source in sliced else fact for source in sources for fact in [s.inputs[source]]
+        ]
         found, results = s.inner.solve(graph, given, heads or [None] * len(graph.heads))
         for source, fact in zip(sources, found, strict=True):
             if source not in sliced:
                 s.input(source, fact)
-            elif fact is not None:
+            elif fact and fact != (1,) and len(s.inputs[source] or ()) != 1:  # (1,) leaves the rank open
                 s.input(source, (UNKNOWN, *fact))
         return results
 
@@ -116,7 +123,9 @@ class HoldsGraphs(Op):
     ) -> list[set[str]]:
         """For each of the node's inputs, the storage types of the terms that subgraph `index` adds to its gradient."""
         sources = self.wiring[index]
-        specs = [inputs[i]._replace(shape=inputs[i].shape[1:]) if i in self.sliced else inputs[i] for i in sources]
+        specs = [
+            inputs[i]._replace(shape=row_shape(inputs[i].shape)) if i in self.sliced else inputs[i] for i in sources
+        ]
         terms: list[set[str]] = [set() for _ in inputs]
         known = all(is_known(spec.shape) for spec in specs)
         stypes = s.inner.gradient_stypes(self.subgraphs[index], specs, dys) if known else [DENSE] * len(specs)

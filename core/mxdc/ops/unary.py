@@ -57,7 +57,7 @@ class Curve(NamedTuple):
     kernel: str | Callable[[Array], Array]  # text is the name of a numpy ufunc
     slope: Callable[[Array], Array] | None = None
     slope_from: Literal["data", "output"] | None = "data"
-    positive: bool = False  # defined for positive values only
+    domain: Domain | None = None  # where it is not defined everywhere
 
 
 class Unary(Elementwise):
@@ -66,7 +66,7 @@ class Unary(Elementwise):
     backward_storage: ClassVar[str | None] = None
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
-        return {0: "positive"} if self.curve.positive else {}
+        return {0: self.curve.domain} if self.curve.domain else {}
 
     def values(self, data: Array) -> Array:
         kernel = self.curve.kernel
@@ -104,15 +104,18 @@ class Unary(Elementwise):
 
 
 class FloatUnary(Unary):
-    """The numpy-style form of a function whose values are not whole: integers give floats."""
+    """The numpy-style form of a function whose values are not whole: since MXNet 2, integers give floats."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
         floats_flow_back(s)
-        if (dtype := s.inputs[0]) is not None:
+        if self.dialect.version < 20000:
+            s.same()
+        elif (dtype := s.inputs[0]) is not None:
             s.output(as_float(dtype) if dtype in FLOATS or dtype in ("int32", "int64") else "float16")
 
     def compute(self, data: Array) -> Array:
-        return super().compute(data.astype(as_float(dtype_of(data)), copy=False))
+        result = super().compute(data.astype(as_float(dtype_of(data)), copy=False))
+        return result.astype(data.dtype, copy=False) if self.dialect.version < 20000 else result
 
 
 class Predicate(Unary):
@@ -207,18 +210,18 @@ _keeps_zero("relu", Curve(_relu, lambda y: y > 0, "output"), _TO_SPARSE, twin=Un
 _keeps_zero("negative", Curve("negative", lambda _: -1, None), _TO_SPARSE, twin=Unary)
 _keeps_zero("abs", Curve("absolute", lambda x: np.sign(x)), _TO_SPARSE, twin=Unary, twin_name="_npi_absolute _npi_*")
 _keeps_zero("square", Curve("square", lambda x: 2 * x), _TO_SPARSE, twin=Unary)
-_keeps_zero("sqrt", Curve("sqrt", lambda y: 0.5 / y, "output", positive=True))
+_keeps_zero("sqrt", Curve("sqrt", lambda y: 0.5 / y, "output", domain="positive"))
 _keeps_zero("cbrt", Curve("cbrt", lambda y: 1 / (3 * y * y), "output"))
 _keeps_zero("expm1", Curve("expm1", lambda x: np.exp(x)))
-_keeps_zero("log1p", Curve("log1p", lambda x: 1 / (1 + x), positive=True))
+_keeps_zero("log1p", Curve("log1p", lambda x: 1 / (1 + x), domain="positive"))
 _keeps_zero("sin", Curve("sin", lambda x: np.cos(x)))
 _keeps_zero("tan", Curve("tan", lambda y: 1 + y * y, "output"))
-_keeps_zero("arcsin", Curve("arcsin", lambda x: 1 / np.sqrt(1 - x * x)))
+_keeps_zero("arcsin", Curve("arcsin", lambda x: 1 / np.sqrt(1 - x * x), domain="unit"))
 _keeps_zero("arctan", Curve("arctan", lambda x: 1 / (1 + x * x)))
 _keeps_zero("sinh", Curve("sinh", lambda x: np.cosh(x)))
 _keeps_zero("tanh", Curve("tanh", lambda y: 1 - y * y, "output"))
 _keeps_zero("arcsinh", Curve("arcsinh", lambda x: 1 / np.sqrt(x * x + 1)))
-_keeps_zero("arctanh", Curve("arctanh", lambda x: 1 / (1 - x * x)))
+_keeps_zero("arctanh", Curve("arctanh", lambda x: 1 / (1 - x * x), domain="unit"))
 _keeps_zero("degrees", Curve("degrees", lambda _: 180 / pi, None))
 _keeps_zero("radians", Curve("radians", lambda _: pi / 180, None))
 _keeps_zero("sign", _SIGN, twin=Unary)
@@ -233,31 +236,35 @@ unary("log_sigmoid", Curve(lambda x: -_softplus(-x), lambda x: _logistic(-x)), t
 unary("mish", Curve(lambda x: x * np.tanh(_softplus(x)), _mish_slope), twin=None)
 unary("softsign", Curve(lambda x: x / (1 + np.abs(x)), lambda x: 1 / np.square(1 + np.abs(x))), "_npx_*", None)
 unary("reciprocal", Curve("reciprocal", lambda x: -1 / (x * x)), "", Unary)
-unary("rsqrt", Curve(lambda x: 1 / np.sqrt(x), lambda x: -0.5 / (x * np.sqrt(x)), positive=True), twin=None)
+unary("rsqrt", Curve(lambda x: 1 / np.sqrt(x), lambda x: -0.5 / (x * np.sqrt(x)), domain="positive"), twin=None)
 unary("rcbrt", Curve(lambda x: 1 / np.cbrt(x), lambda x: -1 / (3 * x * np.cbrt(x))), "", None)
 unary("exp", Curve("exp", lambda y: y, "output"))
-unary("log", Curve("log", lambda x: 1 / x, positive=True))
-unary("log2", Curve("log2", lambda x: 1 / log(2) / x, positive=True))
-unary("log10", Curve("log10", lambda x: 1 / log(10) / x, positive=True))
+unary("log", Curve("log", lambda x: 1 / x, domain="positive"))
+unary("log2", Curve("log2", lambda x: 1 / log(2) / x, domain="positive"))
+unary("log10", Curve("log10", lambda x: 1 / log(10) / x, domain="positive"))
 unary("cos", Curve("cos", lambda x: -np.sin(x)))
 unary("cosh", Curve("cosh", lambda x: np.sinh(x)))
-unary("arccos", Curve("arccos", lambda x: -1 / np.sqrt(1 - x * x)))
-unary("arccosh", Curve("arccosh", lambda x: 1 / np.sqrt(x * x - 1), positive=True))
+unary("arccos", Curve("arccos", lambda x: -1 / np.sqrt(1 - x * x), domain="unit"))
+unary("arccosh", Curve("arccosh", lambda x: 1 / np.sqrt(x * x - 1), domain="above-one"))
 unary("logical_not", Curve("logical_not"), "", Predicate)
 
 for _name, _aliases, _curve in [
     ("erf", "_npx_*", Curve(lambda x: scipy_special.erf(x), lambda x: 2 / sqrt(pi) * np.exp(-x * x))),
-    ("erfinv", "_npx_*", Curve(lambda x: scipy_special.erfinv(x), lambda y: sqrt(pi) / 2 * np.exp(y * y), "output")),
-    ("gammaln", "_npx_* _sparse_*", Curve(lambda x: scipy_special.gammaln(x), _digamma, positive=True)),
+    (
+        "erfinv",
+        "_npx_*",
+        Curve(lambda x: scipy_special.erfinv(x), lambda y: sqrt(pi) / 2 * np.exp(y * y), "output", domain="unit"),
+    ),
+    ("gammaln", "_npx_* _sparse_*", Curve(lambda x: scipy_special.gammaln(x), _digamma, domain="positive")),
     (
         "gamma",
         "_npx_* _sparse_*",
-        Curve(lambda x: scipy_special.gamma(x), lambda x: invoke(make("gamma"), x) * _digamma(x), positive=True),
+        Curve(lambda x: scipy_special.gamma(x), lambda x: invoke(make("gamma"), x) * _digamma(x), domain="positive"),
     ),
     (
         "digamma",
         "_npx_* _sparse_*",
-        Curve(lambda x: scipy_special.digamma(x), lambda x: scipy_special.zeta(2, x), positive=True),
+        Curve(lambda x: scipy_special.digamma(x), lambda x: scipy_special.zeta(2, x), domain="positive"),
     ),
 ]:
     _member(Unary, _name, _aliases, _curve)

@@ -8,6 +8,7 @@ from math import prod
 from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
+from mxdc.ops.axes import turned
 from mxdc.ops.context import Context
 from mxdc.ops.layer_parts import match, require_rank
 from mxdc.ops.op import Op
@@ -35,6 +36,7 @@ def match_stacked(s: ShapeScope, inputs: Sequence[str], outputs: Sequence[str]) 
 class MatrixOp(Op):
     inputs = ["A"]
     patterns = ["nn"], ["nn"]  # of the inputs and of the outputs
+    takes_integers = False  # as float64, which is what numpy does with them
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (sizes := match_stacked(s, *self.patterns)) is not None:
@@ -44,7 +46,11 @@ class MatrixOp(Op):
         """Whatever the patterns cannot say."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
-        require_float(s.same())
+        if self.takes_integers and s.inputs[0] not in (None, *FLOATS):
+            for index in range(len(self.outputs)):
+                s.output("float64", index)
+        else:
+            require_float(s.same())
 
     def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
         try:
@@ -78,10 +84,6 @@ class PerMatrix(MatrixOp):
 def require_float(dtype: str | None) -> None:
     if dtype is not None and dtype not in FLOATS:
         raise OpError(f"its matrices are {dtype}, but must have a floating-point dtype")
-
-
-def turned(matrices: Array, condition: bool = True) -> Array:
-    return np.swapaxes(matrices, -1, -2) if condition else matrices
 
 
 def symmetric(matrices: Array) -> Array:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from mxdc.arrays import Array
-from mxdc.ir.shapes import UNKNOWN
+from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
+from mxdc.ops.axes import turned
 from mxdc.ops.context import Given
 from mxdc.ops.layer_parts import known
 from mxdc.ops.linalg.base import (
@@ -17,12 +19,17 @@ from mxdc.ops.linalg.base import (
     mirrored,
     numbered_outputs,
     symmetric,
-    turned,
 )
+from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, ShapeScope
 
 
-class Cholesky(Cubic, name="_linalg_potrf", aliases=["linalg_potrf", "_npi_cholesky"]):
+class OfSymmetric(Cubic):
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return {0: "positive-definite"}
+
+
+class Cholesky(OfSymmetric, name="_linalg_potrf", aliases=["linalg_potrf", "_npi_cholesky"]):
     """The Cholesky factor of a symmetric positive definite matrix."""
 
     lower: bool = True
@@ -66,6 +73,7 @@ class QR(Cubic, name="_npi_qr"):
     outputs = numbered_outputs(2)
     keeps = ["A", *outputs]
     patterns = ["mn"], ["mk", "kn"]
+    takes_integers = True
 
     def refine(self, s: ShapeScope, sizes: dict[str, int]) -> None:
         m, n, stack = sizes["m"], sizes["n"], known(s.inputs[0])[:-2]
@@ -131,7 +139,7 @@ def _eigen_gradient(values: Array, columns: Array, dvalues: Array, dcolumns: Arr
     return symmetric(columns @ inner @ turned(columns))
 
 
-class Syevd(Cubic, name="_linalg_syevd", aliases=["linalg_syevd"]):
+class Syevd(OfSymmetric, name="_linalg_syevd", aliases=["linalg_syevd"]):
     """The eigenvectors of a symmetric matrix, as rows, and its eigenvalues in ascending order."""
 
     outputs = keeps = numbered_outputs(2)
@@ -145,13 +153,14 @@ class Syevd(Cubic, name="_linalg_syevd", aliases=["linalg_syevd"]):
         return _eigen_gradient(g.outputs[1], turned(g.y), g.dys[1], turned(g.dy))
 
 
-class Eigh(Cubic, name="_npi_eigh"):
+class Eigh(OfSymmetric, name="_npi_eigh"):
     """The eigenvalues of a symmetric matrix in ascending order, and its eigenvectors as columns."""
 
     UPLO: Literal["L", "U"] = "L"
 
     outputs = keeps = numbered_outputs(2)
     patterns = ["nn"], ["n", "nn"]
+    takes_integers = True
 
     def compute(self, a: Array) -> Array:
         return _signed(*np.linalg.eigh(a, self.UPLO))
@@ -160,13 +169,14 @@ class Eigh(Cubic, name="_npi_eigh"):
         return _eigen_gradient(*g.outputs, *g.dys)
 
 
-class Eigvalsh(Cubic, name="_npi_eigvalsh"):
+class Eigvalsh(OfSymmetric, name="_npi_eigvalsh"):
     """The eigenvalues of a symmetric matrix, in ascending order."""
 
     UPLO: Literal["L", "U"] = "L"
 
     keeps = ["A"]
     patterns = ["nn"], ["n"]
+    takes_integers = True
 
     def compute(self, a: Array) -> Array:
         return np.linalg.eigvalsh(a, self.UPLO)
@@ -182,6 +192,7 @@ class Eig(Cubic, name="_npi_eig"):
     outputs = numbered_outputs(2)
     keeps = ["A"]
     patterns = ["nn"], ["n", "nn"]
+    takes_integers = True
 
     def compute(self, a: Array) -> Array:
         return tuple(np.real(part) for part in _signed(*np.linalg.eig(a)))[: len(self.outputs)]

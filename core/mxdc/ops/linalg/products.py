@@ -8,9 +8,10 @@ from math import isqrt, prod
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
+from mxdc.ops.axes import axis_of, turned
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import known, match, positive_axis, require_rank
-from mxdc.ops.linalg.base import MatrixOp, PerMatrix, diagonal_matrices, triangle, turned
+from mxdc.ops.layer_parts import known, match, require_rank
+from mxdc.ops.linalg.base import MatrixOp, PerMatrix, diagonal_matrices, triangle
 from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, ShapeScope
 
@@ -32,7 +33,7 @@ class Gemm2(MatrixOp, name="_linalg_gemm2", aliases=["linalg_gemm2"]):
         if shape is None:
             return
         require_rank(shape, 2, "matrix")
-        axis = positive_axis(self.axis, len(shape))
+        axis = axis_of(self.axis, len(shape))
         if axis == len(shape) - 1:
             raise OpError("its attribute `axis` must not be the last axis, which holds the columns")
         stack = [f"stack{index}" for index in range(len(shape) - 2)]

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from mxdc.arrays import Array
+from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.axes import broadcast
+from mxdc.ops.axes import axis_of, broadcast, turned
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import match, positive_axis, require_rank
-from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, numbered_outputs, require_float, turned
+from mxdc.ops.layer_parts import match, require_rank
+from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, numbered_outputs, require_float
 from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
@@ -65,8 +65,7 @@ class Promoting(MatrixOp):
     def infer_dtype(self, s: Scope[str]) -> None:
         given = {dtype for dtype in s.inputs if dtype is not None}
         if given:
-            dtype = "float64" if len(given) > 1 else min(given)
-            require_float(dtype)
+            dtype = min(given) if len(given) == 1 and min(given) in FLOATS else "float64"
             for index, own in enumerate(s.inputs):
                 s.input(index, own or dtype)
             self.set_dtypes(s, dtype)
@@ -140,7 +139,7 @@ class TensorSolve(Promoting, name="_npi_tensorsolve"):
     keeps = ["a", "output"]
 
     def _order(self, rank: int) -> list[int]:
-        moved = [positive_axis(axis, rank, "a_axes") for axis in self.a_axes]
+        moved = [axis_of(axis, rank) for axis in self.a_axes]
         if len(set(moved)) < len(moved):
             raise OpError("its attribute `a_axes` names an axis twice")
         return [axis for axis in range(rank) if axis not in moved] + moved

@@ -279,6 +279,11 @@ class Choice(Counting, name="_npi_choice"):
     weighted: bool = False
 
     def prepare(self) -> None:
+        if "a" not in self.text and "size" not in self.text:
+            raise OpError(
+                "MXNet 2.0 exported it without its attributes, so the file does not say what to draw",
+                help="`mxdc trace` makes the graph from the script itself",
+            )
         self.inputs = _numbered_inputs((self.a is None) + self.weighted)
 
     def infer_shape(self, s: ShapeScope) -> None:
