@@ -105,7 +105,8 @@ def test_several_candidates_are_listed(cli, checkpoint):
     Path("other-symbol.json").write_text(CLEAN)
     pack("two.zip", {"a-symbol.json": CLEAN, "b-symbol.json": CLEAN})
     assert "`net-symbol.json` and `other-symbol.json`" in cli("infer").err
-    assert "`a-symbol.json` and `b-symbol.json`" in cli("infer", "two.zip").err
+    assert "`two.zip:a-symbol.json` and `two.zip:b-symbol.json`" in cli("infer", "two.zip").err
+    assert cli("infer", "two.zip:b-symbol.json").status == 0
 
 
 def edited(index, **changes):

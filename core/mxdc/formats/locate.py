@@ -7,10 +7,11 @@ import posixpath
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from mxdc import limits
-from mxdc.diagnostics import MxdcError, byte_size, quoted
+from mxdc.diagnostics import MxdcError, byte_size, did_you_mean, quoted
 from mxdc.formats import sniff
 from mxdc.formats.files import Bytes, no_such_file, read_bytes
 
@@ -43,9 +44,15 @@ def locate(path: str | None) -> Checkpoint:
     if path is None or os.path.isdir(path):
         folder = path or ""
         where = f"the folder `{path}`" if path else "the current folder"
-        path = os.path.join(folder, _only_graph(_listing(folder), where, folder))
+        path = os.path.join(folder, _only_graph(_listing(folder), where, partial(os.path.join, folder)))
     elif not os.path.exists(path):
-        path = next((each for each in (path + _SYMBOL, path + ".json") if os.path.isfile(each)), None) or _missing(path)
+        archive, _, member = path.rpartition(":")
+        if os.path.isfile(archive) and (archived := _opened(read_bytes(archive), archive, member)):
+            return archived
+        completed = [each for each in (path + _SYMBOL, path + ".json") if os.path.isfile(each)]
+        if not completed:
+            raise no_such_file(path)
+        path = completed[0]
     data = read_bytes(path)
     if archived := _opened(data, path):
         return archived
@@ -53,10 +60,6 @@ def locate(path: str | None) -> Checkpoint:
     params, signature = _companions(name, _listing(folder))
     beside = [None if each is None else on_disk(os.path.join(folder, each)) for each in (params, signature)]
     return Checkpoint(File(path, lambda: data), *beside)
-
-
-def _missing(path: str) -> str:
-    raise no_such_file(path)
 
 
 def _listing(folder: str) -> list[str]:
@@ -70,7 +73,7 @@ def _is_signature(name: str) -> bool:
     return name.endswith("-shapes.json") or posixpath.basename(name) == "signature.json"
 
 
-def _only_graph(names: Sequence[str], where: str, folder: str = "") -> str:
+def _only_graph(names: Sequence[str], where: str, typed: Callable[[str], str]) -> str:
     if "graph.json" in names:
         return "graph.json"
     symbols = [name for name in names if name.endswith(_SYMBOL) or posixpath.basename(name) == "symbol.json"]
@@ -79,7 +82,7 @@ def _only_graph(names: Sequence[str], where: str, folder: str = "") -> str:
     candidates = symbols or with_weights
     if len(candidates) == 1:
         return candidates[0]
-    shown = [os.path.join(folder, name) for name in candidates or others]
+    shown = list(map(typed, candidates or others))
     if candidates:
         raise MxdcError(
             "which-graph", f"{where} holds several graphs: {quoted(shown, 20)}", help="name the one you mean"
@@ -108,8 +111,8 @@ def _companions(graph: str, names: Sequence[str]) -> tuple[str | None, str | Non
     return params, next((name for name in signatures if name in names), None)
 
 
-def _opened(data: Bytes, name: str) -> Checkpoint | None:
-    """The checkpoint inside `data`, if that is an archive."""
+def _opened(data: Bytes, name: str, graph: str | None = None) -> Checkpoint | None:
+    """The checkpoint inside `data`, if that is an archive. `graph` picks a member."""
     is_zip = data[:4] in sniff.ZIP_MAGICS
     if not (is_zip or bytes(data[:6]).startswith(_COMPRESSED) or data[257:262] == b"ustar"):
         return None
@@ -120,15 +123,10 @@ def _opened(data: Bytes, name: str) -> Checkpoint | None:
     names = sorted(path for path in archive.sizes if not posixpath.basename(path).startswith("._"))
     if names and all(path.endswith(".npy") for path in names):
         raise sniff.weights_in_place_of_graph(name)
-    try:
-        graph = _only_graph(names, f"the archive `{name}`")
-    except MxdcError as error:
-        raise MxdcError(
-            error.diagnostic.code,
-            error.diagnostic.message,
-            notes=error.diagnostic.notes,
-            help="unpack it, and name the graph you mean",
-        ) from None
+    if graph is None:
+        graph = _only_graph(names, f"the archive `{name}`", lambda member: f"{name}:{member}")
+    elif graph not in names:
+        raise MxdcError("bad-path", f"the archive `{name}` has no `{graph}`", help=did_you_mean(graph, names))
     params, signature = _companions(graph, names)
     all_params = [path for path in names if path.endswith(".params")]
     params = params or (all_params[0] if len(all_params) == 1 else None)
