@@ -127,7 +127,7 @@ def start_table(bench, chosen):
             add(f"{row.title}, {row.graph}, CPU ms", ms, theirs[0], ours[0], row.must, row.stretch)
             add("- peak resident MiB", mib, theirs[1], ours[1], *row.memory_targets)
         elif row in rows.LOADING:
-            found = bench.warm(job, ["mxnet", "mxdc"])
+            found = bench.warm(job, ["mxnet", "mxdc"], figures=False)
             add(f"{row.title}, CPU ms", ms, found["mxnet"]["seconds"], found["mxdc"]["seconds"], row.must, row.stretch)
         else:
             found = bench.warm(job | {"plan_only": True}, ["mxnet", "mxdc"], rounds=0)

@@ -7,7 +7,8 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+import time
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from support.oracle import oracle_python
 
 HERE = Path(__file__).parent
 CORES = sorted(os.sched_getaffinity(0))
+SECONDS_PER_ROUND = 2  # a slower workload gets fewer turns, though at least two
 MXDC = [Path(sys.executable).with_name("mxdc")]
 
 
@@ -33,13 +35,13 @@ class Bench:
         self.folder, self.rounds = folder, rounds
         self.log = folder / "log"
 
-    def start(self, command, threads=1, **streams):
+    def start(self, command, threads=1, pinned=True, **streams):
         limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
         with self.log.open("a") as log:
             return subprocess.Popen(
                 command,
                 env=os.environ | limits,
-                preexec_fn=lambda: os.sched_setaffinity(0, CORES[-threads:]),
+                preexec_fn=lambda: os.sched_setaffinity(0, CORES[-threads:] if pinned else CORES),
                 stderr=log,
                 text=True,
                 **streams,
@@ -89,7 +91,7 @@ class Bench:
     def warm(self, job, sides, rounds=None, figures=True):
         """By side: its best time in seconds (CPU time at one thread, else wall time), and its other figures."""
         with ExitStack() as stack:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "pinned": False}
             started = {side: self.start(side_command(side, job), job["threads"], **pipes) for side in sides}
             for process in started.values():
                 stack.enter_context(process)
@@ -102,8 +104,15 @@ class Bench:
                 return json.loads(answer)
 
             results = {side: ask(side) for side in sides}
+            for process in started.values():  # only now, so that the sides could get ready at the same time
+                for thread in os.listdir(f"/proc/{process.pid}/task"):
+                    with suppress(ProcessLookupError):
+                        os.sched_setaffinity(int(thread), CORES[-job["threads"] :])
             clock = "cpu" if job["threads"] == 1 else "wall"
-            for _ in range(self.rounds if rounds is None else rounds):
+            deadline = time.monotonic() + SECONDS_PER_ROUND * self.rounds
+            for turn in range(self.rounds if rounds is None else rounds):
+                if turn >= 2 and time.monotonic() > deadline:
+                    break
                 for side, result in results.items():
                     result["seconds"] = min(ask(side, "time")[clock], result.get("seconds", float("inf")))
             return {side: result | (ask(side, "figures") if figures else {}) for side, result in results.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from time import perf_counter
 from typing import TypeAlias
 
@@ -51,7 +51,7 @@ class Executor:
     def forward(self, variables: Mapping[int, Array]) -> list[Array]:
         """The heads, given values by variable entry. Under static allocation the next call overwrites them."""
         for entry, value in variables.items():
-            self._set(entry, _usable(value))
+            self._set(entry, usable(value))
         self.new_states = {}
         with np.errstate(all="ignore"):
             self._run(0)
@@ -94,7 +94,7 @@ class Executor:
                 f"the head gradient of `{plan.graph.output_names[index]}` has the shape {shape_text(given.shape)}, "
                 f"but that output has {shape_text(shape)}",
             )
-        return _usable(to_stype(to_dtype(given, dtype), plan.facts.stypes[entry]))
+        return usable(to_stype(to_dtype(given, dtype), plan.facts.stypes[entry]))
 
     def _is_bound(self, gradient: Gradient) -> bool:
         return gradient.direct and not self.plan.facts.is_late(gradient.entry)
@@ -198,7 +198,7 @@ class Executor:
         return MxdcError("kernel-failed", f"{who} failed: {type(error).__name__}: {error}", place=place)
 
 
-def _usable(value: Array) -> Array:
+def usable(value: Array) -> Array:
     """Kernels may count on C order and alignment."""
     if isinstance(value, Sparse | Spec) or (value.flags.c_contiguous and value.flags.aligned):
         return value
@@ -247,9 +247,11 @@ class StaticExecutor(Executor):
         self.arena = aligned_bytes(plan.memory.planned)
         if poison:
             self.arena.fill(POISON)
+        # numpy skips its test for overlap when an input and the output are one object.
+        view = cache(partial(view_of, self.arena))
         for buffer in plan.buffers:
             for entry in buffer.entries:
-                self.values[entry] = view_of(self.arena, buffer.offset, self._spec(entry))
+                self.values[entry] = view(buffer.offset, self._spec(entry))
         self._own_gradients: dict[int, Array] = {}
         self._ones: dict[int, Array] = {}
         self._calls: dict[int, list[BoundCall]] = {}  # by node; dropped when an array that it is bound to is replaced

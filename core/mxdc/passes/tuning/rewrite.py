@@ -6,10 +6,10 @@ gradients and states need no translation.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, cast
 
-from mxdc.arrays import DENSE, Array
+from mxdc.arrays import DENSE
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import DENSE_KERNEL, VARIABLE, Facts
 from mxdc.ir.graph import Graph, Node
@@ -28,22 +28,27 @@ from mxdc.ops.tuned.steps import Tuned
 from mxdc.passes.tuning.chains import Chain, find_chains, is_regular
 from mxdc.passes.tuning.layout import channels_last_form, channels_last_shape
 
-Evaluate: TypeAlias = Callable[[Op, Sequence[Array]], Sequence[Array]]
+
+class Folded(NamedTuple):
+    """A node that reads only constants. It is left out, and its outputs are new variables."""
+
+    op: Op
+    inputs: Sequence[int]
+    outputs: range
 
 
 class Rewritten(NamedTuple):
     graph: Graph
     facts: Facts
-    prepared: dict[int, Array]  # the values of the variables that folding made, by entry
+    folded: Sequence[Folded]
 
 
 class _Tuner:
-    def __init__(
-        self, graph: Graph, facts: Facts, differentiated: bool, constants: Mapping[int, Array], evaluate: Evaluate
-    ) -> None:
-        self.old, self.facts, self.differentiated, self.evaluate = graph, facts.copy(), differentiated, evaluate
+    def __init__(self, graph: Graph, facts: Facts, differentiated: bool, constants: Collection[int]) -> None:
+        self.old, self.facts, self.differentiated = graph, facts.copy(), differentiated
         self.builder = GraphBuilder.extending(graph)
-        self.constants = dict(constants)
+        self.constants = set(constants)
+        self.folded: list[Folded] = []
         # By old entry: the new one that holds it as it was, and the one that holds it with the channels last.
         self.first = {node.entry: node.entry for node in graph.variables}
         self.last: dict[int, int] = {}
@@ -68,9 +73,9 @@ class _Tuner:
         """The outputs' facts are in place. A node that `folds` and reads only constants becomes variables."""
         start = len(self.builder.producers)
         if folds and inputs and all(entry in self.constants for entry in inputs):
-            for value in self.evaluate(op, [self.constants[entry] for entry in inputs]):
-                self.constants[self.builder.add(make("null"), name).entry] = value
-                self.facts.dispatch.append(VARIABLE)
+            self.constants.update(self.builder.add(make("null"), name).entry for _ in op.outputs)
+            self.facts.dispatch += [VARIABLE] * len(op.outputs)
+            self.folded.append(Folded(op, inputs, range(start, len(self.builder.producers))))
         else:
             self.builder.add(op, name, inputs, origin)
             self.facts.dispatch.append(dispatch)
@@ -156,17 +161,14 @@ class _Tuner:
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, *vectors, *residual])[0], last)
 
 
-def rewrite(
-    graph: Graph, facts: Facts, differentiated: bool, constants: Mapping[int, Array], evaluate: Evaluate
-) -> Rewritten:
+def rewrite(graph: Graph, facts: Facts, differentiated: bool, constants: Collection[int]) -> Rewritten:
     """`graph` is already in its mode, so its operators keep their random streams.
 
-    `constants` are the variables that will not change, by entry; `evaluate` folds the nodes that lay them out.
-    A graph that is to be `differentiated` must have none.
+    `constants` are the variables that will not change, by entry. A graph that is to be `differentiated` must have none.
     """
     nodes = sorted((node for node in graph.depth_first(graph.heads) if not node.is_variable), key=lambda n: n.index)
     chain_of = {node: chain for chain in find_chains(graph, facts, nodes, differentiated) for node in chain.nodes}
-    tuner = _Tuner(graph, facts, differentiated, constants, evaluate)
+    tuner = _Tuner(graph, facts, differentiated, constants)
     for node in nodes:
         chain = chain_of.get(node)
         if chain is None:
@@ -174,6 +176,4 @@ def rewrite(
         elif node is chain.nodes[-1]:
             (tuner.fuse_convolution if chain.convolution else tuner.fuse_norm)(chain, chain.nodes[0])
     new = tuner.builder.finish([tuner.entry(head) for head in graph.heads], graph.output_names)
-    used = {entry for node in new.nodes[len(graph.nodes) :] for entry in node.inputs}
-    prepared = {entry: value for entry, value in tuner.constants.items() if entry in used and entry not in constants}
-    return Rewritten(new, tuner.facts, prepared)
+    return Rewritten(new, tuner.facts, tuner.folded)
