@@ -138,3 +138,14 @@ def test_a_run_too_large_is_refused_beforehand_and_planning_still_works(cli, sav
     status, _, err = cli("run", *shape)
     assert (status, "this run needs" in err, "conv0_output" in err) == (2, True, True)
     assert cli("infer", *shape).status == cli("backward", *shape, "--plan-only").status == 0
+
+
+def test_channels_that_nothing_fixes_are_suggested_as_a_photos(cli):
+    convnet().save(Path("graph.json"))
+    assert cli("infer").out.endswith("--shape data=1,3,224,224\n")
+
+
+def test_an_unknown_operators_weight_is_not_asked_for_as_an_input(cli):
+    s = Sketch()
+    s.add("QConvolution", s.var("data", (1, 3, 8, 8)), s.var("q0_weight"), name="q0")
+    assert "Next:" not in cli("infer", s.save(Path("graph.json"))).out

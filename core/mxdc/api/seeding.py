@@ -13,6 +13,8 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import merge_shapes, shape_text
+from mxdc.ops.op import role_of_slot
+from mxdc.ops.special import Unknown
 
 
 def seeds_of(model: Model) -> Seeds:
@@ -83,4 +85,8 @@ def roles_of(model: Model) -> dict[int, Role]:
     for node in model._graph.variables:
         if roles[node.entry] == "input" and (node.name in model._weights or "__wd_mult__" in node.op.text):
             roles[node.entry] = "weight"
+    for node in model._graph.nodes if any(isinstance(op, Unknown) for op in model._graph.ops) else ():
+        for entry in node.inputs if isinstance(node.op, Unknown) else ():
+            if roles.get(entry) == "input":  # its place says nothing, but MXNet names a variable after its slot
+                roles[entry] = role_of_slot(model._graph.entry_name(entry).rpartition("_")[2])
     return roles

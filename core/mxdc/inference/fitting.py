@@ -90,8 +90,8 @@ class Fitter:
             return Fit(found)
         batched = (1, *found[1:]) if found[0] is UNKNOWN else found
         free = tuple(axis for axis, size in enumerate(batched) if size is UNKNOWN)
-        if len(near) == len(found) == 4 and len(free) == 3:  # channels that nothing fixes stay as they were
-            batched, free = (batched[0], near[1], *batched[2:]), free[1:]
+        if len(found) >= 4 and len(free) == len(found) - 1:  # channels that nothing fixes stay, or are a photo's
+            batched, free = (batched[0], near[1] if len(near) == len(found) else 3, *batched[2:]), free[1:]
 
         def sized(size: int) -> Shape:
             return tuple(size if axis in free else each for axis, each in enumerate(batched))

@@ -27,6 +27,10 @@ _ROLES: dict[str, Role] = {
 }  # fmt: skip
 
 
+def role_of_slot(name: str) -> Role:
+    return _ROLES.get(name, "input")
+
+
 class Op:
     """An operator with its attributes parsed. Instances are shared between nodes and never change after `prepare`.
 
@@ -171,7 +175,7 @@ class Op:
         """Set the traits that depend on `training`. The number of outputs must stay."""
 
     def roles(self) -> Sequence[Role]:
-        return [_ROLES.get(name, "input") for name in self.inputs]
+        return list(map(role_of_slot, self.inputs))
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         """By input, the values that are valid where not all are. Random inputs are drawn from these."""
