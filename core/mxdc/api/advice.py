@@ -45,7 +45,7 @@ def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
                 NeededInput(node.name, must_be, shape_option(node.name, known or ()) + "SIZES" * (known is None))
             )
             continue
-        if known is None and not fit.free and len(fit.shape) == 2:
+        if known is None and len(fit.shape) == 2 and (not fit.free or len(fit.sizes or ()) == 1):
             must_be = f"{fit.shape[1]:,} values for each sample"
         elif sizes := fit.sizes_text():
             pattern: Shape = tuple(UNKNOWN if axis in (0, *fit.free) else size for axis, size in enumerate(fit.shape))

@@ -13,7 +13,8 @@ from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.scope import Conflict
 
 LARGEST = 4096
-_NODE_VISITS = 300_000  # bounds the whole search to a second or so, without a clock
+_NODE_VISITS = 600_000  # bounds the whole search to a second or so, without a clock
+_USUAL_FORMS = [*((UNKNOWN,) * rank for rank in (2, 4, 3, 1, 5)), (UNKNOWN, UNKNOWN, UNKNOWN, 3)]
 _USUAL_SIZE = {3: 32, 4: 224, 5: 16}
 
 
@@ -83,7 +84,7 @@ class Fitter:
         """A whole shape that fits, with a batch of 1 unless something says otherwise."""
         found = self.attempt(partial)
         if found is None and partial is None:
-            return next(filter(None, (self.complete((UNKNOWN,) * rank) for rank in (2, 4, 3, 1, 5))), None)
+            return next(filter(None, map(self.complete, _USUAL_FORMS)), None)
         if not isinstance(found, tuple):
             return None
         if is_known(found):
@@ -108,7 +109,7 @@ class Fitter:
         return Fit(sized(_roundest(sizes) if sizes and usual not in sizes else size), free, sizes)
 
     def _sizes(self, sized: Callable[[int], Shape], usual: int) -> Iterator[int]:
-        """The usual size; then bisection, since a dense layer's width grows with it; then the sizes nearby."""
+        """The usual size; then bisection, since a dense layer's width grows with it; then round and nearby sizes."""
         yield usual
         low, high = 1, LARGEST
         while low <= high and self.trials > 0:
@@ -121,6 +122,7 @@ class Fitter:
                 high = middle - 1
             else:
                 low = middle + 1
+        yield from range(8, 1025, 8)
         for step in range(1, 65):
             yield from (size for size in (usual + step, usual - step) if size > 0)
 
