@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import mxdc
+from mxdc.hazards.operator_rules import _FLAWS
 from mxdc.hazards.rule import all_rules
+from mxdc.ops.registry import find
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice, shared_gradient
 
@@ -178,3 +180,7 @@ def test_the_emulation_leaks_the_old_gradient_under_add():
     emulation = mxdc.emulate_mxnet(planned, initial_grads={"b": old})
     assert emulation.differing == ["x"]
     np.testing.assert_allclose(emulation.gradients["x"], (old + 2 * (np.sin(x) + b)) * np.cos(x), rtol=1e-6)
+
+
+def test_the_flawed_operators_exist_under_those_names():
+    assert [name for name in _FLAWS if find(name).name != name] == []

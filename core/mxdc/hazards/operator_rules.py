@@ -50,6 +50,10 @@ _FLAWS: dict[str, list[_Flaw]] = {
     "_image_flip_left_right": [_Flaw("is wrong in 1.9.1 (2.0 was not tried)", help="use `reverse`")],
     "_image_flip_top_bottom": [_Flaw("is wrong in 1.9.1 (2.0 was not tried)", help="use `reverse`")],
     **dict.fromkeys(("_npi_eig", "_npi_eigh", "_npi_eigvals", "_npi_eigvalsh", "_npi_pinv", "_npi_lstsq"), _ALL_ZERO),
+    **dict.fromkeys(
+        ("_npi_atleast_1d", "_npi_atleast_2d", "_npi_atleast_3d", "_npi_percentile", "_npi_interp"), _ALL_ZERO
+    ),
+    "_npi_rot90": [_Flaw("is wrong in 2.0", help="use `transpose` and `flip`")],
     "SoftmaxActivation": [
         _Flaw(
             "is wrong in 1.9.1 with mode=instance on more than two dimensions (2.0 was not tried)",
@@ -115,8 +119,8 @@ _FLAWS: dict[str, list[_Flaw]] = {
     These were measured against central differences on the Linux CPU wheels: _npi_var, _npi_std, _npi_repeats,
     _npi_matmul with inner broadcasting, FullyConnected with a frozen weight and a trained bias,
     the image flips, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
-    selu, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv and lstsq. Predictions are not
-    affected, and mxdc computes the true gradient.
+    selu, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv, lstsq, atleast, percentile,
+    interp and rot90. Predictions are not affected, and mxdc computes the true gradient.
 
     Example:
         y = LeakyReLU(dense(x), act_type="selu")
