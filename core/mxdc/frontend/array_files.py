@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mxdc.formats.files import Bytes, read_bytes, write_file
+from mxdc.formats.files import Bytes, Writer, read_bytes, write_file
+from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import read_arrays
 from mxdc.frontend.errors import mxnet_errors
+from mxdc.frontend.session import session
 from mxdc.frontend.tensor import BaseArray, wrap
 from mxdc.frontend.values import Value
 
@@ -30,14 +32,21 @@ def save(fname: Any, data: Any) -> None:
         write_file(fname, lambda file: write_params(file, arrays))
 
 
-def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
-    from mxdc.formats.npz import write_npz
+def _npz_writer(arrays: Mapping[str, Any]) -> Writer:
+    values = {name: _stored(array).load() for name, array in arrays.items()}
+    return lambda file: write_npz(file, values, keep_sparse=True)
 
-    arrays = {f"arr_{index}": array for index, array in enumerate(unnamed)} | named
+
+def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
     with mxnet_errors():
-        write_file(
-            file, lambda stream: write_npz(stream, {name: _stored(each).load() for name, each in arrays.items()})
-        )
+        write_file(file, _npz_writer({f"arr_{index}": array for index, array in enumerate(unnamed)} | named))
+
+
+def parameters_writer(arrays: Mapping[str, Any]) -> Writer:
+    """Gluon 2 keeps its parameters in numpy's format, under the same suffix."""
+    if session.np_array:
+        return _npz_writer(arrays)
+    return lambda file: write_params(file, {name: _stored(array) for name, array in arrays.items()})
 
 
 def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> Any:

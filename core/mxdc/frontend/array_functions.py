@@ -33,7 +33,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
 
 
 def waitall() -> None:
-    for pending in [pending for call in session.pending for pending in call]:
+    for pending in [each for group in session.pending for each in group]:
         pending.finish()
 
 

@@ -38,7 +38,7 @@ def _text(key: str, value: Any) -> str:
         return value if value == "None" else dtype_name(value)
     if isinstance(value, np.ndarray | range):
         value = np.asarray(value).tolist()
-    return attribute_text(value)
+    return f"[{', '.join(map(attribute_text, value))}]" if isinstance(value, list) else attribute_text(value)
 
 
 @lru_cache(maxsize=8192)

@@ -190,7 +190,7 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     @property
     def grad(self) -> Any:
         leaf = leaf_of(self) or self._retained
-        return leaf and leaf.grad
+        return None if leaf is None or leaf.req == "null" else leaf.grad
 
     def drop_grad(self) -> None:
         if leaf_of(self) is not None:

@@ -138,7 +138,7 @@ class Numpy(NumpyLike):
     def asarray(self, obj: Any, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
         if isinstance(obj, BaseArray):
             return obj.astype(dtype or obj._dtype, copy=copy is True)  # type: ignore[attr-defined]
-        return self.array(obj, dtype or getattr(obj, "dtype", None), device)
+        return self.array(obj, dtype, device)
 
     def _make(self, operator: str, dtype: Any, order: str = "C", **attributes: Any) -> Any:
         if order != "C":

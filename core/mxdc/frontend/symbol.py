@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxdc.arrays import DENSE, DTYPES, STYPES
+from mxdc.diagnostics import quoted
 from mxdc.formats.files import read_bytes, write_file
 from mxdc.formats.symbol_reader import read_graph
 from mxdc.formats.symbol_writer import graph_text
@@ -239,6 +240,9 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         graph = to_graph(self._heads)
         arguments, states = split_variables(graph)
         given = {node.name: fact for node, fact in zip(arguments, args, strict=False)} | dict(by_name)
+        if unknown := set(given).difference(node.name for node in graph.variables):
+            candidates = quoted(node.name for node in arguments)
+            raise MXNetError(f"Keyword argument name {min(unknown)} not found among {candidates}")
         known = {name: convert(fact) for name, fact in given.items() if fact is not None}
         table = getattr(infer_by_name(graph, **{kind: known}), kind)
         if partial:
@@ -259,6 +263,8 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
 
     def infer_type(self, *args: Any, **dtypes: Any) -> tuple[Any, ...]:
         groups = self._infer("dtypes", args, dtypes, dtype_name)
+        if not (args or dtypes or Seeds(to_graph(self._heads)).dtypes):
+            return None, None, None
         return tuple([np.dtype(name).type for name in group] for group in groups)
 
     infer_type_partial = infer_type

@@ -59,6 +59,9 @@ def case_attributes():
     return {
         "variable": sorted(data.list_attr().items()),
         "node": [fc.attr(key) for key in ("num_hidden", "ctx_group", "__size__", "wd_mult", "missing")],
+        "list": sym.reshape(data, shape=[1, 2]).attr("shape"),
+        "untyped": (sym.var("a") + 1).infer_type(),
+        "stranger": raised(fc.infer_shape, nothing=(1,)),
         "weight": fc.attr_dict()["fc_weight"]["__mood__"],
         "partial": classifier().infer_shape_partial(),
         "unknown": classifier().infer_shape(),

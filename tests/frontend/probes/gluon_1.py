@@ -35,6 +35,7 @@ def case_names():
     return {
         "nodes": [f"{node['name']}:{node['op']}" for node in graph["nodes"]],
         "others": [list(block.collect_params().keys()) for block in others],
+        "recurrent": [node["name"] for node in json.loads(others[0](mx.sym.var("data")).tojson())["nodes"]],
         "text": repr(net),
         "slice": [len(net[1:3]), net[1:3].prefix, net[-1].name],
     }
@@ -148,10 +149,14 @@ def case_half_precision():
     return {"dtypes": [str(net.weight.data().dtype), str(net.weight.grad().dtype)]}
 
 
-def case_sparse_adam():
+def case_sparse_gradients():
+    return {name: after_two_sparse_steps(name) for name in ("adam", "adagrad", "ftrl", "rmsprop")}
+
+
+def after_two_sparse_steps(optimizer):
     net = nn.Embedding(5, 2, sparse_grad=True)
     net.initialize()
-    trainer = gluon.Trainer(fill(net).collect_params(), "adam", {"learning_rate": 0.1})
+    trainer = gluon.Trainer(fill(net).collect_params(), optimizer, {"learning_rate": 0.1})
     for rows in ([0, 3], [3, 4]):
         with autograd.record():
             total = (net(mx.nd.array(rows)) ** 2).sum()

@@ -205,6 +205,7 @@ def case_blocks():
     net.hybridize()
     net(array(2, 3))
     symbol, arrays = net.export(None)
+    net.save_parameters("net.params")
     net.setattr("grad_req", "null")
     return {
         "names": [
@@ -214,6 +215,7 @@ def case_blocks():
             net[0].weight.name,
         ],
         "shapes": [before, net[0].weight.shape, net[0].weight.grad_req],
+        "saved": sorted(onp.load("net.params")),
         "exported": [symbol.list_arguments(), sorted(arrays)],
     }
 

@@ -157,7 +157,11 @@ class _Builtin(Optimizer):
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             self._update_count(index)
             self._rate, self._decay, self._t = self._get_lr(index), self._get_wd(index), self._index_update_count[index]
-            updates.apply_rule(self._rule, weight, grad, flatten(state)[0], self.lazy_update)
+            updates.apply_rule(self._rule, weight, grad, flatten(state)[0], self._is_lazy(weight))
+
+    def _is_lazy(self, weight: Any) -> bool:
+        """Whether rows without a gradient stay as they are."""
+        return self.lazy_update
 
     def _clipped(self, g: Array) -> Array:
         return updates.rescaled(g, self.rescale_grad, self.clip_gradient)
@@ -371,7 +375,9 @@ class RMSProp(_Builtin):
 class Ftrl(_Builtin):
     _SETTINGS = {"lamda1": 0.01, "learning_rate": 0.1, "beta": 1}
     _STATES = 2
-    lazy_update = True
+
+    def _is_lazy(self, weight: Any) -> bool:
+        return bool(weight.stype == "row_sparse")
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         g = self._clipped(g)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
+from mxdc.diagnostics import printable
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.nodes import to_graph
 from mxdc.frontend.symbol import infer_by_name, parse_shape
@@ -23,8 +24,6 @@ def _described(symbol: Any, shape: Mapping[str, Any] | None) -> tuple[Any, Any, 
 def print_summary(
     symbol: Any, shape: Mapping[str, Any] | None = None, line_length: int = 120, positions: Any = None
 ) -> None:
-    from mxdc.render.table import Screen
-
     graph, shapes, weights = _described(symbol, shape)
     sizes = {entry: prod(shapes[entry]) if is_known(shapes[entry]) else 0 for entry in weights}
     rows = [
@@ -37,7 +36,9 @@ def print_summary(
         for node in graph.nodes
         if node.entry not in weights
     ]
-    table = Screen(line_length, False).table(("Layer (type)", "Output Shape", "Param #", "Previous Layer"), rows)
+    rows.insert(0, ("Layer (type)", "Output Shape", "Param #", "Previous Layer"))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = (printable("  ".join(map(str.ljust, row, widths)).rstrip()[:line_length]) for row in rows)
     print(*table, f"Total params: {sum(sizes.values())}", sep="\n")
 
 

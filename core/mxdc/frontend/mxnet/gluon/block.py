@@ -11,8 +11,9 @@ from math import prod
 from textwrap import indent
 from typing import Any
 
+from mxdc.formats.files import write_file
 from mxdc.frontend import array_files
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict, without_role
 from mxdc.frontend.program import Subject, watched
 from mxdc.frontend.session import NameManager, Prefix, session
@@ -174,7 +175,8 @@ class Block:
         params: Mapping[str, Parameter] = self._collect_params_with_prefix()
         if deduplicate:
             params = {name: parameter for parameter, name in {p: name for name, p in params.items()}.items()}
-        array_files.save(filename, {name: parameter._array() for name, parameter in params.items()})
+        with mxnet_errors():
+            write_file(filename, array_files.parameters_writer({name: each._array() for name, each in params.items()}))
 
     def save_params(self, filename: str) -> None:
         self.collect_params().save(filename, strip_prefix=self._prefix)

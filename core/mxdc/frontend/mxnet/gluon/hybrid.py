@@ -9,8 +9,6 @@ import numpy as np
 
 from mxdc.diagnostics import note, quoted
 from mxdc.formats.files import write_files
-from mxdc.formats.params import write_params
-from mxdc.formats.stored import Stored
 from mxdc.frontend import array_files, symbol
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.gradients import as_list
@@ -266,9 +264,8 @@ class HybridBlock(Block):
         if path is None:
             return result, arrays
         names = f"{path}-symbol.json", f"{path}-{epoch:04d}.params"
-        stored = {key: Stored.of(array._data()) for key, array in arrays.items()}
         with mxnet_errors():
-            write_files({names[0]: result.tojson().encode(), names[1]: lambda file: write_params(file, stored)})
+            write_files({names[0]: result.tojson().encode(), names[1]: array_files.parameters_writer(arrays)})
         return names[0], names[1] if arrays else None
 
     @property

@@ -223,7 +223,8 @@ class LSTMCell(_GatedCell):
             for part, name in zip(parts, "ifco", strict=True)
         )
         memory = F.elemwise_add(forget * states[1], let_in * candidate, name=step + "state")
-        return [F.elemwise_mul(let_out, self._get_activation(F, memory, squash), name=step + "out"), memory]
+        squashed = F.Activation(memory, act_type=squash) if isinstance(squash, str) else squash(memory)
+        return [F.elemwise_mul(let_out, squashed, name=step + "out"), memory]
 
 
 class LSTMPCell(LSTMCell):

@@ -130,7 +130,7 @@ class _RNNLayer(Layer):
         ]
 
     def begin_state(self, batch_size: int = 0, func: Any = None, **keywords: Any) -> list[Any]:
-        return blank_states(self.state_info(batch_size), func, keywords, lambda index: f"{self.prefix}h0_{index}")
+        return blank_states(self.state_info(batch_size), func, keywords, lambda index: f"h0_{index}")
 
     def hybrid_forward(
         self, F: Any, inputs: Any, states: Any = None, sequence_length: Any = None, **params: Any
