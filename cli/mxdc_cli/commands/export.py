@@ -1,0 +1,42 @@
+"""`mxdc export`."""
+
+from __future__ import annotations
+
+import click
+
+from mxdc.api.exporting import export
+from mxdc.api.model import Model
+from mxdc.diagnostics import Diagnostic
+from mxdc.render.export import export_lines, named
+from mxdc_cli.options import FILE, json_option, seed_option, takes_model
+from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
+
+
+@click.command("export")
+@click.option("-o", "out", type=FILE, required=True, metavar="OUT.onnx", help="The file to write.")
+@click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 if it differs.")
+@click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
+@takes_model
+@seed_option
+@json_option
+def command(model: Model, out: str, verify: bool, tolerance: float | None, seed: int, as_json: bool) -> int:
+    """Write a model as ONNX, and prove that it is the same model.
+
+    A size given as ? stays dynamic. Loss heads become their predictions.
+
+    \b
+    Examples:
+      mxdc export resnet-symbol.json --shape data=?,3,224,224 -o resnet.onnx
+      mxdc export model --input data=photo.jpg -o model.onnx --verify
+    """
+    result = export(model, out, verify=verify, seed=seed, tolerance=tolerance)
+    if as_json:
+        show_json(result.to_json())
+    else:
+        show_lines(export_lines(screen(), result))
+    first = next((trial.first for trial in result.trials if trial.first), None)
+    if first:
+        message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
+        advice = "where a model sorts or thresholds, rounding can flip a near tie: try real inputs"
+        show_diagnostic(Diagnostic("error", "outputs-differ", message, help=advice))
+    return FOUND_SOMETHING if first else 0

@@ -1,0 +1,116 @@
+"""Comparing a model's values with those from elsewhere, layer by layer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, NamedTuple
+
+from mxdc.api.model import Model
+from mxdc.api.verification import relative_difference
+from mxdc.api.watching import forward_plan, run_as_planned, starting_values
+from mxdc.arrays import Array, dtype_of, to_dense
+from mxdc.diagnostics import MxdcError
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import shape_text
+from mxdc.planning.plan import NULL
+
+if TYPE_CHECKING:
+    from mxdc.onnx.running import OnnxFile
+
+_TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
+
+
+class Difference(NamedTuple):
+    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing."""
+
+    kind: str
+    name: str  # of the node or array in the first of the two
+    detail: str
+    op: str | None = None
+    relative: float | None = None  # the L2 distance over the first one's norm; None if that is not finite
+
+
+def require_onnx(purpose: str, *modules: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            message = f"{purpose} needs the package `{module}`"
+            raise MxdcError("missing-extra", message, help="pip install 'mxdc[onnx]'")
+
+
+def tolerance_for(dtypes: Sequence[str], tolerance: float | None) -> Callable[[Array], float]:
+    """An output is no more precise than the least precise float in the graph."""
+    if tolerance is not None and not tolerance >= 0:
+        raise MxdcError("usage", f"the tolerance is {tolerance}, but must be 0 or more")
+    coarsest = max(_TOLERANCES.get(dtype, 0.0) for dtype in set(dtypes))
+    if tolerance is None:
+        return lambda value: coarsest if dtype_of(value) in _TOLERANCES else 0.0
+    return lambda _: tolerance
+
+
+def distance(ours: Array, theirs: Array) -> float:
+    """Infinite if the shapes differ, except that 0-d stands for (1,)."""
+    is_single = {ours.shape, theirs.shape} == {(), (1,)}
+    return relative_difference(theirs.reshape(ours.shape) if is_single else theirs, ours)
+
+
+def value_difference(name: str, op: str | None, ours: Array, theirs: Array, kind: str = "value") -> Difference:
+    if ours.shape != theirs.shape and {ours.shape, theirs.shape} != {(), (1,)}:
+        return Difference("shape", name, f"{shape_text(ours.shape)} against {shape_text(theirs.shape)}", op)
+    found = distance(ours, theirs)
+    if found == float("inf"):
+        return Difference(kind, name, "NaNs or infinities are in other places", op)
+    if not to_dense(ours).any():
+        return Difference(kind, name, "all zeros against other values", op)
+    return Difference(kind, name, f"values differ by {found:.2g} of their size", op, found)
+
+
+def trial_inputs(model: Model, seed: int) -> dict[str, Array]:
+    """By name, the given or random value of each variable that the weights do not hold."""
+    plan = forward_plan(model, train=False)
+    values = starting_values(model, plan, seed)
+    return {
+        node.name: values[node.entry]
+        for node in plan.needed_variables()
+        if node.name in model._inputs or node.name not in model._weights
+    }
+
+
+def layer_values(model: Model, seed: int, only_heads: bool = False) -> dict[int, Array]:
+    """By entry, the visible outputs of every operator, and the heads. It runs the user's own graph, untuned."""
+    plan, kept = forward_plan(model, train=False), dict[int, Array]()
+
+    def keep(node: Node, values: Sequence[Array], _: float) -> None:
+        for entry in node.outputs[: node.op.visible_outputs]:
+            if plan.reqs[entry] != NULL:
+                kept[entry] = to_dense(values[entry]).copy()
+
+    heads, _ = run_as_planned(plan, starting_values(model, plan, seed), seed, observer=None if only_heads else keep)
+    return kept | dict(zip(model._graph.heads, map(to_dense, heads), strict=True))
+
+
+def differing_layers(
+    graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], allowed: Callable[[Array], float]
+) -> list[Difference]:
+    """In graph order. Both are by entry of `graph`."""
+    return [
+        value_difference(graph.producers[entry].name, graph.producers[entry].op.spelling, ours[entry], theirs[entry])
+        for entry in sorted(ours.keys() & theirs.keys())
+        if distance(ours[entry], theirs[entry]) > allowed(ours[entry])
+    ]
+
+
+def onnx_layers(graph: Graph, file: OnnxFile, inputs: Mapping[str, Array]) -> dict[int, Array]:
+    """By entry of `graph`, the file's values: outputs by position, and others by the name of a value or a node."""
+    names = {}
+    for node in graph.nodes:
+        for entry in () if node.is_variable else node.outputs[: node.op.visible_outputs]:
+            candidates = [graph.entry_name(entry)]
+            if entry == node.entry and node.op.visible_outputs == 1:
+                candidates += [node.name, file.output_of.get(node.name, "")]
+            if name := next((each for each in candidates if each in file.values), None):
+                names[entry] = name
+    if len(graph.heads) == len(file.outputs):
+        names |= dict(zip(graph.heads, file.outputs, strict=True))
+    values = file.run(inputs, names.values())
+    return {entry: values[name] for entry, name in names.items()}

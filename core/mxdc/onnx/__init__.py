@@ -1,0 +1,1 @@
+"""Export to ONNX. Only `builder`, `convert`, `writing` and `running` need the `onnx` extra."""

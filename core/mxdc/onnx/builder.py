@@ -1,0 +1,170 @@
+"""Adding ONNX nodes. ONNX's own inference checks each one and gives the types of its outputs."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import onnx
+from onnx import helper, numpy_helper
+
+from mxdc.arrays import Array, Spec, dtype_of
+from mxdc.ir.shapes import UNKNOWN, Shape
+from mxdc.lazy import np
+from mxdc.onnx.kernels import working_dtype
+from mxdc.onnx.values import Dim, Refusal, Size, Value, concatenate, shape_of
+from mxdc.ops.scalar import constant
+
+OPSET = 18
+_TINY = 64  # values in a constant that may be a shape, a list of axes or a number
+
+
+class Step:
+    """One ONNX node. An optional input that is left out is None."""
+
+    def __init__(
+        self, op_type: str, inputs: Sequence[Value | None], outputs: list[Value], attributes: Mapping[str, Any]
+    ) -> None:
+        self.op_type, self.inputs, self.outputs, self.attributes = op_type, inputs, outputs, attributes
+        self.name = ""
+
+
+class Body(NamedTuple):
+    inputs: Sequence[Value]
+    steps: Sequence[Step]
+    outputs: Sequence[Value]
+
+
+def element_type(dtype: str) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+def type_of(value: Value) -> onnx.TypeProto:
+    sizes = [None if size is UNKNOWN else size for size in value.shape]
+    return helper.make_tensor_type_proto(element_type(value.dtype), sizes)
+
+
+@cache
+def _schema(op_type: str) -> tuple[Any, list[str], list[str]]:
+    """With the type parameter of each input and output."""
+    schema = onnx.defs.get_schema(op_type, OPSET)
+    return schema, [slot.type_str for slot in schema.inputs], [slot.type_str for slot in schema.outputs]
+
+
+def _inferred(step: Step, count: int) -> list[tuple[Shape | None, str]]:
+    given = {f"x{index}": value for index, value in enumerate(step.inputs) if value is not None}
+    names = [f"x{index}" if value is not None else "" for index, value in enumerate(step.inputs)]
+    node = helper.make_node(step.op_type, names, [f"y{index}" for index in range(count)], **step.attributes)
+    data = {
+        name: numpy_helper.from_array(value.constant)
+        for name, value in given.items()
+        if value.constant is not None and value.constant.size <= _TINY
+    }
+    types = {name: type_of(value) for name, value in given.items()}
+    try:
+        found = onnx.shape_inference.infer_node_outputs(_schema(step.op_type)[0], node, types, data)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise Refusal(f"does not fit ONNX's {step.op_type}: {' '.join(str(error).split())}") from None
+    return [
+        (
+            tuple(size.dim_value if size.HasField("dim_value") else UNKNOWN for size in tensor.shape.dim)
+            if tensor.HasField("shape")
+            else None,
+            np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name,
+        )
+        for tensor in (found[name].tensor_type for name in node.output)
+    ]
+
+
+class Builder:
+    """Equal nodes are made once, and those that nothing needs are dropped when the graph is written."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._made = ChainMap[object, list[Value]]()
+        self._numbers: dict[object, Value] = {}
+
+    def constant(self, array: Any, dtype: str | None = None, name: str = "") -> Value:
+        array = np.asarray(array, dtype)
+        value = Value(self, array.shape, dtype_of(array), name, array)
+        if name or array.size > _TINY:
+            return value
+        return self._numbers.setdefault((value.shape, value.dtype, array.tobytes()), value)
+
+    def scalar(self, number: float | Size, dtype: str) -> Value:
+        if isinstance(number, Size):
+            return number.value.astype(dtype)
+        return self.constant(constant(number, dtype))
+
+    def lift(self, item: Any, dtype: str) -> Value:
+        """A number or an array gets `dtype`; a list of sizes becomes an int64 vector."""
+        if isinstance(item, Value):
+            return item
+        if isinstance(item, np.ndarray):
+            return self.constant(item, dtype)
+        if not isinstance(item, list | tuple):
+            return self.scalar(item, dtype)
+        if not any(isinstance(size, Size) for size in item):
+            return self.constant(item, "int64")
+        return concatenate([self.scalar(size, "int64").expand_dims(0) for size in item], 0)
+
+    def full(self, dims: Sequence[Dim], number: float, dtype: str) -> Value:
+        return self.scalar(number, dtype).broadcast_to(dims)
+
+    def arange(self, count: Dim, dtype: str = "int64") -> Value:
+        if not isinstance(count, Size) and count <= 1 << 12:
+            return self.constant(np.arange(count), dtype)
+        return self.op("Range", 0, self.scalar(count, "int64"), 1, shape=shape_of([count])).astype(dtype)
+
+    def cast(self, value: Value, dtype: str) -> Value:
+        return self.op("Cast", value, to=element_type(dtype))
+
+    def op(self, op_type: str, *inputs: Any, shape: Shape | None = None, **attributes: Any) -> Value:
+        return self.ops(op_type, 1, *inputs, shape=shape, **attributes)[0]
+
+    def ops(self, op_type: str, count: int, *inputs: Any, shape: Shape | None = None, **attributes: Any) -> list[Value]:
+        """A node with `count` outputs. `shape` is theirs, for when ONNX cannot tell. None leaves an attribute out."""
+        _, takes, gives = _schema(op_type)
+        main = int(op_type == "Where")
+        dtype = next(item.dtype for item in inputs[main:] if isinstance(item, Value))
+        working = working_dtype(op_type, dtype)
+        values = [None if item is None else self.lift(item, dtype) for item in inputs]
+        values = [
+            value.astype(working) if value and working != dtype and takes[min(index, len(takes) - 1)] == takes[main]
+            else value
+            for index, value in enumerate(values)
+        ]  # fmt: skip
+        step = Step(op_type, values, [], {key: item for key, item in attributes.items() if item is not None})
+        key = (op_type, count, *values, repr(step.attributes))
+        if key not in self._made:
+            for found, found_dtype in _inferred(step, count):
+                if (known := found if shape is None else shape) is None:
+                    raise Refusal(f"needs fixed sizes, or ONNX cannot tell the rank of its {op_type}")
+                step.outputs.append(Value(self, known, found_dtype))
+            self.steps.append(step)
+            self._made[key] = step.outputs
+        return [
+            value.astype(dtype) if gives[min(index, len(gives) - 1)] == takes[main] and working != dtype else value
+            for index, value in enumerate(self._made[key])
+        ]
+
+    def copy(self, value: Value) -> Value:
+        """A value of its own, as each output of a graph must be."""
+        return self.holder("Identity", [value], [Spec(value.shape, value.dtype)])[0]
+
+    def holder(self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Array], **attributes: Any) -> list[Value]:
+        """A node whose outputs are stated, by anything with a shape and a dtype. Its attributes may be bodies."""
+        self.steps.append(Step(op_type, inputs, [Value(self, each.shape, each.dtype) for each in outputs], attributes))
+        return self.steps[-1].outputs
+
+    def body(self, function: Callable[..., Sequence[Value]], inputs: Sequence[Array] = ()) -> Body:
+        """The subgraph that `function` builds. It may use the values around it."""
+        outer = self.steps, self._made
+        self.steps, self._made = [], self._made.new_child()
+        try:
+            arguments = [Value(self, each.shape, each.dtype) for each in inputs]
+            return Body(arguments, self.steps, [self.copy(value) for value in function(*arguments)])
+        finally:
+            self.steps, self._made = outer

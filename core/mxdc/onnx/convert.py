@@ -1,0 +1,201 @@
+"""From a graph and its facts to ONNX nodes, collecting all that cannot be exported on the way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any, cast
+
+from mxdc.arrays import DENSE, Spec, to_dtype
+from mxdc.diagnostics import MxdcError, counted, quoted
+from mxdc.inference.inner import inner_facts
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
+from mxdc.lazy import np
+from mxdc.onnx.builder import Builder
+from mxdc.onnx.registry import Call, converter_of
+from mxdc.onnx.values import Dim, Refusal, Value, fixed
+from mxdc.ops.context import Context
+from mxdc.ops.creation import Source
+from mxdc.ops.op import Op
+from mxdc.ops.scope import OpError
+from mxdc.ops.special import Unknown
+
+_SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
+
+
+def read_entries(node: Node) -> Sequence[int]:
+    converter = converter_of(type(node.op))
+    return node.inputs[: converter and converter.reads]
+
+
+def needed_nodes(graph: Graph) -> list[Node]:
+    """What predictions depend on, in order. Labels are not among it."""
+    needed = {graph.producers[head].index for head in graph.heads}
+    for node in reversed(graph.nodes):
+        if node.index in needed and node.inputs:
+            needed.update(graph.producers[entry].index for entry in read_entries(node))
+    return [node for node in graph.nodes if node.index in needed]
+
+
+def _label(op: Op) -> str:
+    return op.label if isinstance(op, Unknown) else op.spelling
+
+
+def _obstacle(op: Op) -> str | None:
+    """What the operator alone tells."""
+    if op.refusal or converter_of(type(op)):
+        return op.refusal
+    return "draws random numbers" if op.random else "has no converter"
+
+
+def _report(graph: Graph, refused: Mapping[tuple[str, str], Sequence[str]]) -> None:
+    if refused:
+        raise MxdcError(
+            "cannot-export",
+            f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to ONNX",
+            place=graph.source,
+            labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
+            help="--output NODE exports the part before them; `mxdc ops` shows which operators export",
+        )
+
+
+def refuse_unconvertible(graph: Graph) -> None:
+    """What can be said without shapes."""
+    refused: dict[tuple[str, str], list[str]] = {}
+    for node in needed_nodes(graph):
+        if node.inputs and (why := _obstacle(node.op)):
+            refused.setdefault((_label(node.op), why), []).append(node.name)
+    _report(graph, refused)
+
+
+def _conformed(value: Value, shape: Shape, dtype: str) -> Value:
+    value = value.astype(dtype)
+    if {value.ndim, len(shape)} == {0, 1}:
+        value = value.reshape((1,) * len(shape))
+    merged = merge_shapes(value.shape, shape)
+    if merged is None:
+        raise Refusal(f"would give the shape {shape_text(value.shape)} in ONNX, and not {shape_text(shape)}")
+    value.shape = merged
+    return value
+
+
+class Conversion:
+    """`sizes_of` gives the dimensions of an array that is made from nothing, where they follow an input's."""
+
+    def __init__(self, builder: Builder, sizes_of: Callable[[Node], Sequence[Dim] | None]) -> None:
+        self.builder, self.sizes_of = builder, sizes_of
+        self.refused: dict[tuple[str, str], list[str]] = {}
+        self._inside: list[Node] = []
+
+    def heads(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
+        """Raises `MxdcError` with every node that cannot be exported."""
+        heads = self._graph(graph, facts, variables)
+        _report(graph, self.refused)
+        return heads
+
+    def _graph(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
+        values = dict(variables)
+        for node in needed_nodes(graph):
+            if node.is_variable:
+                continue
+            first_step = len(self.builder.steps)
+            try:
+                outputs = self._node(node, facts, [values[entry] for entry in read_entries(node)])
+                if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
+                    raise Refusal("has an output in use that only training needs")
+            except (Refusal, OpError) as refusal:
+                path = "/".join(each.name for each in (*self._inside, node) if each.name)
+                self.refused.setdefault((_label(node.op), str(refusal)), []).append(path)
+                outputs = [Value(self.builder, facts.shapes[e] or (), facts.dtypes[e]) for e in node.outputs]
+            values.update(zip(node.outputs, outputs, strict=False))
+            self._name(graph, node, outputs, first_step)
+        return [values[head] for head in graph.heads]
+
+    def _name(self, graph: Graph, node: Node, outputs: Sequence[Value], first_step: int) -> None:
+        """The step that gives the first output takes the node's name, and those that lead to it a longer one."""
+        if not node.name:
+            return
+        for entry, value in zip(node.outputs, outputs, strict=False):
+            if not value.name and (value.constant is None or value.constant.size > 64):
+                value.name = graph.entry_name(entry)
+        for step in self.builder.steps[first_step:]:
+            step.name = step.name or (node.name if outputs[0] in step.outputs else f"{node.name}/{step.op_type}")
+
+    def _subgraph(self, node: Node, graph: Graph, facts: Facts, arguments: Sequence[Value]) -> list[Value]:
+        self._inside.append(node)
+        try:
+            variables = {
+                variable.entry: value.reshape(1) if (value.shape, facts.shapes[variable.entry]) == ((), (1,)) else value
+                for variable, value in zip(graph.arguments, arguments, strict=True)
+            }
+            return self._graph(graph, facts, variables)
+        finally:
+            self._inside.pop()
+
+    def _node(self, node: Node, facts: Facts, inputs: Sequence[Value]) -> list[Value]:
+        op, converter = node.op, converter_of(type(node.op))
+        if op.refusal:
+            raise Refusal(op.refusal)
+        has_sparse_input = any(facts.stypes[entry] != DENSE for entry in node.inputs)
+        if not has_sparse_input and (folded := self._folded(node, facts, inputs, converter is None)):
+            return folded
+        if converter is None:
+            raise Refusal(_obstacle(op))
+        shapes = [facts.shapes[entry] for entry in node.outputs]
+        if None in shapes or any(facts.shapes[entry] is None for entry in read_entries(node)):
+            if self.refused:  # what an earlier refusal hides is not a cause of its own
+                return [Value(self.builder, (), facts.dtypes[entry]) for entry in node.outputs]
+            raise Refusal("has a rank that only a run can tell")
+        shape = cast(Shape, shapes[0])
+        if converter.fixed_sizes:
+            for value in inputs:
+                fixed(value.dims)
+        if not node.inputs and UNKNOWN in shape:
+            if (sizes := None if self._inside else self.sizes_of(node)) is None:
+                raise Refusal("has a size that follows from no input; give fixed shapes")
+            shape = tuple(sizes)
+        if op.widens and not (converter.keeps_half or op.view or op.rearranges or op.subgraphs):
+            inputs = [value.astype("float32") if value.dtype == "float16" else value for value in inputs]
+        subgraphs = [(graph, known) for _, graph, known in inner_facts(node, facts)]
+        convert = partial(self._subgraph, node)
+        call = Call(op, self.builder, shape, facts.dtypes[node.entry], has_sparse_input, subgraphs, convert)
+        result = converter.function(call, *inputs)
+        results = [result] if isinstance(result, Value) else result
+        return [
+            _conformed(value, cast(Shape, known), facts.dtypes[entry])
+            for value, known, entry in zip(results, shapes, node.outputs, strict=False)
+        ]
+
+    def _folded(self, node: Node, facts: Facts, inputs: Sequence[Value], at_any_size: bool) -> list[Value] | None:
+        """The outputs as constants, if they follow from weights and fixed shapes alone."""
+        op, specs = node.op, [spec for entry in node.outputs if (spec := facts.spec(entry))]
+        if op.random or op.subgraphs or len(specs) < len(op.outputs) or len(inputs) < len(node.inputs):
+            return None
+        arrays: list[Any] = []
+        for slot, value in zip(op.inputs, inputs, strict=True):
+            if value.constant is not None:
+                arrays.append(
+                    value.constant.astype("float32") if op.widens and value.dtype == "float16" else value.constant
+                )
+            elif slot in op.unread and is_known(value.shape):
+                arrays.append(Spec(value.shape, value.dtype))
+            else:
+                return None
+        replaced = sum(prod(value.shape) for value in inputs if value.constant is not None)
+        if specs[0].size > max(_SMALL, replaced) and not at_any_size:
+            return None
+        if specs[0].nbytes > 1 << 31:
+            raise Refusal("would be a constant of more than 2 GiB")
+        with np.errstate(all="ignore"):
+            if isinstance(op, Source):  # its shape may come from its readers
+                result = np.broadcast_to(op.values(specs[0].shape), specs[0].shape)
+            else:
+                result = op.evaluate(arrays, [True] * len(specs), cast(Context, None))  # only impure ones use it
+        results = result if isinstance(result, tuple | list) else [result]
+        return [
+            self.builder.constant(np.asarray(to_dtype(array, spec.dtype)).reshape(spec.shape))
+            for array, spec in zip(results, specs, strict=True)
+        ]

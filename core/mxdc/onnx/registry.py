@@ -1,0 +1,75 @@
+"""Which operators export, and what a converter is handed. None of this needs onnx."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from mxdc.ir.graph import Graph
+from mxdc.ir.shapes import Shape
+from mxdc.onnx import converters
+from mxdc.onnx.values import Value
+from mxdc.ops.op import Op
+from mxdc.ops.subgraph import SubgraphOp
+
+if TYPE_CHECKING:
+    from mxdc.ir.facts import Facts
+    from mxdc.onnx.builder import Builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Call(NamedTuple):
+    """One node. A converter gets this and the inputs, and returns a value or a list of them.
+
+    What it returns is cast to the inferred dtype, and 0-d may stand for (1,). It raises `Refusal` for what it
+    cannot write.
+    """
+
+    op: Any
+    builder: Builder
+    shape: Shape  # of the first output
+    dtype: str
+    has_sparse_input: bool
+    subgraphs: Sequence[tuple[Graph, Facts]]
+    convert: Callable[[Graph, Facts, Sequence[Value]], list[Value]]  # a graph's heads, given its arguments
+
+
+class Converter(NamedTuple):
+    function: Callable[..., Value | Sequence[Value]]
+    keeps_half: bool  # otherwise float16 inputs reach it as float32, as they reach our kernels
+    reads: int | None  # how many of the inputs it takes, if not all: a loss head drops its label
+    fixed_sizes: bool  # whether it refuses dynamic dimensions
+
+
+_CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(
+    *names: str, keeps_half: bool = False, reads: int | None = None, fixed_sizes: bool = False
+) -> Callable[[Function], Function]:
+    """Each of `names` may hold several, separated by spaces. They are exact, since a subclass may compute otherwise."""
+
+    def register(function: Function) -> Function:
+        for name in " ".join(names).split():
+            _CONVERTERS[name] = Converter(function, keeps_half, reads, fixed_sizes)
+        return function
+
+    return register
+
+
+@cache
+def all_converters() -> dict[str, Converter]:
+    for module in pkgutil.iter_modules(converters.__path__):
+        import_module(f"{converters.__name__}.{module.name}")
+    return _CONVERTERS
+
+
+def converter_of(cls: type[Op]) -> Converter | None:
+    """A backend's own subgraph operator gives what its inner graph gives, so it needs no converter."""
+    if not issubclass(cls, SubgraphOp) and not cls.__module__.startswith("mxdc."):
+        return None  # a plugin has taken the name
+    return all_converters().get("_CachedOp" if issubclass(cls, SubgraphOp) else cls.name)

@@ -1,0 +1,70 @@
+"""Running an ONNX file in onnxruntime, with any of its inner values as outputs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+
+from mxdc.arrays import Array
+from mxdc.diagnostics import MxdcError
+from mxdc.formats import sniff
+from mxdc.formats.files import read_bytes
+from mxdc.ir.shapes import UNKNOWN, Shape
+from mxdc.lazy import np
+
+_FATAL_ONLY = 4
+
+
+class Input(NamedTuple):
+    shape: Shape | None
+    dtype: str
+
+
+def _described(info: Any) -> Input:
+    tensor = info.type.tensor_type
+    sizes = tuple(size.dim_value if size.dim_value > 0 else UNKNOWN for size in tensor.shape.dim)
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1)).name
+    return Input(sizes if tensor.HasField("shape") else None, dtype)
+
+
+class OnnxFile:
+    def __init__(self, path: str) -> None:
+        self.path, data = path, read_bytes(path)
+        sniff.refuse_impostor(data, path, "an ONNX file")
+        try:
+            self._model = onnx.ModelProto.FromString(bytes(data))
+        except DecodeError:
+            raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged") from None
+        graph = self._model.graph
+        if not graph.output:
+            raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged: it has no outputs")
+        weights = {tensor.name for tensor in graph.initializer}
+        self.inputs = {info.name: _described(info) for info in graph.input if info.name not in weights}
+        self.outputs = [info.name for info in graph.output]
+        self.values = {name for node in graph.node for name in node.output}
+        self.output_of = {node.name: node.output[0] for node in graph.node if node.name and node.output}
+
+    def run(self, inputs: Mapping[str, Array], inner: Collection[str] = ()) -> dict[str, Array]:
+        """The outputs and the values `inner`, by name."""
+        options, source = onnxruntime.SessionOptions(), self.path
+        options.log_severity_level = _FATAL_ONLY
+        added = [name for name in dict.fromkeys(inner) if name not in self.outputs]
+        if added:
+            self._model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
+            source = self._model.SerializeToString()
+            del self._model.graph.output[len(self.outputs) :]
+            folder = os.path.dirname(os.path.abspath(self.path))
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        feed = {name: np.asarray(inputs[name], each.dtype, order="C") for name, each in self.inputs.items()}
+        names = [*self.outputs, *added]
+        try:
+            session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            return dict(zip(names, session.run(names, feed), strict=True))
+        except Exception as error:  # its errors have no base class of their own
+            reason = " ".join(str(error).split())[:500]
+            raise MxdcError("onnxruntime", f"onnxruntime cannot run `{self.path}`", notes=[reason]) from None

@@ -1,0 +1,43 @@
+"""What an export wrote, and what a comparison found."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mxdc.diagnostics import byte_size, counted
+from mxdc.ir.shapes import from_optional
+from mxdc.render.table import Screen, Styled, joined
+from mxdc.render.words import compact_shape
+
+if TYPE_CHECKING:
+    from mxdc.api.exporting import Export, Trial
+    from mxdc.api.layers import Difference
+
+_MOST_SHOWN = 3
+
+
+def named(difference: Difference) -> str:
+    return f"`{difference.name}`" + (f" ({difference.op})" if difference.op else "")
+
+
+def _trial_lines(screen: Screen, trials: Sequence[Trial]) -> list[str]:
+    rows = []
+    for trial in trials:
+        shapes = [f"{name} {compact_shape(shape)}" for name, shape in trial.shapes.items()]
+        shapes[_MOST_SHOWN:] = ["..."] * (len(shapes) > _MOST_SHOWN)
+        verdict = Styled("differs", "red") if trial.first else Styled("agrees", "green")
+        rows.append([verdict, f"{trial.difference:.1g}", ", ".join(shapes)])
+    return screen.table(["onnxruntime", "difference", "inputs"], rows, right=[1])
+
+
+def export_lines(screen: Screen, result: Export) -> list[str]:
+    rows = [
+        [role, name, compact_shape(from_optional(info.shape or ())), info.dtype]
+        for role, tensors in (("input", result.inputs), ("output", result.outputs))
+        for name, info in tensors.items()
+    ]
+    nodes, weights = counted(sum(result.operators.values()), "node"), byte_size(result.weight_bytes)
+    ending = f"Wrote {' and '.join(result.files)}: opset {result.opset}, {nodes}, {weights} of weights."
+    ending += " --verify checks it." * (not result.trials)
+    return joined([screen.table([""] * 4, rows), _trial_lines(screen, result.trials), screen.paragraph(ending)])
