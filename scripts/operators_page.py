@@ -34,6 +34,9 @@ JSON says which. In Python, `mxdc.operators(model)` gives the same list.
 dense first. Attributes are shown with their defaults, and required ones in bold. Attributes that cannot change a
 result, such as `workspace` and `cudnn_off`, are accepted and not listed.
 
+*ONNX* marks the {exporting} operators that [export](export.md); `fixed` means only when their inputs have no dynamic
+dimension. That page lists the attributes and dtypes that are refused.
+
 ## Limits
 
 - Optimizer updates (`sgd_update`, `multi_lars`...), the DGL graph operators, intgemm, OpenCV's functions
@@ -59,7 +62,8 @@ def row(info: OperatorInfo) -> str:
     name = f"`{info.name}`" + (" (does not run)" if info.refusal else "")
     attributes = [f"**`{a.name}`**" if a.default is None else f"`{a.name}={a.default}`" for a in info.attributes]
     aliases = " ".join(f"`{alias}`" for alias in info.aliases)
-    return f"| {name} | {info.gradient} | {'yes' if info.sparse else ''} | {' '.join(attributes)} | {aliases} |"
+    support = [info.gradient, "yes" * info.sparse, "" if info.export == "no" else info.export]
+    return f"| {' | '.join([name, *support, ' '.join(attributes), aliases])} |"
 
 
 def page() -> str:
@@ -72,10 +76,11 @@ def page() -> str:
         )
     text = INTRODUCTION.format(
         count=len(infos),
+        exporting=sum(info.export != "no" for info in infos),
         names=sum(1 + len(info.aliases) for info in infos),
         meanings="\n".join(f"| {word} | {meaning} |" for word, meaning in GRADIENT_MEANINGS.items()),
     )
-    header = "| Operator | Gradient | Sparse | Attributes | Aliases |\n|---|---|---|---|---|"
+    header = "| Operator | Gradient | Sparse | ONNX | Attributes | Aliases |\n|---|---|---|---|---|---|"
     return text + "".join("\n".join(["", f"## {title}", "", header, *rows, ""]) for title, rows in sections.items())
 
 

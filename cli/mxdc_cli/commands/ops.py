@@ -32,7 +32,8 @@ def _show_graph(graph: str, patterns: tuple[str, ...], as_json: bool) -> None:
     shown = _matching(used, patterns)
     if as_json:
         runs = not any(info.refusal for info in used)
-        show_json({"schema": 1, "runs": runs, "operators": [info.to_json() for info in shown]})
+        exports = all(info.export != "no" for info in used)
+        show_json({"schema": 1, "runs": runs, "exports": exports, "operators": [info.to_json() for info in shown]})
     else:
         show_lines(graph_lines(screen(), used, shown))
 
@@ -45,7 +46,7 @@ def _show_graph(graph: str, patterns: tuple[str, ...], as_json: bool) -> None:
 @load_option
 @json_option
 def command(target: str | None, patterns: tuple[str, ...], plugins: tuple[str, ...], as_json: bool) -> None:
-    """List the operators, or say whether a graph's can all run.
+    """List the operators, or say whether a graph's can run and export.
 
     With an operator's NAME, show its attributes and what it supports.
 

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from mxdc.onnx.registry import converter_of
 from mxdc.ops.attributes import REQUIRED, attribute_text
 from mxdc.ops.op import Op
 from mxdc.ops.registry import all_ops
@@ -22,6 +23,12 @@ GRADIENT_MEANINGS: dict[GradientSupport, str] = {
     "loss": "a loss head: it starts backward by itself, and ignores the incoming gradient",
     "zero": "no gradient passes",
     "none": "backward cannot pass through it",
+}
+ExportSupport = Literal["yes", "fixed", "no"]
+EXPORT_MEANINGS: dict[ExportSupport, str] = {
+    "yes": "it exports",
+    "fixed": "it exports when the shapes of its inputs are fixed",
+    "no": "it does not export",
 }
 
 
@@ -40,6 +47,7 @@ class OperatorInfo(NamedTuple):
     gradient: GradientSupport
     sparse: bool  # whether it has kernels for sparse values; otherwise they are made dense first
     refusal: str | None  # why it cannot run
+    export: ExportSupport  # to ONNX; `export` may still refuse certain attributes or dtypes
     nodes: tuple[str, ...] = ()  # for a model: the paths of the nodes that use it
     unknown_attributes: tuple[str, ...] = ()  # for a model: keys that those nodes have and it ignores
 
@@ -53,6 +61,11 @@ def _gradient_support(cls: type[Op], op: Op | type[Op]) -> GradientSupport:
     if op.refusal or (op.gradient_kind == "body" and cls.gradient is Op.gradient):
         return "none"
     return "defined" if op.by_definition else "yes"
+
+
+def _export_support(cls: type[Op], op: Op | type[Op]) -> ExportSupport:
+    converter = None if op.refusal else converter_of(cls)
+    return "no" if converter is None else "fixed" if converter.fixed_sizes else "yes"
 
 
 def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
@@ -70,6 +83,7 @@ def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
         gradient=_gradient_support(cls, traits),
         sparse=cls.infer_storage is not Op.infer_storage,
         refusal=traits.refusal,
+        export=_export_support(cls, traits),
     )
 
 

@@ -13,6 +13,10 @@ from mxdc.formats.stored import Stored
 
 def read_arrays(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
     """By key, with `arg:` and `aux:` prefixes as they are; a list if the file has no names."""
+    if sniff.is_safetensors(data):  # first, since a header of 274 bytes begins like a .params file
+        from mxdc.formats.safetensors import read_safetensors
+
+        return read_safetensors(data, name)
     if data[:8] == sniff.PARAMS_MAGIC[: len(data)] and len(data):
         return read_params(data, name)
     if data[:6] == sniff.NPY_MAGIC or data[:4] in sniff.ZIP_MAGICS:
@@ -23,7 +27,8 @@ def read_arrays(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
     if sniff.text_start(data).startswith(b"{"):
         message = f"`{name}` is JSON, not a file of weights"
         raise MxdcError("bad-file", message, help=sniff.SWAPPED)
-    raise MxdcError("bad-file", f"`{name}` is not a .params, .npz or .npy file: it starts with {bytes(data[:8])!r}")
+    message = f"`{name}` is not a .params, .npz, .npy or .safetensors file: it starts with {bytes(data[:8])!r}"
+    raise MxdcError("bad-file", message)
 
 
 def by_name(arrays: dict[str, Stored] | list[Stored]) -> dict[str, Stored]:

@@ -48,9 +48,9 @@ class DynamicSizes:
         return None
 
     def trials(self) -> list[Table]:
-        """The shapes of all entries at up to two different sets of sizes."""
+        """The shapes of all entries at different sets of sizes."""
         found = []
-        for candidates in _CANDIDATES:
+        for candidates in (*_CANDIDATES, (_CANDIDATES[1][0], _CANDIDATES[0][1])):  # the last: only the batch can vary
             table: Table | None = self.facts.shapes
             for place in self.places:
                 if table is not None and _size(table, place) is UNKNOWN:

@@ -1,4 +1,4 @@
-"""What an export wrote, and what a comparison found."""
+"""What an export wrote."""
 
 from __future__ import annotations
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxdc.api.operators import GRADIENT_MEANINGS, OperatorInfo
+from mxdc.api.operators import EXPORT_MEANINGS, GRADIENT_MEANINGS, OperatorInfo
 from mxdc.diagnostics import counted, quoted
 from mxdc.render.table import Cell, Screen, Styled
 
 
 def _support(info: OperatorInfo) -> list[Cell]:
-    return [Styled(info.gradient, "yellow" if info.gradient == "none" else ""), "yes" if info.sparse else ""]
+    return [
+        Styled(info.gradient, "yellow" if info.gradient == "none" else ""),
+        "yes" if info.sparse else "",
+        Styled(info.export, "yellow" if info.export == "no" else ""),
+    ]
 
 
 def list_lines(screen: Screen, infos: Sequence[OperatorInfo]) -> list[str]:
@@ -24,7 +28,7 @@ def list_lines(screen: Screen, infos: Sequence[OperatorInfo]) -> list[str]:
     ]
     total = f"{counted(len(infos), 'operator')}, and {counted(sum(len(i.aliases) for i in infos), 'alias', 'aliases')}."
     return [
-        *screen.table(["operator", "gradient", "sparse", "attributes"], rows),
+        *screen.table(["operator", "gradient", "sparse", "onnx", "attributes"], rows),
         "",
         *screen.paragraph(f"{total} `mxdc ops NAME` describes one."),
     ]
@@ -36,6 +40,7 @@ def detail_lines(screen: Screen, info: OperatorInfo) -> list[str]:
         "runs": f"no: it {info.refusal}" if info.refusal else "yes",
         "gradient": GRADIENT_MEANINGS[info.gradient],
         "sparse": "has sparse kernels" if info.sparse else "sparse inputs are made dense first",
+        "onnx": EXPORT_MEANINGS[info.export],
         "ignores": ", ".join(info.hints),
     }
     lines = [screen.paint(info.name, "bold"), *screen.paragraph(info.summary), ""]
@@ -56,7 +61,7 @@ def _remark(info: OperatorInfo) -> Cell:
 def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[OperatorInfo]) -> list[str]:
     """The verdict is about all of `infos`, even if only some are `shown`."""
     rows = [[info.name, f"{len(info.nodes):,}", *_support(info), _remark(info)] for info in shown]
-    lines = screen.table(["operator", "nodes", "gradient", "sparse", "problem"], rows, right=[1])
+    lines = screen.table(["operator", "nodes", "gradient", "sparse", "onnx", "problem"], rows, right=[1])
     lines += [""] if lines else []
     if refused := [info.name for info in infos if info.refusal]:
         return [
@@ -67,4 +72,6 @@ def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[O
     lines += screen.paragraph("mxdc can run every operator in this graph.", style="green")
     if blocking := [info.name for info in infos if info.gradient == "none"]:
         lines += screen.paragraph(f"Backward cannot pass through {quoted(blocking)}.", style="yellow")
+    if staying := [info.name for info in infos if info.export == "no"]:
+        lines += screen.paragraph(f"{quoted(staying)} cannot be exported to ONNX.", style="yellow")
     return lines

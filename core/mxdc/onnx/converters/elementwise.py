@@ -44,7 +44,10 @@ _EXACT: dict[str, Unary] = {
     "rint": lambda x: (x - x.floor() <= 0.5).where(x.floor(), x.floor() + 1) if x.is_float else x,
 }
 _REAL: dict[str, Unary] = {
-    **{name: _direct(name.title()) for name in ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf"]},
+    **{
+        name: _direct(name.title())
+        for name in ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf"]
+    },
     **{name: _direct(name.title()) for name in ("sigmoid", "softsign", "reciprocal")},
     **{f"arc{name}": _direct(f"A{name}") for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
     "softrelu": _direct("Softplus"),

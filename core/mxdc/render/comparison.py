@@ -1,0 +1,70 @@
+"""What `diff` found, and what a file of weights holds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from mxdc.arrays import DENSE, ITEM_SIZES, Sparse
+from mxdc.diagnostics import byte_size, counted
+from mxdc.formats.stored import Stored
+from mxdc.render.export import named
+from mxdc.render.table import Screen, joined
+from mxdc.render.values import statistics
+from mxdc.render.words import compact_shape
+
+if TYPE_CHECKING:
+    from mxdc.api.comparing import Comparison
+
+_MOST_ROWS = 12
+
+
+def comparison_lines(screen: Screen, result: Comparison, show_all: bool) -> list[str]:
+    ending = f"Compared {', '.join(counted(count, noun[:-1]) for noun, count in result.compared.items())}."
+    if result.output_difference == float("inf"):
+        ending += " The outputs differ in shape, or in where they are finite."
+    elif result.output_difference is not None:
+        size = result.output_difference
+        ending += f" The outputs differ by {size:.2g} of their size." if size else " The outputs are equal."
+    if result.first is None:
+        return [screen.paint("No difference.", "green"), *screen.paragraph(ending)]
+    shown = result.differences if show_all else result.differences[:_MOST_ROWS]
+    table = screen.table(["where", "what", ""], [[each.name, each.kind, each.detail] for each in shown])
+    if hidden := len(result.differences) - len(shown):
+        table.append(f"and {hidden:,} more; --all shows them")
+    title = screen.paragraph(f"The first difference is at {named(result.first)}.", style="red")
+    return joined([title, table, screen.paragraph(ending)])
+
+
+def _stored_bytes(stored: Stored) -> int:
+    value = stored.load()
+    if not isinstance(value, Sparse):
+        return stored.spec.nbytes
+    indices = value.indices.nbytes + getattr(value, "indptr", value.indices[:0]).nbytes
+    return int(value.data.size * ITEM_SIZES[stored.spec.dtype] + indices)
+
+
+def arrays_json(arrays: Mapping[str, Stored]) -> dict[str, Any]:
+    described = [
+        {"name": name, **stored.spec._asdict(), "bytes": _stored_bytes(stored), **statistics(stored.load())}
+        for name, stored in arrays.items()
+    ]
+    values, size = sum(stored.spec.size for stored in arrays.values()), sum(each["bytes"] for each in described)
+    return {"arrays": described, "totals": {"arrays": len(arrays), "values": values, "bytes": size}}
+
+
+def arrays_lines(screen: Screen, report: Mapping[str, Any]) -> list[str]:
+    """From `arrays_json`."""
+    rows = [
+        [each["name"], compact_shape(each["shape"]), each["dtype"], each["stype"] * (each["stype"] != DENSE)]
+        + [
+            "" if 0 in each["shape"] else "not finite" if each[key] is None else f"{each[key]:.3g}"
+            for key in ("min", "mean", "max")
+        ]
+        for each in report["arrays"]
+    ]
+    totals = report["totals"]
+    ending = f"{counted(totals['arrays'], 'array')}, {counted(totals['values'], 'value')}, {byte_size(totals['bytes'])}"
+    return joined(
+        [screen.table(["name", "shape", "dtype", "storage", "min", "mean", "max"], rows, right=[4, 5, 6]), [ending]]
+    )
