@@ -91,6 +91,15 @@ def test_moving_statistics_take_the_biased_variance_and_momentum_weights_the_old
     np.testing.assert_allclose(states[4], 0.75 + 0.25 * inputs[0].var((0, 2)))
 
 
+def test_a_partitioned_batch_norm_with_relu_takes_the_attributes_of_the_original():
+    values = {"data": normal(5, 2), "gamma": normal(2), "beta": np.ones(2), "mean": np.zeros(2), "var": np.ones(2)}
+    inner, outer = Sketch(), Sketch()
+    inner.add("Activation", inner.add("BatchNorm", *map(inner.var, values), eps=3, fix_gamma=False), act_type="relu")
+    outer.add("_contrib_BatchNormWithReLU", *map(outer.var, values), subgraphs=[inner.document()])
+    (found,) = mxdc.run(outer.model().given(values)).values()
+    np.testing.assert_allclose(found, np.maximum(values["data"] * values["gamma"] / 2 + 1, 0))
+
+
 def test_softmax_is_zero_past_the_length_and_survives_large_values():
     (found,) = apply("softmax", np.array([[1e4, 1e4, np.inf], [1, 2, 3]]), np.array([2, 0]), use_length=True)
     assert found.tolist() == [[0.5, 0.5, 0], [0, 0, 0]]

@@ -167,6 +167,13 @@ class SyncBatchNorm(BatchNormalizing, name="_contrib_SyncBatchNorm", aliases=["_
 
 
 class BatchNormWithReLU(BatchNorm, name="_contrib_BatchNormWithReLU", aliases=["_npx_batch_norm_with_relu"]):
+    def prepare(self) -> None:
+        """oneDNN's partitioner writes this operator without attributes, and leaves the original in a subgraph."""
+        for inner in (op for graph in self.subgraphs for op in graph.ops if isinstance(op, BatchNorm)):
+            for key in self.attributes().keys() - self.text.keys():
+                setattr(self, key, getattr(inner, key))
+        super().prepare()
+
     def mode_changed(self) -> None:
         super().mode_changed()
         self.keeps = [*self.keeps, "output"]
