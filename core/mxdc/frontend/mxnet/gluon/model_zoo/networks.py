@@ -132,7 +132,8 @@ class MobileNetV2(Classifier):
                 self.features.add(*_normalised(int(1280 * max(multiplier, 1))), RELU6(), nn.GlobalAvgPool2D())
             self.output = nn.HybridSequential(prefix="output_")
             with self.output.name_scope():
-                self.output.add(nn.Conv2D(classes, 1, use_bias=False, prefix="pred_"), nn.Flatten())
+                scores = nn.Conv2D(channels=classes, kernel_size=1, use_bias=False, prefix="pred_")
+                self.output.add(scores, nn.Flatten())
 
 
 def _rectified(width: int, size: int) -> Any:
