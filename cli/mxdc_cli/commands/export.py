@@ -37,6 +37,6 @@ def command(model: Model, out: str, verify: bool, tolerance: float | None, seed:
     first = next((trial.first for trial in result.trials if trial.first), None)
     if first:
         message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
-        advice = "where a model sorts or thresholds, rounding can flip a near tie: try real inputs"
+        advice = f"`mxdc diff GRAPH {out}` lists every layer that differs"
         show_diagnostic(Diagnostic("error", "outputs-differ", message, help=advice))
     return FOUND_SOMETHING if first else 0

@@ -10,6 +10,7 @@ from mxdc.api.advice import with_fitting_shapes
 from mxdc.api.inference import SCHEMA
 from mxdc.api.layers import (
     Difference,
+    difference_past_ties,
     differing_layers,
     distance,
     layer_values,
@@ -212,7 +213,10 @@ def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -
     ours_by_entry = layer_values(model, seed)
     found = onnx_layers(graph, file, {theirs: fed(ours) for theirs, ours in names.items()})
     allowed = tolerance_for([*facts.dtypes, *(value.dtype.name for value in found.values())], tolerance)
-    return _verdict(graph, ours_by_entry, found, allowed, len(file.outputs))
+    result = _verdict(graph, ours_by_entry, found, allowed, len(file.outputs))
+    if not result.same and (rest := difference_past_ties(model, found, seed, allowed)) is not None:
+        return Comparison([], result.compared, rest)
+    return result
 
 
 def _verdict(

@@ -11,6 +11,8 @@ from mxdc.api.advice import missing_weights, needed_inputs
 from mxdc.api.inference import SCHEMA, TensorInfo
 from mxdc.api.layers import (
     Difference,
+    decides,
+    difference_past_ties,
     differing_layers,
     distance,
     layer_values,
@@ -28,6 +30,7 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, to_optional
+from mxdc.lazy import np
 from mxdc.onnx.sizes import DynamicSizes
 from mxdc.onnx.values import Dim, Value
 
@@ -72,11 +75,15 @@ class Export(NamedTuple):
 
 def _without_values(model: Model) -> Model:
     """With the shapes and dtypes of the given values in their place, so that --shape can leave a size dynamic."""
+    from mxdc.onnx.convert import needed_nodes
+
     facts, bare = facts_of(model), copy(model)
+    needed = {node.name for node in needed_nodes(model._graph)}  # a label must not fix the batch size
     given = [node for node in model._graph.variables if node.name in model._inputs]
     bare._inputs = {}
     bare._weights = {name: stored for name, stored in model._weights.items() if name not in model._inputs}
-    bare._shapes = {name: (stored.spec.shape, stored.source) for name, stored in model._inputs.items()} | model._shapes
+    shapes = {name: (stored.spec.shape, stored.source) for name, stored in model._inputs.items() if name in needed}
+    bare._shapes = shapes | model._shapes
     bare._dtypes = model._dtypes | {node.name: facts.dtypes[node.entry] for node in given}
     bare._stypes = model._stypes | {node.name: facts.stypes[node.entry] for node in given}
     return bare
@@ -85,9 +92,9 @@ def _without_values(model: Model) -> Model:
 def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node]) -> None:
     absent = [node for node in inputs if node.name not in model._inputs]
     places, roles = roles_by_place(model._graph), roles_of(model)
-    if model._weights_source is not None:
-        if lacking := [node for node in absent if places[node.entry] in ("weight", "aux")]:
-            raise missing_weights(model, lacking)
+    lacking = [node for node in absent if places[node.entry] in ("weight", "aux")]
+    if lacking and model._weights_source is not None:
+        raise missing_weights(model, lacking)
     if unranked := [node.name for node in inputs if facts.shapes[node.entry] is None]:
         needed = needed_inputs(bare, facts)
         options = " ".join(each.option for each in needed) or f"--shape {unranked[0]}=SIZES"
@@ -97,6 +104,10 @@ def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node
             labels=[(each.name, each.must_be) for each in needed],
             help=f"add {options}; a size given as ? stays dynamic",
         )
+    if unsaid := [
+        node.name for node in absent if node.name not in bare._shapes and not is_known(facts.shapes[node.entry])
+    ]:
+        note("dynamic", f"the unknown sizes of {quoted(unsaid)} stay dynamic", help="--shape NAME=SIZES fixes them")
     if weights := sum(roles[node.entry] in ("weight", "aux") for node in absent):
         message = f"{counted(weights, 'weight')} without a value will be among the inputs of the ONNX file"
         warn("no-weights", message, help="give the weights with --params")
@@ -163,7 +174,8 @@ def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]
 
     own = shapes_in(facts_of(model).shapes)
     models = [model] if all(map(is_known, own.values())) else []
-    kept = {name: value for name, value in model._inputs.items() if name not in own}
+    fixed = {name for name, (shape, _) in bare._shapes.items() if is_known(shape)}
+    kept = {name: value for name, value in model._inputs.items() if name in fixed}
     models += [bare.given(kept, shapes=shapes) for shapes in map(shapes_in, sizes.trials()) if shapes != own]
     if not models:
         message = f"no sizes were found at which to verify {quoted(own)}"
@@ -175,7 +187,6 @@ def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]
 
 def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: float | None) -> Trial:
     """`names` are ours for the file's inputs."""
-    from mxdc.lazy import np
     from mxdc.onnx.running import OnnxFile
 
     file, graph, facts = OnnxFile(path), model._graph, facts_of(model)
@@ -186,13 +197,17 @@ def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: 
     feed = {theirs: to_dense(values[ours]) for theirs, ours in zip(file.inputs, names, strict=True)}
     ours = layer_values(model, seed, only_heads=True)
     theirs = dict(zip(graph.heads, file.run(feed).values(), strict=True))
-    differing = differing_layers(graph, ours, theirs, allowed)
-    if differing:
-        differing = (
-            differing_layers(graph, layer_values(model, seed), onnx_layers(graph, file, feed), allowed) + differing
-        )
+    shapes = {name: value.shape for name, value in feed.items()}
     worst = max(distance(ours[head], theirs[head]) for head in graph.heads)
-    return Trial({name: value.shape for name, value in feed.items()}, worst, differing[0] if differing else None)
+    if not (outputs := differing_layers(graph, ours, theirs, allowed)):
+        return Trial(shapes, worst, None)
+    # onnxruntime fuses fewer nodes when inner values are asked for, so such a run may give other outputs.
+    decisive = onnx_layers(graph, file, feed, {entry for node in graph.nodes if decides(node) for entry in node.inputs})
+    is_same_run = not differing_layers(graph, theirs, decisive, allowed)
+    if is_same_run and (rest := difference_past_ties(model, decisive, seed, allowed)) is not None:
+        return Trial(shapes, rest, None)
+    layers = differing_layers(graph, layer_values(model, seed), onnx_layers(graph, file, feed), allowed)
+    return Trial(shapes, worst, (layers or outputs)[0])
 
 
 def export(

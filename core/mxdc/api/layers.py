@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,15 +10,18 @@ from mxdc.api.model import Model
 from mxdc.api.verification import relative_difference
 from mxdc.api.watching import forward_plan, run_as_planned, starting_values
 from mxdc.arrays import Array, dtype_of, to_dense
-from mxdc.diagnostics import MxdcError
+from mxdc.diagnostics import MxdcError, note
+from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import shape_text
+from mxdc.ops.registry import make
 from mxdc.planning.plan import NULL
 
 if TYPE_CHECKING:
     from mxdc.onnx.running import OnnxFile
 
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
+_SORTING = ("_contrib_box_nms", "topk", "ROIPooling")  # besides the operators without a gradient
 
 
 class Difference(NamedTuple):
@@ -100,7 +103,14 @@ def differing_layers(
     ]
 
 
-def onnx_layers(graph: Graph, file: OnnxFile, inputs: Mapping[str, Array]) -> dict[int, Array]:
+def decides(node: Node) -> bool:
+    """Whether it sorts or thresholds, so that a rounding in its input can change its output altogether."""
+    return (node.op.gradient_kind == "zero" and not node.op.unread) or node.op.name in _SORTING
+
+
+def onnx_layers(
+    graph: Graph, file: OnnxFile, inputs: Mapping[str, Array], only: Container[int] | None = None
+) -> dict[int, Array]:
     """By entry of `graph`, the file's values: outputs by position, and others by the name of a value or a node."""
     names = {}
     for node in graph.nodes:
@@ -110,7 +120,40 @@ def onnx_layers(graph: Graph, file: OnnxFile, inputs: Mapping[str, Array]) -> di
                 candidates += [node.name, file.output_of.get(node.name, "")]
             if name := next((each for each in candidates if each in file.values), None):
                 names[entry] = name
+    names = {entry: name for entry, name in names.items() if only is None or entry in only}
     if len(graph.heads) == len(file.outputs):
         names |= dict(zip(graph.heads, file.outputs, strict=True))
     values = file.run(inputs, names.values())
     return {entry: values[name] for entry, name in names.items()}
+
+
+def difference_past_ties(
+    model: Model, theirs: Mapping[int, Array], seed: int, allowed: Callable[[Array], float]
+) -> float | None:
+    """The outputs' distance if all that parts the two is rounding before a sort or a threshold; otherwise None.
+
+    Each such operator is given the other side's input, which must itself agree with ours.
+    """
+    graph, new = model._graph, Rewriter(model._graph)
+    given: dict[str, Array] = {}
+    checked = dict.fromkeys(graph.heads)
+    for node in graph.nodes:
+        inputs = [new[entry] for entry in node.inputs]
+        if decides(node):
+            for index, entry in enumerate(node.inputs):
+                if entry in theirs and dtype_of(theirs[entry]) in _TOLERANCES:
+                    name, checked[entry] = f"<entry {entry}>", None
+                    given[name], inputs[index] = theirs[entry], new.add(make("null"), name).entry
+        new.entries.update(zip(node.outputs, new.add(node.op, node.name, inputs).outputs, strict=True))
+    if not given or not checked.keys() <= theirs.keys():
+        return None
+    try:
+        forced = model._with_graph(new.finish([new[entry] for entry in checked])).given(given)
+        values = layer_values(forced, seed, only_heads=True)
+    except MxdcError:  # their values do not even fit
+        return None
+    ours = {entry: values[new[entry]] for entry in checked}
+    if differing_layers(graph, ours, theirs, allowed):
+        return None
+    note("near-ties", "rounding flips near ties in a sort or a threshold; on equal inputs to these, the outputs agree")
+    return max(distance(ours[head], theirs[head]) for head in graph.heads)

@@ -14,11 +14,10 @@ from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.onnx.kernels import working_dtype
-from mxdc.onnx.values import Dim, Refusal, Size, Value, concatenate, shape_of
+from mxdc.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, shape_of
 from mxdc.ops.scalar import constant
 
 OPSET = 18
-_TINY = 64  # values in a constant that may be a shape, a list of axes or a number
 
 
 class Step:
@@ -60,7 +59,7 @@ def _inferred(step: Step, count: int) -> list[tuple[Shape | None, str]]:
     data = {
         name: numpy_helper.from_array(value.constant)
         for name, value in given.items()
-        if value.constant is not None and value.constant.size <= _TINY
+        if value.constant is not None and value.constant.size <= TINY
     }
     types = {name: type_of(value) for name, value in given.items()}
     try:
@@ -89,7 +88,7 @@ class Builder:
     def constant(self, array: Any, dtype: str | None = None, name: str = "") -> Value:
         array = np.asarray(array, dtype)
         value = Value(self, array.shape, dtype_of(array), name, array)
-        if name or array.size > _TINY:
+        if name or array.size > TINY:
             return value
         return self._numbers.setdefault((value.shape, value.dtype, array.tobytes()), value)
 

@@ -16,7 +16,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
 from mxdc.lazy import np
 from mxdc.onnx.builder import Builder
 from mxdc.onnx.registry import Call, converter_of
-from mxdc.onnx.values import Dim, Refusal, Value, fixed
+from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
 from mxdc.ops.context import Context
 from mxdc.ops.creation import Source
 from mxdc.ops.op import Op
@@ -119,7 +119,7 @@ class Conversion:
         if not node.name:
             return
         for entry, value in zip(node.outputs, outputs, strict=False):
-            if not value.name and (value.constant is None or value.constant.size > 64):
+            if not value.name and (value.constant is None or value.constant.size > TINY):
                 value.name = graph.entry_name(entry)
         for step in self.builder.steps[first_step:]:
             step.name = step.name or (node.name if outputs[0] in step.outputs else f"{node.name}/{step.op_type}")
@@ -150,6 +150,8 @@ class Conversion:
                 return [Value(self.builder, (), facts.dtypes[entry]) for entry in node.outputs]
             raise Refusal("has a rank that only a run can tell")
         shape = cast(Shape, shapes[0])
+        if converter.floats_only and not inputs[0].is_float:
+            raise Refusal(f"exports for floats only, and its input is {inputs[0].dtype}")
         if converter.fixed_sizes:
             for value in inputs:
                 fixed(value.dims)

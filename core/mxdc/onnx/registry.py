@@ -43,19 +43,24 @@ class Converter(NamedTuple):
     keeps_half: bool  # otherwise float16 inputs reach it as float32, as they reach our kernels
     reads: int | None  # how many of the inputs it takes, if not all: a loss head drops its label
     fixed_sizes: bool  # whether it refuses dynamic dimensions
+    floats_only: bool  # whether it refuses whole numbers as its first input
 
 
 _CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(
-    *names: str, keeps_half: bool = False, reads: int | None = None, fixed_sizes: bool = False
+    *names: str,
+    keeps_half: bool = False,
+    reads: int | None = None,
+    fixed_sizes: bool = False,
+    floats_only: bool = False,
 ) -> Callable[[Function], Function]:
     """Each of `names` may hold several, separated by spaces. They are exact, since a subclass may compute otherwise."""
 
     def register(function: Function) -> Function:
         for name in " ".join(names).split():
-            _CONVERTERS[name] = Converter(function, keeps_half, reads, fixed_sizes)
+            _CONVERTERS[name] = Converter(function, keeps_half, reads, fixed_sizes, floats_only)
         return function
 
     return register

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError

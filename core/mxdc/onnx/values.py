@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
+from operator import add, mul, sub
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mxdc.arrays import FLOATS, Array
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # An int or a Size. The operators' own shape rules take both.
 Dim: TypeAlias = Any
 FAR = (1 << 63) - 1
+TINY = 64  # values in a constant that may be a shape or a list of axes, which ONNX's inference is shown
 
 
 class Refusal(Exception):
@@ -23,7 +25,9 @@ class Refusal(Exception):
 
 
 def _size_operator(function: Callable[[Value, Value], Value], neutral: int | None, reflected: bool = False) -> Any:
-    def operator(self: Size, other: Dim) -> Size:
+    def operator(self: Size, other: Dim) -> Any:
+        if isinstance(other, Value):
+            return NotImplemented
         if other == neutral:
             return self
         operand = self.value.builder.scalar(other, "int64")
@@ -36,17 +40,21 @@ def _remainder(a: Value, b: Value) -> Value:
     return a.apply("Mod", b)
 
 
+def _quotient(a: Value, b: Value) -> Value:
+    """Rounded down, as in Python."""
+    return a.apply("Sub", _remainder(a, b)).apply("Div", b)
+
+
 class Size:
     """A dynamic dimension. Arithmetic on it adds nodes; as with `UNKNOWN`, every comparison is false."""
 
     def __init__(self, value: Value) -> None:
         self.value = value
 
-    __add__ = __radd__ = _size_operator(lambda a, b: a + b, 0)
-    __mul__ = __rmul__ = _size_operator(lambda a, b: a * b, 1)
-    __sub__, __rsub__ = _size_operator(lambda a, b: a - b, 0), _size_operator(lambda a, b: a - b, None, True)
-    __floordiv__ = _size_operator(lambda a, b: (a - _remainder(a, b)) / b, 1)
-    __rfloordiv__ = _size_operator(lambda a, b: (a - _remainder(a, b)) / b, None, True)
+    __add__ = __radd__ = _size_operator(add, 0)
+    __mul__ = __rmul__ = _size_operator(mul, 1)
+    __sub__, __rsub__ = _size_operator(sub, 0), _size_operator(sub, None, True)
+    __floordiv__, __rfloordiv__ = _size_operator(_quotient, 1), _size_operator(_quotient, None, True)
     __mod__, __rmod__ = _size_operator(_remainder, None), _size_operator(_remainder, None, True)
 
     def __neg__(self) -> Any:

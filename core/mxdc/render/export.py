@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mxdc.diagnostics import byte_size, counted
 from mxdc.ir.shapes import from_optional
-from mxdc.render.table import Screen, Styled, joined
+from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def named(difference: Difference) -> str:
 
 
 def _trial_lines(screen: Screen, trials: Sequence[Trial]) -> list[str]:
-    rows = []
+    rows: list[list[Cell]] = []
     for trial in trials:
         shapes = [f"{name} {compact_shape(shape)}" for name, shape in trial.shapes.items()]
         shapes[_MOST_SHOWN:] = ["..."] * (len(shapes) > _MOST_SHOWN)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from mxdc.arrays import Spec
-from mxdc.ir.shapes import UNKNOWN
+from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value
 
@@ -24,15 +24,18 @@ def plain_call(call: Call, *inputs: Value) -> list[Value]:
     return _called(call, 0, inputs)
 
 
-@converts("_cond")
-def branch(call: Call, *inputs: Value) -> list[Value]:
-    condition = _holds(call, inputs)
-    then, otherwise = (call.builder.body(partial(_called, call, index, inputs)) for index in (1, 2))
+def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) -> list[Value]:
+    then, otherwise = map(call.builder.body, branches)
     outputs = [
         Spec(tuple(size if size == other else UNKNOWN for size, other in zip(a.shape, b.shape, strict=False)), a.dtype)
         for a, b in zip(then.outputs, otherwise.outputs, strict=True)
     ]
     return call.builder.holder("If", [condition], outputs, then_branch=then, else_branch=otherwise)
+
+
+@converts("_cond")
+def branch(call: Call, *inputs: Value) -> list[Value]:
+    return _either(call, _holds(call, inputs), *(partial(_called, call, index, inputs) for index in (1, 2)))
 
 
 def _replaced(inputs: Sequence[Value], places: Sequence[int], values: Sequence[Value]) -> list[Value]:
@@ -68,25 +71,38 @@ def foreach(call: Call, *inputs: Value) -> list[Value]:
     return _in_order(call, scan)
 
 
-@converts("_while_loop")
-def while_loop(call: Call, *inputs: Value) -> list[Value]:
+def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
+    """The last states, then the stacked rows with zeros after them."""
     op, builder = call.op, call.builder
     states = [inputs[source] for source in op.carried]
 
     def step(_: Value, __: Value, *arguments: Value) -> list[Value]:
         heads = _called(call, 1, _replaced(inputs, list(op.carried), arguments))
         new = [heads[head] for head in op.carried.values()]
-        return [
-            _holds(call, _replaced(inputs, list(op.carried), new)),
-            *new,
-            *(heads[head] for head in range(op.num_out_data)),
-        ]
+        return [_holds(call, _replaced(inputs, list(op.carried), new)), *new, *heads[: op.num_out_data]]
 
+    start = [builder.scalar(op.max_iterations, "int64"), starts, *states]
+    body = builder.body(step, start)
+    stacked = [Spec((UNKNOWN, *row.shape), row.dtype) for row in body.outputs[1 + len(states) :]]
+    outputs = builder.holder("Loop", start, [*states, *stacked], body=body)
+    padded = [x.padded([(0, op.max_iterations - x.dims[0]), *[(0, 0)] * (x.ndim - 1)]) for x in outputs[len(states) :]]
+    return [*outputs[: len(states)], *padded]
+
+
+@converts("_while_loop")
+def while_loop(call: Call, *inputs: Value) -> list[Value]:
+    op, builder, starts = call.op, call.builder, _holds(call, inputs)
     if len(_stacked_heads(call)) > op.num_out_data:
         raise Refusal("has a state that its body never reads")
-    start = [builder.scalar(op.max_iterations, "int64"), _holds(call, inputs), *states]
-    body = builder.body(step, start)
-    rows = body.outputs[1 + len(states) :]
-    outputs = builder.holder("Loop", start, [*states, *(Spec((UNKNOWN, *x.shape), x.dtype) for x in rows)], body=body)
-    padded = [x.padded([(0, op.max_iterations - x.dims[0]), *[(0, 0)] * (x.ndim - 1)]) for x in outputs[len(states) :]]
-    return _in_order(call, [*outputs[: len(states)], *padded])
+    body, facts = call.subgraphs[1]
+    if all(is_known(facts.shapes[head]) for head in body.heads[: op.num_out_data]):
+        return _in_order(call, _loop(call, inputs, starts))
+
+    def idle() -> list[Value]:
+        """A Loop that takes no step cannot tell the dynamic sizes of its rows."""
+        rows = _called(call, 1, inputs)[: op.num_out_data]
+        zeros = [builder.full((op.max_iterations, *row.dims), 0, row.dtype) for row in rows]
+        return [*(inputs[source] for source in op.carried), *zeros]
+
+    starts = starts & builder.constant(op.max_iterations > 0)
+    return _in_order(call, _either(call, starts, partial(_loop, call, inputs, starts), idle))

@@ -27,14 +27,14 @@ def _decoded(offsets: Value, anchors: Value, most: float = -1) -> Value:
     return _to_corners(concatenate([offsets[..., :2] * sizes + anchors[..., :2], scales.exp() * sizes], -1))
 
 
-@converts("_contrib_box_decode")
+@converts("_contrib_box_decode", floats_only=True)
 def box_decode(call: Call, offsets: Value, anchors: Value) -> Value:
     op = call.op
     anchors = _to_centres(anchors[:1]) if op.format == "corner" else anchors[:1]
     return _decoded(offsets * np.array([op.std0, op.std1, op.std2, op.std3]), anchors, op.clip)
 
 
-@converts("_contrib_box_encode")
+@converts("_contrib_box_encode", floats_only=True)
 def box_encode(
     call: Call, samples: Value, matches: Value, anchors: Value, refs: Value, means: Value, stds: Value
 ) -> list[Value]:
@@ -46,7 +46,7 @@ def box_encode(
     return [positive.where((offsets - means) / stds, 0), positive]
 
 
-@converts("_contrib_box_iou")
+@converts("_contrib_box_iou", floats_only=True)
 def box_iou(call: Call, a: Value, b: Value) -> Value:
     def area(low: Value, high: Value) -> Value:
         return (high - low).maximum(0).reduce("Prod", [-1], keepdims=False)
@@ -94,7 +94,7 @@ def _packed(rows: Value, kept: Value) -> Value:
     return flags.expand_dims(2).where(_rows_at(rows, order), -1)
 
 
-@converts("_contrib_box_nms")
+@converts("_contrib_box_nms", floats_only=True)
 def box_nms(call: Call, x: Value) -> Value:
     op = call.op
     if op.topk == 0:
@@ -115,7 +115,7 @@ def box_nms(call: Call, x: Value) -> Value:
     return result.padded([(0, rows.dims[1] - result.dims[1]), (0, 0)], -1).reshape(x.dims)
 
 
-@converts("_contrib_MultiBoxPrior")
+@converts("_contrib_MultiBoxPrior", floats_only=True)
 def multibox_prior(call: Call, x: Value) -> Value:
     op, builder = call.op, call.builder
     if is_known(x.shape[2:]):
@@ -133,7 +133,7 @@ def multibox_prior(call: Call, x: Value) -> Value:
     return boxes.clip(0, 1) if op.clip else boxes
 
 
-@converts("_contrib_MultiBoxDetection")
+@converts("_contrib_MultiBoxDetection", floats_only=True)
 def multibox_detection(call: Call, probabilities: Value, offsets: Value, anchors: Value) -> Value:
     op, (batch, _, count) = call.op, probabilities.dims
     boxes = _decoded(offsets.reshape(batch, count, 4) * np.array(op.variances), _to_centres(anchors))
@@ -159,14 +159,14 @@ def _real_regions(rois: Value) -> tuple[Value, Value]:
     return is_real.where(rois, 0), is_real.expand_dims(2, 3)
 
 
-@converts("ROIPooling")
+@converts("ROIPooling", floats_only=True)
 def roi_pooling(call: Call, x: Value, rois: Value) -> Value:
     op = call.op
     rois, is_real = _real_regions((rois[:, :1] < x.dims[0]).where(rois, -1))
     return is_real.where(x.apply("MaxRoiPool", rois, pooled_shape=op.bins, spatial_scale=float(op.spatial_scale)), 0)
 
 
-@converts("_contrib_ROIAlign")
+@converts("_contrib_ROIAlign", floats_only=True)
 def roi_align(call: Call, x: Value, rois: Value) -> Value:
     op, (rois, is_real) = call.op, _real_regions(rois)
     boxes = rois[:, 1:]

@@ -7,15 +7,16 @@ from functools import partial, reduce
 from math import inf, log, pi
 from operator import add, and_, ge, gt, le, lt, mul, or_, sub, truediv, xor
 
+from mxdc.arrays import FLOATS
 from mxdc.lazy import np
 from mxdc.onnx.converters import functions as f
 from mxdc.onnx.registry import Call, converts
-from mxdc.onnx.values import Refusal, Value
+from mxdc.onnx.values import Refusal, Value, fixed
 from mxdc.ops import elementwise
 from mxdc.ops.axes import promoted
 from mxdc.ops.binary import Binary, MixedTest
 from mxdc.ops.leaky import slope_shape
-from mxdc.ops.registry import all_ops, find
+from mxdc.ops.registry import all_ops
 from mxdc.ops.scalar import Scalar
 
 Unary = Callable[[Value], Value]
@@ -77,10 +78,12 @@ _REAL: dict[str, Unary] = {
 def _unary(name: str, call: Call, x: Value) -> Value:
     if name in _EXACT:
         return _EXACT[name](x)
+    if call.dtype not in FLOATS and call.dtype != "bool":
+        raise Refusal(f"exports for floats only, and its result is {call.dtype}")
     return _REAL[name](x if x.is_float else x.astype("float32"))
 
 
-_SPELLINGS = {cls.name for cls in all_ops()}
+_SPELLINGS = {cls.name for cls in all_ops() if not cls.random}  # `_npi_gamma` is a sampler
 for _name in (*_EXACT, *_REAL):
     _forms = _SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}", f"_contrib_{_name}_ste"}
     converts(*_forms, keeps_half=_name in ("relu", "sigmoid", "tanh"))(partial(_unary, _name))
@@ -91,7 +94,7 @@ def activation(call: Call, x: Value) -> Value:
     return _unary(call.op.act_type, call, x)
 
 
-@converts("LeakyReLU")
+@converts("LeakyReLU", floats_only=True)
 def leaky(call: Call, x: Value, gamma: Value | None = None) -> Value:
     op = call.op
     if op.act_type == "gelu":
@@ -101,7 +104,7 @@ def leaky(call: Call, x: Value, gamma: Value | None = None) -> Value:
     if op.act_type == "elu":
         return x.apply("Elu", alpha=float(op.slope))
     if gamma is not None:
-        return x.apply("PRelu", gamma.reshape(slope_shape(gamma.shape, x.shape)))
+        return x.apply("PRelu", gamma.reshape(slope_shape(fixed(gamma.dims, "sizes for its slopes"), x.shape)))
     return x.apply(
         "LeakyRelu", alpha=float(op.slope if op.act_type == "leaky" else (op.lower_bound + op.upper_bound) / 2)
     )
@@ -159,12 +162,11 @@ def _with_number(function: Pair, call: Call, x: Value) -> Value:
     return function(number, x) if call.op.flipped else function(x, number)
 
 
-for _spelling in _SPELLINGS:
-    _cls = find(_spelling)
-    if _cls and issubclass(_cls, Binary | Scalar):
-        if _pair := _PAIRS.get(_cls.function.ufunc or _UNNAMED.get(_cls.function, "")):
-            _of_arrays = issubclass(_cls, Binary)
-            converts(_spelling, keeps_half=_of_arrays)(partial(_binary if _of_arrays else _with_number, _pair))
+for _cls in all_ops():
+    _function = getattr(_cls, "function", None) if issubclass(_cls, Binary | Scalar) else None
+    if _function and (_pair := _PAIRS.get(_function.ufunc or _UNNAMED.get(_function, ""))):
+        _of_arrays = issubclass(_cls, Binary)
+        converts(_cls.name, keeps_half=_of_arrays)(partial(_binary if _of_arrays else _with_number, _pair))
 
 
 @converts("add_n _grad_add")
@@ -206,24 +208,24 @@ def clip(call: Call, x: Value) -> Value:
 
 @converts("hard_sigmoid")
 def hard_sigmoid(call: Call, x: Value) -> Value:
-    return (f.real(x) * call.op.alpha + call.op.beta).clip(0, 1)
+    return (f.real(x) * float(call.op.alpha) + float(call.op.beta)).clip(0, 1)
 
 
 @converts("smooth_l1")
 def smooth_l1(call: Call, x: Value) -> Value:
-    x, steepness = f.real(x), call.op.scalar**2
+    x, steepness = f.real(x), float(call.op.scalar) ** 2
     return (abs(x) * steepness > 1).where(abs(x) - (0.5 / steepness if steepness else inf), x * x * (0.5 * steepness))
 
 
 @converts("_contrib_quadratic")
 def quadratic(call: Call, x: Value) -> Value:
-    x = f.real(x)
-    return x * (x * call.op.a + call.op.b) + call.op.c
+    x, (a, b, c) = f.real(x), map(float, (call.op.a, call.op.b, call.op.c))
+    return x * (x * a + b) + c
 
 
 @converts("_npi_around")
 def around(call: Call, x: Value) -> Value:
-    decimals = call.op.decimals if call.op.decimal is None else call.op.decimal
+    decimals: int = call.op.decimals if call.op.decimal is None else call.op.decimal
     if decimals >= 0:
         return (x * 10.0**decimals).apply("Round") / 10.0**decimals if x.is_float else x
     return (f.real(x) / 10.0**-decimals).apply("Round") * 10.0**-decimals

@@ -79,7 +79,7 @@ def floor_divide(a: Value, b: Value) -> Value:
 
 
 def power(a: Value, b: Value) -> Value:
-    return a**b if a.is_float else ((b < 0) & ~abs(a).equals(1)).where(0, a ** abs(b))
+    return a**b if a.is_float else ((b < 0) & ~abs(a).equals(1)).where(0, a ** abs(b).astype("int64"))
 
 
 def hypot(a: Value, b: Value) -> Value:

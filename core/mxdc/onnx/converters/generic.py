@@ -22,7 +22,7 @@ _MOST_MOVED = 1 << 26
 
 
 @converts(
-    "diag _npi_diagflat _npi_diagonal im2col _slice_assign",
+    "diag _npi_diagflat _npi_diagonal _slice_assign",
     "_linalg_extractdiag _linalg_makediag _linalg_extracttrian _linalg_maketrian",
     fixed_sizes=True,
 )
@@ -63,10 +63,13 @@ def _trace(call: Call, inputs: tuple[Value, ...]) -> tuple[Graph, list[tuple[int
     return builder.finish(heads), [each.shape for each in results]
 
 
-TRACED = "_npi_trace _npi_kron khatri_rao _npi_cross _linalg_sumlogdiag"
-
-
-@converts(TRACED, fixed_sizes=True)
+@converts(
+    "_npi_trace _npi_kron khatri_rao _npi_cross _linalg_sumlogdiag _npi_average",
+    *(f"_random_pdf_{name}" for name in ("uniform", "normal", "gamma", "exponential", "dirichlet", "poisson")),
+    "_random_pdf_negative_binomial _random_pdf_generalized_negative_binomial",
+    fixed_sizes=True,
+    floats_only=True,
+)
 def traced(call: Call, *inputs: Value) -> list[Value]:
     graph, shapes = _trace(call, inputs)
     facts = infer_from_specs(graph, {entry: Spec(x.shape, x.dtype) for entry, x in enumerate(inputs)})

@@ -7,7 +7,7 @@ from math import prod
 
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.onnx.registry import Call, converts
-from mxdc.onnx.values import Dim, Value, fixed, larger, shape_of, stack
+from mxdc.onnx.values import Dim, Refusal, Value, fixed, larger, shape_of, stack
 from mxdc.ops.axes import axis_of, with_size
 from mxdc.ops.rearrange import flat_or_along
 
@@ -60,11 +60,11 @@ def one_hot(call: Call, indices: Value) -> Value:
 
 
 def _coordinates(indices: Value) -> Value:
-    fixed(indices.dims[:1], "the number of coordinates")
+    fixed(indices.dims[:1], "sizes for its coordinates")
     return indices.astype("int64").moveaxis(0, -1)
 
 
-@converts("gather_nd")
+@converts("gather_nd _npi_advanced_indexing_multiple")
 def gather_nd(call: Call, x: Value, indices: Value) -> Value:
     at = _coordinates(indices)
     return x.apply("GatherND", at, shape=(*at.shape[:-1], *x.shape[at.shape[-1] :]))
@@ -72,7 +72,7 @@ def gather_nd(call: Call, x: Value, indices: Value) -> Value:
 
 def _flat_places(indices: Value, dims: Sequence[Dim]) -> tuple[Value, Dim, Dim]:
     """Rows of the array seen as a matrix, as a vector, and that matrix's sizes."""
-    (depth,) = fixed(indices.dims[:1], "the number of coordinates")
+    (depth,) = fixed(indices.dims[:1], "sizes for its coordinates")
     whole = indices.astype("int64").reshape(depth, -1)
     at = positions(whole.take(0), dims[0], "wrap")
     for axis in range(1, depth):
@@ -97,6 +97,44 @@ def scatter_nd(call: Call, x: Value, indices: Value) -> Value:
     at, count, width = _flat_places(indices, call.op.shape)
     zeros = call.builder.full((count, width), 0, x.dtype)
     return scattered(zeros, at, x.reshape(at.dims[0], width), call.op.name != "scatter_nd").reshape(call.op.shape)
+
+
+def _updated(x: Value, indices: Value, values: Value, add: bool = False) -> Value:
+    at, count, width = _flat_places(indices, x.dims)
+    rows = values.astype(x.dtype).broadcast_to((*indices.dims[1:], *x.dims[indices.shape[0] :]))
+    return scattered(x.reshape(count, width), at, rows.reshape(at.dims[0], width), add).reshape(x.dims)
+
+
+@converts("_npx_index_add _npx_index_update")
+def index_update(call: Call, x: Value, indices: Value, values: Value) -> Value:
+    return _updated(
+        x, indices if indices.ndim > 1 else indices.reshape(-1, 1), values, call.op.name == "_npx_index_add"
+    )
+
+
+@converts("_scatter_set_nd")
+def scatter_set(call: Call, x: Value, values: Value, indices: Value) -> Value:
+    (depth,) = fixed(indices.dims[:1], "sizes for its coordinates")
+    return _updated(x, indices, values.reshape((*indices.dims[1:], *x.dims[depth:])))
+
+
+@converts("fill_element_0index")
+def fill_rows(call: Call, x: Value, values: Value, columns: Value) -> Value:
+    return is_at(columns, x.dims[1]).where(values.expand_dims(1), x)
+
+
+@converts("_npi_boolean_mask_assign_scalar")
+def assign_by_mask(call: Call, x: Value, mask: Value) -> Value:
+    return mask.expand_dims(*range(mask.ndim, x.ndim - call.op.start_axis)).where(call.op.value, x)
+
+
+@converts("_npi_advanced_indexing")
+def index_rows(call: Call, x: Value, indices: Value) -> Value:
+    if indices.dtype != "bool":
+        return x.take(indices.astype("int64"))
+    if indices.ndim != 1:
+        raise Refusal("has a mask that is not a vector")
+    return x.take(nonzero(call, indices).take(0, 1))
 
 
 @converts("_contrib_index_copy")

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from math import inf, prod
 from typing import Any
 
+from mxdc.arrays import ITEM_SIZES, Spec
 from mxdc.lazy import np
 from mxdc.onnx.converters.functions import cbrt, real
 from mxdc.onnx.converters.indexing import is_at
 from mxdc.onnx.registry import Call, converts
-from mxdc.onnx.values import Dim, Value, fixed, larger
+from mxdc.onnx.values import Dim, Refusal, Value, fixed, larger
 from mxdc.ops.axes import with_size
 from mxdc.ops.windows import Window
 
@@ -27,7 +28,7 @@ def window_attributes(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.stride, "pads": window.pad * 2, "dilations": window.dilate}
 
 
-@converts("Convolution Convolution_v1", keeps_half=True)
+@converts("Convolution Convolution_v1", keeps_half=True, floats_only=True)
 def convolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
     attributes = window_attributes(call.op.window)
     return _back(
@@ -35,7 +36,7 @@ def convolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
     )
 
 
-@converts("Deconvolution", keeps_half=True)
+@converts("Deconvolution", keeps_half=True, floats_only=True)
 def deconvolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
     op, x = call.op, _first(call, x)
     window, extra = op.window, op.adj
@@ -114,6 +115,8 @@ def pooling(call: Call, x: Value) -> Value:
     op, x = call.op, _first(call, x)
     if op.pool_type == "max":
         return _back(call, x.reduce("Max", range(2, x.ndim)) if op.global_pool else _maxima(op, x))
+    if not x.is_float and ITEM_SIZES[x.dtype] < 4:
+        raise Refusal(f"sums in {x.dtype}, which wraps around")
     whole, power = not x.is_float, op.p_value if op.pool_type == "lp" else 1
     x = x.astype("float32") if whole or (x.dtype == "float16" and op.pool_type != "avg") else x
     if op.pool_type == "avg":
@@ -130,7 +133,7 @@ def _along(vector: Value, axis: int, rank: int) -> Value:
     return vector.expand_dims(*range(1, rank - axis % rank))
 
 
-@converts("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU")
+@converts("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU", floats_only=True)
 def batch_norm(call: Call, x: Value, gamma: Value, beta: Value, mean: Value, var: Value) -> list[Value]:
     op = call.op
     if op.fix_gamma:
@@ -152,7 +155,7 @@ def _standardized(x: Value, axis: int, eps: float) -> tuple[Value, Value, Value]
     return centred / deviation, mean, deviation
 
 
-@converts("LayerNorm")
+@converts("LayerNorm", floats_only=True)
 def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     axis, eps = call.op.axis % x.ndim, float(call.op.eps)
     unit, mean, deviation = _standardized(x, axis, eps)
@@ -161,7 +164,7 @@ def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     return [unit * _along(gamma, axis, x.ndim) + _along(beta, axis, x.ndim), mean, deviation]
 
 
-@converts("InstanceNorm GroupNorm")
+@converts("InstanceNorm GroupNorm", floats_only=True)
 def group_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     op, (batch, channels) = call.op, x.dims[:2]
     if op.name == "InstanceNorm" and x.ndim > 2 and x.dtype == "float32":
@@ -171,20 +174,20 @@ def group_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     return [y.reshape(x.dims), mean.squeeze(2), deviation.squeeze(2)]
 
 
-@converts("L2Normalization")
+@converts("L2Normalization", floats_only=True)
 def l2_normalization(call: Call, x: Value) -> Value:
     axes = {"channel": range(1, 2), "instance": range(1, x.ndim), "spatial": range(2, x.ndim)}[call.op.mode]
-    return x / ((x * x).reduce("Sum", axes) + call.op.eps).sqrt()
+    return x / ((x * x).reduce("Sum", axes) + float(call.op.eps)).sqrt()
 
 
-@converts("LRN")
+@converts("LRN", floats_only=True)
 def local_response(call: Call, x: Value) -> Value:
     op = call.op
     if x.ndim == 4 and x.dtype == "float32" and op.alpha > 0 and op.beta > 0:
         return x.apply("LRN", alpha=float(op.alpha), beta=float(op.beta), bias=float(op.knorm), size=op.nsize)
     squares = (x * x).padded([(op.nsize // 2,) * 2, *[(0, 0)] * (x.ndim - 2)])
     first, *others = (squares.cut(1, start, start + 1 - op.nsize or None) for start in range(op.nsize))
-    return x * (sum(others, first) * (op.alpha / op.nsize) + op.knorm) ** -op.beta
+    return x * (sum(others, first) * float(op.alpha / op.nsize) + float(op.knorm)) ** -float(op.beta)
 
 
 def _masked(x: Value, mask: Value, axis: int, logarithm: bool = False) -> Value:
@@ -195,12 +198,29 @@ def _masked(x: Value, mask: Value, axis: int, logarithm: bool = False) -> Value:
     return scores - total.log() if logarithm else weights / total
 
 
+def _softmax_in_half(x: Value, axis: int, scale: float) -> Value:
+    """MXNet 1.x rounds the exponents, each partial sum and the result to float16, which a wider output shows."""
+    x = x if scale > 0 else -x
+    powers = ((x - x.reduce("Max", [axis])).astype("float16").astype(x.dtype) * abs(scale)).exp()
+    terms = powers.moveaxis(axis, 0)
+    zero = x.builder.full(terms.dims[1:], 0, "float16")
+    body = x.builder.body(
+        lambda total, term: [(total.astype(x.dtype) + term).astype("float16")], [zero, Spec(zero.shape, x.dtype)]
+    )
+    (total,) = x.builder.holder("Scan", [zero, terms], [zero], body=body, num_scan_inputs=1)
+    return (powers / total.astype(x.dtype).expand_dims(axis)).astype("float16")
+
+
 @converts("softmax softmin log_softmax")
 def softmax(call: Call, x: Value, length: Value | None = None) -> Value:
     op = call.op
+    is_rounded = x.dtype == "float16" != call.dtype and op.dialect.version < 20000 and op.name != "log_softmax"
     x = x.astype("float64" if "float64" in (x.dtype, call.dtype) else "float32")
     x = x if x.ndim else x.reshape(1)
-    axis, x = op.axis % x.ndim, x if op.scale == 1 else x * op.scale
+    axis = op.axis % x.ndim
+    if length is None and is_rounded:
+        return _softmax_in_half(x, axis, op.scale)
+    x = x if op.scale == 1 else x * op.scale
     if length is None:
         return x.apply("LogSoftmax" if op.name == "log_softmax" else "Softmax", axis=axis)
     places = _along(call.builder.arange(x.dims[axis]), axis, x.ndim)
@@ -212,25 +232,25 @@ def masked_softmax(call: Call, x: Value, mask: Value) -> Value:
     return _masked(real(x) * call.op.scale, mask, call.op.axis, "log" in call.op.name)
 
 
-@converts("SoftmaxActivation")
+@converts("SoftmaxActivation", floats_only=True)
 def softmax_activation(call: Call, x: Value) -> Value:
     return x.apply("Softmax", axis=call.op.axis)
 
 
-@converts("softmax_cross_entropy")
+@converts("softmax_cross_entropy", floats_only=True)
 def cross_entropy(call: Call, x: Value, label: Value) -> Value:
     chosen = is_at(label, x.dims[1]).where(x.apply("Softmax", axis=1), 0).reduce("Sum", [1], keepdims=False)
     return -chosen.maximum(1e-8).log().reduce("Sum", [0])
 
 
-@converts("SoftmaxOutput", reads=1)
+@converts("SoftmaxOutput", reads=1, floats_only=True)
 def softmax_output(call: Call, x: Value) -> Value:
     if call.op.multi_output or call.op.preserve_shape or x.ndim == 2:
         return x.apply("Softmax", axis=1 if call.op.multi_output else -1)
     return x.apply("Flatten", axis=1).apply("Softmax", axis=-1).reshape(x.dims)
 
 
-@converts("LogisticRegressionOutput", reads=1)
+@converts("LogisticRegressionOutput", reads=1, floats_only=True)
 def logistic_output(call: Call, x: Value) -> Value:
     return x.apply("Sigmoid")
 

@@ -73,7 +73,7 @@ def einsum(call: Call, *values: Value) -> Value:
     return call.builder.op("Einsum", *operands, equation=f"{','.join(terms)}->{result}", shape=call.shape)
 
 
-@converts("_linalg_gemm _linalg_gemm2")
+@converts("_linalg_gemm _linalg_gemm2", floats_only=True)
 def gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
     op = call.op
     product = _turned(a.moveaxis(op.axis, -2), op.transpose_a) @ _turned(b.moveaxis(op.axis, -2), op.transpose_b)
@@ -81,19 +81,19 @@ def gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
     return product if c is None else product + c * op.beta
 
 
-@converts("_linalg_syrk")
+@converts("_linalg_syrk", floats_only=True)
 def syrk(call: Call, a: Value) -> Value:
-    return _turned(a, call.op.transpose) @ _turned(a, not call.op.transpose) * call.op.alpha
+    return _turned(a, call.op.transpose) @ _turned(a, not call.op.transpose) * float(call.op.alpha)
 
 
-@converts("_linalg_trmm")
+@converts("_linalg_trmm", floats_only=True)
 def trmm(call: Call, a: Value, b: Value) -> Value:
     op = call.op
     factor = _turned(a.apply("Trilu", upper=int(not op.lower)), op.transpose)
-    return (b @ factor if op.rightside else factor @ b) * op.alpha
+    return (b @ factor if op.rightside else factor @ b) * float(op.alpha)
 
 
-@converts("_linalg_det")
+@converts("_linalg_det", floats_only=True)
 def determinant(call: Call, a: Value) -> Value:
     return a.apply("Det")
 
@@ -111,14 +111,14 @@ def _projection(call: Call, packed: Value, part: int, parts: int) -> Value:
     return split.take(part, 2).swapaxes(0, 1)
 
 
-@converts("_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_encdec_qk")
+@converts("_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_encdec_qk", floats_only=True)
 def attention_scores(call: Call, first: Value, second: Value | None = None) -> Value:
     queries = _projection(call, first, 0, 3 if second is None else 1)
     keys = _projection(call, first, 1, 3) if second is None else _projection(call, second, 0, 2)
     return div_sqrt_dim(call, queries) @ _turned(keys)
 
 
-@converts("_contrib_interleaved_matmul_selfatt_valatt _contrib_interleaved_matmul_encdec_valatt")
+@converts("_contrib_interleaved_matmul_selfatt_valatt _contrib_interleaved_matmul_encdec_valatt", floats_only=True)
 def attended_values(call: Call, packed: Value, attention: Value) -> Value:
     parts = call.op.parts
     result = (attention @ _projection(call, packed, parts - 1, parts)).swapaxes(0, 1)

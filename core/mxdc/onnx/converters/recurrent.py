@@ -105,7 +105,7 @@ def _scanned_layer(
     return [concatenate(outputs, 2), *map(stack, last)]
 
 
-@converts("RNN")
+@converts("RNN", floats_only=True)
 def rnn(call: Call, x: Value, parameters: Value, *others: Value) -> list[Value]:
     op = call.op
     states = others[: 1 + op.has_cell]

@@ -13,6 +13,7 @@ from mxdc.onnx.values import Refusal, Value, stack
 from mxdc.ops.rearrange import flat_or_along
 
 Axes = Sequence[int]
+_JOINING = {"add": "Add", "multiply": "Mul", "maximum": "Max", "minimum": "Min"}
 
 
 def _mean(call: Call, x: Value, axes: Axes) -> Value:
@@ -41,7 +42,7 @@ def _norm(call: Call, x: Value, axes: Axes) -> Value:
 
 
 def _numpy_norm(call: Call, x: Value, axes: Axes) -> Value:
-    kind, power, size = call.op._kind(axes), call.op._power, abs(x.astype("float64"))
+    kind, power, size = call.op._kind(axes), float(call.op._power), abs(x.astype("float64"))
     if kind == "singular":
         raise Refusal("needs singular values, which ONNX cannot compute")
     if kind == "columns":
@@ -85,9 +86,9 @@ _REDUCTIONS: dict[str, Callable[[Call, Value, Axes], Value]] = {
 
 def _reduction(function: Callable[[Call, Value, Axes], Value], call: Call, x: Value) -> Value:
     axes = call.op.axes(x.ndim)
-    if getattr(call.op, "initial", None) is not None:
-        raise Refusal("has an `initial` value")
     result = function(call, x, axes)
+    if (initial := getattr(call.op, "initial", None)) is not None:
+        result = result.apply(_JOINING[call.op.fold.ufunc], initial)
     return result if call.op.keepdims else result.squeeze(*sorted(axes))
 
 

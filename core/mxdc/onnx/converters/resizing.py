@@ -44,7 +44,7 @@ def _mixed(x: Value, taps: Taps, axis: int) -> Value:
     return total
 
 
-@converts("_contrib_BilinearResize2D")
+@converts("_contrib_BilinearResize2D", floats_only=True)
 def bilinear_resize(call: Call, x: Value, like: Value | None = None) -> Value:
     sizes = _new_sizes(call, x, like)
     if x.dtype != "float32" or (1 in sizes and not call.op.align_corners):  # runtimes differ on a single pixel
@@ -57,13 +57,13 @@ def bilinear_resize(call: Call, x: Value, like: Value | None = None) -> Value:
 
 def _bin_means(x: Value, bins: int) -> Value:
     """Along the last axis."""
-    size, builder = x.dims[-1], x.builder
-    edges, places = builder.arange(bins + 1) * size, builder.arange(size).expand_dims(1)
+    size, builder = x.builder.scalar(x.dims[-1], "int64"), x.builder
+    edges, places = builder.arange(bins + 1) * size, builder.arange(x.dims[-1]).expand_dims(1)
     inside = ((places >= edges[:-1] / bins) & (places < (edges[1:] + (bins - 1)) / bins)).astype(x.dtype)
     return x @ (inside / inside.reduce("Sum", [0]))
 
 
-@converts("_contrib_AdaptiveAvgPooling2D")
+@converts("_contrib_AdaptiveAvgPooling2D", floats_only=True)
 def adaptive_pooling(call: Call, x: Value) -> Value:
     x, (rows, columns) = real(x), call.shape[2:]
     if rows == columns == 1:
@@ -89,22 +89,24 @@ def upsampling(call: Call, *inputs: Value) -> Value:
     return sum(parts[1:], parts[0]) if op.multi_input_mode == "sum" else concatenate(parts, 1)
 
 
-@converts("BilinearSampler")
+@converts("BilinearSampler", floats_only=True)
 def sample(call: Call, x: Value, grid: Value) -> Value:
     return x.apply("GridSample", grid.moveaxis(1, -1), align_corners=1, mode="bilinear", padding_mode="zeros")
 
 
-@converts("GridGenerator")
+@converts("GridGenerator", floats_only=True)
 def grid(call: Call, x: Value) -> Value:
     if call.op.transform_type == "affine":
-        return (x.reshape(-1, 2, 3) @ call.op._homogeneous(x.dtype)).reshape(x.dims[0], 2, *call.op.target_shape)
+        return (x.reshape(-1, 2, 3) @ call.builder.constant(call.op._homogeneous(x.dtype))).reshape(
+            x.dims[0], 2, *call.op.target_shape
+        )
     builder, (height, width) = call.builder, x.dims[2:]
     across = (x.take(0, 1) + builder.arange(width, x.dtype)) / (width - 1)
     down = (x.take(1, 1) + builder.arange(height, x.dtype).expand_dims(1)) / (height - 1)
     return stack([across, down], 1) * 2 - 1
 
 
-@converts("SpatialTransformer")
+@converts("SpatialTransformer", floats_only=True)
 def spatial_transformer(call: Call, x: Value, theta: Value) -> Value:
     return sample(call, x, grid(call, theta))
 
@@ -118,7 +120,8 @@ def to_tensor(call: Call, x: Value) -> Value:
 def normalize(call: Call, x: Value) -> Value:
     fixed(x.dims[-3:-2], "channels")
     x = x if x.is_float else x.astype("float32")
-    return (x - call.op._by_channel(call.op.mean, x)) / call.op._by_channel(call.op.std, x)
+    mean, std = (call.builder.constant(call.op._by_channel(numbers, x)) for numbers in (call.op.mean, call.op.std))
+    return (x - mean) / std
 
 
 @converts("_image_crop", keeps_half=True)
@@ -130,8 +133,8 @@ def crop_image(call: Call, x: Value) -> Value:
 def _in_fixed_point(x: Value, rows: Taps, columns: Taps) -> Value:
     """OpenCV's arithmetic on bytes. No value is negative, so dividing is shifting."""
     across = _mixed(x.astype("int32"), columns._replace(weights=np.rint(columns.weights * 2048)), x.ndim - 2) / 16
-    weights = np.rint(rows.weights * 2048)[:, :, None, None]
-    upper, lower = (across.take(rows.indices[:, tap], -3) * weights[:, tap] / 65536 for tap in (0, 1))
+    weights = x.builder.constant(np.rint(rows.weights * 2048)[:, :, None, None], "int32")
+    upper, lower = (across.take(rows.indices[:, tap], -3) * weights.take(tap, 1) / 65536 for tap in (0, 1))
     return (upper + lower + 2) / 4
 
 

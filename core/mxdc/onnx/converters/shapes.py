@@ -8,10 +8,10 @@ from __future__ import annotations
 from itertools import accumulate, pairwise
 from math import prod
 
-from mxdc.ir.shapes import is_known
+from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
 from mxdc.onnx.registry import Call, converts
-from mxdc.onnx.values import Refusal, Value, concatenate, fixed, larger, shape_of
+from mxdc.onnx.values import TINY, Refusal, Value, concatenate, fixed, larger, shape_of
 from mxdc.ops.axes import at_least, axes_of, axis_of
 from mxdc.ops.rearrange import flat_or_along
 
@@ -52,17 +52,21 @@ def join(call: Call, *values: Value) -> Value:
 def split(call: Call, x: Value) -> list[Value]:
     axis = call.op.split_axis(x.ndim)
     sizes = call.op.sizes(x.dims[axis])
-    if is_known(shape_of(sizes)):
-        pieces = call.builder.ops("Split", len(sizes), x, sizes, axis=axis) if len(sizes) <= 64 else None
+    if is_known(shape_of(sizes)) and len(sizes) <= TINY:
+        pieces = call.builder.ops("Split", len(sizes), x, sizes, axis=axis)
     else:
-        pieces = None
-    pieces = pieces or [x.cut(axis, *span) for span in pairwise(accumulate(sizes, initial=0))]
+        pieces = [x.cut(axis, *span) for span in pairwise(accumulate(sizes, initial=0))]
     return [piece.squeeze(axis) if call.op.squeeze_axis else piece for piece in pieces]
 
 
 @converts("slice slice_axis slice_like")
 def window(call: Call, x: Value, *others: Value) -> Value:
-    return x[call.op.window(x.dims, *(other.dims for other in others))]
+    cuts = list(call.op.window(x.dims, *(other.dims for other in others)))
+    for axis, cut in enumerate(cuts):
+        # Going backwards from before the first value gives nothing, but ONNX would start at the first.
+        if x.shape[axis] is UNKNOWN and (cut.step or 1) < 0 and (cut.start or 0) < -1:
+            x, cuts[axis] = flipped(x, axis), slice(~cut.start, None if cut.stop is None else ~cut.stop, -cut.step)
+    return x[tuple(cuts)]
 
 
 @converts("Crop", keeps_half=True)
@@ -165,7 +169,7 @@ def filled_like(call: Call, x: Value) -> Value:
 def _progression(call: Call, start: float, count: int) -> Value:
     steps = call.builder.arange(count)
     steps = steps / call.op.repeat if call.op.repeat > 1 else steps
-    return steps.astype("int64" if "int" in call.dtype else "float64") * call.op.step + start
+    return steps.astype("int64" if "int" in call.dtype else "float64") * float(call.op.step) + start
 
 
 @converts("_arange")

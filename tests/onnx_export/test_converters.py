@@ -1,0 +1,113 @@
+"""Every example of an operator that exports, in onnxruntime against our executor."""
+
+import numpy as np
+import onnx
+import pytest
+
+import mxdc
+from mxdc.api.exporting import export
+from mxdc.arrays import to_dense
+from mxdc.onnx.registry import all_converters, converter_of
+from mxdc.onnx.running import OnnxFile
+from mxdc.ops.registry import find
+from support.examples import Example, all_examples, uniform
+from support.graphs import Sketch
+from support.random_examples import DRAWS, random_example
+
+pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
+EXAMPLES = [example for example in all_examples() if converter_of(type(example.op())) and not example.op().refusal]
+NEVER = ("random numbers", "singular values", "stored values", "onnxruntime lacks")
+
+
+def check(example, values, path, shapes=None, tolerance=2e-5):
+    """Returns why the export was refused, if it was."""
+    model = mxdc.Model(example.graph()).given({f"x{index}": value for index, value in enumerate(values)})
+    expected = mxdc.run(model, threads=1)
+    try:
+        export(model.given(shapes=shapes), path)
+    except mxdc.MxdcError as error:
+        assert error.diagnostic.code == "cannot-export", error
+        return error.diagnostic.labels[0][1]
+    onnx.checker.check_model(path, full_check=True)
+    got = OnnxFile(str(path)).run({f"x{index}": to_dense(value) for index, value in enumerate(values)})
+    assert list(got) == list(expected)
+    for name, value in expected.items():
+        want = to_dense(value)
+        assert (got[name].shape, got[name].dtype) == (want.shape, want.dtype)
+        limit = max(tolerance, 2e-3 * (want.dtype == np.float16))
+        np.testing.assert_allclose(got[name].astype(float), want.astype(float), rtol=limit, atol=limit / 10)
+    return None
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.label)
+def test_at_fixed_sizes(example, tmp_path):
+    refusal = check(example, example.values(), tmp_path / "m.onnx")
+    assert refusal is None or any(reason in refusal for reason in NEVER), refusal
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.label)
+def test_at_dynamic_sizes(example, tmp_path):
+    values = example.values()
+    shapes = {f"x{index}": [None] * value.ndim for index, value in enumerate(values)}
+    refusal = check(example, values, tmp_path / "m.onnx", shapes)
+    assert refusal is None or any(reason in refusal for reason in ("needs fixed", "has a rank", *NEVER)), refusal
+
+
+@pytest.mark.parametrize("name", sorted(DRAWS))
+def test_with_random_attributes(name, tmp_path):
+    example = random_example(name, 0)
+    refusal = check(example, example.values(), tmp_path / "m.onnx", tolerance=2e-4)
+    assert refusal is None or any(reason in refusal for reason in ("has no converter", *NEVER)), refusal
+
+
+def lstm(parameters, width=3, **attrs):
+    states = [(4, 3, width), (4, 3, 3), np.array([4, 0, 2], "int32")]
+    attrs |= {"mode": "lstm", "state_size": 3, "num_layers": 2, "bidirectional": True, "state_outputs": True}
+    return Example("RNN", [(4, 3, 5), (parameters,), *states], attrs | {"use_sequence_length": True})
+
+
+CORNERS = [
+    lstm(504),
+    lstm(432, 2, projection_size=2),
+    lstm(504, lstm_state_clip_min=-0.2, lstm_state_clip_max=0.3),
+    Example("slice", [(5, 4)], {"begin": (-1, -6), "end": (1, None), "step": (-2, -1)}),
+    Example("softmax", [np.linspace(-2, 2, 40, dtype="float16").reshape(2, 20)], {"dtype": "float32"}),
+    Example("_contrib_box_nms", [uniform((2, 40, 6), -0.1, 1)], {"overlap_thresh": 0.1, "topk": 30, "id_index": 0}),
+    *(
+        Example(name, [uniform((1, 2, 5, 7), -2, -1)], {"kernel": (2, 2), "pooling_convention": "full"} | attrs)
+        for name in ("Pooling", "Pooling_v1")
+        for kind in ("max", "avg")
+        for attrs in ({"pool_type": kind, "stride": (3, 2), "pad": (1, 2)}, {"pool_type": kind, "stride": (2, 2)})
+    ),
+    *(Example(name, [np.array([1e-12, -1e-7, 0.3], "float32")]) for name in ("log1p", "expm1")),
+    *(Example(name, [uniform((40,), -6, 30)]) for name in ("gamma", "gammaln", "digamma")),
+]
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize("example", CORNERS, ids=lambda example: example.label)
+def test_corners(example, is_dynamic, tmp_path):
+    values = example.values()
+    shapes = {"x0": [None] * values[0].ndim} if is_dynamic else None
+    assert check(example, values, tmp_path / "m.onnx", shapes) is None
+
+
+def test_zero_padding_takes_part_in_the_pooling_after_it(tmp_path):
+    s = Sketch()
+    padded = s.add("Pad", s.var("x"), mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
+    s.add("Pooling", padded, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    x = -np.ones((1, 1, 4, 4), "float32")
+    export(s.model().given({"x": x}), tmp_path / "m.onnx")
+    (y,) = OnnxFile(str(tmp_path / "m.onnx")).run({"x": x}).values()
+    assert y[0, 0].tolist() == [[0, 0, 0], [0, -1, 0], [0, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "reason"), [("L2Normalization", "int32", "floats only"), ("arctan", "float64", "lacks")]
+)
+def test_a_dtype_without_a_faithful_form_is_refused(name, dtype, reason, tmp_path):
+    assert reason in check(Example(name, [(2, 2)]), [np.ones((2, 2), dtype)], tmp_path / "m.onnx")
+
+
+def test_every_converter_names_an_operator():
+    assert [name for name in all_converters() if getattr(find(name), "name", None) != name] == []
