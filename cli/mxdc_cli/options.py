@@ -87,7 +87,10 @@ load_option = click.option(
 )
 model_flags = option_group(
     click.option(
-        "--params", type=FILE, metavar="FILE", help="Weights (.params or .npz). Default: the file beside the graph."
+        "--params",
+        type=FILE,
+        metavar="FILE",
+        help="Weights (.params, .npz or .safetensors). Default: the file beside the graph.",
     ),
     click.option(
         "--shape",

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mxdc.api.checking import check
     from mxdc.api.classes import top_classes
+    from mxdc.api.comparing import Comparison, diff
     from mxdc.api.drawing import viz
     from mxdc.api.emulation import Emulation, emulate_mxnet
     from mxdc.api.execution import Runner, backward, run
+    from mxdc.api.exporting import Export, export
     from mxdc.api.inference import Inference, TensorInfo, infer
     from mxdc.api.inputs import with_input_files
     from mxdc.api.matching import match_weights
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from mxdc.api.tracing import ScriptError, trace
     from mxdc.api.verification import Verification, verify
     from mxdc.api.watching import activations, first_non_finite
+    from mxdc.api.weights import load_params, save_params
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.formats.images import ImageOptions
     from mxdc.hazards.rule import Finding
@@ -43,9 +46,11 @@ __version__ = "0.1.0"
 _MODULES = {
     "api.checking": ("check",),
     "api.classes": ("top_classes",),
+    "api.comparing": ("Comparison", "diff"),
     "api.drawing": ("viz",),
     "api.emulation": ("Emulation", "emulate_mxnet"),
     "api.execution": ("Runner", "backward", "run"),
+    "api.exporting": ("Export", "export"),
     "api.inference": ("Inference", "TensorInfo", "infer"),
     "api.inputs": ("with_input_files",),
     "api.matching": ("match_weights",),
@@ -58,6 +63,7 @@ _MODULES = {
     "api.tracing": ("ScriptError", "trace"),
     "api.verification": ("Verification", "verify"),
     "api.watching": ("activations", "first_non_finite"),
+    "api.weights": ("load_params", "save_params"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
     "hazards.rule": ("Finding",),
@@ -74,10 +80,12 @@ _MODULES = {
 __all__ = [
     "UNKNOWN",
     "BackwardPlan",
+    "Comparison",
     "Diagnostic",
     "EditableGraph",
     "EditableNode",
     "Emulation",
+    "Export",
     "Finding",
     "Given",
     "Group",
@@ -103,12 +111,15 @@ __all__ = [
     "backends",
     "backward",
     "check",
+    "diff",
     "emulate_mxnet",
+    "export",
     "first_non_finite",
     "graph_pass",
     "infer",
     "listening",
     "load",
+    "load_params",
     "load_plugin",
     "match_weights",
     "operators",
@@ -118,6 +129,7 @@ __all__ = [
     "profile",
     "run",
     "save",
+    "save_params",
     "top_classes",
     "trace",
     "verify",
