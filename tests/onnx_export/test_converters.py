@@ -67,6 +67,7 @@ def lstm(parameters, width=3, **attrs):
 
 
 CORNERS = [
+    Example("_contrib_box_nms", [uniform((9, 6), -0.1, 1)], {"out_format": "center"}),
     lstm(504),
     lstm(432, 2, projection_size=2),
     lstm(504, lstm_state_clip_min=-0.2, lstm_state_clip_max=0.3),
