@@ -1,4 +1,4 @@
-"""data/NAME.params was written by real MXNet, or from the format; NAME.npz holds the values that MXNet reads from it."""
+"""data/NAME.params was written by real MXNet, or from the format; NAME.npz holds what MXNet reads from it."""
 
 import io
 import struct

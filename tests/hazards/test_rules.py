@@ -1,4 +1,4 @@
-"""Each rule fires on its fault and stays quiet on a look-alike. test_against_mxnet.py holds them against MXNet itself."""
+"""Each rule fires on its fault and stays quiet on a look-alike."""
 
 import json
 from pathlib import Path

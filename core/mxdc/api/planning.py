@@ -43,7 +43,7 @@ class BackwardPlan:
         return self._plan.memory.lower_bound
 
     def explain(self, name: str) -> dict[str, str]:
-        """Why entries have their reqs, by entry name: a variable's gradient, or a node's outputs and their gradients."""
+        """By entry, why it has its req: for a variable its gradient, for a node its outputs and their gradients."""
         reasons = Reasons(self._plan)
         return {self._plan.graph.entry_name(entry): reasons(entry) for entry in explained_entries(self._plan, name)}
 
