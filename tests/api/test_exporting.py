@@ -120,6 +120,15 @@ def test_verifying_takes_the_given_value_and_a_second_size(model, tmp_path):
     assert [trial.shapes["data"][0] for trial in result.trials] == [5, 1]
 
 
+def test_the_second_trial_changes_every_dynamic_size(tmp_path):
+    s = Sketch()
+    s.add("relu", s.var("x"))
+    model = s.model().given({"x": np.ones((1, 5), "float32")}, shapes={"x": (None, None)})
+    first, second = (trial.shapes["x"] for trial in export(model, tmp_path / "m.onnx", verify=True).trials)
+    assert first == (1, 5)
+    assert all(a != b for a, b in zip(first, second, strict=True))
+
+
 def test_verifying_names_the_first_wrong_layer_however_small_the_outputs(tmp_path, monkeypatch):
     s = convnet(head=None)
     s.add("_mul_scalar", [len(s.nodes) - 1, 0, 0], scalar=1e-16)

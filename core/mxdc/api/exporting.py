@@ -176,7 +176,12 @@ def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]
     models = [model] if all(map(is_known, own.values())) else []
     fixed = {name for name, (shape, _) in bare._shapes.items() if is_known(shape)}
     kept = {name: value for name, value in model._inputs.items() if name in fixed}
-    models += [bare.given(kept, shapes=shapes) for shapes in map(shapes_in, sizes.trials()) if shapes != own]
+    others = [shapes for shapes in map(shapes_in, sizes.trials()) if shapes != own]
+    if models:  # the second trial should change as many sizes as it can
+        others.sort(
+            key=lambda shapes: sum(a == b for name in own for a, b in zip(own[name], shapes[name], strict=True))
+        )
+    models += [bare.given(kept, shapes=shapes) for shapes in others]
     if not models:
         message = f"no sizes were found at which to verify {quoted(own)}"
         raise MxdcError("missing-shape", message, help="give a value with --input NAME=FILE.npy, besides --shape")
