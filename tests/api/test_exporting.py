@@ -194,5 +194,5 @@ def test_sparse_values_export_as_dense(tmp_path):
 
 def test_without_the_extra_the_message_has_the_install_command(model, tmp_path, monkeypatch):
     monkeypatch.setattr(layers, "find_spec", lambda name: None)
-    with pytest.raises(mxdc.MxdcError, match=r"pip install 'mxdc\[onnx\]'"):
+    with pytest.raises(mxdc.MxdcError, match="pip install onnx onnxruntime"):
         export(model, tmp_path / "m.onnx")

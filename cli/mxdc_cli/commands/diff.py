@@ -47,10 +47,10 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> int:
-    """Name the first difference between two models; exit 1 if there is one.
+    """Name the first difference between two models.
 
     Compares two graphs by structure, two files of weights, two checkpoints layer by layer, or a checkpoint with an
-    ONNX file or with saved activations.
+    ONNX file or with saved activations. Exits 1 if there is a difference.
 
     \b
     Examples:

@@ -38,7 +38,7 @@ def require_onnx(purpose: str, *modules: str) -> None:
     for module in modules:
         if find_spec(module) is None:
             message = f"{purpose} needs the package `{module}`"
-            raise MxdcError("missing-extra", message, help="pip install 'mxdc[onnx]'")
+            raise MxdcError("missing-extra", message, help="pip install onnx onnxruntime")
 
 
 def tolerance_for(dtypes: Sequence[str], tolerance: float | None) -> Callable[[Array], float]:
