@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -27,6 +27,9 @@ from mxdc_cli.progress import stage
 from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_line
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
+if TYPE_CHECKING:
+    from mxdc.api.execution import RunMemory
+
 
 class _Report:
     """What the steps of the command add to its output."""
@@ -38,7 +41,7 @@ class _Report:
         self.sections: list[list[str]] = []
         self.gradients: dict[str, Any] = {}
         self.norms: dict[int, float] = {}
-        self.workspace: int | None = None
+        self.memory: RunMemory | None = None
         self.status = 0
 
     def describe_trade(self, without: BackwardPlan) -> None:
@@ -56,7 +59,7 @@ class _Report:
         self.gradients, seconds = best_of(repeat, lambda: runner.backward(**self.given))
         requested = [each.variable.entry for each in self.planned._plan.gradients if each.req != NULL]
         self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
-        self.keys["seconds"], self.workspace = seconds, runner._memory().workspace
+        self.keys["seconds"], self.memory = seconds, runner._memory()
         if profile:
             self.keys["profile"], lines = profiled(runner, lambda: runner.backward(**self.given), repeat)
             self.sections.append(lines)
@@ -159,13 +162,12 @@ def _show(
     if flags["as_json"]:
         reasons = {"explanations": {name: planned.explain(name) for name in flags["explain"]}} if explained else {}
         described = plan_json(planned._plan)
-        described["memory"]["workspace_bytes"] = report.workspace
+        if report.memory:
+            described["memory"] |= {"as_run_bytes": report.memory.planned, "workspace_bytes": report.memory.workspace}
         show_json(described | reasons | report.keys)
     elif explained or compared:
         show_lines(joined([compared, explanation_lines(report.view, planned._plan, explained), *report.sections]))
     else:
         show_lines(
-            joined(
-                [plan_lines(report.view, planned._plan, selection, report.norms, report.workspace), *report.sections]
-            )
+            joined([plan_lines(report.view, planned._plan, selection, report.norms, report.memory), *report.sections])
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import byte_size, counted, quoted
@@ -15,6 +16,9 @@ from mxdc.planning.reasons import Reasons
 from mxdc.render.nodes import Selection, fallback_lines
 from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import entry_shape, matches, storage_word
+
+if TYPE_CHECKING:
+    from mxdc.api.execution import RunMemory
 
 LONGEST_TABLE = 40  # rows; a longer one gives way to a summary
 REQ_STYLES = {NULL: "dim", WRITE: "green", INPLACE: "blue", ADD: "magenta"}
@@ -161,35 +165,29 @@ def beside_bytes(plan: Plan) -> tuple[int, int]:
     )
 
 
-def memory_lines(screen: Screen, plan: Plan, workspace: int | None = None) -> list[str]:
+def memory_lines(screen: Screen, plan: Plan, ran: RunMemory | None = None) -> list[str]:
     memory, graph = plan.memory, plan.graph
-    variables, gradients = beside_bytes(plan)
+    ratios = peak = ""
+    if memory.lower_bound:
+        ratios = f"{memory.planned / memory.lower_bound:.2f} x the lower bound"
+        ratios += f", {memory.planned / memory.unshared:.0%} of no sharing"
+        peak = f"alive at {graph.nodes[memory.peak_node].name}"
     kept = sum(each.size for each in plan.buffers if each.first < plan.forward_nodes <= each.last)
-    late = sum(
-        plan.facts.is_late(entry) and req != NULL and not graph.producers[entry].is_variable
-        for entry, req in enumerate(plan.reqs)
-    )
-    ratio = (
-        f"{memory.planned / memory.lower_bound:.2f} x the lower bound, {memory.planned / memory.unshared:.0%} of "
-        "no sharing"
-        if memory.lower_bound
-        else ""
-    )
-    beside = f"variables {byte_size(variables)}, gradients {byte_size(gradients)}" + (
-        f", workspace {byte_size(workspace)}" if workspace else ""
-    )
+    beside = dict(zip(("variables", "gradients"), beside_bytes(plan), strict=True))
+    if ran and ran.workspace:
+        beside["workspace"] = ran.workspace
+    parts = ", ".join(f"{name} {byte_size(size)}" for name, size in beside.items())
     rows: list[list[Cell]] = [
-        [Styled("planned", "bold"), Styled(byte_size(memory.planned), "bold"), ratio],
-        [
-            "lower bound",
-            byte_size(memory.lower_bound),
-            f"alive at {graph.nodes[memory.peak_node].name}" * bool(memory.lower_bound),
-        ],
+        [Styled("planned", "bold"), Styled(byte_size(memory.planned), "bold"), ratios],
+        ["lower bound", byte_size(memory.lower_bound), peak],
         ["no sharing", byte_size(memory.unshared), ""],
         ["kept by forward", byte_size(kept), ""],
-        ["beside the plan", byte_size(variables + gradients + (workspace or 0)), beside],
+        ["beside the plan", byte_size(sum(beside.values())), parts],
     ]
-    if late:
+    if ran and ran.planned != memory.planned:
+        rows.insert(1, ["as run", byte_size(ran.planned), "the plan of the faster rewrite of this graph"])
+    computed = (entry for entry, req in enumerate(plan.reqs) if req != NULL and not graph.producers[entry].is_variable)
+    if late := sum(map(plan.facts.is_late, computed)):
         rows.append(["not counted", "", f"{counted(late, 'entry', 'entries')}, sparse or of unknown shape"])
     return screen.table(["memory", "", ""], rows, right=[1])
 
@@ -199,7 +197,7 @@ def plan_lines(
     plan: Plan,
     selection: Selection,
     norms: Mapping[int, float] | None = None,
-    workspace: int | None = None,
+    ran: RunMemory | None = None,
 ) -> list[str]:
     """`norms` holds the gradients' norms by variable entry, after a run."""
     hint = []
@@ -235,7 +233,7 @@ def plan_lines(
         table,
         fallbacks,
         _gradient_lines(screen, plan, selection, norms or {}),
-        memory_lines(screen, plan, workspace) + hint,
+        memory_lines(screen, plan, ran) + hint,
     ]
     return joined(sections)
 
