@@ -83,7 +83,7 @@ FUNCTIONS |= {
 
 
 @_function
-def _var(tape: Tape, x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _var(tape: Tape, x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.mean(np.square(x - np.mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
 
 

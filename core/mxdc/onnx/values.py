@@ -92,6 +92,7 @@ class Value:
     """Its methods read like numpy's. Those that only move values act on a constant at once, and add no node."""
 
     __array_ufunc__ = None  # so that numpy leaves `array * value` to this class
+    is_zero_padded = False  # straight from a Pad node
 
     def __init__(self, builder: Builder, shape: Shape, dtype: str, name: str = "", constant: Array = None) -> None:
         self.builder, self.shape, self.dtype, self.constant = builder, shape, dtype, constant
@@ -205,7 +206,9 @@ class Value:
             return self
         shape = shape_of(size + sum(pair) for size, pair in zip(self.dims, widths, strict=True))
         flat = [width for side in zip(*widths, strict=True) for width in side]
-        return self.apply("Pad", flat, *[value] * (mode == "constant"), mode=mode, shape=shape)
+        result = self.apply("Pad", flat, *[value] * (mode == "constant"), mode=mode, shape=shape)
+        result.is_zero_padded = mode == "constant" and not value
+        return result
 
     def reduce(self, kind: str, axes: Iterable[int], keepdims: bool = True) -> Value:
         """`kind` is "Sum", "Mean", "Max", "Min" or "Prod"."""

@@ -112,6 +112,8 @@ def _averages(op: Any, x: Value) -> Value:
 
 @converts("Pooling Pooling_v1", keeps_half=True)
 def pooling(call: Call, x: Value) -> Value:
+    if x.is_zero_padded:  # onnxruntime 1.23 would merge that Pad into the pooling, which ignores its own padding
+        x = x.maximum(x)
     op, x = call.op, _first(call, x)
     if op.pool_type == "max":
         return _back(call, x.reduce("Max", range(2, x.ndim)) if op.global_pool else _maxima(op, x))
