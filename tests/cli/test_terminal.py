@@ -197,3 +197,14 @@ def test_a_fallback_names_its_cause_and_its_bytes(cli):
     s.save(Path("graph.json"))
     for command in (["infer"], ["backward", "--plan-only"]):
         assert "`y` (exp) makes csr `x` (4.0 MiB) dense" in cli(*command, "--stype", "x=csr").out
+
+
+def test_head_gradients_of_ones_on_a_softmax_draw_a_note(cli):
+    args = ("backward", SAMPLES / "strokes", "--shape", "data=2,1,16,16")
+    assert "--output dense_fwd" in cli(*args).err
+    assert "softmax" not in cli(*args, "--output", "dense_fwd").err
+
+
+def test_a_size_is_not_wrapped_away_from_its_unit():
+    lines = Screen(40).table(["", ""], [["beside", "variables 16.3 KiB, gradient 16.0 KiB"]])
+    assert [line.strip() for line in lines][-1] == "16.0 KiB"

@@ -10,7 +10,7 @@ from mxdc.api.planning import BackwardPlan
 from mxdc.api.seeding import facts_of, roles_of
 from mxdc.api.variables import variable_values
 from mxdc.arrays import DENSE, Array, Sparse, to_dtype, to_stype
-from mxdc.diagnostics import MxdcError, counted, did_you_mean
+from mxdc.diagnostics import MxdcError, counted, did_you_mean, note
 from mxdc.formats.stored import Stored
 from mxdc.ir.shapes import shape_text
 from mxdc.planning.plan import ADD, NULL, Plan, PlanOptions
@@ -89,6 +89,8 @@ class Runner:
         call = self._op.forward(self._updated(inputs), self._next_key())
         try:
             plan = self._op.plan or self._plan
+            if head_grads is None and self._calls == 1:
+                _note_if_all_cancels(plan)
             return named_gradients(
                 plan, call.backward(head_values(plan, head_grads), initial_values(plan, initial_grads))
             )
@@ -120,6 +122,18 @@ class Runner:
                     array = to_dtype(Stored.of(value, f"the value of `{name}`").load(), facts.dtypes[node.entry])
                     self._values[node.entry] = to_stype(array, facts.stypes[node.entry])
         return self._values
+
+
+def _note_if_all_cancels(plan: Plan) -> None:
+    graph = plan.graph
+    heads = [graph.producers[head] for head in graph.heads]
+    if all(node.op.name in ("softmax", "softmin", "SoftmaxActivation") for node in heads):
+        before = graph.producers[heads[0].inputs[0]].name
+        note(
+            "ones-cancel",
+            "a softmax always sums to 1, so with head gradients of ones every gradient is zero but for rounding",
+            help=f"give --head-grads, or stop before it with --output {before}",
+        )
 
 
 def head_values(plan: Plan, head_grads: Sequence[Any] | None) -> list[Array] | None:

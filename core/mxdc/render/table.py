@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
@@ -25,6 +26,13 @@ def display_width(text: str) -> int:
     if text.isascii():
         return len(text)
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else not unicodedata.combining(char) for char in text)
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    """At spaces, but never between a size and its unit."""
+    joined = re.sub(r"(?<=\d) (?=(?:[KMGT]i)?B\b)", "\0", text)
+    lines = textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]
 
 
 class Screen(NamedTuple):
@@ -106,9 +114,7 @@ class Screen(NamedTuple):
             size = display_width(text)
             pieces = [text]
             if start + size > self.width and index not in right:
-                pieces = textwrap.wrap(
-                    text, max(self.width - start, 20), break_long_words=False, break_on_hyphens=False
-                )
+                pieces = _wrapped(text, max(self.width - start, 20))
             for piece in pieces:
                 size = display_width(piece)
                 column = max(min(start + (width - size if index in right else 0), self.width - size), 0)
