@@ -9,7 +9,7 @@ import mxdc
 from mxdc.api import layers
 from mxdc.api.comparing import diff
 from mxdc.api.exporting import export
-from mxdc.api.layers import trial_inputs
+from mxdc.api.watching import trial_inputs
 from mxdc.onnx import registry, writing
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights

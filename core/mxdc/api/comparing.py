@@ -13,16 +13,15 @@ from mxdc.api.layers import (
     difference_past_ties,
     differing_layers,
     distance,
-    layer_values,
     onnx_layers,
     require_onnx,
     tolerance_for,
-    trial_inputs,
     value_difference,
 )
 from mxdc.api.model import Model, distinct, load
 from mxdc.api.pairing import Pairing
 from mxdc.api.seeding import facts_of, roles_of
+from mxdc.api.watching import layer_values, trial_inputs
 from mxdc.arrays import Array, Sparse, to_dense
 from mxdc.diagnostics import MxdcError, counted, note, quoted
 from mxdc.formats import sniff

@@ -15,14 +15,13 @@ from mxdc.api.layers import (
     difference_past_ties,
     differing_layers,
     distance,
-    layer_values,
     onnx_layers,
     require_onnx,
     tolerance_for,
-    trial_inputs,
 )
 from mxdc.api.model import Model
 from mxdc.api.seeding import facts_of, roles_of
+from mxdc.api.watching import layer_values, trial_inputs
 from mxdc.arrays import DENSE, to_dense, to_dtype
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.formats.files import PathLike, write_files

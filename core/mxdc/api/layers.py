@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mxdc.api.model import Model
 from mxdc.api.verification import relative_difference
-from mxdc.api.watching import forward_plan, run_as_planned, starting_values
+from mxdc.api.watching import layer_values
 from mxdc.arrays import Array, dtype_of, to_dense
 from mxdc.diagnostics import MxdcError, note
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import shape_text
 from mxdc.ops.registry import make
-from mxdc.planning.plan import NULL
 
 if TYPE_CHECKING:
     from mxdc.onnx.running import OnnxFile
@@ -66,30 +65,6 @@ def value_difference(name: str, op: str | None, ours: Array, theirs: Array, kind
     if not to_dense(ours).any():
         return Difference(kind, name, "all zeros against other values", op)
     return Difference(kind, name, f"values differ by {found:.2g} of their size", op, found)
-
-
-def trial_inputs(model: Model, seed: int) -> dict[str, Array]:
-    """By name, the given or random value of each variable that the weights do not hold."""
-    plan = forward_plan(model, train=False)
-    values = starting_values(model, plan, seed)
-    return {
-        node.name: values[node.entry]
-        for node in plan.needed_variables()
-        if node.name in model._inputs or node.name not in model._weights
-    }
-
-
-def layer_values(model: Model, seed: int, only_heads: bool = False) -> dict[int, Array]:
-    """By entry, the visible outputs of every operator, and the heads. It runs the user's own graph, untuned."""
-    plan, kept = forward_plan(model, train=False), dict[int, Array]()
-
-    def keep(node: Node, values: Sequence[Array], _: float) -> None:
-        for entry in node.outputs[: node.op.visible_outputs]:
-            if plan.reqs[entry] != NULL:
-                kept[entry] = to_dense(values[entry]).copy()
-
-    heads, _ = run_as_planned(plan, starting_values(model, plan, seed), seed, observer=None if only_heads else keep)
-    return kept | dict(zip(model._graph.heads, map(to_dense, heads), strict=True))
 
 
 def differing_layers(

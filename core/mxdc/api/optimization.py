@@ -11,7 +11,7 @@ from mxdc.api.inference import SCHEMA
 from mxdc.api.model import Model
 from mxdc.api.seeding import facts_of, roles_of
 from mxdc.api.verification import relative_difference
-from mxdc.api.watching import forward_plan, starting_values
+from mxdc.api.watching import forward_plan, trial_inputs
 from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.diagnostics import MxdcError, note
 from mxdc.inference.totals import totals
@@ -69,22 +69,18 @@ def _stage(backend: str | None, model: Model, difference: float | None) -> Stage
     )
 
 
-def _trial_inputs(model: Model, seed: int) -> dict[str, Array] | None:
+def _comparable_inputs(model: Model, seed: int) -> dict[str, Array] | None:
     """The same values for every stage, or None, with a note, if outputs cannot be compared."""
-    plan = forward_plan(model, train=False)
+    random_ops = [node.op for _, node in model._graph.walk() if node.op.random and not node.op.subgraphs]
     try:
-        if any(
-            node.op.random and (not node.op.modal or node.op.text.get("mode") == "always") and not node.op.subgraphs
-            for _, node in plan.graph.walk()
-        ):
+        if any(not op.modal or op.text.get("mode") == "always" for op in random_ops):
             raise MxdcError("cannot-run", "this graph draws random numbers")
-        values = starting_values(model, plan, seed)
+        return trial_inputs(model, seed)
     except MxdcError as error:
         if error.diagnostic.code == "missing-weight":
             raise
         note("not-compared", f"the outputs are not compared: {error.diagnostic.message}", help=error.diagnostic.help)
         return None
-    return {node.name: values[node.entry] for node in plan.needed_variables() if node.name not in model._weights}
 
 
 def _outputs(model: Model, inputs: Mapping[str, Array], seed: int) -> list[Array]:
@@ -122,7 +118,7 @@ def optimize(
         if all(backend.options is not None and key not in backend.options for backend in chain):
             raise MxdcError("usage", f"none of these backends has the option `{key}`")
     sized = with_fitting_shapes(model)
-    inputs = _trial_inputs(sized, seed)
+    inputs = _comparable_inputs(sized, seed)
     expected = None if inputs is None else _outputs(sized, inputs, seed)
     stages = [_stage(None, sized, None)]
     for backend in chain:

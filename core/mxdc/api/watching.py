@@ -10,7 +10,7 @@ from mxdc.api.model import Model, distinct
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.seeding import facts_of
 from mxdc.api.variables import variable_values
-from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of
+from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, to_dense
 from mxdc.diagnostics import Diagnostic
 from mxdc.ir.graph import Node
 from mxdc.lazy import np
@@ -48,17 +48,34 @@ def run_as_planned(
     return outputs, executor.backward(head_values(plan, head_grads), initial_values(plan, initial_grads))
 
 
-def activations(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:
-    """The outputs of every operator by name, in graph order."""
+def trial_inputs(model: Model, seed: int) -> dict[str, Array]:
+    """By name, the given or random value of each variable that the weights do not hold."""
+    plan = forward_plan(model, train=False)
+    values = starting_values(model, plan, seed)
+    return {
+        node.name: values[node.entry]
+        for node in plan.needed_variables()
+        if node.name in model._inputs or node.name not in model._weights
+    }
+
+
+def layer_values(model: Model, seed: int, only_heads: bool = False, train: bool = False) -> dict[int, Array]:
+    """By entry and dense, the visible outputs of every operator, and the heads."""
     plan, kept = forward_plan(model, train), dict[int, Array]()
 
     def keep(node: Node, values: Sequence[Array], _: float) -> None:
         for entry in node.outputs[: node.op.visible_outputs]:
             if plan.reqs[entry] != NULL:
-                kept[entry] = values[entry] if isinstance(values[entry], Sparse) else values[entry].copy()
+                kept[entry] = to_dense(values[entry]).copy()
 
-    run_as_planned(plan, starting_values(model, plan, seed), seed, observer=keep)
-    return dict(zip(distinct(map(plan.graph.entry_name, kept)), kept.values(), strict=True))
+    heads, _ = run_as_planned(plan, starting_values(model, plan, seed), seed, observer=None if only_heads else keep)
+    return kept | dict(zip(model._graph.heads, map(to_dense, heads), strict=True))
+
+
+def activations(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:
+    """The outputs of every operator by name, dense and in graph order."""
+    values = layer_values(model, seed, train=train)
+    return dict(zip(distinct(map(model._graph.entry_name, values)), values.values(), strict=True))
 
 
 def non_finite_text(value: Array) -> str | None:
