@@ -151,6 +151,11 @@ def spec_of(value: Array) -> Spec:
     return Spec(value.shape, dtype_of(value), stype_of(value))
 
 
+def stored_values(value: Array) -> Array:
+    """The numbers that a value holds: all of a dense one's, and those that a sparse one stores."""
+    return value.data if isinstance(value, Sparse) else value
+
+
 def to_dense(value: Array) -> Array:
     return value.to_dense() if isinstance(value, Sparse) else value
 

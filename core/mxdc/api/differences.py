@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mxdc.api.variables import value_domains
 from mxdc.api.watching import run_as_planned
-from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype
+from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype
 from mxdc.diagnostics import quoted
 from mxdc.inference.facts import infer_from_specs
 from mxdc.ir.builder import map_ops
@@ -64,10 +64,6 @@ def _checkable(plan: Plan, graph: Graph, skipped: list[str]) -> list[Node]:
     return [node for node in variables if node.entry not in behind and node.entry not in indices]
 
 
-def _stored(value: Array) -> Array:
-    return value.data if isinstance(value, Sparse) else value
-
-
 def _like(value: Array, stored: Array) -> Array:
     return value.with_data(stored) if isinstance(value, Sparse) else np.asarray(stored)
 
@@ -107,7 +103,9 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
 
     def change(direction: Mapping[int, Array], step: float) -> float:
         """How much the weighted sum of the outputs moves."""
-        moved = {entry: _like(values[entry], _stored(values[entry]) + step * part) for entry, part in direction.items()}
+        moved = {
+            entry: _like(values[entry], stored_values(values[entry]) + step * part) for entry, part in direction.items()
+        }
         shifted = zip(run_as_planned(forward, values | moved, seed)[0], outputs, weights, strict=True)
         return sum(
             float(np.sum((to_dense(new) * 1.0 - old) * weight))
@@ -120,7 +118,7 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
     worst, disagreeing = 0.0, []
     for group in groups:
         direction = {
-            node.entry: _direction(rng, _stored(values[node.entry]), domains.get(node.entry)) for node in group
+            node.entry: _direction(rng, stored_values(values[node.entry]), domains.get(node.entry)) for node in group
         }
         expected = sum(
             float(np.sum(to_dense(gradients[entry]) * to_dense(_like(values[entry], part))))

@@ -10,7 +10,7 @@ from mxdc.api.model import Model, distinct
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.seeding import facts_of
 from mxdc.api.variables import variable_values
-from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, to_dense
+from mxdc.arrays import FLOATS, Array, Spec, dtype_of, stored_values, to_dense
 from mxdc.diagnostics import Diagnostic
 from mxdc.ir.graph import Node
 from mxdc.lazy import np
@@ -80,7 +80,7 @@ def activations(model: Model, *, train: bool = False, seed: int = 0) -> dict[str
 
 def non_finite_text(value: Array) -> str | None:
     """Such as "3 NaN of 12 values"; None if all are finite."""
-    stored = value.data if isinstance(value, Sparse) else value
+    stored = stored_values(value)
     if isinstance(value, Spec) or dtype_of(value) not in FLOATS or np.isfinite(stored).all():
         return None
     counts = {"NaN": np.isnan(stored).sum(), "infinite": np.isinf(stored).sum()}
@@ -99,7 +99,7 @@ def first_non_finite(
     def look(node: Node, entry: int, value: Array) -> None:
         if found or value is None or isinstance(value, Spec):
             return
-        stored = value.data if isinstance(value, Sparse) else value
+        stored = stored_values(value)
         if problem := non_finite_text(value):
             message = f"`{node.name}` ({node.op.spelling}) is the first node to make a NaN or an infinity: {problem}"
             message = f"`{node.name}` is not finite as it is given: {problem}" if node.is_variable else message

@@ -123,8 +123,7 @@ class OperatorStep(Step):
     def __init__(self, op: Op, arrays: Sequence[BaseArray], key: tuple[int, ...], training: bool) -> None:
         super().__init__(arrays, key)
         self.op, self.name, self.is_loss, self.training = op, op.spelling, op.gradient_kind == "loss", training
-        keeps_state = op.training and type(op).new_states is not Op.new_states
-        self.arrays = arrays if keeps_state else ()
+        self.arrays = arrays if op.updates_states else ()
 
     def differentiable(self) -> Sequence[bool]:
         if self.op.gradient_kind == "zero":

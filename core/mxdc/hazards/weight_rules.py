@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mxdc.arrays import FLOATS, Array, Sparse, to_dense
+from mxdc.arrays import FLOATS, Array, stored_values, to_dense
 from mxdc.diagnostics import counted, quoted
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.ir.graph import Node
@@ -113,7 +113,7 @@ def not_finite(subject: Subject) -> Iterator[Found]:
     for name in dict.fromkeys(node.name for node in subject.graph.variables):
         if (stored := (subject.weights or {}).get(name)) and stored.spec.dtype in FLOATS:
             value = stored.load()
-            names += [name] * (not np.isfinite(value.data if isinstance(value, Sparse) else value).all())
+            names += [name] * (not np.isfinite(stored_values(value)).all())
     if names:
         yield Found(
             names,

@@ -241,6 +241,10 @@ class Op:
         """By input, the auxiliary states after this training step. `outputs[0]` may have overwritten `inputs[0]`."""
         return {}
 
+    @property
+    def updates_states(self) -> bool:
+        return self.training and type(self).new_states is not Op.new_states
+
     # ---- Gradients
 
     def gradient(self, g: Given) -> Array:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from mxdc.autodiff.gradient import FullGraph
 from mxdc.ir.shapes import is_known
-from mxdc.ops.op import Op
 from mxdc.planning.plan import ADD, NULL, WRITE, Gradient, PlanOptions
 
 
@@ -34,7 +33,7 @@ def assign_reqs(full: FullGraph, options: PlanOptions) -> Liveness:
         wanted = [req != NULL for req in reqs[node.entry : node.entry + len(op.outputs)]]
         if op.is_variable or True not in wanted:
             continue
-        if options.update_states and op.training and type(op).new_states is not Op.new_states:
+        if options.update_states and op.updates_states:
             reqs[node.entry : node.outputs.stop] = [WRITE] * len(wanted)
             wanted = [True] * len(wanted)
         runs[node.index] = True

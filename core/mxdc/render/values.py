@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from mxdc.arrays import DENSE, Array, Sparse, dtype_of, stype_of, to_dense
+from mxdc.arrays import DENSE, Array, dtype_of, stored_values, stype_of, to_dense
 from mxdc.lazy import np
 from mxdc.render.table import Screen
 from mxdc.render.words import compact_shape
@@ -15,7 +15,7 @@ FEW_VALUES = 8
 
 def statistics(value: Array) -> dict[str, float | None]:
     """Least, mean and greatest value, and the L2 norm; None for those that are not finite, as JSON has no NaN."""
-    stored = value.data if isinstance(value, Sparse) else value
+    stored = stored_values(value)
     if not value.size:
         return {"min": None, "mean": None, "max": None, "norm": 0.0}
     bounds = [0.0] * (stored.size < value.size) + ([float(stored.min()), float(stored.max())] if stored.size else [])
@@ -30,7 +30,7 @@ def statistics(value: Array) -> dict[str, float | None]:
 
 
 def norm(value: Array) -> float:
-    flat = (value.data if isinstance(value, Sparse) else value).reshape(-1)
+    flat = stored_values(value).reshape(-1)
     return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="unsafe")))
 
 

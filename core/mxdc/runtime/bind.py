@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from mxdc.arrays import Array, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype, to_stype
+from mxdc.arrays import Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype, to_stype
 from mxdc.inference.facts import infer_call
 from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import is_known
@@ -107,8 +107,8 @@ def call_now(
 
 
 def _detached(value: Array, inputs: Sequence[Array]) -> Array:
-    stored = value.data if isinstance(value, Sparse) else value
-    arrays = [x.data if isinstance(x, Sparse) else x for x in inputs if not isinstance(x, Spec)]
+    stored = stored_values(value)
+    arrays = [stored_values(x) for x in inputs if not isinstance(x, Spec)]
     if stored.flags.c_contiguous and stored.flags.writeable and not any(np.may_share_memory(stored, x) for x in arrays):
         return value
     return value.with_data(stored.copy()) if isinstance(value, Sparse) else stored.copy()

@@ -13,7 +13,7 @@ from mxdc.ir.facts import DENSE_KERNEL
 from mxdc.ir.graph import Node
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall
 from mxdc.ops.scope import OpError
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 from mxdc.runtime.bind import bind, call_now, store
@@ -156,9 +156,9 @@ class Executor:
         return node.index in self._handed_over or self._updates_states(node)
 
     def _updates_states(self, node: Node) -> bool:
-        plan, op = self.plan, node.op
+        plan = self.plan
         is_forward = node.index < plan.forward_nodes  # a recomputed node must not count its batch twice
-        return plan.options.update_states and is_forward and op.training and type(op).new_states is not Op.new_states
+        return plan.options.update_states and is_forward and node.op.updates_states
 
     def _sequel(self, node: Node) -> None:
         """What follows a node's kernel: new auxiliary states, and gradients for the caller."""
