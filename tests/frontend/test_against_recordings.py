@@ -14,8 +14,12 @@ NAMES = sorted(path.stem for path in PROBES.glob("*.json"))
 
 
 def differences(got, expected, place=""):
-    if isinstance(expected, dict) and isinstance(got, dict) and got.keys() == expected.keys():
-        return [line for key in expected for line in differences(got[key], expected[key], f"{place} {key}")]
+    if isinstance(expected, dict) and isinstance(got, dict):
+        return [
+            line
+            for key in expected | got
+            for line in differences(got.get(key, "nothing"), expected.get(key, "nothing"), f"{place} {key}")
+        ]
     if isinstance(expected, list) and isinstance(got, list) and len(got) == len(expected):
         return [
             line

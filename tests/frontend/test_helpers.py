@@ -104,9 +104,51 @@ def test_zoneout_and_variational_dropout_act_only_in_training():
     assert (zeros == zeros[0]).all()
 
 
+def test_an_integer_array_says_that_its_gradient_stays_zero(said):
+    mx.nd.ones(2).attach_grad()
+    mx.nd.ones(2, dtype="int32").attach_grad()
+    assert [each.code for each in said] == ["integer-gradient"]
+
+
+def test_a_new_modulated_convolution_is_an_ordinary_one():
+    """Its offsets start at zero and its mask at one. MXNet has no CPU kernel to record."""
+    layer, x = gluon.nn.ModulatedDeformableConvolution(2, 3, num_deformable_group=2), nd.random.randn(1, 4, 5, 5)
+    layer.initialize()
+    found = layer(x)
+    expected = nd.Convolution(x, layer.deformable_conv_weight.data(), kernel=(3, 3), num_filter=2, no_bias=True)
+    np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), atol=1e-6)
+
+
+def test_a_damaged_record_file_names_the_cause(tmp_path):
+    mx.recordio.MXRecordIO("some.rec", "w").write(b"a whole record")
+    (tmp_path / "short.rec").write_bytes((tmp_path / "some.rec").read_bytes()[:12])
+    (tmp_path / "other.rec").write_text("<html></html>")
+    for name, cause in (("short.rec", "cut short at byte 12"), ("other.rec", "not a RecordIO file")):
+        with pytest.raises(mx.MXNetError, match=cause):
+            mx.recordio.MXRecordIO(name, "r").read()
+
+
+def test_a_packed_picture_keeps_its_pixels_and_their_order():
+    blue_green_red = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
+    record = mx.recordio.pack_img((0, 1, 0, 0), blue_green_red, img_fmt=".png")
+    assert (mx.recordio.unpack_img(record)[1] == blue_green_red).all()
+    assert (mx.image.imdecode(mx.recordio.unpack(record)[1]).asnumpy() == blue_green_red[..., ::-1]).all()
+
+
+def test_random_augmentations_keep_the_shape_and_unknown_ones_are_refused():
+    record = mx.recordio.pack_img((0, 1, 0, 0), np.full((9, 7, 3), 100))
+    mx.recordio.MXRecordIO("some.rec", "w").write(record)
+    given = {"path_imgrec": "some.rec", "data_shape": (3, 4, 5), "batch_size": 2, "max_rotate_angle": 0}
+    for more in ({"rand_crop": 1, "pad": 2, "brightness": 0.2}, {"random_resized_crop": 1, "pca_noise": 0.1}):
+        batch = mx.io.PrefetchingIter(mx.io.ImageRecordIter(**given, **more)).next()
+        assert (batch.data[0].shape, batch.pad) == ((2, 3, 4, 5), 1)
+    with pytest.raises(NotImplementedError, match="`max_rotate_angle`"):
+        mx.io.ImageRecordIter(**given | {"max_rotate_angle": 10})
+
+
 def test_a_function_that_numpy_computes_refuses_to_lose_a_gradient():
     x = mx.np.ones(3)
     x.attach_grad()
-    assert mx.np.median(x).item() == 1
-    with autograd.record(), pytest.raises(mx.MXNetError, match=r"`np\.median` has no operator"):
-        mx.np.median(x)
+    assert mx.np.nanmedian(x).item() == 1
+    with autograd.record(), pytest.raises(mx.MXNetError, match=r"`np\.nanmedian` has no operator"):
+        mx.np.nanmedian(x)

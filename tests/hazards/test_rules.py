@@ -107,6 +107,11 @@ def test_a_flawed_operator_counts_only_on_a_path_to_a_requested_gradient():
     assert "wrong-gradient" not in found(s, grad_req={"x": "null"})
 
 
+def test_sequence_last_is_flawed_only_without_lengths():
+    assert "stale memory" in found(chain("SequenceLast"))["wrong-gradient"].message
+    assert "wrong-gradient" not in found(chain(("SequenceLast", {"use_sequence_length": True}, "lengths")))
+
+
 def test_a_zero_gradient_is_a_warning_only_when_asked_for_by_name():
     assert found(chain("BlockGrad"), grad_req={"*": "write"})["zero-gradient"].severity == "note"
     assert found(chain("BlockGrad"), grad_req={"x": "write"})["zero-gradient"].severity == "warning"

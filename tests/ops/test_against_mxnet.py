@@ -32,6 +32,8 @@ def gradient_is_wrong_in_mxnet(op, shape):
         return op.act_type in ("selu", "rrelu")
     if op.name == "SoftmaxActivation":
         return op.mode == "instance" and len(shape) > 2
+    if op.name == "SequenceLast":  # it takes the lengths from stale memory
+        return not op.use_sequence_length
     if op.name == "GroupNorm":  # it drops the gradients of the mean and the deviation
         return op.output_mean_var
     if op.name == "_contrib_box_nms":  # it leaves out the conversion

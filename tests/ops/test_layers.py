@@ -85,6 +85,13 @@ def test_a_ctc_label_that_cannot_fit_costs_nothing():
     assert not gradient("CTCLoss", scores, [[1, 1]]).any()
 
 
+def test_ctc_ignores_what_the_padding_holds():
+    padded = np.concatenate([SCORES[:3, None], np.full((1, 1, 3), np.nan, np.float32)])
+    found = gradient("CTCLoss", padded, [[1, 2]], [3], use_data_lengths=True)
+    assert_allclose(found[:3], gradient("CTCLoss", padded[:3], [[1, 2]]), rtol=1e-6)
+    assert not found[3].any()
+
+
 def test_the_fast_gelu_is_as_exact_as_float32_allows():
     x = np.linspace(-12, 12, 70001, dtype=np.float32)
     cdf = special.ndtr(x.astype(np.float64))

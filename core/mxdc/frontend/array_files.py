@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mxdc.formats.files import Bytes, Writer, read_bytes, write_file
 from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
@@ -37,6 +39,15 @@ def _npz_writer(arrays: Mapping[str, Any]) -> Writer:
     return lambda file: write_npz(file, values, keep_sparse=True)
 
 
+def save_npy(file: Any, arr: Any) -> None:
+    """1.x's `npx.save` also took a list or a dict, which goes into MXNet's own format."""
+    if not isinstance(arr, BaseArray):
+        save(file, arr)
+        return
+    with mxnet_errors():
+        write_file(file, lambda opened: np.save(opened, arr._dense(), allow_pickle=False))
+
+
 def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
     with mxnet_errors():
         write_file(file, _npz_writer({f"arr_{index}": array for index, array in enumerate(unnamed)} | named))
@@ -61,3 +72,8 @@ def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> An
 def load(fname: Any, numpy: bool = False) -> Any:
     with mxnet_errors():
         return from_bytes(read_bytes(fname), str(fname), numpy)
+
+
+def load_numpy(file: Any) -> Any:
+    found = load(file, numpy=True)
+    return found[0] if isinstance(found, list) and len(found) == 1 else found

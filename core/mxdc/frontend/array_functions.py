@@ -107,6 +107,20 @@ def _positions(source: Any) -> Any:
     return np.array(plain(source)).astype(np.int64)
 
 
+def _from_parts(value: Csr | RowSparse, device: Context | None) -> Any:
+    """Kernels count on ascending indices, which scripts do not always give."""
+    keys = [value.indices]
+    if isinstance(value, Csr) and value.indptr[-1] == len(value.indices) and (np.diff(value.indptr) >= 0).all():
+        keys.append(np.searchsorted(value.indptr, np.arange(len(value.indices)), "right"))
+    order = np.lexsort(keys)
+    reordered = bool((np.diff(order) < 0).any()) and len(value.data) == len(order)
+    if reordered:
+        value.data, value.indices = value.data[order], value.indices[order]
+    result = array_of(value, device=device)
+    result._reordered = value if reordered else None
+    return result
+
+
 class SparseArrays(Operators):
     BaseSparseNDArray, CSRNDArray, RowSparseNDArray = BaseSparseNDArray, CSRNDArray, RowSparseNDArray
     array = staticmethod(array)
@@ -118,7 +132,7 @@ class SparseArrays(Operators):
 
     def _converted(self, source: Any, stype: str, shape: Any, ctx: Context | None, dtype: Any) -> Any:
         if isinstance(source, tuple):  # a shape
-            return self.zeros(stype, source, ctx, dtype)
+            source = self.zeros(stype, source, dtype=dtype)
         is_sparse = isinstance(source, BaseSparseNDArray) or hasattr(type(source), "tocsr")
         value = array(source, dtype=dtype)._data() if is_sparse else _values(source, dtype)
         if shape is not None and tuple(shape) != value.shape:
@@ -129,7 +143,7 @@ class SparseArrays(Operators):
         if isinstance(arg1, tuple) and len(arg1) == 3:
             data, indices, indptr = _values(arg1[0], dtype), _positions(arg1[1]), _positions(arg1[2])
             shape = shape or (len(indptr) - 1, int(indices.max()) + 1)
-            return array_of(Csr(data, indices, indptr, as_shape(shape)), device=ctx)
+            return _from_parts(Csr(data, indices, indptr, as_shape(shape)), ctx)
         if isinstance(arg1, tuple) and isinstance(arg1[1], tuple):
             from scipy.sparse import coo_matrix
 
@@ -139,8 +153,10 @@ class SparseArrays(Operators):
     def row_sparse_array(self, arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
         if isinstance(arg1, tuple) and not isinstance(arg1[0], int | np.integer):
             data, indices = _values(arg1[0], dtype), _positions(arg1[1])
-            shape = shape or (int(indices[-1]) + 1, *data.shape[1:])
-            return array_of(RowSparse(data.reshape(len(indices), *shape[1:]), indices, as_shape(shape)), device=ctx)
+            if not (shape or len(indices)):
+                raise ValueError("unable to infer the shape of a row_sparse array without rows")
+            shape = shape or (int(indices.max()) + 1, *data.shape[1:])
+            return _from_parts(RowSparse(data.reshape(len(indices), *shape[1:]), indices, as_shape(shape)), ctx)
         return self._converted(arg1, ROW_SPARSE, shape, ctx, dtype)
 
     def _elementwise(self, name: str, lhs: Any, rhs: Any) -> Any:

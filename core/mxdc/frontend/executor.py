@@ -60,7 +60,7 @@ class Executor:
             raise MXNetError(f"Duplicate names detected: {quoted(repeated)}", help="give each variable its own name")
         self._outputs: list[Any] = []
         self._taped: list[Any] | None = None
-        self._training = False
+        self._training, self._same_draws = False, session.same_draws()
         self._announce(ran=False)
 
     def _announce(self, ran: bool) -> None:
@@ -124,7 +124,7 @@ class Executor:
                 needed = self.arg_dict[name].shape
                 raise ValueError(f"Shape not match! Argument {name}, need: {needed}, received: {value.shape}")
             copy_into(self.arg_dict[name], value)
-        self._training = bool(is_train)
+        self._training, self._same_draws = bool(is_train), session.same_draws()
         results = self._run(self._training, self._training)
         self._taped = results if is_train else None
         if len(self._outputs) != len(results) or any(
@@ -137,7 +137,8 @@ class Executor:
         return self._outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
-        heads = self._taped or self._run(self._training, True)
+        with self._same_draws():
+            heads = self._taped or self._run(self._training, True)
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         grads = [] if out_grads is None else as_list(out_grads)
@@ -161,10 +162,14 @@ class Executor:
                     raise ValueError(f'Find name "{name}" that is not in the {what}')
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> Executor:
-        """An executor for other input shapes, on the same arrays wherever their shapes stay."""
+        """An executor for other input shapes, on the same memory wherever it is large enough."""
         dtypes = {name: array._dtype for name, array in self.arg_dict.items()}
         stypes = {name: array.stype for name, array in self.arg_dict.items()}
-        return allocate(self._symbol, None, self._reqs, shapes, dtypes, stypes, self, self._inputs, self._owner)
+        other = allocate(self._symbol, None, self._reqs, shapes, dtypes, stypes, self, self._inputs, self._owner)
+        for old, new in zip(self.arg_arrays + self.grad_arrays, other.arg_arrays + other.grad_arrays, strict=True):
+            if new is not old and new.stype == DENSE and new.size <= old.size:
+                new._become_view(old, 0, new.shape)
+        return other
 
     def debug_str(self) -> str:
         return self._symbol.debug_str()

@@ -26,7 +26,14 @@ from mxdc.ops.scope import OpError
 
 USER_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 _LONGEST_WAIT = 2000  # a longer chain of pending calls is computed, so that what it holds on to can be freed
-_INITIAL_STATES = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]', "moving_avg": '["zero", {}]'}
+# The initializer that a variable gets from its place, by input or by operator and input.
+_INITIALIZERS = {
+    "moving_mean": '["zero", {}]',
+    "moving_var": '["one", {}]',
+    "moving_avg": '["zero", {}]',
+    "LeakyReLU.gamma": '["Constant", {"value": 0.25}]',
+    "UpSampling.weight": '["bilinear", {}]',
+}
 
 
 def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -39,6 +46,10 @@ def _text(key: str, value: Any) -> str:
     if isinstance(value, np.ndarray | range):
         value = np.asarray(value).tolist()
     return f"[{', '.join(map(attribute_text, value))}]" if isinstance(value, list) else attribute_text(value)
+
+
+def _counts_inputs(cls: type[Op]) -> bool:
+    return cls.variadic or cls.name in ("Crop", "UpSampling")
 
 
 @lru_cache(maxsize=8192)
@@ -57,7 +68,7 @@ def _shared_op(
     for key in [key for key, value in text.items() if value == "None"]:
         if key not in known or not known[key].expects.endswith("or None") or key == "use_length":
             del text[key]  # None asks for the default
-    if cls.variadic and "num_outputs" not in known and "num_arrays" not in known:
+    if _counts_inputs(cls) and "num_outputs" not in known and "num_arrays" not in known:
         text.setdefault("num_args", str(arity))
     is_own_spelling = name == "Custom" or name.startswith(("_np_", "_npi_")) or cls.name.startswith("_np")
     op = cls(text | dict(extra), arity, dialect, name if is_own_spelling else cls.name)
@@ -126,7 +137,7 @@ def invoke(
     if symbolic:
         extra = session.attributes | user_attributes(annotations or {})
         cls = registry.find(operator)
-        arity = len(given) if cls is not None and cls.variadic else None
+        arity = len(given) if cls is not None and _counts_inputs(cls) else None
         op = make_op(operator, attributes or {}, arity, numpy, extra)
         if arity is None and len(given) > len(op.inputs):
             op = make_op(operator, attributes or {}, len(given), numpy, extra)
@@ -155,11 +166,10 @@ def _compose(op: Op, name: str, slots: Sequence[BaseSymbol | None]) -> list[Entr
     inherited = {key: value for key, value in op.text.items() if key.startswith("__")}
     entries = []
     for slot, symbol in zip(op.inputs, slots, strict=True):
-        if symbol is None:
-            initial = {"__init__": _INITIAL_STATES[slot]} if slot in _INITIAL_STATES else {}
-            entries.append((variable(f"{name}_{slot}", inherited | initial), 0))
-        else:
-            entries.append(symbol._entry)
+        entries.append((variable(f"{name}_{slot}", inherited), 0) if symbol is None else symbol._entry)
+        node, initial = entries[-1][0], _INITIALIZERS.get(slot) or _INITIALIZERS.get(f"{op.name}.{slot}")
+        if initial and node.op.is_variable and node.source is None and "__init__" not in node.op.text:
+            node.op = node.op.with_text({"__init__": initial})
     return LinkedNode(op, name, entries, origin()).visible()
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Spec, to_stype, zeros
+from mxdc.arrays import CSR, DENSE, FLOATS, ROW_SPARSE, Spec, to_stype, zeros
 from mxdc.formats.stored import checked_sparse
 from mxdc.frontend import indexing
 from mxdc.frontend.device import Context
@@ -16,7 +16,7 @@ from mxdc.frontend.fluent import ClassicMethods, NumpyMethods
 from mxdc.frontend.gradients import backward
 from mxdc.frontend.invoke import call, check_writable, invoke, is_tracked, overwrite
 from mxdc.frontend.namespaces import operator_function
-from mxdc.frontend.session import session
+from mxdc.frontend.session import origin, session
 from mxdc.frontend.tape import Leaf, Step, leaf_of, link_of
 from mxdc.frontend.tensor import BaseArray, array_of, dtype_name, plain, wrap
 from mxdc.frontend.values import Value
@@ -120,6 +120,9 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     def expand_dims(self, axis: int, inplace: bool = False) -> Any:
         return self._rearranged("expand_dims", inplace, axis=axis)
 
+    def squeeze(self, axis: Any = None, inplace: bool = False) -> Any:
+        return self._rearranged("_npi_squeeze" if self._numpy else "squeeze", inplace, axis=axis)
+
     def flatten(self, inplace: Any = False) -> Any:
         return self._rearranged("flatten", inplace)
 
@@ -147,7 +150,9 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
         overwrite(other, self.astype(other._dtype, copy=False).copy())
         return other
 
-    def copy(self) -> Any:
+    def copy(self, order: str = "C") -> Any:
+        if order != "C":
+            raise NotImplementedError("only C order is supported")
         return self.copyto(self._device)
 
     def as_in_context(self, context: Context) -> Any:
@@ -180,6 +185,9 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     # ---- Autograd
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
+        if self._dtype not in FLOATS and self._parameter is None and grad_req != "null":
+            message = f"the gradient of an array of {self._dtype} stays zero, where MXNet would compute one"
+            session.warn_once("integer-gradient", message, origin(), help="convert it with astype('float32') first")
         grad = array_of(zeros(Spec(self.shape, self._dtype, stype or self.stype)), self._numpy, self._device)
         link = link_of(self)
         if session.api == 2 and link is not None and isinstance(link[0], Step):  # 1.x cuts the history here
@@ -211,6 +219,8 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
 
 
 class BaseSparseNDArray(NDArray):
+    _reordered: Any = None  # its first value, if the script gave the indices out of order
+
     def _part(self, name: str) -> Any:
         return wrap(Value(getattr(self._snapshot().get(), name), shared=True), device=self._device)
 
@@ -240,7 +250,7 @@ class BaseSparseNDArray(NDArray):
         value = self._data()
         with mxnet_errors():
             checked = checked_sparse(self._spec, value.data, value.indices, getattr(value, "indptr", None), "the array")
-        if not np.array_equal(checked.indices, value.indices):
+        if value is self._reordered or not np.array_equal(checked.indices, value.indices):
             raise MXNetError("the array's indices are not in ascending order")
 
 
@@ -255,6 +265,8 @@ class CSRNDArray(BaseSparseNDArray, stype=CSR):
         return csr_matrix(self._data().to_scipy(), copy=True)
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple) and len(key) == 1:
+            key = key[0]
         if isinstance(key, int | np.integer):
             key = slice(key, key + 1 or None)
         if not isinstance(key, slice) or key.step is not None:

@@ -1,8 +1,8 @@
-"""`mx.np`: numpy's signatures over MXNet's operators. What has no operator is left to numpy itself, as in MXNet."""
+"""`mx.np`: numpy's signatures over MXNet's operators."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,8 @@ import numpy as np
 from mxdc.frontend.arithmetic import as_tensor, is_scalar, numpy_binary
 from mxdc.frontend.errors import MXNetError
 from mxdc.frontend.fluent import split_v2
-from mxdc.frontend.invoke import is_taped
-from mxdc.frontend.namespaces import Operators
+from mxdc.frontend.numpy_fallback import NumpyLike
 from mxdc.frontend.session import session
-from mxdc.frontend.structure import flatten, regroup
 from mxdc.frontend.tensor import BaseArray, Tensor, array_of, as_shape, dtype_name, plain
 from mxdc.ops import registry
 
@@ -26,7 +24,7 @@ _UNARY = (
 _BINARY = (
     "add subtract multiply true_divide floor_divide mod fmod power maximum minimum fmax fmin hypot arctan2 copysign "
     "ldexp logaddexp gcd lcm equal not_equal greater greater_equal less less_equal logical_and logical_or logical_xor "
-    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift matmul dot kron"
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift matmul dot kron polyval"
 )
 _SYNONYMS = {
     "abs": "absolute", "fabs": "absolute", "divide": "true_divide", "remainder": "mod", "pow": "power",
@@ -62,44 +60,6 @@ _DIRECT: dict[str, dict[str, Any]] = {
 _JOINS = ("vstack", "hstack", "dstack", "column_stack")
 
 
-def _narrowed(result: Any, keep_double: bool) -> Any:
-    if isinstance(result, np.ndarray | np.generic):
-        data = np.array(result)
-        return array_of(data.astype(np.float32) if data.dtype == np.float64 and not keep_double else data, numpy=True)
-    if isinstance(result, list | tuple):
-        return (list if isinstance(result, list) else tuple)(_narrowed(each, keep_double) for each in result)
-    return result
-
-
-def by_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
-    """Compute at once, outside any graph."""
-    tensors, layout = flatten((args, {key: value for key, value in keywords.items() if key not in ("ctx", "device")}))
-    if tensors and (tensors[0]._symbolic or session.deferring or is_taped(tensors)):
-        raise MXNetError(
-            f"`np.{function.__name__}` has no operator in mxdc, so it cannot be recorded or differentiated",
-            help="call it outside `autograd.record()` and hybridized blocks",
-        )
-    args, keywords = regroup([plain(tensor).copy() for tensor in tensors], layout)
-    keep_double = "dtype" in keywords or any(tensor._dtype == "float64" for tensor in tensors)
-    return _narrowed(function(*args, **keywords), keep_double)
-
-
-class NumpyLike(Operators):
-    """Names that it does not define come from `_fallback`."""
-
-    _fallback: Any = np
-
-    def __init__(self, name: str, symbolic: bool, prefixes: Sequence[str] = (), /, **members: Any) -> None:
-        super().__init__(name, symbolic, prefixes, True, **members)
-
-    def _find(self, name: str) -> Any:
-        found = None if name.startswith("_") else getattr(self._fallback, name, None)
-        return partial(by_numpy, found) if callable(found) and not isinstance(found, type) else found
-
-    def _apply(self, operator: str, *inputs: Any, **attributes: Any) -> Any:
-        return self._call(operator, *map(as_tensor, inputs), **attributes)
-
-
 class Numpy(NumpyLike):
     bool = np.bool_
     newaxis = None
@@ -120,6 +80,8 @@ class Numpy(NumpyLike):
             return partial(self._direct, operator, _DIRECT[name])
         if operator and name.startswith("atleast_"):
             return partial(self._apply, operator)
+        if operator and name in ("hanning", "hamming", "blackman"):
+            return lambda M, dtype=None, **more: self._make(operator, dtype, M=M, **more)
         if operator and name in _JOINS:
             return lambda arrays: self._apply(operator, *arrays)
         return super()._find(name)
@@ -182,10 +144,31 @@ class Numpy(NumpyLike):
         **more: Any,
     ) -> Any:
         step = (float(stop) - float(start)) / (max(num - 1, 1) if endpoint else num)
+        if num < 0 or more.pop("axis", 0):
+            raise MXNetError("linspace needs a number of samples that is not negative, and axis=0")
         result = (self.arange(num, dtype="float64", **more) * step + float(start)).astype(
             dtype or session.default_dtype
         )
         return (result, step) if retstep else result
+
+    def logspace(
+        self,
+        start: Any,
+        stop: Any,
+        num: int = 50,
+        endpoint: Any = True,
+        base: Any = 10.0,
+        dtype: Any = None,
+        **more: Any,
+    ) -> Any:
+        powers = base ** self.linspace(start, stop, num, endpoint, dtype="float64", **more)
+        return powers.astype(dtype or session.default_dtype)
+
+    def indices(self, dimensions: Any, dtype: Any = None, **more: Any) -> Any:
+        return self._call("_npi_indices", dimensions=as_shape(dimensions), dtype=dtype or "int64", **more)
+
+    def tril_indices(self, n: int, k: int = 0, m: int | None = None) -> tuple[Any, ...]:
+        return tuple(self._call("_npi_tril_indices", n=n, k=k, m=n if m is None else m))
 
     def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
         return self._make("_npi_eye", dtype, N=N, M=N if M is None else M, k=k, **more)
@@ -275,6 +258,27 @@ class Numpy(NumpyLike):
             pad_width = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
         return self._apply("_npi_pad", x, pad_width=pad_width, mode=mode, constant_values=constant_values, **more)
 
+    def _edited(self, operator: str, inputs: list[Any], obj: Any, **attributes: Any) -> Any:
+        if isinstance(obj, slice):
+            return self._apply(operator, *inputs, start=obj.start, stop=obj.stop, step=obj.step or 1, **attributes)
+        if is_scalar(obj):
+            return self._apply(operator, *inputs, int_ind=obj, **attributes)
+        return self._apply(operator, *inputs, obj, **attributes)
+
+    def delete(self, arr: Any, obj: Any, axis: int | None = None) -> Any:
+        return self._edited("_npi_delete", [arr], obj, axis=axis)
+
+    def insert(self, arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+        operator = f"_npi_insert_{'slice' if isinstance(obj, slice) else 'scalar' if is_scalar(obj) else 'tensor'}"
+        if is_scalar(values):
+            return self._edited(operator, [arr], obj, val=float(values), axis=axis)
+        return self._edited(operator, [arr, values], obj, axis=axis)
+
+    def shares_memory(self, a: Any, b: Any, max_work: Any = None) -> Any:
+        return np.shares_memory(a._data(), b._data()) and a._cell is b._cell
+
+    may_share_memory = shares_memory
+
     # ---- Choosing and ordering
 
     def take(self, a: Any, indices: Any, axis: int | None = None, mode: str = "raise", out: Any = None) -> Any:
@@ -283,6 +287,9 @@ class Numpy(NumpyLike):
 
     def nonzero(self, a: Any) -> tuple[Any, ...]:
         return tuple(self._apply("_npx_nonzero", a).T)
+
+    def flatnonzero(self, a: Any) -> Any:
+        return self.ravel(self._apply("_npx_nonzero", self.ravel(a)))
 
     def where(self, condition: Any, x: Any = None, y: Any = None) -> Any:
         if x is None and y is None:
@@ -337,83 +344,57 @@ class Numpy(NumpyLike):
     def vdot(self, a: Any, b: Any) -> Any:
         return self.tensordot(self.ravel(a), self.ravel(b), 1)
 
-    def average(self, a: Any, axis: Any = None, weights: Any = None) -> Any:
-        if weights is None:
+    # ---- Statistics
+
+    def average(self, a: Any, axis: Any = None, weights: Any = None, returned: Any = False) -> Any:
+        if weights is None and not returned:
             return self.mean(a, axis)
-        weights = as_tensor(weights)
+        a = as_tensor(a)
+        weights = self.ones_like(a) if weights is None else as_tensor(weights)
         if not a._symbolic and weights.shape != a.shape:
             weights = weights.reshape((-1,) + (1,) * (a.ndim - 1 - axis % a.ndim))
-        return self.sum(a * weights, axis) / self.sum(self.ones_like(a) * weights, axis)
+        total = self.sum(self.ones_like(a) * weights, axis)
+        mean = self.sum(a * weights, axis) / total
+        return (mean, total) if returned else mean
 
-
-class NumpyLinalg(NumpyLike):
-    _fallback = np.linalg
-
-    def _find(self, name: str) -> Any:
-        if name in ("inv", "det", "slogdet", "cholesky", "solve", "qr", "svd"):
-            return partial(self._apply, f"_npi_{name}")
-        return super()._find(name)
-
-    def norm(self, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    def percentile(
+        self,
+        a: Any,
+        q: Any,
+        axis: Any = None,
+        out: Any = None,
+        overwrite_input: Any = None,
+        interpolation: str = "linear",
+        keepdims: Any = False,
+    ) -> Any:
+        inputs, attributes = ([a], {"q_scalar": float(q)}) if is_scalar(q) else ([a, q], {})
         axes = None if axis is None else as_shape(axis)
-        is_matrix = len(axes) == 2 if axes else not x._symbolic and x.ndim == 2
-        if ord in (None, "fro") or (ord == 2 and not is_matrix):
-            return self._call("_npi_sqrt", (x * x).sum(axis=axes, keepdims=keepdims))
-        if is_matrix:
-            return by_numpy(np.linalg.norm, x, ord, axis, keepdims)
-        if ord in (np.inf, -np.inf, "inf", "-inf"):
-            return getattr(abs(x), "max" if float(ord) > 0 else "min")(axis=axes, keepdims=keepdims)
-        if ord == 0:
-            return (x != 0).astype(session.default_dtype).sum(axis=axes, keepdims=keepdims)
-        return (abs(x) ** ord).sum(axis=axes, keepdims=keepdims) ** (1 / ord)
-
-
-class NumpyRandom(NumpyLike):
-    """`uniform` and `normal` are operators. The other distributions are drawn at once, from the same seed."""
-
-    def _find(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.random.Generator, name):
-            return None
-        return lambda *args, **keywords: by_numpy(getattr(session.rng, name), *args, **keywords)
-
-    def _standard(self, operator: str, parameters: Sequence[Any], size: Any, dtype: Any, more: Any) -> Any:
-        if size is None:
-            size = np.broadcast_shapes(*(each.shape for each in parameters if isinstance(each, BaseArray)))
-        return self._call(operator, size=as_shape(size), dtype=dtype or session.default_dtype, **more)
-
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None, dtype: Any = None, **more: Any) -> Any:
-        if is_scalar(low) and is_scalar(high):
-            return self._standard("_npi_uniform", (), size, dtype, more | {"low": low, "high": high})
-        return low + (high - low) * self._standard(
-            "_npi_uniform", (low, high), size, dtype, more | {"low": 0, "high": 1}
+        return self._apply(
+            "_npi_percentile", *inputs, axis=axes, interpolation=interpolation, keepdims=keepdims, out=out, **attributes
         )
 
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None, dtype: Any = None, **more: Any) -> Any:
-        if is_scalar(loc) and is_scalar(scale):
-            return self._standard("_npi_normal", (), size, dtype, more | {"loc": loc, "scale": scale})
-        return loc + scale * self._standard("_npi_normal", (loc, scale), size, dtype, more | {"loc": 0, "scale": 1})
+    def quantile(self, a: Any, q: Any, *args: Any, **keywords: Any) -> Any:
+        return self.percentile(a, 100 * (q if is_scalar(q) else as_tensor(q)), *args, **keywords)
 
-    def rand(self, *size: int, **more: Any) -> Any:
-        return self.uniform(size=size, **more)
+    def median(
+        self, a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = None, keepdims: Any = False
+    ) -> Any:
+        return self.percentile(a, 50, axis, out, keepdims=keepdims)
 
-    def randn(self, *size: int, **more: Any) -> Any:
-        return self.normal(size=size, **more)
+    def bincount(self, x: Any, weights: Any = None, minlength: int = 0) -> Any:
+        inputs = [x] if weights is None else [x, weights]
+        return self._apply("_npi_bincount", *inputs, minlength=minlength, has_weights=weights is not None)
 
-    def randint(self, low: int, high: int | None = None, size: Any = None, dtype: Any = None, **more: Any) -> Any:
-        return by_numpy(session.rng.integers, low, high, size, dtype=dtype or "int64", **more)
+    def ediff1d(self, ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+        inputs, attributes = [ary], {}
+        for name, end in (("to_begin", to_begin), ("to_end", to_end)):
+            if is_scalar(end):
+                attributes[f"{name}_scalar"] = end
+            elif end is not None:
+                inputs.append(end)
+                attributes[f"{name}_arr_given"] = True
+        return self._apply("_npi_ediff1d", *inputs, **attributes)
 
-    def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
-        chances = np.array(plain(pvals), np.float64)
-        return by_numpy(session.rng.multinomial, n, chances / max(chances.sum(), 1.0), size)
-
-    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None, **more: Any) -> Any:
-        chances = None if p is None else np.array(plain(p), np.float64)
-        return by_numpy(
-            session.rng.choice, a, size, replace, None if chances is None else chances / chances.sum(), **more
-        )
-
-    def shuffle(self, x: Any) -> None:
-        x[:] = session.rng.permutation(x.asnumpy())
-
-    def seed(self, seed: int, **_: Any) -> None:
-        session.seed(int(seed))
+    def interp(self, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+        inputs, attributes = ([], {"x_scalar": x, "x_is_scalar": True}) if is_scalar(x) else ([x], {})
+        return self._apply("_npi_interp", xp, fp, *inputs, left=left, right=right, period=period, **attributes)

@@ -6,7 +6,8 @@ import contextlib
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -87,6 +88,10 @@ class Session:
         """Tells the random numbers of one call from those of all others."""
         self._draws += 1
         return self._seed, self._draws
+
+    def same_draws(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
+        """A scope for later, in which random operators draw the numbers that they would draw now."""
+        return partial(self.using, _seed=self._seed, _draws=self._draws)
 
     def start_call(self) -> None:
         """Results that are kept but not read hold on to their batches, so only those of the last few calls wait."""

@@ -85,6 +85,14 @@ _FLAWS: dict[str, list[_Flaw]] = {
             "write selu with `elu` and a scale",
         ),
     ],
+    "SequenceLast": [
+        _Flaw(
+            "takes its lengths from stale memory in 1.9.1 and 2.0 if none are given, so under autograd or in a "
+            "CachedOp the gradient is lost or the process crashes",
+            lambda op, specs, wanted: not op.use_sequence_length,
+            "give the lengths, or take the last step with `slice_axis`",
+        )
+    ],
     "dot": [
         _Flaw(
             "is never written in 1.9.1 for a csr operand (2.0 was not tried)",
@@ -119,8 +127,9 @@ _FLAWS: dict[str, list[_Flaw]] = {
     These were measured against central differences on the Linux CPU wheels: _npi_var, _npi_std, _npi_repeats,
     _npi_matmul with inner broadcasting, FullyConnected with a frozen weight and a trained bias,
     the image flips, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
-    selu, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv, lstsq, atleast, percentile,
-    interp and rot90. Predictions are not affected, and mxdc computes the true gradient.
+    selu, SequenceLast without lengths, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv,
+    lstsq, atleast, percentile, interp and rot90. Predictions are not affected, and mxdc computes the true
+    gradient.
 
     Example:
         y = LeakyReLU(dense(x), act_type="selu")

@@ -104,11 +104,13 @@ class CTCLoss(Guided, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc
         blank = 0 if self.first_symbol else classes - 1
         symbols = np.full((batch, 2 * label.shape[1] + 1), blank)
         symbols[:, 1::2] = np.where(np.arange(label.shape[1]) < lengths[:, None], label, blank)
+        used = _require_range(given.get("data_lengths", np.full(batch, steps)), 0, steps, "a data length")
+        data[np.arange(steps)[:, None] >= used] = 0  # padding may hold anything, NaN too
         data -= np.max(data, axis=2, keepdims=True)
         return _Trellis(
             data - np.log(np.sum(np.exp(data), axis=2, keepdims=True)),
             _require_range(symbols, 0, classes - 1, "a label"),
-            _require_range(given.get("data_lengths", np.full(batch, steps)), 0, steps, "a data length"),
+            used,
             2 * lengths + 1,
         )
 

@@ -271,4 +271,46 @@ def case_refusals():
     }
 
 
+def case_numpy_functions_in_a_graph():
+    functions = {
+        "median": lambda x: np.median(x, 1),
+        "quantile": lambda x: np.quantile(x, 0.3, 0, interpolation="lower", keepdims=True),
+        "delete": lambda x: np.delete(np.delete(x, 1, 0), slice(0, 3, 2), 1),
+        "insert": lambda x: np.insert(x, 1, x[0], 0),
+        "ediff1d": lambda x: np.ediff1d(x, to_begin=2.0),
+        "polyval": lambda x: np.polyval(x[0], x),
+        "window": lambda x: x * np.hanning(3) + np.logspace(0, 1, 3),
+        "average": lambda x: np.average(x, 1, x * x, returned=True),
+        "nuclear": lambda x: np.linalg.norm(x, "nuc", (0, 1)),
+        "rows": lambda x: np.linalg.norm(x, onp.inf, (0, 1)),
+        "eigvalsh": np.linalg.eigvalsh,
+        "tensorinv": lambda x: np.linalg.tensorinv(x, 1),
+    }
+    found = {}
+    for name, function in functions.items():
+        block = Calling(function)
+        block.hybridize()
+        found[name] = block(array(3, 3))
+    return found
+
+
+def case_numpy_functions_that_write():
+    x = np.zeros((2, 2))
+    np.fill_diagonal(x, 3)
+    npx.save("one.npy", x)
+    return {"filled": x, "by_numpy": onp.load("one.npy"), "loaded": npx.load("one.npy")}
+
+
+def case_samplers_have_gradients():
+    found = {}
+    for name in ("logistic", "gumbel", "exponential", "rayleigh"):
+        scale = np.ones(3)
+        scale.attach_grad()
+        with autograd.record():
+            drawn = getattr(np.random, name)(scale=scale, size=(2, 3))
+        drawn.backward()
+        found[name] = [drawn.shape, bool(onp.allclose(scale.grad.asnumpy(), drawn.sum(0).asnumpy(), atol=1e-5))]
+    return found | {"one": np.random.gamma(2.0).shape, "batch": npx.random.normal_n(scale, 1, batch_shape=2).shape}
+
+
 main(globals())

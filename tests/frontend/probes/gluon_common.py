@@ -1,5 +1,7 @@
 """Cases that both Gluon 1 and Gluon 2 run, each on its own kind of array."""
 
+from importlib import import_module
+
 import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon
@@ -53,6 +55,21 @@ def case_layers():
         **{name: (getattr(nn, name)(), (2, 3)) for name in ("ELU", "GELU", "Swish")},
     }
     return {name: both_ways(layer, array(*shape)) for name, (layer, shape) in layers.items()}
+
+
+def case_convolutional_cells_and_deformable_layers():
+    cells, layers = (rnn, nn) if IS_2 else (gluon.contrib.rnn, import_module("mxnet.gluon.contrib.cnn"))
+    found = {}
+    for name, cell in {
+        "rnn": cells.Conv1DRNNCell((2, 5), 3, 2, 3, activation="relu"),
+        "lstm": cells.Conv2DLSTMCell((2, 5, 4), 3, 3, (1, 3), i2h_pad=1, h2h_dilate=(1, 2)),
+        "gru": cells.Conv3DGRUCell((2, 5, 4, 3), 2, 2, 1),
+    }.items():
+        x = array(2, 2, *(5, 4, 3)[: len(cell.state_info()[0]["shape"]) - 2])
+        states = [array(*info["shape"], seed=1) for info in cell.state_info(2)]
+        found[name] = both_ways(cell, x, states)
+    plain = layers.DeformableConvolution(2, 3, padding=1, use_bias=False, activation="tanh")
+    return found | {"deformable": both_ways(plain, array(1, 2, 4, 4))}
 
 
 def case_recurrent_layers():

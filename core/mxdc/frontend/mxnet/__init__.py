@@ -60,6 +60,7 @@ base = error = _Namespace(
     NotImplementedForSymbol=_errors.NotImplementedForSymbol,
     numeric_types=(float, int, _operators.np.generic),
     integer_types=(int, _operators.np.integer),
+    mx_real_t=_operators.np.float32,
     string_types=(str,),
     data_dir=lambda: os.environ.get("MXNET_HOME", os.path.join(os.path.expanduser("~"), ".mxnet")),
 )
@@ -69,8 +70,8 @@ executor = _Namespace("mxnet.executor", Executor=_Executor)
 random = rnd = nd.random
 
 _MODULES = (
-    "_deferred_compute autograd callback gluon image initializer io kvstore lr_scheduler metric model module operator "
-    "optimizer rnn test_utils util visualization"
+    "_deferred_compute autograd callback contrib gluon image initializer io kvstore lr_scheduler metric model module "
+    "operator optimizer recordio rnn test_utils util visualization"
 )
 _SHORT = {"init": "initializer", "mod": "module", "kv": "kvstore", "viz": "visualization", "img": "image"}
 

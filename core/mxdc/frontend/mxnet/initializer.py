@@ -13,8 +13,9 @@ import numpy as np
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.kinds import Kinds
+from mxdc.frontend.rnn_weights import FlatLayout
 from mxdc.frontend.session import session
-from mxdc.frontend.tensor import plain
+from mxdc.frontend.tensor import array_of, plain
 
 _KINDS = Kinds("initializer")
 register, alias = _KINDS.register, _KINDS.alias
@@ -30,6 +31,11 @@ def create(init: Any, **settings: Any) -> Any:
     if isinstance(init, str) and init.startswith("["):
         init, settings = json.loads(init)
     return _KINDS.create(init, **settings) if isinstance(init, str) else init
+
+
+def is_registered(init: Any) -> bool:
+    """Whether `create` can make it again from its `dumps`."""
+    return _KINDS.get(type(init).__name__.lower()) is type(init)
 
 
 class InitDesc(str):
@@ -190,6 +196,32 @@ class LSTMBias(Initializer):
 
     def _values(self, name: str, shape: tuple[int, ...]) -> Any:
         return np.repeat([0, self._kwargs["forget_bias"], 0, 0], shape[0] // 4)
+
+
+@register
+class FusedRNN(Initializer):
+    """Fills the fused operator's flat vector gate by gate, with `init` or else the initializer of the whole model."""
+
+    def __init__(
+        self,
+        init: Any,
+        num_hidden: int,
+        num_layers: int,
+        mode: str,
+        bidirectional: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._inner, self._layout = create(init), FlatLayout(mode, num_hidden, num_layers, 1 + bool(bidirectional))
+        sizes = {"num_hidden": num_hidden, "num_layers": num_layers, "mode": mode, "bidirectional": bidirectional}
+        super().__init__(init=self._inner and self._inner.dumps(), **sizes, forget_bias=forget_bias)
+
+    def _values(self, name: Any, shape: tuple[int, ...]) -> Any:
+        parts = []
+        for part, part_shape in self._layout.by_gate(shape[0]):
+            parts.append(array_of(np.full(part_shape, self._kwargs["forget_bias"], np.float32)))
+            if not part.endswith("_f_bias"):
+                (self._inner or name.global_init)(InitDesc(part, global_init=name.global_init), parts[-1])
+        return np.concatenate([part._data().ravel() for part in parts])
 
 
 class Mixed:

@@ -11,7 +11,7 @@ from mxdc.arrays import CSR, Csr
 from mxdc.formats.files import read_bytes
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.array_functions import array
-from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
+from mxdc.frontend.errors import MXNetError, lacks_the_rest, mxnet_errors
 from mxdc.frontend.tensor import BaseArray, array_of
 
 
@@ -187,6 +187,26 @@ class ResizeIter(DataIter):
             return self.data_iter.next()
 
 
+class PrefetchingIter(DataIter):
+    """The batches of one or more iterators side by side. Each is read when it is asked for."""
+
+    def __init__(self, iters: Any) -> None:
+        self.iters = iters if isinstance(iters, list) else [iters]
+        self.provide_data = [each for source in self.iters for each in source.provide_data]
+        self.provide_label = [each for source in self.iters for each in source.provide_label]
+        super().__init__(self.provide_data[0][1][0])
+
+    def reset(self) -> None:
+        for source in self.iters:
+            source.reset()
+
+    def next(self) -> Any:
+        batches = [source.next() for source in self.iters]
+        data = [each for batch in batches for each in batch.data]
+        labels = [each for batch in batches for each in batch.label]
+        return DataBatch(data, labels, batches[0].pad, batches[0].index, None, self.provide_data, self.provide_label)
+
+
 def CSVIter(
     data_csv: str,
     data_shape: Any,
@@ -224,14 +244,30 @@ def MNISTIter(
 
 
 def LibSVMIter(
-    data_libsvm: str, data_shape: Any, batch_size: int, round_batch: bool = True, **names: str
+    data_libsvm: str,
+    data_shape: Any,
+    batch_size: int,
+    label_libsvm: str | None = None,
+    label_shape: Any = (1,),
+    round_batch: bool = True,
+    **names: str,
 ) -> NDArrayIter:
-    """Rows of `LABEL INDEX:VALUE...`, as csr batches."""
+    """Rows of `LABEL INDEX:VALUE...`, as csr batches. Several labels for each row come from a file of their own."""
     with mxnet_errors():
         text = bytes(read_bytes(data_libsvm))
         rows = read_libsvm(text, data_libsvm, data_shape[0])
-    labels = [float(line.split()[0]) for line in text.splitlines() if line.strip()]
-    return NDArrayIter(array_of(rows), np.array(labels), batch_size, False, "pad", **names)
+        if label_libsvm is not None:
+            labels = array_of(read_libsvm(bytes(read_bytes(label_libsvm)), label_libsvm, label_shape[0]))
+        elif tuple(label_shape) == (1,):
+            labels = array([float(line.split()[0]) for line in text.splitlines() if line.strip()])
+        else:
+            raise MXNetError("label_shape must be (1,) unless label_libsvm is given")
+    return NDArrayIter(array_of(rows), labels, batch_size, False, "pad", **names)
 
 
-__getattr__ = lacks_the_rest(__name__)
+def __getattr__(name: str) -> Any:
+    if name == "ImageRecordIter":
+        from mxdc.frontend.mxnet.record_batches import ImageRecordIter
+
+        return ImageRecordIter
+    return lacks_the_rest(__name__)(name)

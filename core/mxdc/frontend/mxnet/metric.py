@@ -48,9 +48,9 @@ class EvalMetric:
 
     def reset_local(self) -> None:
         """Start again for `get`, while `get_global` goes on."""
-        totals = self.global_sum_metric, self.global_num_inst
+        kept = {name: value for name, value in vars(self).items() if name.startswith("global_")}
         self.reset()
-        self.global_sum_metric, self.global_num_inst = totals
+        vars(self).update(kept)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
         self.update([label[n] for n in self.label_names or label], [pred[n] for n in self.output_names or pred])
@@ -78,7 +78,8 @@ class EvalMetric:
     def _overall(self) -> EvalMetric:
         overall = copy(self)
         if self.global_num_inst:
-            overall.sum_metric, overall.num_inst = self.global_sum_metric, self.global_num_inst
+            totals = {name: value for name, value in vars(self).items() if name.startswith("global_")}
+            vars(overall).update({name.removeprefix("global_"): value for name, value in totals.items()})
         return overall
 
     def get_global(self) -> tuple[Any, Any]:
@@ -188,21 +189,23 @@ class F1(EvalMetric):
 
     def reset(self) -> None:
         super().reset()
-        self._counts = numpy.zeros(4)
+        self.counts, self.global_counts = numpy.zeros((2, 4))
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
         if len(numpy.unique(label)) > 2:
             raise ValueError(f"{type(self).__name__} currently only supports binary classification.")
         chosen = _positive(pred, self.threshold) if session.api == 2 else pred.argmax(axis=1) == 1
         counts = numpy.bincount(2 * (label.ravel() == 1) + chosen, minlength=4)
-        self._counts += counts
-        return self._of_counts(*counts), 1
+        self.counts += counts
+        self.global_counts += counts
+        weight = label.size if self._pooled else 1
+        return self._of_counts(*counts) * weight, weight
 
     def _of_counts(self, true_no: float, false_yes: float, false_no: float, true_yes: float) -> float:
         return 2 * true_yes / (2 * true_yes + false_yes + false_no) if true_yes else 0.0
 
     def _value(self) -> float:
-        return float(self._of_counts(*self._counts)) if self._pooled else super()._value()
+        return float(self._of_counts(*self.counts)) if self._pooled else super()._value()
 
 
 @register
@@ -295,15 +298,17 @@ class PearsonCorrelation(EvalMetric):
 
     def reset(self) -> None:
         super().reset()
-        self._pairs: list[Array] = []
+        self.pairs: list[Array] = []
+        self.global_pairs: list[Array] = []
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
-        self._pairs.append(numpy.stack([label.ravel(), pred.ravel()]))
-        return numpy.corrcoef(self._pairs[-1])[0, 1], 1
+        self.pairs.append(numpy.stack([label.ravel(), pred.ravel()]))
+        self.global_pairs.append(self.pairs[-1])
+        return numpy.corrcoef(self.pairs[-1])[0, 1], 1
 
     def _value(self) -> float:
         pooled = session.api == 2 or self._kwargs.get("average") == "micro"
-        return float(numpy.corrcoef(numpy.hstack(self._pairs))[0, 1]) if pooled else super()._value()
+        return float(numpy.corrcoef(numpy.hstack(self.pairs))[0, 1]) if pooled else super()._value()
 
 
 @register

@@ -53,4 +53,9 @@ def load_checkpoint(prefix: str, epoch: int) -> tuple[Any, dict[str, Any], dict[
     return symbol.load(f"{prefix}-symbol.json"), *load_params(prefix, epoch)
 
 
-__getattr__ = lacks_the_rest(__name__)
+def __getattr__(name: str) -> Any:
+    if name == "FeedForward":  # it is built on `Module`, which imports this module
+        from mxdc.frontend.mxnet.feed_forward import FeedForward
+
+        return FeedForward
+    return lacks_the_rest(__name__)(name)

@@ -47,7 +47,7 @@ class Module:
         state_names: Sequence[str] | None = None,
         group2ctxs: Any = None,
     ) -> None:
-        self.symbol, self.logger = symbol, logger
+        self.symbol, self.logger, self._merges = symbol, logger, len(as_list(context)) > 1
         self.data_names, self.label_names = list(data_names or ()), list(label_names or ())
         self._fixed_names, self._state_names = list(fixed_param_names or ()), list(state_names or ())
         arguments = symbol.list_arguments()
@@ -163,6 +163,10 @@ class Module:
         force_init: bool = True,
         allow_extra: bool = False,
     ) -> None:
+        if allow_missing and not allow_extra:  # otherwise MXNet lets extra names through
+            known = self.symbol.list_inputs()
+            if extra := [name for name in (*(arg_params or ()), *(aux_params or ())) if name not in known]:
+                raise ValueError(f'Find name "{extra[0]}" that is not in the arguments')
         self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -249,7 +253,10 @@ class Module:
                 self._updater(index, self._exec.grad_dict[name], self._exec.arg_dict[name])
 
     def get_outputs(self, merge_multi_context: bool = True) -> list[Any]:
-        return [each if merge_multi_context else [each] for each in self._exec.outputs]
+        """The outputs of several devices are joined into new arrays, which the next batch does not overwrite."""
+        if not merge_multi_context:
+            return [[each] for each in self._exec.outputs]
+        return [each.copy() if self._merges else each for each in self._exec.outputs]
 
     def get_input_grads(self, merge_multi_context: bool = True) -> list[Any]:
         if not self.inputs_need_grad:

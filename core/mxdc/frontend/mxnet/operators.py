@@ -10,9 +10,11 @@ from mxdc.frontend import array_files, control_flow, device, symbol
 from mxdc.frontend.array_functions import ClassicArrays, SparseArrays, waitall
 from mxdc.frontend.classic_functions import Classic
 from mxdc.frontend.mxnet import util
-from mxdc.frontend.namespaces import Namespace, Operators, operator_function
+from mxdc.frontend.namespaces import Operators, operator_function
 from mxdc.frontend.ndarray import ndarray
-from mxdc.frontend.numpy_functions import Numpy, NumpyLinalg, NumpyRandom
+from mxdc.frontend.numpy_functions import Numpy
+from mxdc.frontend.numpy_linalg import NumpyLinalg
+from mxdc.frontend.numpy_random import ExtensionRandom, NumpyRandom
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import Tensor, as_shape
 
@@ -38,9 +40,9 @@ class Extension(Operators):
     while_loop = staticmethod(control_flow.while_loop)
     cond = staticmethod(control_flow.cond)
     waitall = staticmethod(waitall)
-    save = staticmethod(array_files.save)
+    save = staticmethod(array_files.save_npy)
     savez = staticmethod(array_files.save_npz)
-    load = staticmethod(partial(array_files.load, numpy=True))
+    load = staticmethod(array_files.load_numpy)
 
     def _find(self, name: str) -> Callable[..., Any] | None:
         if name in _SIGNATURES:
@@ -73,16 +75,6 @@ class Extension(Operators):
         session.seed(int(seed))
 
 
-class ExtensionRandom(Namespace):
-    def seed(self, seed: int, **_: Any) -> None:
-        session.seed(int(seed))
-
-    def bernoulli(self, prob: Any = None, logit: Any = None, size: Any = None, dtype: Any = None, **more: Any) -> Any:
-        chance = 1 / (1 + np.exp(-logit)) if prob is None else prob
-        drawn = np.random.uniform(size=getattr(chance, "shape", None) if size is None else size, **more)
-        return (drawn < chance).astype(dtype or "float32")
-
-
 def _numpy_namespaces(symbolic: bool) -> dict[str, Any]:
     base = "mxnet.symbol" if symbolic else "mxnet"
     numpy = Numpy(
@@ -98,7 +90,7 @@ def _numpy_namespaces(symbolic: bool) -> dict[str, Any]:
         ("_npx_",),
         True,
         image=Operators(f"{base}.numpy_extension.image", symbolic, ("_image_",), True),
-        random=ExtensionRandom(f"{base}.numpy_extension.random"),
+        random=ExtensionRandom(f"{base}.numpy_extension.random", symbolic),
     )
     return {"np": numpy, "numpy": numpy, "npx": extension, "numpy_extension": extension}
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from functools import wraps
+from inspect import isfunction
+from typing import Any
 
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.session import session
-
-Wrapped = TypeVar("Wrapped")
 
 
 def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:
@@ -48,13 +48,33 @@ def np_array(active: bool = True) -> AbstractContextManager[None]:
     return session.using(np_array=active)
 
 
-def use_np(wrapped: Wrapped) -> Wrapped:
-    """Numpy-like behaviour for the whole script, as in 2.0, and so also for this class or function."""
+def _with_switches(wrapped: Any, **switches: bool) -> Any:
+    """The function, or the class with each of its own methods, running under these switches."""
+    if isinstance(wrapped, type):
+        for name, member in list(vars(wrapped).items()):
+            if isfunction(member):
+                setattr(wrapped, name, _with_switches(member, **switches))
+        return wrapped
+
+    @wraps(wrapped)
+    def switched(*args: Any, **keywords: Any) -> Any:
+        with session.using(**switches):
+            return wrapped(*args, **keywords)
+
+    return switched
+
+
+def use_np_shape(wrapped: Any) -> Any:
+    return _with_switches(wrapped, np_shape=True)
+
+
+def use_np_array(wrapped: Any) -> Any:
+    return _with_switches(wrapped, np_array=True)
+
+
+def use_np(wrapped: Any) -> Any:
     session.uses_numpy()
-    return wrapped
-
-
-use_np_shape = use_np_array = use_np
+    return _with_switches(wrapped, np_shape=True, np_array=True)
 
 
 def makedirs(path: Any) -> None:

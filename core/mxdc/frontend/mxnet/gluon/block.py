@@ -157,8 +157,8 @@ class Block:
     def zero_grad(self) -> None:
         self.collect_params().zero_grad()
 
-    def reset_ctx(self, ctx: Any) -> None:
-        self.collect_params().reset_ctx(ctx)
+    def reset_ctx(self, ctx: Any = None, device: Any = None) -> None:
+        self.collect_params().reset_ctx(ctx, device)
 
     reset_device = reset_ctx
 

@@ -7,6 +7,8 @@ from typing import Any
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon import nn as layers
 from mxdc.frontend.mxnet.gluon import rnn as cells
+from mxdc.frontend.mxnet.gluon.nn import deformable
+from mxdc.frontend.mxnet.gluon.rnn import convolutional
 from mxdc.frontend.namespaces import Namespace
 
 __path__: list[str] = []
@@ -36,7 +38,9 @@ nn = Namespace(
     SparseEmbedding=SparseEmbedding,
     **{name: getattr(layers, name) for name in _SHARED},
 )
+cnn = Namespace("mxnet.gluon.contrib.cnn", **{name: getattr(layers, name) for name in deformable.__all__})
 rnn = Namespace(
-    "mxnet.gluon.contrib.rnn", VariationalDropoutCell=cells.VariationalDropoutCell, LSTMPCell=cells.LSTMPCell
+    "mxnet.gluon.contrib.rnn",
+    **{name: getattr(cells, name) for name in ("VariationalDropoutCell", "LSTMPCell", *convolutional.__all__)},
 )
 __getattr__ = lacks_the_rest(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -302,6 +303,12 @@ class SymbolBlock(HybridBlock):
                 self._reg_params[node.name] = self._params[node.name] = found or _parameter_for(
                     node, node.name in states
                 )
+        shared_start = commonprefix(list(self._reg_params))  # noqa: RUF071 - these are names, not paths
+        self._shared_start = len(shared_start) if session.api == 1 else 0
+
+    def _saved_name(self, attribute: str) -> str:
+        """1.x leaves out what all names start with, so that a second copy, with another prefix, can load the file."""
+        return attribute[self._shared_start :]
 
     @staticmethod
     def imports(

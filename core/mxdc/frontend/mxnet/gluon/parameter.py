@@ -250,7 +250,8 @@ class Parameter:
         for grad in self.list_grad() if self._data is not None and self._grad_req != "null" else ():
             grad._store(zeros(grad._spec))
 
-    def reset_ctx(self, ctx: Any) -> None:
+    def reset_ctx(self, ctx: Any = None, device: Any = None) -> None:
+        ctx = ctx or device
         if self._deferred is not None:
             self._deferred = (*self._deferred[:2], as_devices(ctx))
         else:
@@ -271,7 +272,9 @@ class Parameter:
         return self._var.as_np_ndarray() if session.np_array else self._var
 
     def _variable(self, name: str) -> Any:
-        init = self.init if isinstance(self.init, str) else None
+        holds_array = isinstance(self.init, initializer.Constant) and not np.isscalar(self.init._kwargs["value"])
+        is_named = isinstance(self.init, str) or initializer.is_registered(self.init)
+        init = self.init if is_named and not holds_array else None
         return var(name, None, self.shape, self.lr_mult, self.wd_mult, self._dtype, init, self._stype)
 
     def _declare(self) -> None:
@@ -348,9 +351,9 @@ class ParameterDict(dict[str, Parameter]):
         for parameter in self.values():
             parameter.zero_grad()
 
-    def reset_ctx(self, ctx: Any) -> None:
+    def reset_ctx(self, ctx: Any = None, device: Any = None) -> None:
         for parameter in self.values():
-            parameter.reset_ctx(ctx)
+            parameter.reset_ctx(ctx, device)
 
     def list_ctx(self) -> list[Context]:
         return list(dict.fromkeys(device for parameter in self.values() for device in parameter.list_ctx()))

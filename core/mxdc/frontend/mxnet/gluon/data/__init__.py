@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mxdc.frontend.errors import lacking
+from mxdc.frontend.mxnet import recordio
 from mxdc.frontend.namespaces import Namespace
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import BaseArray, array_of, plain
@@ -78,6 +80,19 @@ class ArrayDataset(Dataset):
 
     def __getitem__(self, idx: Any) -> Any:
         return self._data[0][idx] if len(self._data) == 1 else tuple(each[idx] for each in self._data)
+
+
+class RecordFileDataset(Dataset):
+    """The records of a `.rec` file that has its `.idx` beside it."""
+
+    def __init__(self, filename: str) -> None:
+        self._record = recordio.MXIndexedRecordIO(os.path.splitext(filename)[0] + ".idx", filename, "r")
+
+    def __len__(self) -> int:
+        return len(self._record.keys)
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._record.read_idx(self._record.keys[idx])
 
 
 class Sampler:

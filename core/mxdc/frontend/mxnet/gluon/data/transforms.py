@@ -8,6 +8,7 @@ from typing import Any
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.mxnet import image
 from mxdc.frontend.mxnet.gluon import Block, HybridBlock
+from mxdc.frontend.session import session
 
 
 class Compose(Block):
@@ -21,6 +22,20 @@ class Compose(Block):
         for transform in self._transforms:
             x = transform(x)
         return x
+
+
+HybridCompose = Compose
+
+
+class RandomApply(Block):
+    _is_minor = True
+
+    def __init__(self, transforms: Any, p: float = 0.5) -> None:
+        super().__init__()
+        self.transforms, self.p = transforms, p
+
+    def forward(self, x: Any) -> Any:
+        return self.transforms(x) if session.rng.random() < self.p else x
 
 
 class _ByOperator(HybridBlock):
@@ -58,6 +73,18 @@ class Resize(_ByOperator):
 
     def _translate(self, **settings: Any) -> dict[str, Any]:
         return {"interp": settings.pop("interpolation"), **settings}
+
+
+class CropResize(HybridBlock):
+    _is_minor = True
+
+    def __init__(self, x: int, y: int, width: int, height: int, size: Any = None, interpolation: Any = None) -> None:
+        super().__init__()
+        self._box, self._size, self._interpolation = (x, y, width, height), size, interpolation
+
+    def hybrid_forward(self, F: Any, x: Any) -> Any:
+        part = F.image.crop(x, *self._box)
+        return F.image.resize(part, size=self._size, interp=self._interpolation) if self._size else part
 
 
 class RandomFlipLeftRight(_ByOperator):

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.mxnet import base, image
-from mxdc.frontend.mxnet.gluon.data import Dataset, transforms
+from mxdc.frontend.mxnet import base, image, recordio
+from mxdc.frontend.mxnet.gluon.data import Dataset, RecordFileDataset, transforms
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import array_of
 
 __path__: list[str] = []
-__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "transforms"]
+__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset", "transforms"]
 datasets = sys.modules[__name__]
 
 
@@ -107,6 +107,17 @@ class ImageFolderDataset(Dataset):
         path, label = self.items[idx]
         picture = image.imread(path, self._flag)
         return (picture, label) if self._transform is None else self._transform(picture, label)
+
+
+class ImageRecordDataset(RecordFileDataset):
+    def __init__(self, filename: str, flag: int = 1, transform: Callable[..., Any] | None = None) -> None:
+        super().__init__(filename)
+        self._flag, self._transform = flag, transform
+
+    def __getitem__(self, idx: Any) -> Any:
+        header, encoded = recordio.unpack(super().__getitem__(idx))
+        item = image.imdecode(encoded, self._flag), header.label
+        return item if self._transform is None else self._transform(*item)
 
 
 __getattr__ = lacks_the_rest(__name__)

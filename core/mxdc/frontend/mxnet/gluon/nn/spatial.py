@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class _Spatial(Layer):
+class Spatial(Layer):
     _rank: int
     _kwargs: dict[str, Any]
 
@@ -34,7 +34,7 @@ class _Spatial(Layer):
         return layout or "NC" + "DHW"[-self._rank :]
 
 
-class _Conv(_Spatial):
+class _Conv(Spatial):
     _operator = "Convolution"
 
     def __init__(
@@ -107,7 +107,7 @@ class _ConvTranspose(_Conv):
         self._kwargs["adj"] = self._each_axis(output_padding)
 
 
-class _MaxPool(_Spatial):
+class _MaxPool(Spatial):
     _kind = "max"
 
     def __init__(
@@ -165,7 +165,7 @@ class _GlobalAvgPool(_GlobalMaxPool):
     _kind = "avg"
 
 
-class _PixelShuffle(_Spatial):
+class _PixelShuffle(Spatial):
     def __init__(self, factor: Any, **names: Any) -> None:
         super().__init__(**names)
         self._factors = self._each_axis(factor)

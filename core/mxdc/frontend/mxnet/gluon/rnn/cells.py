@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mxdc.frontend.invoke import call
+from mxdc.frontend.invoke import call, invoke
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer, Stack
@@ -48,7 +48,7 @@ def states_like(cell: Any, x: Any, batch_axis: int) -> list[Any]:
     return states
 
 
-def _steps(inputs: Any, length: int, axis: int) -> list[Any]:
+def split_steps(inputs: Any, length: int, axis: int) -> list[Any]:
     if not isinstance(inputs, Tensor):
         return list(inputs)
     steps = call("split", inputs, axis=axis, num_outputs=length, squeeze_axis=1)
@@ -61,7 +61,7 @@ def _finished(outputs: Sequence[Any], axis: int, merge: bool | None, valid_lengt
     merged = call("stack", *outputs, axis=axis)
     if valid_length is not None:
         merged = call("SequenceMask", merged, valid_length, use_sequence_length=True, axis=axis)
-    return merged if merge or merge is None else _steps(merged, len(outputs), axis)
+    return merged if merge or merge is None else split_steps(merged, len(outputs), axis)
 
 
 class RecurrentCell(Block):
@@ -98,7 +98,7 @@ class RecurrentCell(Block):
         def run(inputs: Any, states: Any, valid_length: Any) -> Any:
             self.reset()
             axis = layout.index("T")
-            steps = _steps(inputs, length, axis)
+            steps = split_steps(inputs, length, axis)
             with session.using(block=self if session.block is None else session.block):
                 outputs, states = self._unrolled(steps, states or states_like(self, steps[0], 0), valid_length)
                 return _finished(outputs, axis, merge_outputs, valid_length), states
@@ -145,9 +145,10 @@ class HybridRecurrentCell(RecurrentCell, HybridBlock):
     pass
 
 
-class _GatedCell(HybridRecurrentCell, Layer):
+class GatedCell(HybridRecurrentCell, Layer):
     _gates: int
     _states = 1
+    _channel_axis = 1
 
     def __init__(
         self,
@@ -165,8 +166,10 @@ class _GatedCell(HybridRecurrentCell, Layer):
         super().__init__(prefix, params)
         self._hidden_size, self._input_size, rows = hidden_size, input_size, self._gates * hidden_size
         self._activations = activation, recurrent_activation
-        self.i2h_weight = self._parameter("i2h_weight", (rows, input_size), i2h_weight_initializer)
-        self.h2h_weight = self._parameter("h2h_weight", (rows, self._output_size()), h2h_weight_initializer)
+        self.i2h_weight = self._parameter("i2h_weight", self._weight_shape("i2h", input_size), i2h_weight_initializer)
+        self.h2h_weight = self._parameter(
+            "h2h_weight", self._weight_shape("h2h", self._output_size()), h2h_weight_initializer
+        )
         self.i2h_bias = self._parameter("i2h_bias", (rows,), i2h_bias_initializer)
         self.h2h_bias = self._parameter("h2h_bias", (rows,), h2h_bias_initializer)
 
@@ -181,13 +184,22 @@ class _GatedCell(HybridRecurrentCell, Layer):
         return self._hidden_size
 
     def _fit(self, width: int) -> int:
-        self.i2h_weight.shape = (self._gates * self._hidden_size, width)
+        self.i2h_weight.shape = self._weight_shape("i2h", width)
         return self._output_size()
 
+    def _weight_shape(self, kind: str, width: int) -> tuple[int, ...]:
+        return self._gates * self._hidden_size, width
+
+    def _project(self, F: Any, kind: str, *inputs: Any, name: str) -> Any:
+        return F.FullyConnected(*inputs, num_hidden=self._gates * self._hidden_size, name=name)
+
+    def _by_gate(self, F: Any, x: Any, name: str) -> Any:
+        return F.SliceChannel(x, num_outputs=self._gates, axis=self._channel_axis, name=name)
+
     def hybrid_forward(self, F: Any, inputs: Any, states: Any, **params: Any) -> Any:
-        rows, step = self._gates * self._hidden_size, f"t{self._counter}_"
+        step = f"t{self._counter}_"
         from_input, from_state = (
-            F.FullyConnected(x, params[f"{kind}_weight"], params[f"{kind}_bias"], num_hidden=rows, name=step + kind)
+            self._project(F, kind, x, params[f"{kind}_weight"], params[f"{kind}_bias"], name=step + kind)
             for kind, x in (("i2h", inputs), ("h2h", states[0]))
         )
         states = self._next_states(F, from_input, from_state, states, step)
@@ -200,7 +212,7 @@ class _GatedCell(HybridRecurrentCell, Layer):
         return f"{self.i2h_weight.shape[1] or None} -> {self.i2h_weight.shape[0]}"
 
 
-class RNNCell(_GatedCell):
+class RNNCell(GatedCell):
     _gates = 1
 
     def __init__(self, hidden_size: int, activation: Any = "tanh", *args: Any, **rest: Any) -> None:
@@ -210,14 +222,12 @@ class RNNCell(_GatedCell):
         return [self._get_activation(F, from_input + from_state, self._activations[0], name=step + "out")]
 
 
-class LSTMCell(_GatedCell):
+class LSTMCell(GatedCell):
     _gates, _states = 4, 2
 
     def _next_states(self, F: Any, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
         squash, gate = self._activations
-        parts = F.SliceChannel(
-            F.elemwise_add(from_input, from_state, name=step + "plus0"), num_outputs=4, name=step + "slice"
-        )
+        parts = self._by_gate(F, F.elemwise_add(from_input, from_state, name=step + "plus0"), step + "slice")
         let_in, forget, candidate, let_out = (
             self._get_activation(F, part, squash if name == "c" else gate, name=step + name)
             for part, name in zip(parts, "ifco", strict=True)
@@ -247,13 +257,13 @@ class LSTMPCell(LSTMCell):
         return output, [output, memory]
 
 
-class GRUCell(_GatedCell):
+class GRUCell(GatedCell):
     _gates = 3
 
     def _next_states(self, F: Any, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
         squash, gate = self._activations
-        x = F.SliceChannel(from_input, num_outputs=3, name=step + "i2h_slice")
-        h = F.SliceChannel(from_state, num_outputs=3, name=step + "h2h_slice")
+        x = self._by_gate(F, from_input, step + "i2h_slice")
+        h = self._by_gate(F, from_state, step + "h2h_slice")
         reset = self._get_activation(F, x[0] + h[0], gate, name=step + "r_act")
         keep = self._get_activation(F, x[1] + h[1], gate, name=step + "z_act")
         candidate = self._get_activation(F, x[2] + reset * h[2], squash, name=step + "h_act")
@@ -324,12 +334,15 @@ class BidirectionalCell(_SeveralCells, HybridRecurrentCell):
             if valid_length is None:
                 return list(reversed(sequence))
             turned = call("SequenceReverse", call("stack", *sequence, axis=0), valid_length, use_sequence_length=True)
-            return _steps(turned, len(sequence), 0)
+            return split_steps(turned, len(sequence), 0)
 
         (left, left_states), (right, right_states) = self._with_states(states)
         ahead, left_states = left._unrolled(steps, left_states, valid_length)
         behind, right_states = right._unrolled(backwards(steps), right_states, valid_length)
-        outputs = [call("concat", a, b, dim=1) for a, b in zip(ahead, backwards(behind), strict=True)]
+        outputs = [
+            invoke("concat", pair, {"dim": 1}, name=f"{self._output_prefix}t{step}")
+            for step, pair in enumerate(zip(ahead, backwards(behind), strict=True))
+        ]
         return outputs, [*left_states, *right_states]
 
 

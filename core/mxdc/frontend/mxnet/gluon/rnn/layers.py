@@ -12,11 +12,11 @@ from mxdc.frontend.gradients import as_list
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
 from mxdc.frontend.mxnet.gluon.rnn.cells import blank_states, states_like
+from mxdc.frontend.rnn_weights import FlatLayout
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import array_of
 
 __all__ = ["GRU", "LSTM", "RNN"]
-_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
 
 
 class _ByPart(initializer.Initializer):
@@ -87,20 +87,9 @@ class _RNNLayer(Layer):
 
     def _parts(self, input_size: int) -> Iterator[tuple[str, tuple[int, ...], Any]]:
         """Names, shapes and initializers, in the order of the flat vector."""
-        rows, width = _GATES[self._mode] * self._hidden_size, self._projection_size or self._hidden_size
-        for kinds in (
-            ("i2h_weight", "h2h_weight", "h2r_weight")[: 3 if self._projection_size else 2],
-            ("i2h_bias", "h2h_bias"),
-        ):
-            for layer in range(self._num_layers):
-                shapes = {
-                    "i2h_weight": (rows, width * self._dir if layer else input_size),
-                    "h2h_weight": (rows, width),
-                    "h2r_weight": (width, self._hidden_size),
-                }
-                for direction in "lr"[: self._dir]:
-                    for kind in kinds:
-                        yield f"{direction}{layer}_{kind}", shapes.get(kind, (rows,)), self._initializers[kind]
+        layout = FlatLayout(self._mode, self._hidden_size, self._num_layers, self._dir, self._projection_size)
+        for name, shape in layout.parts(input_size):
+            yield name, shape, self._initializers[name.partition("_")[2]]
 
     def _saved_name(self, attribute: str) -> str:
         """1.x saves each matrix under its name in a stack of cells."""

@@ -1,0 +1,148 @@
+"""RecordIO files (`.rec`, with an optional `.idx`), and the labelled pictures that are packed into them."""
+
+from __future__ import annotations
+
+import io
+import struct
+from collections.abc import Callable
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from mxdc.frontend.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.mxnet import image
+
+_MAGIC = struct.pack("<I", 0xCED7230A)
+_LENGTH_BITS = 29
+# The magic number never stands at an aligned place within a record: the record is cut into pieces there.
+_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
+_HEADER = struct.Struct("<IfQQ")
+
+
+class MXRecordIO:
+    def __init__(self, uri: str, flag: str) -> None:
+        if flag not in ("r", "w"):
+            raise ValueError(f"Invalid flag {flag}")
+        self.uri, self.flag, self.writable, self.is_open = uri, flag, flag == "w", False
+        self.open()
+
+    def open(self) -> None:
+        self._file: BinaryIO = open(self.uri, "wb" if self.writable else "rb", buffering=0)  # noqa: SIM115
+        self.is_open = True
+
+    def close(self) -> None:
+        if self.is_open:
+            self._file.close()
+        self.is_open = False
+
+    def __del__(self) -> None:
+        if getattr(self, "is_open", False):
+            self.close()
+
+    def reset(self) -> None:
+        self.close()
+        self.open()
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def write(self, buf: bytes) -> None:
+        if len(buf) >> _LENGTH_BITS:
+            raise MXNetError("a record must be smaller than 512 MiB")
+        words = np.frombuffer(buf, "S4", len(buf) // 4)
+        cuts = (4 * np.flatnonzero(words == _MAGIC)).tolist()
+        kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
+        for kind, start, end in zip(kinds, [0, *(cut + 4 for cut in cuts)], [*cuts, len(buf)], strict=True):
+            header = _MAGIC + struct.pack("<I", kind << _LENGTH_BITS | end - start)
+            self._file.write(header + buf[start:end] + bytes((start - end) % 4))
+
+    def read(self) -> bytes | None:
+        """The next record, or None at the end."""
+        pieces: list[bytes] = []
+        while (header := self._file.read(8)) or pieces:
+            if len(header) < 8 or header[:4] != _MAGIC:
+                raise MXNetError(f"`{self.uri}` is not a RecordIO file, or is damaged before byte {self.tell()}")
+            kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
+            pieces.append(self._file.read(length + -length % 4)[:length])
+            if len(pieces[-1]) < length:
+                raise MXNetError(f"`{self.uri}` is cut short at byte {self.tell()}")
+            if kind in (_WHOLE, _LAST):
+                return _MAGIC.join(pieces)
+        return None
+
+
+class MXIndexedRecordIO(MXRecordIO):
+    """The index has a line for each record: its key, a tab, and where it starts."""
+
+    def __init__(self, idx_path: str, uri: str, flag: str, key_type: Callable[[Any], Any] = int) -> None:
+        self.idx_path, self.key_type = idx_path, key_type
+        super().__init__(uri, flag)
+
+    def open(self) -> None:
+        with open(self.idx_path, "w+" if self.writable else "r", encoding="utf-8") as index:
+            lines = [line.strip().split("\t") for line in index if line.strip()]
+        self.idx = {self.key_type(key): int(start) for key, start in lines}
+        self.keys = list(self.idx)
+        super().open()
+
+    def seek(self, idx: Any) -> None:
+        self._file.seek(self.idx[idx])
+
+    def read_idx(self, idx: Any) -> bytes | None:
+        self.seek(idx)
+        return self.read()
+
+    def write_idx(self, idx: Any, buf: bytes) -> None:
+        key, start = self.key_type(idx), self.tell()
+        self.write(buf)
+        self.idx[key] = start
+        self.keys.append(key)
+        with open(self.idx_path, "a", encoding="utf-8") as index:
+            index.write(f"{key}\t{start}\n")
+
+
+class IRHeader(NamedTuple):
+    flag: int  # how many labels follow the header; 0 if the only one is in it
+    label: Any
+    id: int
+    id2: int
+
+
+def pack(header: Any, s: bytes) -> bytes:
+    _, label, *ids = header
+    if np.isscalar(label):
+        return _HEADER.pack(0, label, *ids) + s
+    labels = np.asarray(label, "<f4")
+    return _HEADER.pack(labels.size, 0, *ids) + labels.tobytes() + s
+
+
+def unpack(s: bytes) -> tuple[IRHeader, bytes]:
+    header = IRHeader(*_HEADER.unpack_from(s))
+    if header.flag:
+        header = header._replace(label=np.frombuffer(s, "<f4", header.flag, _HEADER.size))
+    return header, s[_HEADER.size + 4 * header.flag :]
+
+
+def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """`img` has OpenCV's order of channels: blue, green, red."""
+    from PIL import Image
+
+    formats = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
+    if img_fmt.lower() not in formats:
+        raise ValueError(f"img_fmt must be .jpg or .png, but is {img_fmt}")
+    pixels, encoded = np.atleast_3d(np.asarray(img, np.uint8)), io.BytesIO()
+    picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., 2::-1])
+    picture.save(encoded, formats[img_fmt.lower()], quality=quality)
+    return pack(header, encoded.getvalue())
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
+    from PIL import Image
+
+    header, encoded = unpack(s)
+    in_colour = Image.open(io.BytesIO(encoded)).mode != "L" if iscolor < 0 else bool(iscolor)
+    pixels = image.imdecode(encoded, int(in_colour), to_rgb=False).asnumpy()
+    return header, pixels if in_colour else pixels[..., 0]
+
+
+__getattr__ = lacks_the_rest(__name__)
