@@ -119,6 +119,11 @@ def test_a_new_modulated_convolution_is_an_ordinary_one():
     np.testing.assert_allclose(found.asnumpy(), expected.asnumpy(), atol=1e-6)
 
 
+def test_interpolating_between_whole_numbers_gives_fractions():
+    points = mx.np.array([0, 2], "int32")
+    assert mx.np.interp(mx.np.array([1], "int32"), points, points // 2).item() == 0.5
+
+
 def test_a_damaged_record_file_names_the_cause(tmp_path):
     mx.recordio.MXRecordIO("some.rec", "w").write(b"a whole record")
     (tmp_path / "short.rec").write_bytes((tmp_path / "some.rec").read_bytes()[:12])

@@ -107,6 +107,15 @@ def test_a_flawed_operator_counts_only_on_a_path_to_a_requested_gradient():
     assert "wrong-gradient" not in found(s, grad_req={"x": "null"})
 
 
+@pytest.mark.parametrize(
+    ("size", "more", "flagged"),
+    [(6, {}, True), (5, {}, False), (8, {}, False), (6, {"count_include_pad": False}, False)],
+)
+def test_an_overhanging_average_is_flawed_at_the_sizes_where_mxnet_was_wrong(size, more, flagged):
+    window = {"kernel": (3, 3), "stride": (2, 2), "pool_type": "avg", "pooling_convention": "full"}
+    assert ("wrong-gradient" in found(chain(("Pooling", window | more), shape=(1, 1, size, size)))) == flagged
+
+
 def test_sequence_last_is_flawed_only_without_lengths():
     assert "stale memory" in found(chain("SequenceLast"))["wrong-gradient"].message
     assert "wrong-gradient" not in found(chain(("SequenceLast", {"use_sequence_length": True}, "lengths")))

@@ -85,6 +85,11 @@ def test_a_ctc_label_that_cannot_fit_costs_nothing():
     assert not gradient("CTCLoss", scores, [[1, 1]]).any()
 
 
+@pytest.mark.parametrize("name", ["_npi_svd", "_npi_eig", "_npi_eigh"])
+def test_empty_matrices_have_empty_factors(name):
+    assert forward(name, np.zeros((2, 0, 0), np.float32)).size == 0
+
+
 def test_ctc_ignores_what_the_padding_holds():
     padded = np.concatenate([SCORES[:3, None], np.full((1, 1, 3), np.nan, np.float32)])
     found = gradient("CTCLoss", padded, [[1, 2]], [3], use_data_lengths=True)

@@ -12,6 +12,14 @@ import mxnet as mx
 import numpy as np
 
 
+def cached(symbol):
+    try:
+        return mx.nd.CachedOp(symbol)
+    except mx.MXNetError as error:
+        if "non-differentiable" not in str(error):
+            raise
+
+
 def answer(case, keep):
     settings = json.loads(str(case["settings"]))
     numpy = settings["numpy"]
@@ -21,11 +29,11 @@ def answer(case, keep):
     values = {
         name: (mx.np if numpy else mx.nd).array(case[name], dtype=case[name].dtype) for name in symbol.list_inputs()
     }
-    if not values:  # CachedOp insists on an input
-        outputs = symbol.eval() if mx.__version__ < "2" else symbol._bind(mx.cpu(), {}).forward()
+    call = cached(symbol.as_np_ndarray() if numpy else symbol) if values else None
+    if call is None:  # CachedOp insists on an input and on a gradient
+        outputs = symbol.eval(**values) if mx.__version__ < "2" else symbol._bind(mx.cpu(), values).forward()
         keep({f"output{index}": value.asnumpy() for index, value in enumerate(outputs)})
         return
-    call = mx.nd.CachedOp(symbol.as_np_ndarray() if numpy else symbol)
 
     def forward():
         outputs = call(*values.values())

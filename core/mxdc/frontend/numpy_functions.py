@@ -396,5 +396,6 @@ class Numpy(NumpyLike):
         return self._apply("_npi_ediff1d", *inputs, **attributes)
 
     def interp(self, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
-        inputs, attributes = ([], {"x_scalar": x, "x_is_scalar": True}) if is_scalar(x) else ([x], {})
-        return self._apply("_npi_interp", xp, fp, *inputs, left=left, right=right, period=period, **attributes)
+        points, attributes = ([], {"x_scalar": x, "x_is_scalar": True}) if is_scalar(x) else ([x], {})
+        inputs = [as_tensor(each).astype("float64", copy=False) for each in (xp, fp, *points)]
+        return self._apply("_npi_interp", *inputs, left=left, right=right, period=period, **attributes)

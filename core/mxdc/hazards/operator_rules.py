@@ -35,6 +35,18 @@ def _holds_cond(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
     return any(node.op.name == "_cond" for graph in op.subgraphs for _, node in graph.walk())
 
 
+def _miscounts_overhang(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
+    """oneDNN may not average windows that overhang, but backward asks that of the output's size, not the input's."""
+
+    def overhangs(spec: Spec) -> bool:
+        axes = zip(spec.shape[2:], op.pad, op.kernel, op.stride, strict=True)
+        return any(size is not UNKNOWN and (size + 2 * pad - kernel) % step for size, pad, kernel, step in axes)
+
+    is_full_average = op.pool_type == "avg" and op.pooling_convention == "full" and not op.global_pool
+    counts_padding = op.count_include_pad is not False and specs[0].dtype == "float32" and not op.channels_last
+    return is_full_average and counts_padding and overhangs(specs[0]) and not overhangs(specs[1])
+
+
 _ALL_ZERO = [_Flaw("is all zero in 2.0")]
 _FLAWS: dict[str, list[_Flaw]] = {
     "_npi_var": _ALL_ZERO,
@@ -53,6 +65,14 @@ _FLAWS: dict[str, list[_Flaw]] = {
     **dict.fromkeys(
         ("_npi_atleast_1d", "_npi_atleast_2d", "_npi_atleast_3d", "_npi_percentile", "_npi_interp"), _ALL_ZERO
     ),
+    **dict.fromkeys(("_npi_unique", "_npi_bincount"), _ALL_ZERO),
+    "_npi_rarctan2_scalar": [_Flaw("is wrong in 2.0", help="make the number an array")],
+    "_npi_norm": [
+        _Flaw(
+            "is wrong in 2.0 for a matrix norm of order 1 or 2",
+            lambda op, specs, wanted: op.flag not in (-2, 1, 2) and len(op.axes(specs[0].ndim)) == 2,
+        )
+    ],
     "_npi_rot90": [_Flaw("is wrong in 2.0", help="use `transpose` and `flip`")],
     "SoftmaxActivation": [
         _Flaw(
@@ -84,6 +104,14 @@ _FLAWS: dict[str, list[_Flaw]] = {
             lambda op, specs, wanted: op.act_type == "selu",
             "write selu with `elu` and a scale",
         ),
+    ],
+    "Pooling": [
+        _Flaw(
+            "is too small at the edges in 1.9.1 and 2.0 with oneDNN, for averages of this size under the convention "
+            "`full`",
+            _miscounts_overhang,
+            "pad the input so that the last window fits, or compute in float64",
+        )
     ],
     "SequenceLast": [
         _Flaw(
@@ -124,12 +152,12 @@ _FLAWS: dict[str, list[_Flaw]] = {
     """
     A requested gradient passes through an operator whose backward is wrong in MXNet.
 
-    These were measured against central differences on the Linux CPU wheels: _npi_var, _npi_std, _npi_repeats,
-    _npi_matmul with inner broadcasting, FullyConnected with a frozen weight and a trained bias,
-    the image flips, SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu,
-    selu, SequenceLast without lengths, dot for a csr operand, _while_loop, nested _cond, and numpy's eig, pinv,
-    lstsq, atleast, percentile, interp and rot90. Predictions are not affected, and mxdc computes the true
-    gradient.
+    These were measured against central differences on the Linux CPU wheels: FullyConnected with a frozen weight and a
+    trained bias, average Pooling whose last window overhangs, SequenceLast without lengths, the image flips,
+    SoftmaxActivation beyond two dimensions, RNN as rnn_relu or as deep rnn_tanh, prelu, selu, dot for a csr operand,
+    _while_loop, nested _cond, and numpy's var, std, repeat, matmul with inner broadcasting, eig, pinv, lstsq, matrix
+    norms, atleast, percentile, interp, unique, bincount, rot90 and arctan2 of a number. Predictions are not affected,
+    and mxdc computes the true gradient.
 
     Example:
         y = LeakyReLU(dense(x), act_type="selu")

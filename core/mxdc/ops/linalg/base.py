@@ -111,4 +111,6 @@ def inverse_gaps(values: Array) -> Array:
 
 def leading_signs(rows: Array) -> Array:
     """The sign of each row's largest entry: dividing by it makes eigenvectors unique."""
+    if not rows.size:
+        return np.ones((*rows.shape[:-1], 1), rows.dtype)
     return np.sign(np.take_along_axis(rows, np.argmax(np.abs(rows), axis=-1)[..., None], axis=-1))
