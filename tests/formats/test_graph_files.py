@@ -14,6 +14,7 @@ from mxdc import limits
 from mxdc.formats.symbol_writer import graph_text
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights
+from support.single import forward
 
 SHAPE = ("--shape", "data=1,3,8,8")
 CLEAN = json.dumps(convnet().document(), indent=2)
@@ -173,6 +174,18 @@ def test_nodes_out_of_order_are_sorted():
     s.add("relu", [1, 0, 0], name="y")
     s.var("x", (2,))
     assert mxdc.infer(s.model([0, 0, 0]))["y"].shape == (2,)
+
+
+@pytest.mark.parametrize(
+    ("name", "on_left", "expected"),
+    [("_DivScalar", True, 1.5), ("_DivScalar", False, 2 / 3), ("_MinusScalar", True, 1), ("_PowerScalar", True, 9)],
+)
+def test_the_oldest_scalar_operators_say_which_side_the_number_is_on(name, on_left, expected):
+    assert forward(name, [2], scalar=3, scalar_on_left=on_left) == pytest.approx(expected)
+
+
+def test_softmax_activation_once_called_its_mode_type():
+    assert forward("SoftmaxActivation", [[[0, 0, 0], [0, 0, 0]]], type="channel").tolist() == [[[0.5] * 3] * 2]
 
 
 def test_the_oldest_files_gain_auxiliary_states():

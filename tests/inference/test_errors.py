@@ -149,3 +149,13 @@ def test_an_unknown_operators_weight_is_not_asked_for_as_an_input(cli):
     s = Sketch()
     s.add("QConvolution", s.var("data", (1, 3, 8, 8)), s.var("q0_weight"), name="q0")
     assert "Next:" not in cli("infer", s.save(Path("graph.json"))).out
+
+
+@pytest.mark.parametrize(("version", "explained"), [(800, True), (10901, False)])
+def test_a_conflict_in_an_old_file_recalls_that_pooling_rounded_up(version, explained):
+    s = Sketch(version=version)
+    x, window = s.var("data", (1, 2, 8, 8)), {"kernel": (3, 3), "stride": (2, 2)}
+    s.add("Concat", s.add("Pooling", x, **window), s.var("other", (1, 2, 4, 4)), num_args=2)
+    with pytest.raises(mxdc.MxdcError) as raised:
+        mxdc.infer(s.model())
+    assert ('"pooling_convention": "full"' in str(raised.value)) == explained

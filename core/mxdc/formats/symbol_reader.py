@@ -179,7 +179,7 @@ class _Reader:
             spelled = {key: attribute_text(value) for key, value in text.items()}
         except RecursionError:
             raise too_deep(self.source) from None
-        op = create(raw["op"], legacy.upgraded(raw["op"], spelled, self.dialect), arity, self.dialect, subgraphs)
+        op = create(*legacy.upgraded(raw["op"], spelled, self.dialect), arity, self.dialect, subgraphs)
         if isinstance(op, Unknown):
             self.unknown_ops[op.label] = None
         for key in op.unknown_keys():

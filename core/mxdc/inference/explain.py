@@ -79,6 +79,12 @@ def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
         notes += [f"of `{variable.name}`, {sizes}" for sizes in [fit.sizes_text()] if sizes]
         place, help = graph.place(variable), f"a shape that fits: {shape_option(variable.name, fit.shape)}"
 
+    if kind == "shape" and _may_have_rounded_up(graph, outer_node):
+        notes.append(
+            "MXNet 0.7 rounded the size of a Pooling up, and later releases round down; if this file is that old, "
+            'add "pooling_convention": "full" to its Pooling nodes'
+        )
+
     code = f"{kind}-conflict" if isinstance(error, Conflict) or kind == "shape" else "invalid-input"
     problem = InferenceError(code, message, place=place, labels=labels, notes=notes, help=help)
     if kind == "shape":
@@ -94,6 +100,12 @@ def _upstream_inputs(graph: Graph, node: Node) -> list[Node]:
     """The data inputs and labels that `node` depends on."""
     roles = roles_by_place(graph)
     return [each for each in graph.depth_first(node.inputs) if roles.get(each.entry) in ("input", "label")]
+
+
+def _may_have_rounded_up(graph: Graph, node: Node) -> bool:
+    """Files from before 0.9 have no version, and those from before the attribute existed never name it."""
+    ops = [each.op for each in graph.depth_first(node.inputs) if each.op.name == "Pooling"]
+    return graph.dialect.version < 900 and any("pooling_convention" not in op.text for op in ops)
 
 
 def _culprit(graph: Graph, seeds: Seeds, node: Node) -> tuple[Node, Fit] | None:

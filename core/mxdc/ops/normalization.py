@@ -152,7 +152,7 @@ class BatchNormalizing(Op):
 class BatchNorm(BatchNormalizing, name="BatchNorm", aliases=["_npx_batch_norm", "CuDNNBatchNorm"]):
     axis: int = 1
 
-    hints = ["cudnn_off", "min_calib_range", "max_calib_range"]
+    hints = ["cudnn_off", "mkldnn_off", "min_calib_range", "max_calib_range"]
     var_is_inverse_std = True
 
 
