@@ -8,8 +8,10 @@ The exit status is 1 if a row misses its Must.
 """
 
 import argparse
+import os
 import platform
 import re
+import subprocess
 import sys
 import tempfile
 from fnmatch import fnmatch
@@ -168,6 +170,12 @@ def sparse_table(bench, chosen):
     return table.lines
 
 
+def blas_kernels():
+    """Asked in a child, since this process stays small."""
+    question = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0].get('architecture', 'own'))"
+    return subprocess.run([sys.executable, "-c", question], capture_output=True, text=True, check=True).stdout.strip()
+
+
 def machine():
     cpu = Path("/proc/cpuinfo").read_text()
     name = re.search(r"model name\s*: (.*)", cpu)
@@ -175,7 +183,7 @@ def machine():
     packages = ", ".join(f"{each} {version(each)}" for each in ("numpy", "onnxruntime") if find_spec(each))
     return (
         f"Measured on {name[1] if name else platform.processor()} ({vectors}, {len(CORES)} cores), "
-        f"with Python {platform.python_version()}, {packages}."
+        f"with Python {platform.python_version()}, {packages}. numpy's BLAS ran its {blas_kernels()} kernels."
     )
 
 
@@ -209,6 +217,8 @@ def main():
     )
     with_onnx, memory, lines = not given.no_onnx and find_spec("onnxruntime") is not None, {}, [machine()]
     print(lines[0])
+    if "OPENBLAS_CORETYPE" in os.environ:
+        print("OPENBLAS_CORETYPE is set, and does not bind MXNet's oneDNN: see docs/performance.md", file=sys.stderr)
     with tempfile.TemporaryDirectory() as temporary:
         folder = given.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)

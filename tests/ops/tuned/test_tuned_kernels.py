@@ -201,3 +201,9 @@ def test_products_cut_for_the_small_kernels(rows, depth):
         products.multiply_panels(kernel, left, panels, out)
     kernel.call()()
     np.testing.assert_allclose(out, left @ right, atol=1e-11)
+
+
+@pytest.mark.parametrize(("kernels", "expected"), [("SkylakeX", True), ("Haswell", False), (None, False)])
+def test_products_are_cut_for_the_kernels_that_the_blas_really_runs(kernels, expected):
+    with patch("threadpoolctl.threadpool_info", lambda: [{"architecture": kernels}]):
+        assert products.has_small_kernels.__wrapped__() == expected

@@ -13,6 +13,7 @@ import numpy as np
 from mxdc.arrays import Array
 from mxdc.ops.tuned.steps import BLOCK, CACHE_LINE, Steps, row_blocks, spans
 
+_WITH_AVX512 = ("SkylakeX", "Cooperlake", "SapphireRapids")  # OpenBLAS's names for its kernels
 PANEL = 64  # columns
 _SMALL = 1_000_000  # multiply-adds; OpenBLAS's own limit for that path
 _LEAST_ROWS = 12
@@ -24,13 +25,10 @@ _LARGEST = 1 << 19  # values in a right operand; a larger one does as well on th
 
 @cache
 def has_small_kernels() -> bool:
-    try:
-        config = np.show_config("dicts")
-        extensions = config["SIMD Extensions"]
-        is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint([*extensions["baseline"], *extensions.get("found", ())])
-        return is_wide and "openblas" in config["Build Dependencies"]["blas"]["name"]
-    except KeyError:
-        return False
+    """Asked of the BLAS and not of the processor, since a build or OPENBLAS_CORETYPE may hold it to older kernels."""
+    from threadpoolctl import threadpool_info
+
+    return any(found.get("architecture") in _WITH_AVX512 for found in threadpool_info())
 
 
 def product_time(rows: int, depth: int, columns: int) -> float:
