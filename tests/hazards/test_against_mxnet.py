@@ -3,14 +3,16 @@
 import json
 import subprocess
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import mxdc
-from support.oracle import oracle_python
+from support.oracle import oracle_python, run_in_mxnet
 from support.random_graphs import random_case
+from support.single import single_model
 
 GRAPHS = 3000
 PREDICTIONS = {"null-shared", "add-shared", "head-alias", "add-ignored", "inlined-head", "long-sum"}
@@ -64,3 +66,30 @@ def test_check_flags_the_graphs_that_mxnet_gets_wrong(tmp_path):
     assert missed == []
     assert len(false_alarms) <= 0.02 * sum(count for (outcome, _), count in counts.items() if outcome == "right")
     assert len(emulated_wrongly) <= 0.01 * GRAPHS
+
+
+POOLING_IN_MXNET = """
+import json, sys
+import mxnet as mx
+
+for size, attrs in json.loads(sys.argv[1]):
+    x = mx.nd.ones((1, 1, size, size))
+    x.attach_grad()
+    with mx.autograd.record():
+        y = mx.nd.Pooling(x, **attrs)
+    y.backward()
+    print(abs(y.sum() - x.grad.sum()).asscalar() > 1e-3)  # an average is linear, so these sums are equal
+"""
+
+
+@pytest.mark.oracle
+def test_check_flags_exactly_the_averages_whose_gradient_mxnet_loses():
+    window = {"pool_type": "avg", "pooling_convention": "full"}
+    cases = [
+        (size, window | {"kernel": [kernel] * 2, "stride": [stride] * 2, "pad": [pad] * 2})
+        for size, kernel, stride, pad in product(range(4, 12), (3, 4), (1, 2, 3), (0, 1))
+    ]
+    wrong = [line == "True" for line in run_in_mxnet(POOLING_IN_MXNET, json.dumps(cases)).split()]
+    findings = [mxdc.check(single_model("Pooling", [(1, 1, size, size)], attrs)) for size, attrs in cases]
+    assert any(wrong)
+    assert ["wrong-gradient" in {each.rule for each in found} for found in findings] == wrong

@@ -109,7 +109,13 @@ def test_a_flawed_operator_counts_only_on_a_path_to_a_requested_gradient():
 
 @pytest.mark.parametrize(
     ("size", "more", "flagged"),
-    [(6, {}, True), (5, {}, False), (8, {}, False), (6, {"count_include_pad": False}, False)],
+    [
+        (6, {}, True),
+        (5, {}, False),
+        (8, {}, False),
+        (6, {"count_include_pad": False}, False),
+        (3, {"kernel": (2, 2), "stride": (3, 3)}, False),
+    ],
 )
 def test_an_overhanging_average_is_flawed_at_the_sizes_where_mxnet_was_wrong(size, more, flagged):
     window = {"kernel": (3, 3), "stride": (2, 2), "pool_type": "avg", "pooling_convention": "full"}

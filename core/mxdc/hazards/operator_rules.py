@@ -37,14 +37,16 @@ def _holds_cond(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
 
 def _miscounts_overhang(op: Any, specs: Sequence[Spec], wanted: Sequence[bool]) -> bool:
     """oneDNN may not average windows that overhang, but backward asks that of the output's size, not the input's."""
-
-    def overhangs(spec: Spec) -> bool:
-        axes = zip(spec.shape[2:], op.pad, op.kernel, op.stride, strict=True)
-        return any(size is not UNKNOWN and (size + 2 * pad - kernel) % step for size, pad, kernel, step in axes)
-
     is_full_average = op.pool_type == "avg" and op.pooling_convention == "full" and not op.global_pool
     counts_padding = op.count_include_pad is not False and specs[0].dtype == "float32" and not op.channels_last
-    return is_full_average and counts_padding and overhangs(specs[0]) and not overhangs(specs[1])
+    sizes, counts = specs[0].shape[2:], specs[1].shape[2:]
+    if not (is_full_average and counts_padding) or UNKNOWN in sizes:
+        return False
+    cuts_data = output_overhangs = False
+    for size, count, pad, kernel, step in zip(sizes, counts, op.pad, op.kernel, op.stride, strict=True):
+        cuts_data |= (size + 2 * pad - kernel) % step != 0 and (count - 1) * step - pad < size
+        output_overhangs |= (count + 2 * pad - kernel) % step != 0
+    return cuts_data and not output_overhangs
 
 
 _ALL_ZERO = [_Flaw("is all zero in 2.0")]
