@@ -124,6 +124,14 @@ def test_interpolating_between_whole_numbers_gives_fractions():
     assert mx.np.interp(mx.np.array([1], "int32"), points, points // 2).item() == 0.5
 
 
+@pytest.mark.parametrize("name", ["dot", "kron", "polyval"])
+def test_a_number_in_a_product_is_not_spread_to_the_other_operands_shape(name):
+    x = mx.np.array([1, 2, 3])
+    assert getattr(mx.np, name)(x, 2).tolist() == getattr(np, name)(x.asnumpy(), 2).tolist()
+    with pytest.raises(ValueError, match="matmul"):
+        x @ 2
+
+
 def test_a_damaged_record_file_names_the_cause(tmp_path):
     mx.recordio.MXRecordIO("some.rec", "w").write(b"a whole record")
     (tmp_path / "short.rec").write_bytes((tmp_path / "some.rec").read_bytes()[:12])

@@ -82,6 +82,8 @@ def as_tensor(value: Any) -> Any:
 
 
 def numpy_binary(name: str, lhs: Any, rhs: Any, out: Any = None) -> Any:
+    if name == "matmul" and (is_scalar(lhs) or is_scalar(rhs)):
+        raise ValueError("matmul takes arrays of at least one dimension; use * for a number")
     if is_scalar(lhs) and is_scalar(rhs):
         return getattr(np, name)(lhs, rhs)
     if is_scalar(lhs) or is_scalar(rhs):

@@ -24,7 +24,7 @@ _UNARY = (
 _BINARY = (
     "add subtract multiply true_divide floor_divide mod fmod power maximum minimum fmax fmin hypot arctan2 copysign "
     "ldexp logaddexp gcd lcm equal not_equal greater greater_equal less less_equal logical_and logical_or logical_xor "
-    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift matmul dot kron polyval"
+    "bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift matmul"
 )
 _SYNONYMS = {
     "abs": "absolute", "fabs": "absolute", "divide": "true_divide", "remainder": "mod", "pow": "power",
@@ -320,6 +320,21 @@ class Numpy(NumpyLike):
         return self._call("argsort", a, axis=axis, is_ascend=not descending, dtype="int64")
 
     # ---- Products
+
+    def _product(self, operator: str, a: Any, b: Any, out: Any = None) -> Any:
+        if is_scalar(a) or is_scalar(b):
+            return numpy_binary("multiply", a, b, out)
+        return self._apply(operator, a, b, out=out)
+
+    def dot(self, a: Any, b: Any, out: Any = None) -> Any:
+        return self._product("_npi_dot", a, b, out)
+
+    def kron(self, a: Any, b: Any) -> Any:
+        return self._product("_npi_kron", a, b)
+
+    def polyval(self, p: Any, x: Any) -> Any:
+        p = as_tensor(p)
+        return self._apply("_npi_polyval", p, self.full_like(self.sum(p), x) if is_scalar(x) else x)
 
     def einsum(self, subscripts: str, *operands: Any, optimize: Any = False, out: Any = None) -> Any:
         return self._apply(
