@@ -23,7 +23,7 @@ FILES = sorted(DATA.glob("*.params"))
 
 def assert_holds(arrays, twin):
     with np.load(twin) as expected:
-        assert list(arrays) == list(expected) or set(arrays) == set(expected)
+        assert list(arrays) == list(expected)
         for key, stored in arrays.items():
             np.testing.assert_array_equal(to_dense(stored.load()), expected[key], strict=True)
             assert stored.spec.shape == expected[key].shape

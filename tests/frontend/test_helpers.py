@@ -2,6 +2,7 @@
 
 import gzip
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -130,6 +131,21 @@ def test_a_number_in_a_product_is_not_spread_to_the_other_operands_shape(name):
     assert getattr(mx.np, name)(x, 2).tolist() == getattr(np, name)(x.asnumpy(), 2).tolist()
     with pytest.raises(ValueError, match="matmul"):
         x @ 2
+
+
+def test_checkpoints_are_saved_after_each_period():
+    saved = []
+    module = SimpleNamespace(save_checkpoint=lambda *args: saved.append(args))
+    callbacks = (
+        mx.callback.do_checkpoint("plain", 2),
+        mx.rnn.do_rnn_checkpoint([], "rnn", 3),
+        mx.callback.module_checkpoint(module, "module", 4),
+    )
+    for epoch in range(4):
+        for callback in callbacks:
+            callback(epoch, None, {"w": nd.ones(1)}, {})
+    assert sorted(path.stem for path in Path().glob("*.params")) == ["plain-0002", "plain-0004", "rnn-0003"]
+    assert saved == [("module", 4, False)]
 
 
 def test_a_damaged_record_file_names_the_cause(tmp_path):

@@ -57,7 +57,8 @@ def test_at_dynamic_sizes(example, tmp_path):
 def test_with_random_attributes(name, tmp_path):
     example = random_example(name, 0)
     refusal = check(example, example.values(), tmp_path / "m.onnx", tolerance=2e-4)
-    assert refusal is None or any(reason in refusal for reason in ("has no converter", *NEVER)), refusal
+    reasons = ("has no converter",) if name in ("_contrib_DeformablePSROIPooling", "CTCLoss", "_linalg_trsm") else ()
+    assert refusal is None or any(reason in refusal for reason in (*reasons, *NEVER)), refusal
 
 
 def lstm(parameters, width=3, **attrs):

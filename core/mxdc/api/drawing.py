@@ -75,8 +75,9 @@ def _page(
 
     plans = {}
     for alloc, is_static in (("dynamic", False), ("static", True)):
-        findings = findings_of(planned._model, replanned(planned._plan, static_alloc=is_static), planned._named)
-        plans[alloc] = replanned(shown, static_alloc=is_static), findings
+        ours = replanned(planned._plan, static_alloc=is_static)
+        drawn = ours if shown is planned._plan else replanned(shown, static_alloc=is_static)
+        plans[alloc] = drawn, findings_of(planned._model, ours, planned._named)
     start |= {"alloc": "static" if shown.options.static_alloc else "dynamic"}
     return page_html(scene, plans, planned._model._weights, mxnet_reqs, start).encode()
 

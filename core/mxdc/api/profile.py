@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from mxdc.api.execution import Runner
 from mxdc.arrays import Array
+from mxdc.inference.totals import node_work
 from mxdc.ir.graph import Node
 from mxdc.ops.backward import Backward
-from mxdc.passes.tuning import node_work
 from mxdc.planning.plan import NULL, Plan
 
 

@@ -48,13 +48,8 @@ class Differentiator:
         owner = self.forward.producers[like[0]]
         node = self.builder.add(op, name, inputs, owner.origin)
         self.forward_of[node.index] = owner
-        facts = self.facts
-        for entry, twin in enumerate(like, node.entry):
-            facts.shapes.append(facts.shapes[twin])
-            facts.dtypes.append(facts.dtypes[twin])
-            facts.stypes.append(DENSE)
-            if twin in facts.data_dependent:
-                facts.data_dependent.add(entry)
+        for twin in like:
+            self.facts.append_like(self.facts, twin, DENSE)
         return node
 
     def add_term(self, entry: int, term: int) -> None:

@@ -40,5 +40,9 @@ def load_arrays(path: PathLike) -> dict[str, Stored]:
     return by_name(read_arrays(read_bytes(path), os.fspath(path)))
 
 
+def without_role(key: str) -> str:
+    return key[4:] if key.startswith(("arg:", "aux:")) else key
+
+
 def without_prefixes(arrays: dict[str, Stored]) -> dict[str, Stored]:
-    return {(key[4:] if key.startswith(("arg:", "aux:")) else key): array for key, array in arrays.items()}
+    return {without_role(key): array for key, array in arrays.items()}

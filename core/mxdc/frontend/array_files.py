@@ -14,6 +14,7 @@ from mxdc.formats.stored import Stored
 from mxdc.formats.values import read_arrays
 from mxdc.frontend.errors import mxnet_errors
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tensor import BaseArray, wrap
 from mxdc.frontend.values import Value
 
@@ -29,7 +30,7 @@ def save(fname: Any, data: Any) -> None:
     if isinstance(data, Mapping):
         arrays = {name: _stored(array) for name, array in data.items()}
     else:
-        arrays = list(map(_stored, data if isinstance(data, list | tuple) else [data]))
+        arrays = list(map(_stored, as_list(data)))
     with mxnet_errors():
         write_file(fname, lambda file: write_params(file, arrays))
 

@@ -11,7 +11,6 @@ from mxdc.arrays import CSR, ROW_SPARSE, Csr, RowSparse, Spec, to_dtype, to_styp
 from mxdc.frontend import array_files
 from mxdc.frontend.classic_functions import Classic
 from mxdc.frontend.device import Context
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.graph_call import GraphFunction
 from mxdc.frontend.invoke import call, check_writable, overwrite
 from mxdc.frontend.models import Binding, assemble, input_names, is_watched
@@ -19,6 +18,7 @@ from mxdc.frontend.namespaces import Operators
 from mxdc.frontend.ndarray import BaseSparseNDArray, CSRNDArray, NDArray, RowSparseNDArray
 from mxdc.frontend.nodes import to_graph
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tensor import BaseArray, array_of, as_shape, dtype_name, plain
 from mxdc.ops.attributes import parse_bool
 

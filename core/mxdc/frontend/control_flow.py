@@ -9,7 +9,7 @@ from mxdc.frontend.errors import mxnet_errors
 from mxdc.frontend.invoke import apply, call
 from mxdc.frontend.nodes import Entry, LinkedNode, in_order, serials, substitute, to_graph, variable, variables_of
 from mxdc.frontend.session import NameManager, origin, session
-from mxdc.frontend.structure import flatten, regroup
+from mxdc.frontend.structure import as_list, flatten, regroup
 from mxdc.frontend.tensor import symbol_of
 from mxdc.ir.graph import Graph
 from mxdc.ops.attributes import attribute_text
@@ -149,17 +149,14 @@ def while_loop(
     if not states:
         raise ValueError("loop_vars should contain at least one element")
 
-    def spread(values: Any) -> Any:
-        return values if isinstance(values, list | tuple) else [values]
-
     def step(values: Any) -> tuple[Any, Any]:
-        outputs, new = func(*spread(values))
+        outputs, new = func(*as_list(values))
         return [] if outputs is None else outputs, new
 
     if not _builds_graph(states):
         steps: list[list[Any]] = []
         current, layout = loop_vars, flatten([])[1]
-        while len(steps) < max_iterations and bool(cond(*spread(current))):
+        while len(steps) < max_iterations and bool(cond(*as_list(current))):
             outputs, current = step(current)
             flat, layout = flatten(outputs)
             steps.append(flat)
@@ -170,7 +167,7 @@ def while_loop(
     node = _Subgraphs(name, states, states[0]._symbolic, states[0]._numpy)
     seen = [node.placeholder(index) for index in range(len(states))]
     values = regroup(seen, flatten(loop_vars)[1])
-    node.trace(lambda: [cond(*spread(values))])
+    node.trace(lambda: [cond(*as_list(values))])
     (outputs, layout), (_, new_layout) = node.trace(lambda: step(values), seen)
     attributes = {
         "max_iterations": int(max_iterations),
@@ -187,7 +184,7 @@ def cond(
     pred: Any, then_func: Callable[..., Any], else_func: Callable[..., Any], inputs: Any = None, name: str = "cond"
 ) -> Any:
     """In 1.x `pred` is a value and the branches take nothing; in 2.0 all three are functions of `inputs`."""
-    arguments = [] if inputs is None else inputs if isinstance(inputs, list | tuple) else [inputs]
+    arguments = [] if inputs is None else as_list(inputs)
     condition = pred if inputs is None else pred(*arguments)
     if not _builds_graph([condition]):
         return (then_func if bool(condition) else else_func)(*arguments)

@@ -11,11 +11,12 @@ import numpy as np
 from mxdc.arrays import DENSE, FLOATS, Spec, zeros
 from mxdc.diagnostics import quoted
 from mxdc.frontend.errors import MXNetError
-from mxdc.frontend.gradients import as_list, backward
+from mxdc.frontend.gradients import backward
 from mxdc.frontend.graph_call import GraphFunction
 from mxdc.frontend.models import Binding, assemble, input_names, is_watched
 from mxdc.frontend.nodes import LinkedNode, to_graph
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.symbol import Symbol, infer_by_name, parse_shape, split_variables
 from mxdc.frontend.tape import Leaf, link_of
 from mxdc.frontend.tensor import BaseArray, array_of, dtype_name, plain

@@ -16,6 +16,7 @@ from mxdc.frontend.invoke import call
 from mxdc.frontend.nodes import Entry, LinkedNode, from_graph, in_order, substitute, to_graph, variable, variables_of
 from mxdc.frontend.recording import Recorder
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tape import History, Leaf, Link, Step, link_of, run_op
 from mxdc.frontend.tensor import BaseArray, array_of, wrap
 from mxdc.frontend.values import Value
@@ -25,10 +26,6 @@ from mxdc.ir.graph import Graph
 from mxdc.ops.op import Op
 from mxdc.ops.registry import make
 from mxdc.passes.inline import inline_subgraphs
-
-
-def as_list(arrays: Any) -> list[Any]:
-    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 
 def _paired(heads: Sequence[BaseArray], head_grads: Any) -> list[Any]:

@@ -49,7 +49,7 @@ def _text(key: str, value: Any) -> str:
 
 
 def _counts_inputs(cls: type[Op]) -> bool:
-    return cls.variadic or cls.name in ("Crop", "UpSampling")
+    return cls.variadic or "num_args" in cls.attributes()
 
 
 @lru_cache(maxsize=8192)

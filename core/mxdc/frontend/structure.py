@@ -10,6 +10,10 @@ from mxdc.frontend.tensor import BaseSymbol, Tensor, symbol_of
 _TENSOR = ("tensor",)
 
 
+def as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
 def flatten(nested: Any) -> tuple[list[Any], Any]:
     """The tensors, depth first, and a layout that compares equal for calls of the same form."""
     tensors: list[Any] = []

@@ -35,6 +35,12 @@ def multiply_adds(node: Node, facts: Facts) -> int:
         sequence = facts.shapes[node.inputs[0]] if getattr(op, "sliced", ()) else None
         steps = sequence[0] if sequence and is_known(sequence) else getattr(op, "max_iterations", 1)
         return steps * max(costs)
+    return node_work(node, facts)
+
+
+def node_work(node: Node, facts: Facts) -> int:
+    """The multiply-adds of the node's own kernel; 0 if only a run can tell."""
+    op = node.op
     if type(op).multiply_adds is Op.multiply_adds:
         return 0
     shapes = [shape for entry in (*node.inputs, *node.outputs) if is_known(shape := facts.shapes[entry])]

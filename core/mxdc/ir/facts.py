@@ -36,6 +36,14 @@ class Facts:
         """Whether the entry's size is found only at run time, so that no buffer can be planned for it."""
         return self.stypes[entry] != DENSE or not is_known(self.shapes[entry])
 
+    def append_like(self, source: Facts, entry: int, stype: str | None = None) -> None:
+        """Add an entry with the facts that `entry` has in `source`."""
+        if entry in source.data_dependent:
+            self.data_dependent.add(len(self.shapes))
+        self.shapes.append(source.shapes[entry])
+        self.dtypes.append(source.dtypes[entry])
+        self.stypes.append(stype or source.stypes[entry])
+
     def copy(self) -> Facts:
         facts = Facts(self.shapes.copy(), self.dtypes.copy(), self.stypes.copy(), self.dispatch.copy())
         facts.data_dependent = self.data_dependent.copy()

@@ -22,6 +22,7 @@ from mxdc.ops.creation import Source
 from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError
 from mxdc.ops.special import Unknown
+from mxdc.runtime.bind import evaluate
 
 _SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
 
@@ -179,9 +180,7 @@ class Conversion:
         arrays: list[Any] = []
         for slot, value in zip(op.inputs, inputs, strict=True):
             if value.constant is not None:
-                arrays.append(
-                    value.constant.astype("float32") if op.widens and value.dtype == "float16" else value.constant
-                )
+                arrays.append(value.constant)
             elif slot in op.unread and is_known(value.shape):
                 arrays.append(Spec(value.shape, value.dtype))
             else:
@@ -193,10 +192,9 @@ class Conversion:
             raise Refusal("would be a constant of more than 2 GiB")
         with np.errstate(all="ignore"):
             if isinstance(op, Source):  # its shape may come from its readers
-                result = np.broadcast_to(op.values(specs[0].shape), specs[0].shape)
+                results = [np.broadcast_to(op.values(specs[0].shape), specs[0].shape)]
             else:
-                result = op.evaluate(arrays, [True] * len(specs), cast(Context, None))  # only impure ones use it
-        results = result if isinstance(result, tuple | list) else [result]
+                results = evaluate(op, arrays, [True] * len(specs), cast(Context, None))  # only impure ones use it
         return [
             self.builder.constant(np.asarray(to_dtype(array, spec.dtype)).reshape(spec.shape))
             for array, spec in zip(results, specs, strict=True)

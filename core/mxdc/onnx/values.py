@@ -196,8 +196,8 @@ class Value:
             return self._folded(self.constant[tuple(cuts)])
         return self.apply("Slice", *zip(*rows, strict=True), shape=tuple(shape)) if rows else self
 
-    def cut(self, axis: int, start: Dim, stop: Dim, step: int = 1) -> Value:
-        return self[(*[slice(None)] * (axis % self.ndim), slice(start, stop, step))]
+    def cut(self, axis: int, start: Dim, stop: Dim) -> Value:
+        return self[(*[slice(None)] * (axis % self.ndim), slice(start, stop))]
 
     def padded(self, widths: Sequence[tuple[Dim, Dim]], value: float = 0, mode: str = "constant") -> Value:
         """`widths` are for the last axes."""

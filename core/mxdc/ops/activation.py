@@ -9,13 +9,10 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.lazy import np
 from mxdc.ops.context import Context, Given, invoke
+from mxdc.ops.elementwise import sigmoid, softplus
 from mxdc.ops.large import large_kernel
 from mxdc.ops.op import BoundCall, Op
 from mxdc.ops.scope import ShapeScope
-
-
-def _softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 class Activation(Op, name="Activation", aliases=["_npx_activation"]):
@@ -35,17 +32,17 @@ class Activation(Op, name="Activation", aliases=["_npx_activation"]):
             case "relu":
                 return np.maximum(data, 0)
             case "sigmoid":
-                return 1 / (1 + np.exp(-data))
+                return sigmoid(data)
             case "tanh":
                 return np.tanh(data)
             case "softrelu":
-                return _softplus(data)
+                return softplus(data)
             case "softsign":
                 return data / (1 + np.abs(data))
             case "log_sigmoid":
-                return -_softplus(-data)
+                return -softplus(-data)
             case "mish":
-                return data * np.tanh(_softplus(data))
+                return data * np.tanh(softplus(data))
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data = inputs[0]

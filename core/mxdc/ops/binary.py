@@ -12,8 +12,8 @@ from mxdc.lazy import np
 from mxdc.ops import elementwise as functions
 from mxdc.ops.axes import as_float, at_least, broadcast, floats_flow_back, promoted, stretched_axes, sum_to
 from mxdc.ops.context import Context, Given
-from mxdc.ops.elementwise import Function, Slope, bind_scaled, bind_ufunc, define, in_order, scaled
-from mxdc.ops.op import BoundCall, Domain, Op
+from mxdc.ops.elementwise import Function, Slope, bind_scaled, bind_ufunc, define, scaled
+from mxdc.ops.op import BoundCall, Domain, Op, in_order
 from mxdc.ops.patterns import HandsBackStorage, intersection, union, values_at
 from mxdc.ops.scope import Scope, ShapeScope
 

@@ -13,7 +13,7 @@ from mxdc.ops.axes import axis_of, require_broadcasts_to, require_rank, sum_to, 
 from mxdc.ops.context import Given, invoke
 from mxdc.ops.indexing import GatherNd, Take, added_at, below, coordinate_domain, coordinates, gathered_shape, positions
 from mxdc.ops.layer_parts import match
-from mxdc.ops.op import Domain, Op
+from mxdc.ops.op import Domain, Op, numbered_outputs
 from mxdc.ops.rearrange import flat_or_along
 from mxdc.ops.registry import make
 from mxdc.ops.scope import OpError, Scope, ShapeScope
@@ -354,9 +354,7 @@ class Unique(Op, name="_npi_unique"):
     widens = False
 
     def prepare(self) -> None:
-        extras = self.return_index + self.return_inverse + self.return_counts
-        if extras:
-            self.outputs = [f"output{index}" for index in range(extras + 1)]
+        self.outputs = numbered_outputs(1 + self.return_index + self.return_inverse + self.return_counts)
 
     def output_shape(self, data: Shape) -> list[Shape]:
         shape, axis = flat_or_along(data, self.axis)
@@ -369,9 +367,8 @@ class Unique(Op, name="_npi_unique"):
             s.output("int64", index)
 
     def compute(self, data: Array) -> Array:
-        values, *extras = np.unique(data, True, True, True, self.axis)
-        asked = self.return_index, self.return_inverse, self.return_counts
-        return (values, *(extra.reshape(-1) for extra, is_asked in zip(extras, asked, strict=True) if is_asked))
+        found: Array = np.unique(data, self.return_index, self.return_inverse, self.return_counts, self.axis)  # type: ignore[call-overload]
+        return found if len(self.outputs) == 1 else (found[0], *(extra.reshape(-1) for extra in found[1:]))
 
     def gradient(self, g: Given) -> Array:
         """Of equal values, the first gets it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from math import gcd, log
 from typing import NamedTuple, TypeAlias
@@ -14,22 +14,19 @@ from mxdc.ops.op import BoundCall, Op
 Slope: TypeAlias = Callable[[Array, Array], Array] | int | None
 
 
+def sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(-x))
+
+
+def softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
 def define(base: type[Op], name: str, aliases: str = "", /, **traits: object) -> None:
     """Register a member of a family. `aliases` are separated by spaces; `_sparse_*` stands for `_sparse_NAME`."""
     type(
         name, (base,), {"__module__": base.__module__, **traits}, name=name, aliases=aliases.replace("*", name).split()
     )
-
-
-def in_order(calls: Sequence[BoundCall]) -> BoundCall:
-    if len(calls) == 1:
-        return calls[0]
-
-    def call_all() -> None:
-        for call in calls:
-            call()
-
-    return call_all
 
 
 def bind_constant(ufunc: Callable[..., object], data: Array, constant: float, out: Array) -> BoundCall:

@@ -13,8 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
 from mxdc.ops.axes import along, at_least, axis_of, with_size
 from mxdc.ops.context import Context, Given
-from mxdc.ops.elementwise import in_order
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 MOST_PIECES = 1_000_000

@@ -83,6 +83,13 @@ def scatter_sum(indices: Array, values: Array, shape: Shape) -> Array:
     return np.bincount(indices.ravel(), spread.ravel(), prod(shape)).astype(values.dtype).reshape(shape)
 
 
+def require_range(values: Array, low: int, high: int, what: str) -> Array:
+    wrong = values[(values < low) | (values > high)]
+    if wrong.size:
+        raise OpError(f"{what} is {wrong[0]}, but must be from {low} to {high}")
+    return values
+
+
 def round_away(x: Array) -> Array:
     """C's rounding, which takes halves away from zero."""
     return np.trunc(x + np.copysign(0.5, x))

@@ -27,6 +27,21 @@ _ROLES: dict[str, Role] = {
 }  # fmt: skip
 
 
+def in_order(calls: Sequence[BoundCall]) -> BoundCall:
+    if len(calls) == 1:
+        return calls[0]
+
+    def call_all() -> None:
+        for call in calls:
+            call()
+
+    return call_all
+
+
+def numbered_outputs(count: int) -> list[str]:
+    return [f"output{index}" for index in range(count)] if count > 1 else ["output"]
+
+
 def role_of_slot(name: str) -> Role:
     return _ROLES.get(name, "input")
 

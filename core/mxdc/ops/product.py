@@ -12,8 +12,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np
 from mxdc.ops.axes import broadcast, require_rank, sum_to, turned
 from mxdc.ops.context import Context, Given
-from mxdc.ops.elementwise import in_order
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.ops.patterns import csr_from_rows, rows_of
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 

@@ -17,7 +17,7 @@ from mxdc.ops.context import Context, Given
 from mxdc.ops.elementwise import define
 from mxdc.ops.indexing import scatter_rows
 from mxdc.ops.join import at_least_3d
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, numbered_outputs
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -300,8 +300,7 @@ class AtLeast(Moving):
     variadic = True
 
     def prepare(self) -> None:
-        if len(self.inputs) > 1:
-            self.outputs = [f"output{index}" for index in range(len(self.inputs))]
+        self.outputs = numbered_outputs(len(self.inputs))
 
     def infer_dtype(self, s: Scope[str]) -> None:
         for index in range(len(self.inputs)):

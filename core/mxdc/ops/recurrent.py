@@ -11,6 +11,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
 from mxdc.ops.context import Context, Given
+from mxdc.ops.elementwise import sigmoid
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import OpError, ShapeScope
 
@@ -40,10 +41,6 @@ class _Undone(NamedTuple):
 _UndoStep: TypeAlias = Callable[[Array, Array], _Undone]
 # From the gradients of a sweep's output and last states, those of its data, first states and parameters.
 _UndoSweep: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array, Array, Cell]]
-
-
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
 
 
 def _parts(array: Array, count: int) -> list[Array]:
@@ -229,7 +226,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
 
     def _gru(self, cell: Cell, fed: Array, recurred: Array, h: Array, c: Array) -> tuple[Array, Array, _UndoStep]:
         fed_parts, recurred_parts = _parts(fed, 3), _parts(recurred, 3)
-        reset, update = (_sigmoid(fed_parts[gate] + recurred_parts[gate]) for gate in (0, 1))
+        reset, update = (sigmoid(fed_parts[gate] + recurred_parts[gate]) for gate in (0, 1))
         candidate = np.tanh(fed_parts[2] + reset * recurred_parts[2])
 
         def undo(dh: Array, _: Array) -> _Undone:
@@ -248,7 +245,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
 
     def _lstm(self, cell: Cell, fed: Array, recurred: Array, h: Array, c: Array) -> tuple[Array, Array, _UndoStep]:
         parts = _parts(fed + recurred, 4)
-        admit, keep, emit = (_sigmoid(parts[gate]) for gate in (0, 1, 3))
+        admit, keep, emit = (sigmoid(parts[gate]) for gate in (0, 1, 3))
         candidate = np.tanh(parts[2])
         new_c = unclipped = keep * c + admit * candidate
         if self.lstm_state_clip_min is not None:

@@ -15,6 +15,7 @@ from mxdc.ops.special import Unknown, Variable
 _COMMON = (
     "convolution", "normalization", "activation", "pooling", "dense", "binary", "reshape",
     "scalar", "join", "softmax", "loss", "unary", "reduce", "dropout", "leaky", "local_norms",
+    "embedding", "slicing", "product", "recurrent",
 )  # fmt: skip
 
 

@@ -9,7 +9,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
 from mxdc.ops.context import Given, invoke
-from mxdc.ops.layer_parts import Guided, known, require_rank
+from mxdc.ops.layer_parts import Guided, known, require_range, require_rank
 from mxdc.ops.op import Domain
 from mxdc.ops.scope import OpError, ShapeScope
 
@@ -47,11 +47,7 @@ class SequenceOp(Guided):
         )
 
     def checked(self, lengths: Array, least: int, steps: int) -> Array:
-        whole = lengths.astype(np.int64)
-        wrong = whole[(whole < least) | (whole > steps)]
-        if wrong.size:
-            raise OpError(f"a sequence length is {wrong[0]}, but must be from {least} to {steps}")
-        return whole
+        return require_range(lengths.astype(np.int64), least, steps, "a sequence length")
 
 
 class SequenceMask(SequenceOp, name="SequenceMask", aliases=["_npx_sequence_mask"]):

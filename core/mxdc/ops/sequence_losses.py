@@ -9,16 +9,9 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import Guided, match, scatter_sum
+from mxdc.ops.layer_parts import Guided, match, require_range, scatter_sum
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
-
-
-def _require_range(values: Array, low: int, high: int, what: str) -> Array:
-    wrong = values[(values < low) | (values > high)]
-    if wrong.size:
-        raise OpError(f"{what} is {wrong[0]}, but must be from {low} to {high}")
-    return values
 
 
 class _Trellis(NamedTuple):
@@ -100,16 +93,16 @@ class CTCLoss(Guided, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc
         given = {name: value.astype(np.int64) for name, value in zip(self.inputs[1:], inputs[1:], strict=True)}
         (steps, batch, classes), label = data.shape, given["label"]
         unpadded = np.sum(np.logical_and.accumulate(label != self.first_symbol - 1, axis=1), axis=1)
-        lengths = _require_range(given.get("label_lengths", unpadded), 0, label.shape[1], "a label length")
+        lengths = require_range(given.get("label_lengths", unpadded), 0, label.shape[1], "a label length")
         blank = 0 if self.first_symbol else classes - 1
         symbols = np.full((batch, 2 * label.shape[1] + 1), blank)
         symbols[:, 1::2] = np.where(np.arange(label.shape[1]) < lengths[:, None], label, blank)
-        used = _require_range(given.get("data_lengths", np.full(batch, steps)), 0, steps, "a data length")
+        used = require_range(given.get("data_lengths", np.full(batch, steps)), 0, steps, "a data length")
         data[np.arange(steps)[:, None] >= used] = 0  # padding may hold anything, NaN too
         data -= np.max(data, axis=2, keepdims=True)
         return _Trellis(
             data - np.log(np.sum(np.exp(data), axis=2, keepdims=True)),
-            _require_range(symbols, 0, classes - 1, "a label"),
+            require_range(symbols, 0, classes - 1, "a label"),
             used,
             2 * lengths + 1,
         )
@@ -162,7 +155,7 @@ class HawkesLikelihood(Op, name="_contrib_hawkesll"):
     def _history(self, inputs: Sequence[Array]) -> _History:
         base, alpha, beta, state, lags, marks, valid_length, max_time = inputs
         valid = np.arange(lags.shape[1]) < valid_length[:, None]
-        _require_range(marks[valid], 0, len(alpha) - 1, "a mark")
+        require_range(marks[valid], 0, len(alpha) - 1, "a mark")
         lags = np.where(valid, lags, 0)
         waits = np.concatenate([lags.T, [max_time - np.sum(lags, axis=1)]])[..., None]
         events, memory = np.zeros((2, len(waits), *state.shape), state.dtype)

@@ -12,8 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, OptionalInts
 from mxdc.ops.axes import axes_of, axis_of
 from mxdc.ops.context import Context, Given, invoke
-from mxdc.ops.elementwise import in_order
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.ops.patterns import csr_from_rows, csr_rows
 from mxdc.ops.registry import make
 from mxdc.ops.scope import OpError, Scope, ShapeScope

@@ -9,7 +9,7 @@ from mxdc.arrays import DTYPES, STYPES
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.ops.attributes import parse_dtype, parse_int, parse_ints
-from mxdc.ops.op import Op
+from mxdc.ops.op import Op, numbered_outputs
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -84,7 +84,7 @@ class Unknown(Op):
     def with_outputs(self, count: int) -> Unknown:
         """A file does not say how many outputs a node has; the reader counts those that are used."""
         twin = Unknown(self.text, self.arity, self.dialect, self.spelling, self.subgraphs)
-        twin.outputs = [f"output{index}" for index in range(count)] if count > 1 else ["output"]
+        twin.outputs = numbered_outputs(count)
         return twin
 
     def unknown_keys(self) -> list[str]:

@@ -10,7 +10,7 @@ from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import attr
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import Guided, exact_quotient, require_rank, scatter_sum
+from mxdc.ops.layer_parts import Guided, exact_quotient, require_range, require_rank, scatter_sum
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
@@ -76,11 +76,7 @@ class GradientMultiplier(Op, name="_contrib_gradientmultiplier"):
 
 
 def _positions(indices: Array, count: int) -> Array:
-    whole = indices.astype(np.int64).ravel()
-    wrong = whole[(whole < 0) | (whole >= count)]
-    if wrong.size:
-        raise OpError(f"an index is {wrong[0]}, but must be from 0 to {count - 1}")
-    return whole
+    return require_range(indices.astype(np.int64).ravel(), 0, count - 1, "an index")
 
 
 class CountSketch(Guided, name="_contrib_count_sketch"):

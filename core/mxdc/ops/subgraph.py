@@ -15,7 +15,7 @@ from mxdc.ir.roles import PRECEDENCE, Role, roles_by_place
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.attributes import parse_int, parse_ints
 from mxdc.ops.context import Context, Given
-from mxdc.ops.op import Op
+from mxdc.ops.op import Op, numbered_outputs
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
@@ -88,7 +88,7 @@ class HoldsGraphs(Op):
                 raise OpError(f"its {self.titles[index]} has {has}, but needs {count}")
 
     def name_outputs(self, count: int) -> None:
-        self.outputs = [f"output{index}" for index in range(count)] if count > 1 else ["output"]
+        self.outputs = numbered_outputs(count)
 
     def mode_changed(self) -> None:
         self.subgraphs = tuple(in_mode(graph, self.training) for graph in self.subgraphs)

@@ -14,8 +14,8 @@ from mxdc.ops.accumulate import Copy
 from mxdc.ops.attributes import DType, attr
 from mxdc.ops.axes import as_float, floats_flow_back
 from mxdc.ops.context import Context, Given, invoke
-from mxdc.ops.elementwise import bind_constant, define
-from mxdc.ops.op import BoundCall, Domain, Op
+from mxdc.ops.elementwise import bind_constant, define, sigmoid, softplus
+from mxdc.ops.op import BoundCall, Domain, Op, numbered_outputs
 from mxdc.ops.patterns import keep_storage, values_at
 from mxdc.ops.registry import make
 from mxdc.ops.scope import OpError, Scope, ShapeScope
@@ -81,7 +81,7 @@ class Unary(Elementwise):
             return None
         if kernel is _relu:
             return bind_constant(np.maximum, data, 0, out[0])
-        if kernel is _sigmoid:
+        if kernel is sigmoid:
             return partial(_sigmoid_into, data, np.ones((), data.dtype), out[0])
         return partial(getattr(np, kernel), data, out[0]) if isinstance(kernel, str) else None
 
@@ -154,21 +154,13 @@ def _relu(x: Array) -> Array:
     return np.maximum(x, x.dtype.type(0))
 
 
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
 def _sigmoid_into(x: Array, one: Array, out: Array) -> None:
     np.exp(np.negative(x, out), out)
     np.divide(one, np.add(out, one, out), out)
 
 
-def _softplus(x: Array) -> Array:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
 def _logistic(x: Array) -> Array:
-    """`_sigmoid` in a form whose own derivative does not overflow."""
+    """`sigmoid` in a form whose own derivative does not overflow."""
     return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
@@ -231,9 +223,9 @@ _keeps_zero("fix", Curve("trunc"))
 for _name in ("ceil", "floor", "trunc"):
     _keeps_zero(_name, Curve(_name))
 
-unary("sigmoid", Curve(_sigmoid, lambda y: y * (1 - y), "output"), twin=Unary, twin_name="_npx_*")
-unary("log_sigmoid", Curve(lambda x: -_softplus(-x), lambda x: _logistic(-x)), twin=None)
-unary("mish", Curve(lambda x: x * np.tanh(_softplus(x)), _mish_slope), twin=None)
+unary("sigmoid", Curve(sigmoid, lambda y: y * (1 - y), "output"), twin=Unary, twin_name="_npx_*")
+unary("log_sigmoid", Curve(lambda x: -softplus(-x), lambda x: _logistic(-x)), twin=None)
+unary("mish", Curve(lambda x: x * np.tanh(softplus(x)), _mish_slope), twin=None)
 unary("softsign", Curve(lambda x: x / (1 + np.abs(x)), lambda x: 1 / np.square(1 + np.abs(x))), "_npx_*", None)
 unary("reciprocal", Curve("reciprocal", lambda x: -1 / (x * x)), "", Unary)
 unary("rsqrt", Curve(lambda x: 1 / np.sqrt(x), lambda x: -0.5 / (x * np.sqrt(x)), domain="positive"), twin=None)
@@ -386,7 +378,7 @@ class AmpMulticast(Op, name="amp_multicast", aliases=["_npi_amp_multicast"]):
     def prepare(self) -> None:
         if self.num_outputs != len(self.inputs):
             raise OpError(f"it has {len(self.inputs)} inputs, but its attribute `num_outputs` is {self.num_outputs}")
-        self.outputs = [f"output{index}" for index in range(self.num_outputs)] if self.num_outputs > 1 else ["output"]
+        self.outputs = numbered_outputs(self.num_outputs)
 
     def infer_shape(self, s: ShapeScope) -> None:
         for index in range(self.num_outputs):

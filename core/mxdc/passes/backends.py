@@ -20,7 +20,6 @@ _ONEDNN = ("MKLDNN", "ONEDNN", "DNNL")
 
 class Backend(NamedTuple):
     name: str
-    kind: str
     summary: str
     run: Callable[[Job], Job]
     predict_only: bool
@@ -37,14 +36,13 @@ _BACKENDS: dict[str, Backend] = {}
 
 def register(
     name: str,
-    kind: str,
     doc: str | None,
     run: Callable[[Job], Job],
     *,
     predict_only: bool = False,
     options: Sequence[str] | None = None,
 ) -> None:
-    _BACKENDS[name] = Backend(name, kind, (doc or "").strip().partition("\n")[0], run, predict_only, options)
+    _BACKENDS[name] = Backend(name, (doc or "").strip().partition("\n")[0], run, predict_only, options)
 
 
 def all_backends() -> dict[str, Backend]:

@@ -87,10 +87,9 @@ def inference(job: Job) -> Job:
 
 register(
     "default",
-    "partitioner",
     _ByName.__doc__,
     lambda job: run_partitioner(_ByName(), "_CachedOp", job),
     options=["op_names"],
 )
-register("fuse", "partitioner", fuse.__doc__, fuse, predict_only=True, options=[])
-register("inference", "graph pass", inference.__doc__, inference, predict_only=True, options=[])
+register("fuse", fuse.__doc__, fuse, predict_only=True, options=[])
+register("inference", inference.__doc__, inference, predict_only=True, options=[])

@@ -103,9 +103,7 @@ def partitioner(name: str, *, predict_only: bool = False) -> Callable[[SomeParti
     """Registers a subclass of `Partitioner` as the backend `name`. With `predict_only`, its result is marked so."""
 
     def decorate(cls: SomePartitioner) -> SomePartitioner:
-        register(
-            name, "partitioner", cls.__doc__, lambda job: run_partitioner(cls(), name, job), predict_only=predict_only
-        )
+        register(name, cls.__doc__, lambda job: run_partitioner(cls(), name, job), predict_only=predict_only)
         return cls
 
     return decorate
@@ -121,7 +119,7 @@ def graph_pass(name: str, *, predict_only: bool = False) -> Callable[[SomePass],
                 raise MxdcError("bad-graph", "a graph pass must return `graph, weights`")
             return _taken_back(job, *result)
 
-        register(name, "graph pass", function.__doc__, run, predict_only=predict_only)
+        register(name, function.__doc__, run, predict_only=predict_only)
         return function
 
     return decorate

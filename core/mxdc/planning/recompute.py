@@ -98,11 +98,7 @@ def with_recomputation(plan: Plan, only: Callable[[Node], bool] | None = None) -
 
     def append(node: Node, name: str, inputs: list[int]) -> Node:
         for entry in node.outputs:
-            if entry in known.data_dependent:
-                facts.data_dependent.add(len(facts.shapes))
-            facts.shapes.append(known.shapes[entry])
-            facts.dtypes.append(known.dtypes[entry])
-            facts.stypes.append(known.stypes[entry])
+            facts.append_like(known, entry)
         facts.dispatch.append(known.dispatch[node.index])
         return builder.add(node.op, name, inputs, node.origin)
 

@@ -56,9 +56,7 @@ class Screen(NamedTuple):
         )
         return [self.paint(line, style) for line in wrapper.wrap(printable(text))]
 
-    def table(
-        self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = (), indent: int = 0
-    ) -> list[str]:
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = ()) -> list[str]:
         """Columns in `right` are aligned right, and empty ones are left out. Pass blank titles for no header line.
 
         Where the screen is too narrow, the widest columns give way: a cell that no longer fits ends its line, and
@@ -72,13 +70,11 @@ class Screen(NamedTuple):
             texts = [list(map(printable, column)) for column in texts]
         shown = [index for index, column in enumerate(texts) if any(column[any(header) :])]
         sizes = [sorted(map(len if is_plain else display_width, texts[index])) for index in shown]
-        layout, start = [], indent
-        for index, width in zip(shown, self._fitted(sizes, indent), strict=True):
+        layout, start = [], 0
+        for index, width in zip(shown, self._fitted(sizes), strict=True):
             layout.append((index, start, width))
             start += width + _GAP
-        template = " " * indent + (" " * _GAP).join(
-            f"{{{index}:{'<>'[index in right]}{width}}}" for index, _, width in layout
-        )
+        template = (" " * _GAP).join(f"{{{index}:{'<>'[index in right]}{width}}}" for index, _, width in layout)
         lines = []
         for row, cells in zip(rows, zip(*texts, strict=True), strict=True):
             line = template.format(*cells)
@@ -89,11 +85,11 @@ class Screen(NamedTuple):
                 lines += self._row(list(zip(cells, styles, strict=True)), layout, right)
         return lines
 
-    def _fitted(self, sizes: Sequence[Sequence[int]], indent: int) -> list[int]:
+    def _fitted(self, sizes: Sequence[Sequence[int]]) -> list[int]:
         """Narrow one column at a time, always the one in which the fewest cells overflow by it."""
         widths = [column[-1] for column in sizes]
         fitting = [len(column) for column in sizes]
-        for _ in range(sum(widths) + _GAP * (len(widths) - 1) + indent - self.width):
+        for _ in range(sum(widths) + _GAP * (len(widths) - 1) - self.width):
             candidates = [index for index, width in enumerate(widths) if width > 10]
             if not candidates:
                 break

@@ -11,7 +11,7 @@ from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
 from mxdc.ops.context import Context
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.planning.plan import ADD, WRITE
 
 
@@ -28,17 +28,12 @@ def bind(
                 for buffer, term in zip(buffers, out, strict=True)
                 if term is not buffer
             ]
-            return partial(_in_order, [call, *sums]) if sums else call
+            return in_order([call, *sums])
     return partial(_run_plain, op, inputs, buffers, reqs, context)
 
 
 def _has_half(values: Sequence[Array | None]) -> bool:
     return any(value is not None and dtype_of(value) == "float16" for value in values)
-
-
-def _in_order(calls: Sequence[BoundCall]) -> None:
-    for call in calls:
-        call()
 
 
 def evaluate(

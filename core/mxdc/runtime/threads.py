@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mxdc.inference.totals import node_work
 from mxdc.lazy import np
 from mxdc.ops.op import BoundCall
-from mxdc.passes.tuning import node_work
 from mxdc.planning.plan import Plan
 
 if TYPE_CHECKING:

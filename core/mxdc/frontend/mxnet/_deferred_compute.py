@@ -8,12 +8,12 @@ from functools import partial
 from typing import Any
 
 from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.models import Binding, assemble, input_names
 from mxdc.frontend.nodes import Entry, LinkedNode, substitute, variable, variables_of
 from mxdc.frontend.program import binding_of_parameter
 from mxdc.frontend.recording import Outside, Recorder, undeclared
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.symbol import Symbol
 from mxdc.frontend.tensor import BaseArray
 

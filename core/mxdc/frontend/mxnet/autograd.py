@@ -8,9 +8,10 @@ from typing import Any
 
 from mxdc.arrays import Array, Spec, zeros
 from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.gradients import as_list, backward, grad
+from mxdc.frontend.gradients import backward, grad
 from mxdc.frontend.invoke import is_taped
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tape import Leaf, Step
 from mxdc.frontend.tensor import BaseArray, wrap
 from mxdc.frontend.values import Value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -16,22 +17,24 @@ def _scores(param: BatchEndParam) -> str:
     return "".join(f"\t{name}={value:f}" for name, value in pairs)
 
 
-def do_checkpoint(prefix: str, period: int = 1) -> Callable[..., None]:
-    def save(epoch: int, symbol: Any, args: Any, states: Any) -> None:
-        if (epoch + 1) % max(period, 1) == 0:
-            save_checkpoint(prefix, epoch + 1, symbol, args, states)
+def every(period: int, save: Callable[..., None]) -> Callable[..., None]:
+    """A callback that calls `save` after each `period` epochs, with their number so far."""
 
-    return save
+    def at_epoch_end(epoch: int, *model: Any) -> None:
+        if (epoch + 1) % max(int(period), 1) == 0:
+            save(epoch + 1, *model)
+
+    return at_epoch_end
+
+
+def do_checkpoint(prefix: str, period: int = 1) -> Callable[..., None]:
+    return every(period, partial(save_checkpoint, prefix))
 
 
 def module_checkpoint(
     mod: Any, prefix: str, period: int = 1, save_optimizer_states: bool = False
 ) -> Callable[..., None]:
-    def save(epoch: int, *_: Any) -> None:
-        if (epoch + 1) % max(period, 1) == 0:
-            mod.save_checkpoint(prefix, epoch + 1, save_optimizer_states)
-
-    return save
+    return every(period, lambda epoch, *_: mod.save_checkpoint(prefix, epoch, save_optimizer_states))
 
 
 def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEndParam], None]:

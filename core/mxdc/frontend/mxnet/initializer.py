@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.formats.values import without_role
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.kinds import Kinds
@@ -244,7 +245,7 @@ class Load:
 
     def __init__(self, param: Any, default_init: Any = None, verbose: bool = False) -> None:
         arrays = array_files.load(param) if isinstance(param, str) else param
-        self.param = {re.sub("^(arg|aux):", "", key): value for key, value in arrays.items()}
+        self.param = {without_role(key): value for key, value in arrays.items()}
         self.default_init = default_init
 
     def __call__(self, name: str, arr: Any) -> None:

@@ -10,8 +10,8 @@ import numpy as np
 from mxdc.arrays import add_values
 from mxdc.frontend.errors import MXNetError, lacks_the_rest
 from mxdc.frontend.executor import copy_into
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.mxnet.optimizer import Updater
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tensor import array_of
 
 

@@ -11,9 +11,9 @@ import numpy
 
 from mxdc.arrays import Array
 from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.kinds import Kinds
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tensor import plain
 
 _KINDS = Kinds("metric")

@@ -11,7 +11,6 @@ from mxdc.diagnostics import quoted
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.executor import allocate, copy_into
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.invoke import call
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
@@ -19,6 +18,7 @@ from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.io import DataBatch, DataDesc
 from mxdc.frontend.mxnet.operators import nd
 from mxdc.frontend.session import NameManager
+from mxdc.frontend.structure import as_list
 
 _SGD = (("learning_rate", 0.01),)
 

@@ -13,7 +13,7 @@ from mxdc.frontend import array_files, updates
 from mxdc.frontend.errors import lacks_the_rest
 from mxdc.frontend.kinds import Kinds
 from mxdc.frontend.session import session
-from mxdc.frontend.structure import flatten
+from mxdc.frontend.structure import as_list, flatten
 from mxdc.frontend.tensor import array_of
 
 _KINDS = Kinds("optimizer")
@@ -75,7 +75,7 @@ class Optimizer:
         self.wd_mult = (undecayed if session.api == 1 else {}) | self._declared("__wd_mult__") | dict(args_wd_mult)
 
     def _update_count(self, index: Any) -> None:
-        for each in index if isinstance(index, list | tuple) else [index]:
+        for each in as_list(index):
             count = self._index_update_count[each] = self._index_update_count.get(each, self.begin_num_update) + 1
             self.num_update = max(self.num_update, count)
 

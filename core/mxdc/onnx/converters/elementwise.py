@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial, reduce
 from math import inf, log, pi
-from operator import add, and_, ge, gt, le, lt, mul, or_, sub, truediv, xor
+from operator import add, and_, ge, gt, le, lt, mul, or_, sub, xor
 
 from mxdc.arrays import FLOATS
 from mxdc.lazy import np
@@ -150,7 +150,7 @@ def _refuse_scattering(call: Call) -> None:
 def _binary(function: Pair, call: Call, a: Value, b: Value) -> Value:
     _refuse_scattering(call)
     dtype = promoted(a.dtype, b.dtype) if isinstance(call.op, MixedTest) else call.dtype
-    if dtype == "float16" and function not in (add, sub, mul, truediv):
+    if dtype == "float16" and function not in (add, sub, mul):
         dtype = "float32"
     return function(a.astype(dtype), b.astype(dtype))
 

@@ -17,10 +17,6 @@ from mxdc.ops.scope import OpError, Scope, ShapeScope
 _STACK = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
-def numbered_outputs(count: int) -> list[str]:
-    return [f"output{index}" for index in range(count)]
-
-
 def match_stacked(s: ShapeScope, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, int] | None:
     """`match` for lower-case patterns of the last axes; all slots share the axes before those."""
     for shape, pattern in zip((*s.inputs, *s.outputs), (*inputs, *outputs), strict=True):

@@ -17,10 +17,9 @@ from mxdc.ops.linalg.base import (
     inverse_gaps,
     leading_signs,
     mirrored,
-    numbered_outputs,
     symmetric,
 )
-from mxdc.ops.op import Domain
+from mxdc.ops.op import Domain, numbered_outputs
 from mxdc.ops.scope import OpError, ShapeScope
 
 

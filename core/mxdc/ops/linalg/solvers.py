@@ -12,8 +12,8 @@ from mxdc.ops.attributes import Ints, attr
 from mxdc.ops.axes import axis_of, broadcast, turned
 from mxdc.ops.context import Given
 from mxdc.ops.layer_parts import match, require_rank
-from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, numbered_outputs, require_float
-from mxdc.ops.op import Domain
+from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, require_float
+from mxdc.ops.op import Domain, numbered_outputs
 from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.ops.context import Context, Given
-from mxdc.ops.op import BoundCall, Op
+from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.ops.scope import Scope
 
 Item = TypeVar("Item")
@@ -30,11 +30,6 @@ class Threaded(Context, Protocol):
 
     def together(self, calls: Sequence[BoundCall]) -> BoundCall:
         """A call that makes `calls`, at most `threads` of them, at the same time."""
-
-
-def _in_order(calls: Sequence[BoundCall]) -> None:
-    for call in calls:
-        call()
 
 
 class Steps:
@@ -70,7 +65,7 @@ class Steps:
         self.calls.append(self.context.together(calls))
 
     def call(self) -> BoundCall:
-        return self.calls[0] if len(self.calls) == 1 else partial(_in_order, self.calls)
+        return in_order(self.calls)
 
     def repeated(self, vector: Array, rows: int) -> Array:
         """`vector` several times over, for `along`. It is filled in at this point of each call."""

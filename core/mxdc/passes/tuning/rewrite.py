@@ -97,11 +97,7 @@ class _Tuner:
     def copy(self, node: Node) -> None:
         facts, inputs = self.facts, [self.entry(entry) for entry in node.inputs]
         for entry in node.outputs:
-            if entry in facts.data_dependent:
-                facts.data_dependent.add(len(facts.shapes))
-            facts.shapes.append(facts.shapes[entry])
-            facts.dtypes.append(facts.dtypes[entry])
-            facts.stypes.append(facts.stypes[entry])
+            facts.append_like(facts, entry)
         op = node.op
         folds = op.rearranges and not op.random and node.entry not in self.old.heads and is_regular(node, facts)
         new = self.add(op, node.name, inputs, node.origin, facts.dispatch[node.index], folds)

@@ -38,6 +38,7 @@ class _Details:
     def __init__(self, plan: Plan, weights: Mapping[str, Stored], mxnet_reqs: Mapping[int, str]) -> None:
         self.plan, self.weights, self.mxnet_reqs = plan, weights, mxnet_reqs
         self.reasons = Reasons(plan)
+        self._described: dict[str, str] = {}
         self.gradient_of = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
 
     def __call__(self, box: Box) -> dict[str, list[tuple[str, str]]]:
@@ -87,17 +88,13 @@ class _Details:
         return rows
 
     def _statistics(self, variable: Node) -> list[tuple[str, str]]:
-        if variable.name not in self.weights:
-            return []
-        found = statistics(self.weights[variable.name].load())
-        return [
-            (
-                variable.name,
-                ", ".join(
-                    f"{key} {'not finite' if value is None else format(value, '.4g')}" for key, value in found.items()
-                ),
+        name = variable.name
+        if name in self.weights and name not in self._described:  # a shared weight has many boxes
+            found = statistics(self.weights[name].load()).items()
+            self._described[name] = ", ".join(
+                f"{key} {'not finite' if value is None else format(value, '.4g')}" for key, value in found
             )
-        ]
+        return [(name, self._described[name])] if name in self.weights else []
 
 
 def _plan_json(plan: Plan, findings: Sequence[Finding], scene: Scene, numbers: Mapping[Box, int]) -> dict[str, Any]:

@@ -85,7 +85,6 @@ class Scene:
     def __init__(self, graph: Graph, facts: Facts, roles: dict[int, Role], show_weights: bool) -> None:
         self.boxes: list[Box] = []
         self.arrows: list[Arrow] = []
-        self.show_weights = show_weights
         self.box_of: dict[Node, Box] = {}  # a weight that is folded away has none
         self.inside: dict[Node, list[Box]] = {}  # by subgraph node: the boxes directly in it
         places = roles_by_place(graph)
@@ -124,9 +123,9 @@ class Scene:
     def _add_operator(
         self, graph: Graph, facts: Facts, node: Node, parent: Box | None, makers: dict[int, list[Box]]
     ) -> None:
-        op = node.op
+        op, opens = node.op, hasattr(node.op, "wiring")  # the subgraphs of an unknown operator stay shut
         box = Box(
-            "subgraph" if op.subgraphs else "operator",
+            "subgraph" if op.subgraphs and opens else "operator",
             node.name,
             operator_word(node),
             _family(op),
@@ -149,10 +148,9 @@ class Scene:
             box.lines.append(f"FALLBACK: {text}")
         box.marks.update(["unknown"] * isinstance(op, Unknown))
         makers.update({entry: [box] for entry in node.outputs})
-        wired = self._add_subgraphs(facts, node, box, makers) if hasattr(op, "wiring") else set()
+        wired = self._add_subgraphs(facts, node, box, makers) if opens else set()
         for entry in dict.fromkeys(entry for index, entry in enumerate(node.inputs) if index not in wired):
             self._connect(makers.get(entry, ()), box, facts, entry)
-        box.kind = box.kind if wired or hasattr(op, "wiring") else "operator"
 
     def _add_subgraphs(self, facts: Facts, node: Node, box: Box, makers: dict[int, list[Box]]) -> set[int]:
         """Arrows run through a plain call; a loop's or branch's variables get boxes. Returns the inputs used inside."""

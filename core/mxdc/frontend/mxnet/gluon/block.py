@@ -12,9 +12,10 @@ from textwrap import indent
 from typing import Any
 
 from mxdc.formats.files import write_file
+from mxdc.formats.values import without_role
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
-from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict, without_role
+from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
 from mxdc.frontend.program import Subject, watched
 from mxdc.frontend.session import NameManager, Prefix, session
 from mxdc.frontend.structure import flatten

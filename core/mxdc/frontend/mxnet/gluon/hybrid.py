@@ -12,7 +12,6 @@ from mxdc.diagnostics import note, quoted
 from mxdc.formats.files import write_files
 from mxdc.frontend import array_files, symbol
 from mxdc.frontend.errors import MXNetError, mxnet_errors
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.graph_call import GraphFunction
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
@@ -20,7 +19,7 @@ from mxdc.frontend.mxnet.operators import nd, sym
 from mxdc.frontend.nodes import from_graph, substitute, to_graph, variables_of
 from mxdc.frontend.program import Program, Subject, circumstances, on_symbols, settle_parameters, trace_program, watched
 from mxdc.frontend.session import session
-from mxdc.frontend.structure import flatten, regroup
+from mxdc.frontend.structure import as_list, flatten, regroup
 from mxdc.frontend.tensor import symbol_of
 from mxdc.ops.special import Variable
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxdc.arrays import DENSE, ROW_SPARSE, STYPES, Spec, to_stype, zeros
+from mxdc.formats.values import without_role
 from mxdc.frontend import array_files
 from mxdc.frontend.array_functions import array
 from mxdc.frontend.device import Context, as_devices
@@ -396,10 +397,6 @@ class ParameterDict(dict[str, Parameter]):
                 )
         for name in filter(self.__contains__, loaded):
             self[name]._load_init(loaded[name], ctx, cast_dtype, dtype_source)
-
-
-def without_role(key: str) -> str:
-    return key[4:] if key.startswith(("arg:", "aux:")) else key
 
 
 __getattr__ = lacks_the_rest(__name__)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from mxdc.frontend.gradients import as_list
-from mxdc.frontend.mxnet import model
+from mxdc.frontend.mxnet import callback, model
+from mxdc.frontend.structure import as_list
 
 __all__ = ["do_rnn_checkpoint", "load_rnn_checkpoint", "save_rnn_checkpoint"]
 
@@ -25,8 +26,4 @@ def load_rnn_checkpoint(cells: Any, prefix: str, epoch: int) -> tuple[Any, Any, 
 
 
 def do_rnn_checkpoint(cells: Any, prefix: str, period: int = 1) -> Callable[..., None]:
-    def at_epoch_end(epoch: int, sym: Any = None, arg: Any = None, aux: Any = None) -> None:
-        if (epoch + 1) % max(int(period), 1) == 0:
-            save_rnn_checkpoint(cells, prefix, epoch + 1, sym, arg, aux)
-
-    return at_epoch_end
+    return callback.every(period, partial(save_rnn_checkpoint, cells, prefix))

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.gradients import as_list
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
 from mxdc.frontend.mxnet.gluon.rnn.cells import blank_states, states_like
 from mxdc.frontend.rnn_weights import FlatLayout
 from mxdc.frontend.session import session
+from mxdc.frontend.structure import as_list
 from mxdc.frontend.tensor import array_of
 
 __all__ = ["GRU", "LSTM", "RNN"]
