@@ -159,3 +159,12 @@ def test_a_conflict_in_an_old_file_recalls_that_pooling_rounded_up(version, expl
     with pytest.raises(mxdc.MxdcError) as raised:
         mxdc.infer(s.model())
     assert ('"pooling_convention": "full"' in str(raised.value)) == explained
+
+
+def test_check_finite_looks_at_the_initial_gradients(cli):
+    s = Sketch()
+    s.add("sin", s.var("x", (2,)))
+    s.save(Path("graph.json"))
+    np.savez("initial.npz", x=np.float32([0, np.nan]))
+    status, _, err = cli("backward", "--grad-req", "x=add", "--initial-grads", "initial.npz", "--check-finite")
+    assert (status, "the initial gradient of `x` is not finite" in err) == (1, True)

@@ -94,9 +94,12 @@ def test_corners(example, is_dynamic, tmp_path):
     assert check(example, values, tmp_path / "m.onnx", shapes) is None
 
 
-def test_zero_padding_takes_part_in_the_pooling_after_it(tmp_path):
+@pytest.mark.parametrize("between", [{}, {"Cast": {"dtype": "float32"}}, {"_mul_scalar": {"scalar": 1}}])
+def test_zero_padding_takes_part_in_the_pooling_after_it(between, tmp_path):
     s = Sketch()
     padded = s.add("Pad", s.var("x"), mode="constant", pad_width=(0, 0, 0, 0, 1, 1, 1, 1))
+    for name, attrs in between.items():  # onnxruntime removes these, and then sees the Pad
+        padded = s.add(name, padded, **attrs)
     s.add("Pooling", padded, kernel=(2, 2), stride=(2, 2), pool_type="max")
     x = -np.ones((1, 1, 4, 4), "float32")
     export(s.model().given({"x": x}), tmp_path / "m.onnx")

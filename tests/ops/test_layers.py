@@ -90,6 +90,31 @@ def test_empty_matrices_have_empty_factors(name):
     assert forward(name, np.zeros((2, 0, 0), np.float32)).size == 0
 
 
+@pytest.mark.parametrize("name", ["_npi_fmax", "_npi_fmin"])
+def test_the_operand_that_wins_over_a_nan_gets_the_gradient(name):
+    model = single_model(name, [[1, np.nan], [np.nan, 1]], {})
+    assert [grad.tolist() for grad in mxdc.backward(mxdc.plan(model)).values()] == [[1, 0], [0, 1]]
+
+
+def test_a_percentile_of_values_with_a_nan_is_nan():
+    x = np.float32([[1, np.nan, 3], [1, 2, 3]])
+    assert_array_equal(forward("_npi_percentile", x, [50, 0], axis=(1,)), np.percentile(x, [50, 0], 1))
+
+
+def test_a_corner_just_below_a_half_rounds_down():
+    image, box = np.float32([[[[9, 1]]]]), [[0, np.nextafter(np.float32(0.5), np.float32(0)), 0, 1, 0]]
+    assert forward("ROIPooling", image, box, pooled_size=(1, 1), spatial_scale=1).item() == 9
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [("_contrib_AdaptiveAvgPooling2D", {"output_size": 2}), ("_contrib_BilinearResize2D", {"height": 3, "width": 3})],
+)
+def test_resampling_refuses_integers_as_mxnet_does(name, attrs):
+    with pytest.raises(mxdc.MxdcError, match="floating-point"):
+        forward(name, np.ones((1, 1, 4, 4), "int32"), **attrs)
+
+
 def test_ctc_ignores_what_the_padding_holds():
     padded = np.concatenate([SCORES[:3, None], np.full((1, 1, 3), np.nan, np.float32)])
     found = gradient("CTCLoss", padded, [[1, 2]], [3], use_data_lengths=True)

@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mxdc
-from mxdc.arrays import to_dense
+from mxdc.api.weights import write_arrays
+from mxdc.arrays import Spec, to_dense
+from mxdc.formats.stored import Stored
+from mxdc.formats.values import load_arrays
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice
 from support.oracle import run_in_mxnet
@@ -229,3 +232,14 @@ np.save("lean.npy", net(mx.nd.array(np.load("original.npz")["x"])).asnumpy())
         '"BatchNorm"'
     )
     np.testing.assert_allclose(np.load("lean.npy"), np.load("original.npz")["y"], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("backend", ["default", "inference"])
+def test_a_weight_that_a_backend_leaves_alone_stays_bfloat16(backend, cli):
+    s = Sketch()
+    s.add("FullyConnected", s.var("data", (1, 3)), s.var("w"), num_hidden=2, no_bias=True)
+    s.save(Path("graph.json"))
+    write_arrays(Path("graph.params"), {"w": Stored(Spec((2, 3), "bfloat16"), lambda: np.ones((2, 3), "float32"), "w")})
+    options = ["--option", "op_names=FullyConnected"] * (backend == "default")
+    assert cli("optimize", "--backend", backend, *options, "-o", "out.json").status == 0
+    assert [stored.spec.dtype for stored in load_arrays("out.params").values()] == ["bfloat16"]

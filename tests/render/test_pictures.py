@@ -111,3 +111,10 @@ def test_a_sum_of_many_terms_is_one_box(tmp_path):
     s.add("add_n", *(s.add("_mul_scalar", x, scalar=index) for index in range(12)), num_args=12)
     mxdc.viz(mxdc.plan(s.model()), tmp_path / "graph.dot")
     assert (tmp_path / "graph.dot").read_text().count(">_grad_add<") == 1
+
+
+def test_several_axes_are_a_list_and_not_a_shape(tmp_path):
+    s = Sketch()
+    s.add("sum", s.var("x", (2, 3, 4)), axis=(0, 2))
+    mxdc.viz(s.model(), tmp_path / "graph.svg")
+    assert "axis 0, 2" in texts(tmp_path / "graph.svg")

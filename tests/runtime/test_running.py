@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -187,3 +188,23 @@ def test_inference_and_planning_load_no_tuned_kernel(tmp_path):
         "print([name for name in sys.modules if name == 'numpy' or '.tuned' in name])"
     )
     assert subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_profiling_does_not_change_the_saved_gradients(cli):
+    sketch = Sketch()
+    sketch.add("square", sketch.add("Dropout", sketch.var("x", (64,)), p=0.5))
+    sketch.save(Path("graph.json"))
+    cli("backward", "--static-alloc", "-o", "plain.npz")
+    cli("backward", "--static-alloc", "--profile", "-o", "profiled.npz")
+    with np.load("plain.npz") as plain, np.load("profiled.npz") as profiled:
+        np.testing.assert_array_equal(profiled["x"], plain["x"])
+
+
+@pytest.mark.parametrize(("backward", "products"), [(False, 1), (True, 4)])
+def test_the_profile_counts_the_products_inside_subgraphs(backward, products):
+    sketch = Sketch()
+    sketch.add("dot", sketch.var("a", (2, 3)), sketch.var("b", (3, 5)))
+    with mxdc.listening(lambda _: None):
+        model = mxdc.optimize(sketch.model(), ["default"], {"op_names": "dot"}).model
+        found = profile(mxdc.Runner(mxdc.plan(model) if backward else model))
+    assert found.total.multiply_adds == products * 2 * 3 * 5

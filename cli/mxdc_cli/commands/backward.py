@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -61,6 +62,7 @@ class _Report:
         self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
         self.keys["seconds"], self.memory = seconds, runner._memory()
         if profile:
+            self.gradients = deepcopy(self.gradients)  # the runner's next call overwrites them
             self.keys["profile"], lines = profiled(runner, lambda: runner.backward(**self.given), repeat)
             self.sections.append(lines)
         self.sections.append(timing_line(repeat, seconds))
@@ -68,7 +70,7 @@ class _Report:
     def check_finite(self) -> None:
         from mxdc.api.watching import first_non_finite
 
-        if problem := first_non_finite(self.planned, seed=self.seed, head_grads=self.given["head_grads"]):
+        if problem := first_non_finite(self.planned, seed=self.seed, **self.given):
             show_diagnostic(problem)
             self.status = FOUND_SOMETHING
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from mxdc.api.execution import Runner
 from mxdc.arrays import Array
-from mxdc.inference.totals import node_work
+from mxdc.inference.totals import multiply_adds
 from mxdc.ir.graph import Node
 from mxdc.ops.backward import Backward
 from mxdc.planning.plan import NULL, Plan
@@ -56,7 +56,10 @@ class Profile(NamedTuple):
 
 
 def _multiply_adds(plan: Plan, node: Node) -> int:
-    work = node_work(node, plan.facts)
+    opens = isinstance(node.op, Backward) and node.op.forward.subgraphs
+    work = multiply_adds(plan.forward_of[node.index] if opens else node, plan.facts)
+    if opens:  # it runs the inner graph again, and then about two products for each
+        return 3 * work
     if isinstance(node.op, Backward):  # a product's two operands each cost as much as the product
         work *= sum(plan.reqs[entry] != NULL for entry in node.outputs[:2])
     return work

@@ -88,7 +88,12 @@ def non_finite_text(value: Array) -> str | None:
 
 
 def first_non_finite(
-    source: Model | BackwardPlan, *, train: bool = False, seed: int = 0, head_grads: Sequence[Any] | None = None
+    source: Model | BackwardPlan,
+    *,
+    train: bool = False,
+    seed: int = 0,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
 ) -> Diagnostic | None:
     """Where the first NaN or infinity of a forward pass, or of a plan's forward and backward, comes from."""
     model, plan = (source, forward_plan(source, train)) if isinstance(source, Model) else (source._model, source._plan)
@@ -124,5 +129,9 @@ def first_non_finite(
     for entry, value in [*values.items(), *zip(plan.head_grads, head_values(plan, head_grads) or (), strict=False)]:
         if entry is not None:
             look(graph.producers[entry], entry, value)
-    run_as_planned(plan, values, seed, head_grads, observer=observe)
+    for entry, value in initial_values(plan, initial_grads).items():
+        if problem := non_finite_text(value):
+            message = f"the initial gradient of `{graph.entry_name(entry)}` is not finite as it is given: {problem}"
+            found.append(Diagnostic("error", "not-finite", message))
+    run_as_planned(plan, values, seed, head_grads, initial_grads, observer=observe)
     return found[0] if found else None

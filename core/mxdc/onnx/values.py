@@ -92,7 +92,6 @@ class Value:
     """Its methods read like numpy's. Those that only move values act on a constant at once, and add no node."""
 
     __array_ufunc__ = None  # so that numpy leaves `array * value` to this class
-    is_zero_padded = False  # straight from a Pad node
 
     def __init__(self, builder: Builder, shape: Shape, dtype: str, name: str = "", constant: Array = None) -> None:
         self.builder, self.shape, self.dtype, self.constant = builder, shape, dtype, constant
@@ -207,8 +206,8 @@ class Value:
         shape = shape_of(size + sum(pair) for size, pair in zip(self.dims, widths, strict=True))
         flat = [width for side in zip(*widths, strict=True) for width in side]
         result = self.apply("Pad", flat, *[value] * (mode == "constant"), mode=mode, shape=shape)
-        result.is_zero_padded = mode == "constant" and not value
-        return result
+        # onnxruntime merges a Pad of zeros into a pooling after it, which then ignores them. A Max keeps the two apart.
+        return result.maximum(result) if mode == "constant" and not value else result
 
     def reduce(self, kind: str, axes: Iterable[int], keepdims: bool = True) -> Value:
         """`kind` is "Sum", "Mean", "Max", "Min" or "Prod"."""

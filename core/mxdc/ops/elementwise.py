@@ -22,6 +22,12 @@ def softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
+def round_away(x: Array) -> Array:
+    """C's rounding, which takes halves away from zero."""
+    whole = np.trunc(x)
+    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+
+
 def define(base: type[Op], name: str, aliases: str = "", /, **traits: object) -> None:
     """Register a member of a family. `aliases` are separated by spaces; `_sparse_*` stands for `_sparse_NAME`."""
     type(
@@ -117,8 +123,9 @@ POWER = Function(
 )
 MAXIMUM = Function("maximum", None, lambda a, b: a >= b, lambda a, b: a < b)
 MINIMUM = Function("minimum", None, lambda a, b: a <= b, lambda a, b: a > b)
-FMAX = MAXIMUM._replace(ufunc="fmax")
-FMIN = MINIMUM._replace(ufunc="fmin")
+# These pass over a NaN, which alone differs from itself, so the other operand gets the gradient.
+FMAX = Function("fmax", None, lambda a, b: (a >= b) | (b != b), lambda a, b: (a < b) | ((a != a) & (b == b)))
+FMIN = Function("fmin", None, lambda a, b: (a <= b) | (b != b), lambda a, b: (a > b) | ((a != a) & (b == b)))
 HYPOT = Function("hypot", _on_floats("hypot"), lambda a, b: a / np.hypot(a, b), lambda a, b: b / np.hypot(a, b))
 ARCTAN2 = Function(
     "arctan2", _on_floats("arctan2"), lambda a, b: b / (a * a + b * b), lambda a, b: -a / (a * a + b * b)

@@ -88,8 +88,3 @@ def require_range(values: Array, low: int, high: int, what: str) -> Array:
     if wrong.size:
         raise OpError(f"{what} is {wrong[0]}, but must be from {low} to {high}")
     return values
-
-
-def round_away(x: Array) -> Array:
-    """C's rounding, which takes halves away from zero."""
-    return np.trunc(x + np.copysign(0.5, x))

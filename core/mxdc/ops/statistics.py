@@ -233,7 +233,9 @@ class Percentile(Op, name="_npi_percentile"):
 
     def compute(self, *inputs: Array) -> Array:
         parts = [np.where(weight, inputs[0].take(at) * weight, 0) for at, weight in self._neighbours(*inputs)]
-        return typed(self, inputs, parts[0] + parts[1]).reshape(self.output_shape(*(x.shape for x in inputs)))
+        spoilt = np.isnan(inputs[0]).any(self._axes(inputs[0].ndim)).ravel()
+        found = np.where(spoilt, np.nan, parts[0] + parts[1])
+        return typed(self, inputs, found).reshape(self.output_shape(*(x.shape for x in inputs)))
 
     def gradient(self, g: Given) -> Array:
         dx = np.zeros(g.x.size)

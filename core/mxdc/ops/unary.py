@@ -14,7 +14,7 @@ from mxdc.ops.accumulate import Copy
 from mxdc.ops.attributes import DType, attr
 from mxdc.ops.axes import as_float, floats_flow_back
 from mxdc.ops.context import Context, Given, invoke
-from mxdc.ops.elementwise import bind_constant, define, sigmoid, softplus
+from mxdc.ops.elementwise import bind_constant, define, round_away, sigmoid, softplus
 from mxdc.ops.op import BoundCall, Domain, Op, numbered_outputs
 from mxdc.ops.patterns import keep_storage, values_at
 from mxdc.ops.registry import make
@@ -169,12 +169,6 @@ def _mish_slope(x: Array) -> Array:
     return gate + x * _logistic(x) * (1 - gate * gate)
 
 
-def _round(x: Array) -> Array:
-    """Halves go away from zero."""
-    whole = np.trunc(x)
-    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
-
-
 def _rint(x: Array) -> Array:
     """Halves go down."""
     below = np.floor(x)
@@ -189,7 +183,7 @@ def _digamma(x: Array) -> Array:
     return invoke(make("digamma"), x)
 
 
-_ROUND, _SIGN = Curve(_round), Curve(_sign)
+_ROUND, _SIGN = Curve(round_away), Curve(_sign)
 _TO_SPARSE = {"keeps_zero": True, "backward_storage": "sparse"}
 _TO_DENSE = {"keeps_zero": True, "backward_storage": "dense"}
 

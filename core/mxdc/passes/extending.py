@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from mxdc.arrays import Array, Sparse
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.stored import Stored
+from mxdc.lazy import np
 from mxdc.ops.attributes import attribute_text
 from mxdc.ops.registry import find
 from mxdc.ops.subgraph import SubgraphOp
@@ -69,9 +70,20 @@ def _lent(job: Job) -> tuple[EditableGraph, Weights]:
 
 
 def _taken_back(job: Job, graph: EditableGraph, weights: Weights) -> Job:
-    return job.changed(
-        graph._frozen(), {name: Stored.of(value, f"the weight `{name}`").load() for name, value in weights.items()}
-    )
+    """A weight that comes back as it was lent is the original again, which keeps its stored form, such as bfloat16."""
+
+    def returned(name: str, value: Array) -> Array:
+        original = job.weights.get(name)
+        is_lent = isinstance(value, np.ndarray) and isinstance(original, np.ndarray) and not value.flags.writeable
+        if is_lent and _place(value) == _place(original):
+            return original
+        return Stored.of(value, f"the weight `{name}`").load()
+
+    return job.changed(graph._frozen(), {name: returned(name, value) for name, value in weights.items()})
+
+
+def _place(value: Array) -> tuple[object, ...]:
+    return value.ctypes.data, value.shape, value.strides, value.dtype
 
 
 def _after_hook(job: Job, hook: Callable[[EditableGraph, Weights, Mapping[str, str]], None]) -> Job:

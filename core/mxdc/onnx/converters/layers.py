@@ -69,13 +69,6 @@ def _is_plain(op: Any, frame: Sequence[tuple[int, Dim]]) -> bool:
     return all(before == after and before < size for (before, after), size in zip(frame, op.kernel, strict=True))
 
 
-def _filled_frame(x: Value, frame: Sequence[tuple[int, Dim]], fill: float) -> Value:
-    """onnxruntime folds zero padding into the pooling after it, which then ignores it; a Where keeps them apart."""
-    if fill or all(width == 0 for pair in frame for width in pair):
-        return x.padded(frame, fill)
-    return x.builder.full(x.dims[2:], 1, "float32").padded(frame).where(x.padded(frame), 0)
-
-
 def _maxima(op: Any, x: Value) -> Value:
     frame = _frame(op, x)
     if _is_plain(op, frame) and not (op.first_version and any(op.pad)):
@@ -84,7 +77,7 @@ def _maxima(op: Any, x: Value) -> Value:
     if op.pooling_convention == "full" and starts_inside and not op.first_version:
         return _pool(op, "MaxPool", x, pads=op.pad * 2, ceil_mode=1)
     lowest = float(np.finfo(x.dtype).min) if x.is_float else int(np.iinfo(x.dtype).min)
-    return _pool(op, "MaxPool", _filled_frame(x, frame, 0 if op.first_version else lowest))
+    return _pool(op, "MaxPool", x.padded(frame, 0 if op.first_version else lowest))
 
 
 def _means(op: Any, x: Value) -> Value:
@@ -92,7 +85,7 @@ def _means(op: Any, x: Value) -> Value:
     frame = _frame(op, x)
     if _is_plain(op, frame):
         return _pool(op, "AveragePool", x, pads=op.pad * 2, count_include_pad=1)
-    return _pool(op, "AveragePool", _filled_frame(x, frame, 0))
+    return _pool(op, "AveragePool", x.padded(frame))
 
 
 def _averages(op: Any, x: Value) -> Value:
@@ -106,14 +99,12 @@ def _averages(op: Any, x: Value) -> Value:
         (1, 1, *(size + 2 * pad for size, pad in zip(x.dims[2:], margins, strict=True))), 1, x.dtype
     )
     rest = [(before - pad, after - pad) for (before, after), pad in zip(frame, margins, strict=True)]
-    shares = _pool(op, "AveragePool", _filled_frame(counted, rest, 0))
+    shares = _pool(op, "AveragePool", counted.padded(rest))
     return _means(op, x) / shares.maximum(1 / prod(op.kernel))
 
 
 @converts("Pooling Pooling_v1", keeps_half=True)
 def pooling(call: Call, x: Value) -> Value:
-    if x.is_zero_padded:  # onnxruntime 1.23 would merge that Pad into the pooling, which ignores its own padding
-        x = x.maximum(x)
     op, x = call.op, _first(call, x)
     if op.pool_type == "max":
         return _back(call, x.reduce("Max", range(2, x.ndim)) if op.global_pool else _maxima(op, x))

@@ -11,7 +11,8 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
 from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import exact_quotient, match, require_length, round_away, scatter_sum
+from mxdc.ops.elementwise import round_away
+from mxdc.ops.layer_parts import exact_quotient, match, require_length, scatter_sum
 from mxdc.ops.op import Domain, Op
 from mxdc.ops.scope import OpError, ShapeScope
 from mxdc.ops.vision.interpolation import Linear, Points, Taps, channels_first, channels_last, linear_clamped, means

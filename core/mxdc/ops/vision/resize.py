@@ -7,7 +7,7 @@ from math import floor, prod
 from struct import pack, unpack
 from typing import Literal
 
-from mxdc.arrays import Array
+from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr
@@ -15,7 +15,7 @@ from mxdc.ops.context import Given
 from mxdc.ops.convolution import convolve, data_gradient, weight_gradient
 from mxdc.ops.layer_parts import known, match, require_length
 from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.scope import OpError, Scope, ShapeScope
 from mxdc.ops.vision.interpolation import Taps, linear_clamped, means
 from mxdc.ops.windows import Window
 
@@ -45,6 +45,10 @@ class Separable(Op):
         if 0 in shapes[0][2:] or 0 in new_sizes:
             raise OpError(f"it cannot resize images of {shape_text(shapes[0][2:])} to {shape_text(new_sizes)}")
         s.output((size["n"], size["c"], *new_sizes))
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        if (dtype := s.same(self.sharing_dtype())) is not None and dtype not in FLOATS:
+            raise OpError(f"its data is {dtype}, but must have a floating-point dtype")
 
     def compute(self, data: Array, *like: Array) -> Array:
         height, width = self.new_sizes([value.shape for value in (data, *like)])

@@ -72,6 +72,8 @@ def _settings(op: Op) -> str:
         value = getattr(op, key, None) if key in op.text else None
         if key == "kernel" and getattr(op, "global_pool", False):
             words.append("global")
+        elif isinstance(value, tuple) and key == "axis":
+            words += [f"axis {', '.join(map(str, value))}"] * bool(value)
         elif isinstance(value, tuple):
             words += [f"{key} {compact_shape(value)}"] * (key != "stride" or any(size != 1 for size in value))
         elif value is not None and not (key == "axis" and "Norm" in op.name) and value != "training":
