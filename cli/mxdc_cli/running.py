@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from mxdc.formats.files import write_file
+from mxdc.formats.writing import write_file
 from mxdc_cli.options import option_group, seed_option
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import screen

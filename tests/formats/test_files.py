@@ -6,7 +6,7 @@ import os
 import pytest
 
 import mxdc
-from mxdc.formats.files import write_files
+from mxdc.formats.writing import write_files
 from support.networks import convnet, convnet_weights
 
 

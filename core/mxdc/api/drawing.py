@@ -9,7 +9,8 @@ from mxdc.api.model import Model
 from mxdc.api.planning import BackwardPlan, plan
 from mxdc.api.seeding import facts_of, roles_of
 from mxdc.diagnostics import MxdcError, did_you_mean, note
-from mxdc.formats.files import PathLike, write_file
+from mxdc.formats.files import PathLike
+from mxdc.formats.writing import write_file
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
 from mxdc.render.picture.backward import add_backward

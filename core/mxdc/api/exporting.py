@@ -24,7 +24,8 @@ from mxdc.api.seeding import facts_of, roles_of
 from mxdc.api.watching import layer_values, trial_inputs
 from mxdc.arrays import DENSE, to_dense, to_dtype
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
-from mxdc.formats.files import PathLike, write_files
+from mxdc.formats.files import PathLike
+from mxdc.formats.writing import write_files
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
 from mxdc.ir.roles import roles_by_place

@@ -10,11 +10,12 @@ from typing import Any
 from mxdc.api.garbage import without_gc
 from mxdc.arrays import DTYPES, STYPES
 from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted
-from mxdc.formats.files import PathLike, Writer, write_files
+from mxdc.formats.files import PathLike
 from mxdc.formats.locate import locate, on_disk
 from mxdc.formats.stored import Stored
 from mxdc.formats.symbol_reader import read_graph
 from mxdc.formats.values import by_name, read_arrays, without_prefixes
+from mxdc.formats.writing import Writer, write_files
 from mxdc.ir.builder import extract
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place

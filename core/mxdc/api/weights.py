@@ -8,12 +8,13 @@ from typing import Any
 
 from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError, quoted, warn
-from mxdc.formats.files import PathLike, write_file
+from mxdc.formats.files import PathLike
 from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
 from mxdc.formats.safetensors import write_safetensors
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, load_arrays
+from mxdc.formats.writing import write_file
 
 SUFFIXES = (".params", ".npz", ".safetensors")
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.formats.files import Bytes, Writer, read_bytes, write_file
+from mxdc.formats.files import Bytes, read_bytes
 from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import read_arrays
+from mxdc.formats.writing import Writer, write_file
 from mxdc.frontend.errors import mxnet_errors
 from mxdc.frontend.session import session
 from mxdc.frontend.structure import as_list

@@ -10,9 +10,10 @@ import numpy as np
 
 from mxdc.arrays import DENSE, DTYPES, STYPES
 from mxdc.diagnostics import quoted
-from mxdc.formats.files import read_bytes, write_file
+from mxdc.formats.files import read_bytes
 from mxdc.formats.symbol_reader import read_graph
 from mxdc.formats.symbol_writer import graph_text
+from mxdc.formats.writing import write_file
 from mxdc.frontend import indexing
 from mxdc.frontend.errors import MXNetError, NotImplementedForSymbol, mxnet_errors
 from mxdc.frontend.fluent import ClassicMethods, NumpyMethods

@@ -12,8 +12,8 @@ from onnx import helper
 
 import mxdc
 from mxdc.arrays import Spec
-from mxdc.formats.files import Writer
 from mxdc.formats.stored import to_buffer
+from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.onnx.builder import OPSET, Body, Step, element_type, type_of
 from mxdc.onnx.values import Value

@@ -11,8 +11,8 @@ from math import prod
 from textwrap import indent
 from typing import Any
 
-from mxdc.formats.files import write_file
 from mxdc.formats.values import without_role
+from mxdc.formats.writing import write_file
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict

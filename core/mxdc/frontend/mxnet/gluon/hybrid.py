@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxdc.diagnostics import note, quoted
-from mxdc.formats.files import write_files
+from mxdc.formats.writing import write_files
 from mxdc.frontend import array_files, symbol
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.graph_call import GraphFunction
