@@ -20,6 +20,7 @@ LAYERS = [
     {"passes"},
     {"planning"},
     {"runtime"},
+    {"compare"},
     {"frontend", "onnx", "hazards"},
     {"api", "render", "mxnet", "__init__"},
 ]
