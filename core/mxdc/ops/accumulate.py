@@ -15,6 +15,7 @@ from mxdc.ops.scope import Scope, ShapeScope
 class AddN(Op, name="add_n", aliases=["ElementWiseSum", "_npx_add_n", "_sparse_ElementWiseSum", "_sparse_add_n"]):
     variadic = True
     inplace = [(0, 0), (1, 0)]
+    steady = True
 
     def prepare(self) -> None:
         self.inplace = self.inplace[: len(self.inputs)]
@@ -69,6 +70,7 @@ class Copy(Op, name="_copy", aliases=["identity", "_np_copy", "_npi_copy"]):
     view = True
     rearranges = True
     widens = False
+    steady = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

@@ -30,6 +30,7 @@ class Binary(Op):
     def prepare(self) -> None:
         lhs, rhs = ([_ARGUMENTS[letter] for letter in letters] for letters in self.function.reads)
         self.keeps, self.keeps_for = sorted({*lhs, *rhs}), {"lhs": lhs, "rhs": rhs}
+        self.steady = self.function.is_steady
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {"ab".index(letter): "positive" for letter in self.function.positive}

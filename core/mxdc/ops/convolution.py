@@ -17,6 +17,7 @@ from mxdc.ops.attributes import Ints, attr
 from mxdc.ops.context import Given, invoke
 from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.ties import restore_ties
 from mxdc.ops.windows import (
     Window,
     from_channels_first,
@@ -53,6 +54,7 @@ def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
     filters = _grouped(weight, groups)
     for sample, result in zip(data, output, strict=True):
         np.matmul(filters, _columns(sample, window, counts, groups), out=_grouped(result, groups))
+    restore_ties(np.moveaxis(data, 1, -1), window, np.moveaxis(output, 1, -1))
     return output
 
 
@@ -87,6 +89,7 @@ class Convolving(Op):
     layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None = None
 
     hints = ["workspace", "cudnn_tune", "cudnn_off"]
+    steady = True
 
     def prepare(self) -> None:
         self.window = Window.checked(self.kernel, self.stride, self.dilate, self.pad, self.layout)

@@ -24,6 +24,7 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
     splits = True  # its tuned kernel shares its work among threads
+    steady = True
 
     def prepare(self) -> None:
         self.inputs = ["data", "weight"] if self.no_bias else ["data", "weight", "bias"]

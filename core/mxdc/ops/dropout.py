@@ -26,6 +26,7 @@ class Dropout(Op, name="Dropout", aliases=["_npx_dropout"]):
     random = True
     inplace = [(0, 0)]
     gradient_inplace = True
+    steady = True
 
     def prepare(self) -> None:
         self.mode_changed()

@@ -67,6 +67,10 @@ class Function(NamedTuple):
     def is_flat(self) -> bool:
         return self.by_a is None and self.by_b is None
 
+    @property
+    def is_steady(self) -> bool:
+        return self.ufunc in ("add", "subtract", "multiply", "maximum", "minimum")
+
 
 def scaled(dy: Array, slope: Slope, a: Array, b: Array) -> Array:
     if callable(slope):

@@ -29,6 +29,7 @@ class Join(Op):
     variadic = True
     rearranges = True
     widens = False
+    steady = True
 
     def piece(self, shape: Shape) -> Shape:
         return shape
@@ -191,6 +192,7 @@ class Split(Op):
 
     rearranges = True
     widens = False
+    steady = True
 
     def name_outputs(self, count: int) -> None:
         self.outputs = [f"output{index}" for index in range(count)]

@@ -86,6 +86,7 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
 
     keeps = ["inputs"]
     inplace = [(0, 0)]
+    steady = True
 
     def prepare(self) -> None:
         self.inputs = ["data", "gamma"] if self.act_type == "prelu" else ["data"]

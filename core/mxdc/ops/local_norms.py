@@ -144,6 +144,7 @@ class LRN(Op, name="LRN"):
     nsize: int = attr(min=1)
 
     keeps = ["data"]
+    steady = True
 
     def prepare(self) -> None:
         if self.nsize % 2 == 0:

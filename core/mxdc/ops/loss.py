@@ -24,6 +24,7 @@ class LossHead(Guided):
     keeps = ["label", "output"]
     gradient_kind = "loss"
     by_definition = True
+    steady = True
 
     def one_label_per_row(self, s: ShapeScope, data: Shape) -> None:
         label = known(s.input(1, data[:-1] or (None if s.inputs[1] == (1,) else ())) or ())

@@ -42,6 +42,15 @@ def _moments(data: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     return mean, centred, np.mean(centred * centred, axis=axes, keepdims=True)
 
 
+def _corrected_moments(data: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
+    """`_moments` as vectors, and with the mean's rounding taken out, so that a ReLU sees a constant channel as 0."""
+    mean = np.mean(data, axis=axes, keepdims=True)
+    centred = data - mean
+    rounding = np.mean(centred, axis=axes, keepdims=True)
+    centred -= rounding
+    return (mean + rounding).reshape(-1), centred, np.mean(centred * centred, axis=axes)
+
+
 def _along(vector: Array, axis: int, rank: int) -> Array:
     return vector.reshape(tuple(vector.shape[0] if index == axis % rank else 1 for index in range(rank)))
 
@@ -69,6 +78,7 @@ class BatchNormalizing(Op):
     inplace = [(0, 0)]
     gradient_inplace = True
     var_is_inverse_std = False  # what the third output holds
+    steady = True
 
     def prepare(self) -> None:
         self.hidden_outputs = 0 if self.output_mean_var else 2
@@ -101,8 +111,7 @@ class BatchNormalizing(Op):
 
     def compute(self, data: Array, gamma: Array, beta: Array, moving_mean: Array, moving_var: Array) -> Array:
         if self.uses_batch:
-            mean, centred, var = _moments(data, _other_axes(self.axis, data.ndim))
-            mean, var = mean.reshape(-1), var.reshape(-1)
+            mean, centred, var = _corrected_moments(data, _other_axes(self.axis, data.ndim))
         else:
             mean, centred, var = moving_mean, data - _along(moving_mean, self.axis, data.ndim), moving_var
         inverse_std = 1 / np.sqrt(var + self.eps)

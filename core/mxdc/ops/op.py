@@ -73,6 +73,7 @@ class Op:
     view: bool = False  # the output is the first input's bytes under another shape
     inplace: list[tuple[int, int]] = []  # (input, output) pairs that may share a buffer
     rearranges: bool = False  # moves values without computing, so their role and valid range carry through
+    steady: bool = False  # rounding noise in the inputs stays small in the outputs: no step, choice or pole
     widens: bool = True  # float16 inputs reach the kernel as float32
     modal: bool = False  # reads `self.training`
     random: bool = False  # draws from `context.rng(self.stream)`

@@ -39,6 +39,7 @@ class _Pool(Op):
 
     hints = ["cudnn_off"]
     first_version = False  # Pooling_v1 pads with zeros even for max, and an average counts the overhang too
+    steady = True
 
     def prepare(self) -> None:
         self.channels_last = is_channels_last(self.layout)

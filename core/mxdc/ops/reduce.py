@@ -120,6 +120,8 @@ NANPROD = Fold(
 class Folding(Reduction):
     fold: ClassVar[Fold]
 
+    steady = True
+
     def prepare(self) -> None:
         self.keeps, self.needs_values = list(self.fold.keeps), self.fold in (MAX, MIN)
 

@@ -23,6 +23,7 @@ class View(Op):
     view = True
     rearranges = True
     widens = False
+    steady = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         super().infer_shape(s)
@@ -237,6 +238,7 @@ def _span(begin: int | None, end: int | None, rank: int) -> tuple[int, int]:
 class Permutation(Op):
     rearranges = True
     widens = False
+    steady = True
 
     def order(self, rank: int) -> Axes:
         """For each axis of the output, the axis of the input that it is."""

@@ -45,6 +45,7 @@ class Scalar(Op):
 
     def prepare(self) -> None:
         self.keeps = ["data"] if "ab"[self.flipped] in self.function.reads[self.flipped] else []
+        self.steady = self.function.is_steady or (self.function is functions.DIVIDE and not self.flipped)
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: "positive"} if "ab"[self.flipped] in self.function.positive and self.scalar % 1 else {}

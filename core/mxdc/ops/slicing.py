@@ -55,6 +55,7 @@ def placed(value: Array, window: Window, shape: Shape) -> Array:
 class Windowed(Op):
     rearranges = True
     widens = False
+    steady = True
 
     def window(self, *shapes: Shape) -> Window:
         raise NotImplementedError

@@ -28,6 +28,7 @@ class _Normalized(Op):
     gradient_inplace = True
     sign = 1
     takes_length = False
+    steady = True
 
     def prepare(self) -> None:
         if self.temperature == 0:

@@ -21,6 +21,7 @@ class SoftmaxActivation(Op, name="SoftmaxActivation"):
     mode: Literal["channel", "instance"] = "instance"
 
     keeps = ["output"]
+    steady = True
 
     def prepare(self) -> None:
         self.axis = 1 if self.mode == "channel" else -1

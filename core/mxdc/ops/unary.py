@@ -58,6 +58,7 @@ class Curve(NamedTuple):
     slope: Callable[[Array], Array] | None = None
     slope_from: Literal["data", "output"] | None = "data"
     domain: Domain | None = None  # where it is not defined everywhere
+    steady: bool = False
 
 
 class Unary(Elementwise):
@@ -132,7 +133,8 @@ class Predicate(Unary):
 def _member(base: type[Unary], name: str, aliases: str, curve: Curve, **traits: object) -> None:
     if curve.slope is None:
         traits.setdefault("gradient_kind", "zero")
-    define(base, name, aliases, curve=curve, keeps=[curve.slope_from] if curve.slope_from else [], **traits)
+    keeps = [curve.slope_from] if curve.slope_from else []
+    define(base, name, aliases, curve=curve, keeps=keeps, steady=curve.steady, **traits)
 
 
 def unary(
@@ -192,7 +194,7 @@ def _keeps_zero(name: str, curve: Curve, traits: Mapping[str, Any] = _TO_DENSE, 
     unary(name, curve, **traits, **twin)
 
 
-_keeps_zero("relu", Curve(_relu, lambda y: y > 0, "output"), _TO_SPARSE, twin=Unary, twin_name="_npx_*")
+_keeps_zero("relu", Curve(_relu, lambda y: y > 0, "output", steady=True), _TO_SPARSE, twin=Unary, twin_name="_npx_*")
 _keeps_zero("negative", Curve("negative", lambda _: -1, None), _TO_SPARSE, twin=Unary)
 _keeps_zero("abs", Curve("absolute", lambda x: np.sign(x)), _TO_SPARSE, twin=Unary, twin_name="_npi_absolute _npi_*")
 _keeps_zero("square", Curve("square", lambda x: 2 * x), _TO_SPARSE, twin=Unary)
@@ -205,7 +207,7 @@ _keeps_zero("tan", Curve("tan", lambda y: 1 + y * y, "output"))
 _keeps_zero("arcsin", Curve("arcsin", lambda x: 1 / np.sqrt(1 - x * x), domain="unit"))
 _keeps_zero("arctan", Curve("arctan", lambda x: 1 / (1 + x * x)))
 _keeps_zero("sinh", Curve("sinh", lambda x: np.cosh(x)))
-_keeps_zero("tanh", Curve("tanh", lambda y: 1 - y * y, "output"))
+_keeps_zero("tanh", Curve("tanh", lambda y: 1 - y * y, "output", steady=True))
 _keeps_zero("arcsinh", Curve("arcsinh", lambda x: 1 / np.sqrt(x * x + 1)))
 _keeps_zero("arctanh", Curve("arctanh", lambda x: 1 / (1 - x * x), domain="unit"))
 _keeps_zero("degrees", Curve("degrees", lambda _: 180 / pi, None))
@@ -217,7 +219,7 @@ _keeps_zero("fix", Curve("trunc"))
 for _name in ("ceil", "floor", "trunc"):
     _keeps_zero(_name, Curve(_name))
 
-unary("sigmoid", Curve(sigmoid, lambda y: y * (1 - y), "output"), twin=Unary, twin_name="_npx_*")
+unary("sigmoid", Curve(sigmoid, lambda y: y * (1 - y), "output", steady=True), twin=Unary, twin_name="_npx_*")
 unary("log_sigmoid", Curve(lambda x: -softplus(-x), lambda x: _logistic(-x)), twin=None)
 unary("mish", Curve(lambda x: x * np.tanh(softplus(x)), _mish_slope), twin=None)
 unary("softsign", Curve(lambda x: x / (1 + np.abs(x)), lambda x: 1 / np.square(1 + np.abs(x))), "_npx_*", None)
@@ -275,6 +277,8 @@ class Clip(Elementwise, name="clip", aliases=["_npi_clip", "_sparse_clip"]):
     a_min: float
     a_max: float
 
+    steady = True
+
     def prepare(self) -> None:
         self.keeps_zero = self.a_min <= 0 <= self.a_max
 
@@ -296,6 +300,7 @@ class HardSigmoid(Elementwise, name="hard_sigmoid"):
     beta: float = 0.5
 
     keeps = ["output"]
+    steady = True
 
     def compute(self, data: Array) -> Array:
         return np.clip(self.alpha * data + self.beta, 0, 1).astype(data.dtype, copy=False)

@@ -113,8 +113,14 @@ def test_winograd(data, run, dtype, size, pad, sizes, batch, channels):
         patch.object(winograd, "PATCH_SIZES", (size,)),
         patch("mxdc.ops.tuned.convolution.product_time", lambda *_: 1e9),
     ):
-        ran = check_convolution(data.draw, run, (batch, channels[0], *sizes), filters, dtype, pad=pad)
-    assert f"Convolution (Winograd {size}x{size})" in ran
+        sketch = Sketch()
+        graph = sketch.graph(convolution(sketch, sketch.var("data", (batch, channels[0], *sizes)), filters, pad=pad))
+        with cut_finely(**run) as options:
+            served = check_tuned(graph, dtype=dtype, constant=True, **options)
+            trained = check_tuned(graph, dtype=dtype, wanted=some_of(data.draw, graph) or True, **options)
+        check_convolution(data.draw, run, (batch, channels[0], *sizes), filters, dtype, pad=pad)
+    assert f"Convolution (Winograd {size}x{size})" in served
+    assert {"Convolution (im2col)", f"_backward_Convolution (Winograd {size}x{size})"} <= set(trained)
 
 
 @settings(max_examples=60)

@@ -11,6 +11,7 @@ import numpy as np
 from mxdc.arrays import Array, Spec
 from mxdc.ir.shapes import Shape
 from mxdc.ops.context import Given
+from mxdc.ops.ties import restore_ties
 from mxdc.ops.tuned import depthwise, direct, winograd
 from mxdc.ops.tuned.finish import UNBOUNDED, Bounds, Finish
 from mxdc.ops.tuned.products import in_panels, panel_count, product_time
@@ -30,26 +31,31 @@ class Method(NamedTuple):
     taps_last: bool = False  # the depth is in the weight's own order, and the windows are copied to match it
 
     @staticmethod
-    def choose(window: Window, groups: int, data: Shape, weight: Shape, prepared: bool) -> Method:
+    def choose(window: Window, groups: int, data: Shape, weight: Shape, prepared: bool, exact: bool) -> Method:
         """The quickest by estimate. `data` is channels last; `prepared` filters are laid out once for many calls."""
-        channels, depth = weight[:2]
         height, width = window.counts(data[1:3])
-        rows, taps = data[0] * height * width, prod(window.kernel)
         method = Method(window, groups, weight)
-        if groups == 1 and window[:3] == ((3, 3), (1, 1), (1, 1)):
-            layout = 0 if prepared else depth * channels
-            times = {
-                0: product_time(rows, taps * depth, channels) + taps * (rows * depth * 0.2 + min(layout, rows * depth))
-            }
-            for size in winograd.PATCH_SIZES:
-                times[size] = winograd.estimated_time(size, data[0], height, width, depth, channels)
-                times[size] += layout * (size + 2) ** 2
-            method = method._replace(patch=min(times, key=times.__getitem__))
+        if not exact:
+            method = method._replace(patch=method.best_patch(data, prepared))
         rows = method.rows((data[0], height, width))
         _, filters, depth = method.matrices
         if not (prepared or method.patch or method.is_depthwise):  # reorder whichever operand is smaller
-            return method._replace(taps_last=taps == 1 or rows < filters)
+            return method._replace(taps_last=prod(window.kernel) == 1 or rows < filters)
         return method._replace(panels=panel_count(rows, depth, filters)) if prepared else method
+
+    def best_patch(self, data: Shape, prepared: bool) -> int:
+        """The size of the quickest of Winograd's patches, or 0 if the direct method is quicker."""
+        if self.groups > 1 or self.window[:3] != ((3, 3), (1, 1), (1, 1)):
+            return 0
+        channels, depth = self.weight[:2]
+        height, width = self.window.counts(data[1:3])
+        rows = data[0] * height * width
+        layout = 0 if prepared else depth * channels
+        times = {0: product_time(rows, 9 * depth, channels) + 9 * (rows * depth * 0.2 + min(layout, rows * depth))}
+        for size in winograd.PATCH_SIZES:
+            times[size] = winograd.estimated_time(size, data[0], height, width, depth, channels)
+            times[size] += layout * (size + 2) ** 2
+        return min(times, key=times.__getitem__)
 
     def rows(self, output: Shape) -> int:
         """How many rows each filter matrix meets, given the channels-last output's shape."""
@@ -112,24 +118,27 @@ class PackFilters(Tuned):
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
         method, dw = self.method, out[0]
-        assert not method.panels and len(self.inputs) == 1, "prepared filters get no gradient"
+        assert not (method.panels or method.patch) and len(self.inputs) == 1, "prepared filters get no gradient"
         if method.is_depthwise:
             steps.add(np.copyto, dw[:, 0], g.dy.transpose(2, 0, 1))
-        elif method.patch:
-            winograd.weight_gradient(steps, g.dy, method.patch, dw)
         else:
             steps.add(np.copyto, dw, g.dy.reshape(len(dw), *dw.shape[2:], -1).transpose(0, 3, 1, 2))
 
 
 class FusedConvolution(Tuned):
-    """`clamp(convolution * scale + bias + residual)`. With nothing but a bias, it has a gradient."""
+    """`clamp(convolution * scale + bias + residual)`. With nothing but a bias, it has a gradient.
+
+    If it is `exact`, a window of zeros gives zero and equal windows give equal results. Then it takes no residual.
+    """
 
     name = "Convolution"
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
 
-    def __init__(self, method: Method, terms: Sequence[str] = (), bounds: Bounds = UNBOUNDED) -> None:
-        self.method, self.bounds = method, bounds
+    def __init__(self, method: Method, exact: bool, terms: Sequence[str] = (), bounds: Bounds = UNBOUNDED) -> None:
+        self.method = method
+        self.exact = exact
+        self.bounds = bounds
         self.inputs = ["data", "weight", *terms]
         self.spelling = f"Convolution ({method.label})"
         self.backward_name = f"_backward_{self.spelling}"
@@ -155,12 +164,17 @@ class FusedConvolution(Tuned):
             winograd.forward(steps, data, filters, method.patch, method.window.pad, finish)
         else:
             direct.forward(steps, data, filters, method.window, method.taps_last, finish)
+        if self.exact:
+            steps.add(restore_ties, data, method.window, out[0])
+
+    def _bias_gradient(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
+        if len(out) > 2 and out[2] is not None:
+            sum_rows(steps, g.dy.reshape(-1, g.dy.shape[3]), out[2])
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
         method, (data, filters), (dx, dw) = self.method, g.inputs[:2], out[:2]
-        assert self.inputs[2:] in ([], ["bias"]) and self.bounds == UNBOUNDED and not method.panels
-        if len(out) > 2 and out[2] is not None:
-            sum_rows(steps, g.dy.reshape(-1, g.dy.shape[3]), out[2])
+        assert self.inputs[2:] in ([], ["bias"]) and self.bounds == UNBOUNDED and self.exact and not method.panels
+        self._bias_gradient(steps, g, out)
         if dx is None and dw is None:
             return
         if method.is_depthwise:
@@ -168,7 +182,39 @@ class FusedConvolution(Tuned):
             return
         filters = Spec(method.matrices, steps.dtype) if dx is None else filters.reshape(method.matrices)
         dw = None if dw is None else dw.reshape(method.matrices)
-        if method.patch:
-            winograd.backward(steps, g.dy, data, filters, method.patch, method.window.pad, dx, dw)
-        else:
-            direct.backward(steps, g.dy, data, filters, method.window, method.taps_last, dx, dw)
+        direct.backward(steps, g.dy, data, filters, method.window, method.taps_last, dx, dw)
+
+
+class WinogradBackward(FusedConvolution):
+    """Exact forward, and by Winograd's method backward, where nothing branches on the rounding.
+
+    The two want the filters in different layouts, so this takes the weight as it is.
+    """
+
+    def __init__(self, method: Method, patch: int, terms: Sequence[str]) -> None:
+        super().__init__(method, True, terms)
+        self.backward_method = method._replace(patch=patch)
+        self.backward_name = f"_backward_Convolution ({self.backward_method.label})"
+
+    def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
+        data, filters, *bias = inputs
+        if not self.method.taps_last:
+            packed = steps.scratch(*self.method.filter_shape)
+            PackFilters(self.method).forward(steps, [filters], [packed])
+            filters = packed
+        super().forward(steps, [data, filters, *bias], out)
+
+    def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
+        method = self.backward_method
+        data, weight = g.inputs[:2]
+        dx, dw = out[:2]
+        self._bias_gradient(steps, g, out)
+        if dx is None and dw is None:
+            return
+        filters = steps.scratch(*method.matrices)  # the transformed filters, and after them their gradient
+        if dx is not None:
+            winograd.transform_filters(steps, weight, method.patch, filters)
+            winograd.data_gradient(steps, g.dy, filters, method.patch, method.window.pad, dx)
+        if dw is not None:
+            winograd.filter_gradient(steps, g.dy, data, method.patch, method.window.pad, filters)
+            winograd.weight_gradient(steps, filters, method.patch, dw)

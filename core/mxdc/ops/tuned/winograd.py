@@ -1,6 +1,7 @@
 """Winograd's method for 3x3 kernels of stride 1: a patch of m x m outputs takes (m + 2)² products, not 9m².
 
 Each transform is a small matrix applied down the rows and then across the columns, as `matmul` on strided views.
+The transforms turn exact zeros and ties into rounding noise, so nothing may branch on the results.
 """
 
 from __future__ import annotations
@@ -160,15 +161,14 @@ def forward(
             finish.apply(lane, pixels.pixels(height, width))
 
 
-def backward(
-    steps: Steps, dy: Array, data: Array, filters: Array, size: int, pad: Sequence[int], dx: Array, dw: Array
-) -> None:
-    """`filters` and `dw` are (points², filters, depth)."""
-    if dx is not None:
-        panels = in_panels(steps, filters, prod(dx.shape[:3]) // size**2)
-        forward(steps, dy, panels, size, [2 - border for border in pad], Finish(steps, dx), flipped=True)
-    if dw is None:
-        return
+def data_gradient(steps: Steps, dy: Array, filters: Array, size: int, pad: Sequence[int], dx: Array) -> None:
+    """`filters` is (points², filters, depth)."""
+    panels = in_panels(steps, filters, prod(dx.shape[:3]) // size**2)
+    forward(steps, dy, panels, size, [2 - border for border in pad], Finish(steps, dx), flipped=True)
+
+
+def filter_gradient(steps: Steps, dy: Array, data: Array, size: int, pad: Sequence[int], dw: Array) -> None:
+    """That of the transformed filters, (points², filters, depth)."""
     (batch, height, width, channels), depth = dy.shape, data.shape[3]
     down, across = -(-height // size), -(-width // size)
     matrices, total = transforms(size, steps.dtype), Total(dw)

@@ -32,6 +32,8 @@ def _scaled(size: int, scale: float) -> int:
 class Separable(Op):
     """Resamples the rows and the columns independently."""
 
+    steady = True
+
     def taps(self, size: int, new_size: int) -> Taps:
         raise NotImplementedError
 
@@ -140,6 +142,7 @@ class UpSampling(Op, name="UpSampling"):
     num_args: int = attr(1, min=1, max=4096)
 
     hints = ["workspace", "num_filter"]  # the filters are as many as the channels
+    steady = True
 
     def prepare(self) -> None:
         self.learned = self.sample_type == "bilinear"

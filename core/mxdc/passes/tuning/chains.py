@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import isfinite
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Chain(NamedTuple):
     norm: Node | None
     residual: int | None  # the entry that is added
     bounds: Bounds
+    exact: bool  # its convolution must keep zeros and ties
 
 
 def is_regular(node: Node, facts: Facts) -> bool:
@@ -45,8 +46,12 @@ def _bounds(node: Node) -> Bounds | None:
 
 
 class _Finder:
-    def __init__(self, graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool) -> None:
-        self.facts, self.differentiated = facts, differentiated
+    def __init__(
+        self, graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, tolerant: Collection[Node]
+    ) -> None:
+        self.facts = facts
+        self.differentiated = differentiated
+        self.tolerant = tolerant
         self.claimed: set[Node] = set()
         self.readers: dict[int, list[Node | None]] = {head: [None] for head in graph.heads}
         for node in nodes:
@@ -82,8 +87,9 @@ class _Finder:
     def chain(self, convolution: Node | None, norm: Node | None) -> Chain:
         nodes = [node for node in (convolution, norm) if node is not None]
         residual, bounds = None, UNBOUNDED
+        exact = convolution is not None and convolution not in self.tolerant
         if not (self.differentiated and convolution):
-            if (total := self.next(nodes[-1])) and total.op.name in _SUMS and len(total.inputs) == 2:
+            if not exact and (total := self.next(nodes[-1])) and total.op.name in _SUMS and len(total.inputs) == 2:
                 left, right = total.inputs
                 if self.facts.shapes[left] == self.facts.shapes[right]:
                     residual = right if left == nodes[-1].entry else left
@@ -94,12 +100,14 @@ class _Finder:
                 bounds = found
                 nodes.append(last)
         self.claimed.update(nodes)
-        return Chain(nodes, convolution, norm, residual, bounds)
+        return Chain(nodes, convolution, norm, residual, bounds, exact)
 
 
-def find_chains(graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool) -> list[Chain]:
+def find_chains(
+    graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, tolerant: Collection[Node]
+) -> list[Chain]:
     """Among `nodes`, which are all that the heads need. If `differentiated`, only chains that have a gradient."""
-    finder = _Finder(graph, facts, nodes, differentiated)
+    finder = _Finder(graph, facts, nodes, differentiated, tolerant)
     folded = {node: finder.folded_norm(node) for node in nodes if finder.is_convolution(node)}
     absorbed = set(folded.values())
     # Last to first, so that a sum goes to the later of its operands and nothing waits for it.
