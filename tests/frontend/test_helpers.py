@@ -105,12 +105,6 @@ def test_zoneout_and_variational_dropout_act_only_in_training():
     assert (zeros == zeros[0]).all()
 
 
-def test_an_integer_array_says_that_its_gradient_stays_zero(said):
-    mx.nd.ones(2).attach_grad()
-    mx.nd.ones(2, dtype="int32").attach_grad()
-    assert [each.code for each in said] == ["integer-gradient"]
-
-
 def test_a_new_modulated_convolution_is_an_ordinary_one():
     """Its offsets start at zero and its mask at one. MXNet has no CPU kernel to record."""
     layer, x = gluon.nn.ModulatedDeformableConvolution(2, 3, num_deformable_group=2), nd.random.randn(1, 4, 5, 5)

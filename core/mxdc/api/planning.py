@@ -108,7 +108,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
 
 
 class _Arguments:
-    """The variables that can have a gradient, found by name or pattern."""
+    """The variables that can have a gradient, found by name or pattern. Integers get one only by exact name."""
 
     def __init__(self, graph: Graph, facts: Facts) -> None:
         roles = roles_by_place(graph)
@@ -118,9 +118,11 @@ class _Arguments:
             self.by_name.setdefault(node.name, []).append(node)
             if roles[node.entry] == "aux":
                 self.excluded[node.entry] = "an auxiliary state"
-            elif facts.dtypes[node.entry] not in FLOATS:
-                self.excluded[node.entry] = facts.dtypes[node.entry]
-        self.all = [node for node in graph.variables if node.entry not in self.excluded]
+        self.floats = {
+            node.entry: node
+            for node in graph.variables
+            if node.entry not in self.excluded and facts.dtypes[node.entry] in FLOATS
+        }
 
     def resolve(
         self, option: str, patterns: ByPattern | None, choices: tuple[str, ...]
@@ -139,7 +141,7 @@ class _Arguments:
                 message = f"{option} {pattern}={value}: no variable has or matches that name"
                 raise MxdcError("unknown-name", message, help=did_you_mean(pattern, self.by_name))
             for node in matches:
-                if node.entry not in self.excluded:
+                if node.entry in self.floats or (exact and node.entry not in self.excluded):
                     chosen[node.entry] = value
                     named.add(node.entry) if exact else named.discard(node.entry)
                 elif exact and value != NULL:
@@ -169,7 +171,7 @@ def plan(
             help="take gradients from the graph as it was before `mxdc optimize`",
         )
     arguments = _Arguments(graph, facts)
-    recorded = {node.entry: node.op.text.get("__grad_req__", WRITE) for node in arguments.all}
+    recorded = {entry: node.op.text.get("__grad_req__", WRITE) for entry, node in arguments.floats.items()}
     for entry, req in recorded.items():
         if req not in REQS:
             raise MxdcError(

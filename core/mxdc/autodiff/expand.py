@@ -114,7 +114,7 @@ def gradient_graph(graph: Graph, facts: Facts, wrt: Sequence[int]) -> Graph:
     Its variables are those of `graph`, in order, and then one for the gradient of each head of `graph`. Operators
     are differentiated in the mode that they are in (see `in_mode`).
     """
-    full = differentiate(graph, facts)
+    full = differentiate(graph, facts, asked=wrt)
 
     def declared(node: Node) -> Op:
         shape, dtype = full.facts.shapes[node.entry], full.facts.dtypes[node.entry]

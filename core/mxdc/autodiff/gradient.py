@@ -5,10 +5,11 @@ It is built for every float argument before any req is known. The planner decide
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from mxdc.arrays import DENSE, FLOATS, Spec
+from mxdc.autodiff.flow import integers_with_gradients
 from mxdc.inference.storage import infer_storage
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import Facts
@@ -33,8 +34,9 @@ class FullGraph(NamedTuple):
 class Differentiator:
     """The state of one backward sweep."""
 
-    def __init__(self, graph: Graph, facts: Facts) -> None:
+    def __init__(self, graph: Graph, facts: Facts, asked: Collection[int]) -> None:
         self.forward = graph
+        self.integers = integers_with_gradients(graph, facts, asked)
         self.builder = GraphBuilder.extending(graph)
         self.facts = facts.copy()
         self.forward_of: dict[int, Node] = {}
@@ -42,6 +44,9 @@ class Differentiator:
         self.chained: set[int] = set()
         self.backward_ops: dict[tuple[object, ...], Backward] = {}
         self.differentiable: dict[Op, list[bool]] = {}
+
+    def has_gradient(self, entry: int) -> bool:
+        return self.facts.dtypes[entry] in FLOATS or entry in self.integers
 
     def emit(self, op: Op, name: str, inputs: Sequence[int], like: Sequence[int]) -> Node:
         """Add a node whose outputs have the shapes and dtypes of the forward entries `like`."""
@@ -72,7 +77,7 @@ class Differentiator:
         return self.emit(make("add_n", len(terms), num_args=len(terms)), name, terms, (entry,)).entry
 
     def visit(self, node: Node) -> None:
-        op, facts = node.op, self.facts
+        op = node.op
         if op.gradient_kind == "zero":
             return
         if op not in self.differentiable:
@@ -80,7 +85,7 @@ class Differentiator:
         targets = [
             (index, entry)
             for index, entry in enumerate(node.inputs)
-            if self.differentiable[op][index] and facts.dtypes[entry] in FLOATS
+            if self.differentiable[op][index] and self.has_gradient(entry)
         ]
         if not targets:
             return
@@ -118,10 +123,14 @@ def differentiate(
     facts: Facts,
     grad_stypes: Mapping[int, str] | None = None,
     head_stypes: Sequence[str | None] | None = None,
+    asked: Collection[int] = (),
     sweep: type[Differentiator] = Differentiator,
 ) -> FullGraph:
-    """`grad_stypes` is by variable entry. `head_stypes` are the head gradients' types; None means no gradient."""
-    work = sweep(graph, facts)
+    """`grad_stypes` is by variable entry. `head_stypes` are the head gradients' types; None means no gradient.
+
+    A variable that is not a float gets a true gradient only if its entry is among those `asked` for.
+    """
+    work = sweep(graph, facts, asked)
     head_grads: list[int | None] = []
     for index, head in enumerate(graph.heads):
         stype = DENSE if head_stypes is None else head_stypes[index]
@@ -131,7 +140,7 @@ def differentiate(
         entry = work.emit(make("null"), f"{graph.output_names[index]}_grad", (), (head,)).entry
         work.facts.stypes[entry] = stype
         head_grads.append(entry)
-        if facts.dtypes[head] in FLOATS:
+        if work.has_gradient(head):
             work.add_term(head, entry)
 
     reached = {node.index for node in graph.depth_first(graph.heads)}

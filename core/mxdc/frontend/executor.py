@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import DENSE, FLOATS, Spec, zeros
+from mxdc.arrays import DENSE, Spec, zeros
 from mxdc.diagnostics import quoted
 from mxdc.frontend.errors import MXNetError
 from mxdc.frontend.gradients import backward
@@ -239,7 +239,7 @@ def allocate(
     if unknown := [node.name for node in graph.variables if node.name not in specs]:
         raise MXNetError(f"simple_bind error: the shapes of {quoted(unknown)} cannot be inferred from {dict(shapes)}")
     arguments, states = ([node.name for node in nodes] for nodes in split_variables(graph))
-    reqs = {name: req if specs[name].dtype in FLOATS else "null" for name, req in _reqs(grad_req, arguments).items()}
+    reqs = _reqs(grad_req, arguments)
 
     def array(existing: Mapping[str, Any], name: str, stype: str | None = None) -> Any:
         old, spec = existing.get(name), specs[name]

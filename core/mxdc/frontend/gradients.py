@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from mxdc.arrays import Array, Spec, add_values, to_dtype, zeros
+from mxdc.arrays import Array, Sparse, Spec, add_into, add_values, to_dtype, zeros
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.graph_call import GraphFunction
 from mxdc.frontend.invoke import call
@@ -45,9 +46,32 @@ def _seed(head: BaseArray, grad: BaseArray | None) -> Array:
     return value if value.shape == head.shape else value.reshape(head.shape)
 
 
+class _Adder:
+    """Adds in place from the third term on. The first term may be another value's gradient too, or the caller's."""
+
+    def __init__(self) -> None:
+        self.own: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def __call__(self, total: Array, term: Array) -> Array:
+        if id(total) in self.own:
+            add_into(total, term)
+            return total
+        total = add_values(total, term)
+        if not isinstance(total, Sparse):
+            self.own[id(total)] = total
+        return total
+
+    def pull(self, step: Step, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
+        """A step may hand its gradient on unchanged, to several inputs, so that sum is no longer ours alone."""
+        for dy in dys:
+            self.own.pop(id(dy), None)
+        return step.backward(dys, wanted)
+
+
 def _first_order(history: History, heads: Sequence[BaseArray], head_grads: Any, targets: set[Link]) -> Any:
     seeds = list(map(_seed, heads, _paired(heads, head_grads)))
-    return history.sweep(seeds, targets, lambda step, dys, wanted: step.backward(dys, wanted), add_values)
+    adder = _Adder()
+    return history.sweep(seeds, targets, adder.pull, adder)
 
 
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mxdc.arrays import DENSE, FLOATS, Array, Sparse, Spec, to_dense, zeros
+from mxdc.arrays import DENSE, Array, Sparse, Spec, to_dense, zeros
 from mxdc.diagnostics import counted
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.invoke import is_taped, put_off, should_wait
@@ -110,7 +110,7 @@ class GraphFunction:
 
 def _wants_gradient(array: BaseArray) -> bool:
     link = link_of(array)
-    return link is not None and array._dtype in FLOATS and not (isinstance(link[0], Leaf) and link[0].req == "null")
+    return link is not None and not (isinstance(link[0], Leaf) and link[0].req == "null")
 
 
 class _Call:

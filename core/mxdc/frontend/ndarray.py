@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import CSR, DENSE, FLOATS, ROW_SPARSE, Spec, to_stype, zeros
+from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Spec, to_stype, zeros
 from mxdc.formats.stored import checked_sparse
 from mxdc.frontend import indexing
 from mxdc.frontend.device import Context
@@ -16,7 +16,7 @@ from mxdc.frontend.fluent import ClassicMethods, NumpyMethods
 from mxdc.frontend.gradients import backward
 from mxdc.frontend.invoke import call, check_writable, invoke, is_tracked, overwrite
 from mxdc.frontend.namespaces import operator_function
-from mxdc.frontend.session import origin, session
+from mxdc.frontend.session import session
 from mxdc.frontend.tape import Leaf, Step, leaf_of, link_of
 from mxdc.frontend.tensor import BaseArray, array_of, dtype_name, plain, wrap
 from mxdc.frontend.values import Value
@@ -185,9 +185,6 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     # ---- Autograd
 
     def attach_grad(self, grad_req: str = "write", stype: str | None = None) -> None:
-        if self._dtype not in FLOATS and self._parameter is None and grad_req != "null":
-            message = f"the gradient of an array of {self._dtype} stays zero, where MXNet would compute one"
-            session.warn_once("integer-gradient", message, origin(), help="convert it with astype('float32') first")
         grad = array_of(zeros(Spec(self.shape, self._dtype, stype or self.stype)), self._numpy, self._device)
         link = link_of(self)
         if session.api == 2 and link is not None and isinstance(link[0], Step):  # 1.x cuts the history here

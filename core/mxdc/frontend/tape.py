@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
+from itertools import compress
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from mxdc.arrays import FLOATS, Array, Spec, add_values, zeros
+from mxdc.autodiff.flow import passes_integer_gradients
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.nodes import serials
 from mxdc.frontend.session import session
@@ -90,7 +92,7 @@ class Step:
         return arrays
 
     def differentiable(self) -> Sequence[bool]:
-        return [value.dtype in FLOATS for value in self.inputs]
+        return [True] * len(self.inputs)
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         raise NotImplementedError
@@ -128,12 +130,22 @@ class OperatorStep(Step):
     def differentiable(self) -> Sequence[bool]:
         if self.op.gradient_kind == "zero":
             return [False] * len(self.inputs)
-        return [a and b for a, b in zip(self.op.differentiable_inputs(), super().differentiable(), strict=True)]
+        return self.op.differentiable_inputs()
+
+    def _passed(self, dys: Sequence[Array | None]) -> Sequence[Array | None]:
+        """`dys` without those of indices and counts."""
+        sources = (value.dtype for value in compress(self.inputs, self.differentiable()))
+        if passes_integer_gradients(self.op, sources):
+            return dys
+        return [dy if value.dtype in FLOATS else None for dy, value in zip(dys, self.outputs, strict=False)]
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         op, slots = self.op, [*self.inputs, *self.outputs]
         if op.gradient_kind == "identity":
             return [dys[0]] * len(wanted)
+        dys = self._passed(dys)
+        if not self.is_loss and all(dy is None for dy in dys):
+            return [None] * len(wanted)
         if not op.has_gradient:
             raise MXNetError(f"Operator {op.spelling} is non-differentiable: it has no gradient")
         arrived = [] if self.is_loss else [dy for dy in dys if dy is not None]
@@ -195,30 +207,35 @@ class History:
         head_grads: Sequence[Any],
         targets: Collection[Link],
         pull: Callable[[Step, Sequence[Any], Sequence[bool]], Sequence[Any]],
-        total: Callable[..., Any],
+        add: Callable[[Any, Any], Any],
     ) -> Mapping[Link, Any]:
-        """The gradients that reach `targets`. `pull` takes gradients through one step, and `total` sums terms."""
-        terms: dict[Link, list[Any]] = {}
+        """The gradients that reach `targets`. `pull` takes gradients through one step.
+
+        Each term is added to its sum as it arrives, since a weight that is used at every step gets thousands.
+        """
+        sums: dict[Link, Any] = {}
+
+        def receive(link: Link, term: Any) -> None:
+            sums[link] = add(sums[link], term) if link in sums else term
+
+        def take(link: Link) -> Any:
+            return sums.get(link) if link in targets else sums.pop(link, None)
+
         for link, grad in zip(self.heads, head_grads, strict=True):
-            terms.setdefault(link, []).append(grad)
-
-        def summed(link: Link) -> Any:
-            found = terms.get(link) if link in targets else terms.pop(link, None)
-            return None if not found else found[0] if len(found) == 1 else total(*found)
-
+            receive(link, grad)
         wanted = self._wanted(targets)
         for step in reversed(self.steps):
-            dys = [summed((step, index)) for index in range(step.visible)]
+            dys = [take((step, index)) for index in range(step.visible)]
             with mxnet_errors(f"the gradient of {step.name}"), np.errstate(all="ignore"):
                 if step in wanted and (step.is_loss or any(dy is not None for dy in dys)):
                     grads = pull(step, dys, wanted[step])
                     for parent, grad, is_wanted in zip(step.parents, grads, wanted[step], strict=True):
                         if is_wanted and parent is not None and grad is not None:
-                            terms.setdefault(parent, []).append(grad)
+                            receive(parent, grad)
                 if not step.has_updated:
                     step.update_states()
                     step.has_updated = True
-        return {link: summed(link) for link in targets}
+        return {link: sums.get(link) for link in targets}
 
     def free(self) -> None:
         for step in self.steps:

@@ -57,5 +57,5 @@ def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
         grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
     )
     forward, facts = in_mode(graph, options.training), infer_facts(graph, seeds)
-    full = differentiate(forward, facts, options.grad_stypes, sweep=_PassingZerosOn)
+    full = differentiate(forward, facts, options.grad_stypes, asked=options.asked, sweep=_PassingZerosOn)
     return plan_full_graph(graph, full, options), entries

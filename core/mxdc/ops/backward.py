@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
-from mxdc.arrays import DENSE, Array, Spec, dtype_of, zeros
+from mxdc.arrays import DENSE, FLOATS, Array, Spec, dtype_of, zeros
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import BoundCall, Op
@@ -35,6 +36,8 @@ class Backward(Op):
         if forward.gradient_inplace and arriving[0]:
             self.inplace = [(0, 0)]
         self.view = forward.view and arriving[0]
+        ends = compress(specs, [*forward.differentiable_inputs(), *arriving])
+        self.has_float_gradients = all(spec.dtype in FLOATS for spec in ends)
         self.refusal = forward.refusal or (None if forward.has_gradient else "has no gradient")
 
     def _names(self, names: Sequence[str], slot: int) -> bool:
@@ -88,6 +91,8 @@ class Backward(Op):
 
     def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
         g = self.given(inputs, wanted, context)
+        if not self.has_float_gradients:  # numpy will not negate or subtract booleans
+            g.dys = [dy.astype("int8") if dtype_of(dy) == "bool" else dy for dy in g.dys]
         return _filled(self.forward.gradient(g), g)
 
     def evaluate_sparse(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
@@ -95,7 +100,7 @@ class Backward(Op):
         return _filled(self.forward.sparse_gradient(g), g)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        if type(self.forward).bind_gradient is Op.bind_gradient:
+        if type(self.forward).bind_gradient is Op.bind_gradient or not self.has_float_gradients:
             return None
         return self.forward.bind_gradient(self.given(inputs, [buffer is not None for buffer in out], context), out)
 

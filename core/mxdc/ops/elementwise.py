@@ -7,7 +7,7 @@ from functools import partial
 from math import gcd, log
 from typing import NamedTuple, TypeAlias
 
-from mxdc.arrays import Array
+from mxdc.arrays import FLOATS, Array, dtype_of
 from mxdc.lazy import np
 from mxdc.ops.op import BoundCall, Op
 
@@ -72,9 +72,18 @@ class Function(NamedTuple):
         return self.ufunc in ("add", "subtract", "multiply", "maximum", "minimum")
 
 
+def _whole(slope: Array) -> Array:
+    return np.int64(slope) if isinstance(slope, int | float) else slope.astype("int64")
+
+
+def times_slope(dy: Array, slope: Array) -> Array:
+    """With an integer gradient, MXNet cuts the slope to a whole number before it multiplies."""
+    return dy * (slope if dtype_of(dy) in FLOATS else _whole(slope))
+
+
 def scaled(dy: Array, slope: Slope, a: Array, b: Array) -> Array:
     if callable(slope):
-        return dy * slope(a, b)
+        return times_slope(dy, slope(a, b))
     return None if slope is None else dy if slope == 1 else -dy
 
 

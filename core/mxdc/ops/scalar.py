@@ -89,6 +89,8 @@ class Scalar(Op):
         return self.function.by_b if self.flipped else self.function.by_a
 
     def gradient(self, g: Given) -> Array:
+        if self.function is functions.DIVIDE and not self.flipped:  # so that integers are cut only after dividing
+            return g.dy / constant(self.scalar, dtype_of(g.dy))
         return scaled(g.dy, self._slope(), *self._operands(g.x, dtype_of(g.dy)))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from mxdc.arrays import DENSE, FLOATS, Array, Spec, dtype_of, to_dense
+from mxdc.arrays import DENSE, Array, Spec, to_dense
 from mxdc.diagnostics import counted
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
@@ -151,7 +151,7 @@ class HoldsGraphs(Op):
     ) -> list[tuple[int, Array]]:
         """The terms, as (the node's input, gradient), from one call of subgraph `index`."""
         sources = self.wiring[index]
-        asked = [wanted[source] and dtype_of(values[source]) in FLOATS for source in sources]
+        asked = [wanted[source] for source in sources]
         grads = context.gradients(self.subgraphs[index], self.arguments(index, values), dys, asked)
         return [(source, grad) for source, grad in zip(sources, grads, strict=True) if grad is not None]
 

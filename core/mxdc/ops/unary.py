@@ -14,7 +14,7 @@ from mxdc.ops.accumulate import Copy
 from mxdc.ops.attributes import DType, attr
 from mxdc.ops.axes import as_float, floats_flow_back
 from mxdc.ops.context import Context, Given, invoke
-from mxdc.ops.elementwise import bind_constant, define, round_away, sigmoid, softplus
+from mxdc.ops.elementwise import bind_constant, define, round_away, sigmoid, softplus, times_slope
 from mxdc.ops.op import BoundCall, Domain, Op, numbered_outputs
 from mxdc.ops.patterns import keep_storage, values_at
 from mxdc.ops.registry import make
@@ -46,7 +46,7 @@ class Elementwise(Op):
         return g.y if "output" in self.keeps else g.x
 
     def gradient(self, g: Given) -> Array:
-        return g.dy * self.slope(self.kept(g))
+        return times_slope(g.dy, self.slope(self.kept(g)))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
         dy, kept, slope, dx = g.dy, self.kept(g), self.slope, out[0]
@@ -334,6 +334,9 @@ class Cast(Op, name="Cast", aliases=["_npi_cast", "_npx_cast", "cast"]):
     widens = False
     backward_name = "_backward_cast"
 
+    def prepare(self) -> None:
+        self.by_definition = self.dtype not in FLOATS  # the derivative of a step is zero, but the gradient passes
+
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
 
@@ -346,7 +349,9 @@ class Cast(Op, name="Cast", aliases=["_npi_cast", "_npx_cast", "cast"]):
         return data.astype(self.dtype, copy=False)
 
     def gradient(self, g: Given) -> Array:
-        return g.dy.astype(g.x.dtype, copy=False)
+        if dtype_of(g.x) in FLOATS:
+            return g.dy.astype(g.x.dtype, copy=False)
+        return invoke(Cast.of(self.dialect, dtype=dtype_of(g.x)), g.dy)
 
 
 class AmpCast(Cast, name="amp_cast", aliases=["_npi_amp_cast"]):

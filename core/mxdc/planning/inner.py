@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mxdc.arrays import FLOATS
 from mxdc.inference.inner import inner_facts
 from mxdc.ir.graph import Node
 from mxdc.ops.backward import Backward
@@ -26,6 +25,6 @@ def inner_plans(plan: Plan, node: Node) -> Iterator[tuple[str, Plan]]:
             reqs = {
                 variable.entry: WRITE
                 for variable, source in zip(graph.arguments, sources, strict=True)
-                if source in wanted and facts.dtypes[variable.entry] in FLOATS
+                if source in wanted
             }
             yield title, make_plan(graph, facts, PlanOptions(training=op.training, reqs=reqs))

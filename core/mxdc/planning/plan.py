@@ -23,6 +23,11 @@ class PlanOptions(NamedTuple):
     update_states: bool = False  # also work out the new auxiliary states
     retain: bool = False  # backward leaves the forward values intact, so it can run again
 
+    @property
+    def asked(self) -> list[int]:
+        """The variable entries whose req is not null."""
+        return [entry for entry, req in (self.reqs or {}).items() if req != NULL]
+
 
 class Gradient(NamedTuple):
     """A variable's gradient. Unless `direct`, the entry is an ordinary one and is handed over once it is computed."""

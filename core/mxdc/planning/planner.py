@@ -17,7 +17,7 @@ def make_plan(graph: Graph, facts: Facts, options: PlanOptions) -> Plan:
     if options.reqs is None:
         full = FullGraph(forward, facts, len(forward.nodes), (), {}, {})
     else:
-        full = differentiate(forward, facts, options.grad_stypes, options.head_stypes)
+        full = differentiate(forward, facts, options.grad_stypes, options.head_stypes, options.asked)
     return plan_full_graph(graph, full, options)
 
 

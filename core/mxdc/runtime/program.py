@@ -71,7 +71,9 @@ def tuned(plan: Plan, constants: Mapping[int, Array] | None = None) -> Program:
         with np.errstate(all="ignore"):
             prepared = _prepare(rewritten, constants)
         return Program(plan_full_graph(graph, FullGraph(graph, facts, len(graph.nodes), (), {}, {}), options), prepared)
-    new = plan_full_graph(graph, differentiate(graph, facts, options.grad_stypes, options.head_stypes), options)
+    new = plan_full_graph(
+        graph, differentiate(graph, facts, options.grad_stypes, options.head_stypes, options.asked), options
+    )
     # Laid-out filters are as large as the weights, too much to keep from forward to backward.
     only = None if recomputed_nodes(plan) else lambda node: isinstance(node.op, PackFilters)
     return Program(with_recomputation(new, only), {})
