@@ -11,7 +11,7 @@ import numpy as np
 from mxdc.frontend.arithmetic import as_tensor, is_scalar, numpy_binary
 from mxdc.frontend.errors import MXNetError
 from mxdc.frontend.fluent import split_v2
-from mxdc.frontend.numpy_fallback import NumpyLike
+from mxdc.frontend.numpy_fallback import NumpyLike, by_numpy
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import BaseArray, Tensor, array_of, as_shape, dtype_name, plain
 from mxdc.ops import registry
@@ -60,10 +60,28 @@ _DIRECT: dict[str, dict[str, Any]] = {
 _JOINS = ("vstack", "hstack", "dstack", "column_stack")
 
 
+def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) -> Any:
+    return np.isin(ar1, ar2, assume_unique, invert).ravel()
+
+
+def msort(a: Any) -> Any:
+    return np.sort(a, axis=0)
+
+
+def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
+    from scipy.integrate import trapezoid
+
+    return trapezoid(y, x, dx, axis)
+
+
+_DROPPED_BY_NUMPY: dict[str, Any] = {"in1d": in1d, "msort": msort, "trapz": trapz}
+
+
 class Numpy(NumpyLike):
     bool = np.bool_
     newaxis = None
     NaN, NAN, PINF, NINF = np.nan, np.nan, np.inf, -np.inf
+    PZERO, NZERO = 0.0, -0.0
     shape = staticmethod(lambda a: a.shape if isinstance(a, BaseArray) else np.shape(a))
     ndim = staticmethod(lambda a: a.ndim if isinstance(a, BaseArray) else np.ndim(a))
     size = staticmethod(lambda a: a.size if isinstance(a, BaseArray) else np.size(a))
@@ -71,6 +89,8 @@ class Numpy(NumpyLike):
     def _find(self, name: str) -> Any:
         if name in _SYNONYMS:
             return getattr(self, _SYNONYMS[name])
+        if name in _DROPPED_BY_NUMPY:
+            return partial(by_numpy, _DROPPED_BY_NUMPY[name])
         operator = None if name.startswith("_") else next(filter(registry.find, (f"_npi_{name}", f"_np_{name}")), None)
         if operator and name in _UNARY.split():
             return lambda x, out=None: getattr(np, name)(x) if is_scalar(x) else self._apply(operator, x, out=out)
