@@ -87,7 +87,7 @@ def duplicate_name(subject: Subject) -> Iterator[Found]:
     """,
 )
 def unreachable(subject: Subject) -> Iterator[Found]:
-    graph = subject.graph
+    graph = subject.whole_graph
     reached = {node.index for node in graph.depth_first(graph.heads)}
     if names := [node.name for node in graph.nodes if node.index not in reached]:
         yield Found(

@@ -11,7 +11,7 @@ from mxdc.diagnostics import Severity
 from mxdc.formats.stored import Stored
 from mxdc.hazards.faults import Fault, find_faults
 from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
-from mxdc.ir.graph import Node
+from mxdc.ir.graph import Graph, Node
 from mxdc.planning.inner import inner_plans
 from mxdc.planning.plan import Plan
 
@@ -40,9 +40,11 @@ class Subject:
         weights: Mapping[str, Stored] | None,
         given: Iterable[str],
         conflict: bool = False,
+        whole_graph: Graph | None = None,
     ) -> None:
         self.plan = plan
         self.graph = plan.source
+        self.whole_graph = whole_graph or plan.source  # with the nodes that no output needs
         self.named = named  # the variable entries whose gradient was asked for by exact name
         self.weights = weights  # None if there is no weights file
         self.given = frozenset(given)  # the names that have a value from elsewhere

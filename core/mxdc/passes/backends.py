@@ -93,6 +93,8 @@ def apply_backend(
     was_marked = next((op.text[PREDICT_ONLY] for op in graph.ops if PREDICT_ONLY in op.text), None)
     if was_marked or backend.predict_only:
         last = result.producers[result.heads[0]]
+        if last.op.spelling.endswith("Custom") and result.variables:  # MXNet crashes on an attribute of ours there
+            last = result.variables[0]
         result = map_ops(
             result,
             lambda node: node.op.with_text({PREDICT_ONLY: was_marked or backend.name}) if node is last else node.op,
