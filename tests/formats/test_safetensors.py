@@ -33,9 +33,11 @@ def test_each_reads_what_the_other_writes(tmp_path):
     assert bits(load_params(tmp_path / "theirs.safetensors")) == bits(ARRAYS)
 
 
-def test_a_round_trip_through_all_formats_gives_the_same_file(tmp_path):
+@pytest.mark.parametrize("has_scalar", [False, True])
+def test_a_round_trip_through_all_formats_gives_the_same_file(tmp_path, has_scalar):
+    without_scalar = {name: value for name, value in ARRAYS.items() if value.ndim}
     sparse = {stype: to_stype(np.float32([[0, 0], [1, 0], [0, 3]]), stype) for stype in ("csr", "row_sparse")}
-    save_params(tmp_path / "a.params", sparse | ARRAYS)
+    save_params(tmp_path / "a.params", ARRAYS if has_scalar else sparse | without_scalar)
     for source, target in (("a.params", "b.safetensors"), ("b.safetensors", "c.npz"), ("c.npz", "d.params")):
         write_arrays(tmp_path / target, load_arrays(tmp_path / source))
     assert (tmp_path / "d.params").read_bytes() == (tmp_path / "a.params").read_bytes()

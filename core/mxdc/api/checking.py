@@ -73,9 +73,8 @@ def check(
 
 
 def findings_of(model: Model, planned: Plan, named: frozenset[int], conflict: bool = False) -> list[Finding]:
-    subject = Subject(
-        planned, named, None if model._weights_source is None else model._weights, model._inputs, conflict
-    )
+    weights = None if model._weights_source is None else model._weights
+    subject = Subject(planned, named, weights, model._inputs, conflict, model._whole_graph)
     findings = [rule.finding(found) for rule in all_rules().values() for found in rule.find(subject)]
     return sorted(findings, key=lambda finding: _ORDER[finding.severity])
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from mxdc.arrays import to_dense
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import PathLike, read_bytes
-from mxdc.formats.json_text import decode_text
+from mxdc.formats.json_text import text_lines
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
 
@@ -20,7 +20,7 @@ class Guess(NamedTuple):
 
 
 def read_labels(path: PathLike) -> list[str]:
-    return [line.strip() for line in decode_text(bytes(read_bytes(path))).rstrip().splitlines()]
+    return [line.strip() for line in text_lines(read_bytes(path), str(path))]
 
 
 def top_classes(scores: Any, count: int = 5, labels: Sequence[str] | None = None) -> list[list[Guess]]:

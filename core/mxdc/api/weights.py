@@ -8,7 +8,7 @@ from typing import Any
 
 from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError, quoted, warn
-from mxdc.formats.files import PathLike
+from mxdc.formats.files import PathLike, expanded
 from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
 from mxdc.formats.safetensors import write_safetensors
@@ -22,14 +22,14 @@ SUFFIXES = (".params", ".npz", ".safetensors")
 def load_params(path: PathLike) -> dict[str, Array]:
     """The arrays of a `.params`, `.npz`, `.npy` or `.safetensors` file, in order, under the names that it has.
 
-    An array may be a read-only view of the file. A sparse one has `data`, `indices` and `to_dense()`, and
-    bfloat16 values arrive as float32, exactly.
+    An array may be read-only. A sparse one has `data`, `indices` and `to_dense()`, and bfloat16 values arrive as
+    float32, exactly.
     """
-    return {name: stored.load() for name, stored in load_arrays(path).items()}
+    return {name: stored.read() for name, stored in load_arrays(path).items()}
 
 
 def write_arrays(path: PathLike, arrays: dict[str, Stored] | list[Stored]) -> None:
-    name = os.fspath(path)
+    name = expanded(path)
     suffix, named = os.path.splitext(name)[1].lower(), by_name(arrays)
     if suffix == ".params":
         write_file(name, lambda file: write_params(file, arrays))

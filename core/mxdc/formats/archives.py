@@ -2,50 +2,47 @@
 
 from __future__ import annotations
 
-import io
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from mxdc import limits
 from mxdc.diagnostics import MxdcError, byte_size
-from mxdc.formats.files import Bytes
+from mxdc.formats.files import Bytes, as_file
 
 
-class _Reader(io.RawIOBase):
-    """A file over bytes that are mapped or in memory, without a copy."""
+@contextmanager
+def _unpacking(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (MxdcError, MemoryError):
+        raise
+    except NotImplementedError as error:
+        raise MxdcError("bad-file", f"cannot unpack `{name}`: {error}", help="unpack it first") from None
+    except Exception as error:  # each compression has errors of its own, and Python may be built without some
+        message = f"the archive `{name}` is cut short or damaged ({str(error) or 'unexpected end'})"
+        raise MxdcError("bad-file", message, help="download or copy it again") from None
 
-    def __init__(self, data: Bytes) -> None:
-        self.data, self.offset = data, 0
 
-    def readable(self) -> bool:
-        return True
+def is_tar(data: Bytes, name: str) -> bool:
+    import tarfile
 
-    def seekable(self) -> bool:
-        return True
+    with _unpacking(name):
+        return tarfile.is_tarfile(as_file(data))
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        target = offset + (0, self.offset, len(self.data))[whence]
-        if target < 0:
-            raise OSError("an offset lies before the start of the file")
-        self.offset = target
-        return target
 
-    def read(self, size: int = -1) -> bytes:
-        chunk = self.data[self.offset : None if size < 0 else self.offset + size]
-        self.offset += len(chunk)
-        return chunk
+def gunzip(data: Bytes, name: str, most: int) -> bytes:
+    import gzip
 
-    def readinto(self, buffer: Any) -> int:
-        chunk = self.read(len(buffer))
-        buffer[: len(chunk)] = chunk
-        return len(chunk)
+    with _unpacking(name):
+        unpacked = gzip.GzipFile(fileobj=as_file(data), mode="rb").read(most + 1)
+    if len(unpacked) > most:
+        raise MxdcError("limit", f"`{name}` unpacks to more than the limit of {byte_size(most)}")
+    return unpacked
 
 
 class Archive:
-    """`sizes` lists the files by path."""
+    """`sizes` lists the files by path. A link has the size 0, and reads as the file that it leads to."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -64,23 +61,12 @@ class Archive:
         if self._count > limits.ARCHIVE_MEMBERS:
             raise MxdcError("limit", f"`{self.name}` has more members than the limit of {limits.ARCHIVE_MEMBERS:,}")
 
-    @contextmanager
-    def _reading(self, *errors: type[Exception]) -> Iterator[None]:
-        from lzma import LZMAError
-
-        errors += (EOFError, LZMAError, OSError, OverflowError, RuntimeError, ValueError, zlib.error)
-        try:
-            yield
-        except errors as error:
-            message = f"the archive `{self.name}` is cut short or damaged ({error or 'unexpected end'})"
-            raise MxdcError("bad-file", message, help="download or copy it again") from None
-
 
 class ZipArchive(Archive):
     def __init__(self, data: Bytes, name: str) -> None:
         super().__init__(name)
-        with self._reading(zipfile.BadZipFile):
-            self._zip = zipfile.ZipFile(_Reader(data))
+        with _unpacking(name):
+            self._zip = zipfile.ZipFile(as_file(data))
         for member in self._zip.infolist():
             self._admit(member.file_size)
             if member.filename and not member.is_dir():
@@ -88,7 +74,7 @@ class ZipArchive(Archive):
 
     def read(self, path: str, size: int = -1) -> Bytes:
         expected = self.sizes[path] if size < 0 else min(size, self.sizes[path])
-        with self._reading(zipfile.BadZipFile), self._zip.open(path) as member:
+        with _unpacking(self.name), self._zip.open(path) as member:
             data = member.read(size)
             if len(data) != expected:
                 raise EOFError(f"`{path}` is shorter than it declares")
@@ -101,18 +87,22 @@ class TarArchive(Archive):
 
         super().__init__(name)
         self._members = {}
-        with self._reading(tarfile.TarError):
-            self._tar = tarfile.open(fileobj=_Reader(data))  # noqa: SIM115  (it reads from memory, and holds no handle)
+        with _unpacking(name):
+            self._tar = tarfile.open(fileobj=as_file(data))  # noqa: SIM115  (it holds no handle of its own)
             for member in self._tar:
                 self._admit(member.size)
-                if member.isfile():
+                if member.isfile() or member.islnk() or member.issym():
                     path = member.name.removeprefix("./")
                     self._members[path], self.sizes[path] = member, member.size
 
     def read(self, path: str, size: int = -1) -> Bytes:
-        import tarfile
-
-        with self._reading(tarfile.TarError):
-            member = self._tar.extractfile(self._members[path])
-            assert member is not None
-            return member.read(size)
+        member = self._members[path]
+        with _unpacking(self.name):
+            try:
+                file = self._tar.extractfile(member)
+            except KeyError:
+                file = None
+            if file is None:
+                message = f"`{path}` in `{self.name}` is a link to `{member.linkname}`, which is no file in the archive"
+                raise MxdcError("bad-file", message, help="pack it again with `tar --dereference`")
+            return file.read(size)

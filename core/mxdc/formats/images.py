@@ -1,4 +1,4 @@
-"""A photo as a network's input."""
+"""Pictures, decoded to the bytes that MXNet's OpenCV gives, for the command and the stand-in alike."""
 
 from __future__ import annotations
 
@@ -8,15 +8,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mxdc.arrays import Array
-from mxdc.diagnostics import MxdcError
+from mxdc.diagnostics import MxdcError, note
+from mxdc.formats import sniff
 from mxdc.formats.files import Bytes
 from mxdc.lazy import np
+from mxdc.ops.vision.image_resizing import LINEAR, resize
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_MAGICS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"BM", b"RIFF", b"II*\0", b"MM\0*", b"P5", b"P6")
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
+# Pillow knows more, but decodes some of them by running other programs. MPO is a camera's JPEG.
+_FORMATS = ("JPEG", "MPO", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM")
+_CONVERT = "convert it to PNG or JPEG"
+_JPEG_END = b"\xff\xd9"
 
 
 class ImageOptions(NamedTuple):
@@ -32,29 +36,92 @@ class ImageOptions(NamedTuple):
     channels: Literal["rgb", "bgr", "gray"] | None = None  # by default rgb, or gray for a one-channel input
 
 
-def is_image(data: Bytes) -> bool:
-    return bytes(data[:4]).startswith(_MAGICS)
-
-
-def open_image(data: Bytes, name: str) -> Image:
-    """Decoded, and turned upright if a camera said so."""
-    from PIL import Image, ImageOps, UnidentifiedImageError
+def open_image(data: Bytes, name: str, expected: str = "a picture that mxdc reads") -> Image:
+    """With only its header read."""
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", Image.DecompressionBombWarning)
-            return ImageOps.exif_transpose(Image.open(io.BytesIO(bytes(data)), formats=_FORMATS)).convert("RGB")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        reason = "it is damaged or not an image" if isinstance(error, UnidentifiedImageError) else error
-        raise MxdcError("bad-file", f"cannot read the image `{name}`: {reason}") from None
+            image = Image.open(io.BytesIO(bytes(data)))
+    except UnidentifiedImageError:
+        if data[4:8] == b"ftyp":
+            raise _lacking(name, "HEIF, AVIF or MP4") from None
+        sniff.refuse_impostor(data, name, expected)
+        raise MxdcError("bad-file", f"`{name}` is not {expected}: it starts with {data[:8]!r}") from None
+    except (OSError, ValueError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise MxdcError("bad-file", f"cannot read the image `{name}`: {error}") from None
+    if image.format not in _FORMATS:
+        raise _lacking(name, str(image.format))
+    return image
 
 
-def image_values(image: Image, size: tuple[int, int], channels: str, options: ImageOptions) -> Array:
-    """float32, as (height, width, channels)."""
-    from PIL.Image import Resampling
+def _lacking(name: str, format_name: str) -> MxdcError:
+    return MxdcError("bad-file", f"`{name}` is in the format {format_name}, which mxdc does not read", help=_CONVERT)
 
-    resized = image.convert("L" if channels == "gray" else "RGB").resize(size[::-1], Resampling.BILINEAR)
-    pixels = np.asarray(resized, np.float32).reshape(*size, -1)
+
+def _loaded(data: bytes, name: str, grey: bool) -> Image:
+    image = open_image(data, name)
+    if grey:
+        image.draft("L", None)  # a JPEG stores its brightness, which OpenCV takes as it is
+    try:
+        image.load()
+    except (OSError, SyntaxError, ValueError) as error:
+        raise MxdcError("bad-file", f"cannot read the image `{name}`: {error}") from None
+    return image
+
+
+def _completed_jpeg(data: bytes, name: str, grey: bool) -> Image:
+    """MXNet takes a JPEG without its end marker. All pixels are there if further bytes would change none."""
+    image = _loaded(data + _JPEG_END, name, grey)
+    if image.tobytes() != _loaded(data + b"\x55" * 64 + _JPEG_END, name, grey).tobytes():
+        raise MxdcError("bad-file", f"the image `{name}` is cut short", help="download or copy it again")
+    return image
+
+
+def _as_bytes(image: Image, name: str) -> Array:
+    """(height, width, 1 or 3). Transparency is dropped, and 16 bits keep their high byte."""
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
+        return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
+    if image.mode in ("I", "F"):
+        message = f"`{name}` holds signed or 32-bit samples, which have no fixed range of brightness"
+        raise MxdcError("bad-file", message, help="save the values as .npy")
+    if image.mode in ("1", "L", "LA"):
+        return np.array(image.convert("L"))[..., None]
+    image.info.pop("transparency", None)
+    return np.array(image.convert("RGB"))
+
+
+def _to_grey(pixels: Array, is_png: bool) -> Array:
+    """0.299 red, 0.587 green and 0.114 blue, in the fixed point of libpng or of OpenCV."""
+    if is_png:
+        grey = pixels @ np.array([9797, 19234, 3737], np.int32) >> 15
+    else:
+        grey = (pixels @ np.array([4899, 9617, 1868], np.int32) + 8192) >> 14
+    return grey.astype(np.uint8)[..., None]
+
+
+def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = False) -> Array:
+    """uint8, as (height, width, RGB) or (height, width, 1). With `upright`, it is turned as its camera said."""
+    from PIL import ExifTags, ImageOps
+
+    whole = bytes(data)
+    if whole.startswith(b"\xff\xd8") and whole.rfind(_JPEG_END) < whole.rfind(b"\xff\xda"):  # its last scan is open
+        image = _completed_jpeg(whole, name, grey)
+    else:
+        image = _loaded(whole, name, grey)
+    if upright and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
+        note("turned", f"{name} is turned upright, as its EXIF data says; MXNet's `imread` would not turn it")
+        ImageOps.exif_transpose(image, in_place=True)
+    pixels = _as_bytes(image, name)
+    if pixels.shape[-1] == 1:
+        return pixels if grey else pixels.repeat(3, axis=-1)
+    return _to_grey(pixels, image.format == "PNG") if grey else pixels
+
+
+def image_values(pixels: Array, size: tuple[int, int], channels: str, options: ImageOptions) -> Array:
+    """float32, as (height, width, channels), resized as `mx.image.imresize` does by default."""
+    pixels = resize(pixels, size, LINEAR)
     pixels = pixels[..., ::-1] if channels == "bgr" else pixels
     for option in ("mean", "std", "scale"):
         if len(getattr(options, option)) not in (1, pixels.shape[-1]):

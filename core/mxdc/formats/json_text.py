@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import io
 import json
 from typing import Any
 
 from mxdc import limits
-from mxdc.diagnostics import MxdcError, byte_size
+from mxdc.diagnostics import MxdcError, byte_size, warn
 from mxdc.formats.files import Bytes
 
 
-def decode_text(data: bytes) -> str:
-    encoding = json.detect_encoding(data)
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        # MXNet copied names byte for byte, so old files hold local code pages; a cut may also split a character.
-        return data.decode("latin-1" if encoding == "utf-8" else encoding, errors="replace")
+def decode_text(data: Bytes, name: str) -> str:
+    whole = bytes(data)
+    text = whole.decode(json.detect_encoding(whole), errors="replace")
+    warn_of_replacements(text, name)
+    return text
+
+
+def warn_of_replacements(text: str, name: str) -> None:
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        message = f"`{name}` has bytes that are not Unicode text, as from a Windows code page; they are read as U+FFFD"
+        warn("not-unicode", message, help="save it as UTF-8")
+
+
+def text_lines(data: Bytes, name: str) -> list[str]:
+    """Only CR and LF end a line, unlike with `str.splitlines`. Empty lines at the end do not count."""
+    return [line.rstrip("\n") for line in io.StringIO(decode_text(data, name).rstrip(), newline=None)]
 
 
 def parse_json(data: Bytes, name: str) -> Any:
@@ -24,7 +34,7 @@ def parse_json(data: Bytes, name: str) -> Any:
         raise MxdcError(
             "limit", f"`{name}` has {byte_size(len(data))}; the limit for a graph is {byte_size(limits.GRAPH_BYTES)}"
         )
-    text = decode_text(bytes(data))
+    text = decode_text(data, name)
     if text.count('"inputs"') > limits.NODES:  # counting takes a moment; parsing that many would take a minute
         raise too_many_nodes(name)
     try:

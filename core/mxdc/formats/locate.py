@@ -6,20 +6,16 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mxdc import limits
 from mxdc.diagnostics import MxdcError, byte_size, did_you_mean, quoted
 from mxdc.formats import sniff
-from mxdc.formats.files import Bytes, no_such_file, read_bytes
-
-if TYPE_CHECKING:
-    from mxdc.formats.archives import Archive
+from mxdc.formats.files import Bytes, expanded, no_such_file, read_bytes
 
 _SYMBOL = "-symbol.json"
-_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
 class File(NamedTuple):
@@ -41,6 +37,7 @@ def locate(path: str | None) -> Checkpoint:
     if path == "-":
         data = sys.stdin.buffer.read(limits.GRAPH_BYTES + 1)
         return _opened(data, "standard input") or Checkpoint(File("standard input", lambda: data))
+    path = path and expanded(path)
     if path is None or os.path.isdir(path):
         folder = path or ""
         where = f"the folder `{path}`" if path else "the current folder"
@@ -49,10 +46,7 @@ def locate(path: str | None) -> Checkpoint:
         archive, _, member = path.rpartition(":")
         if os.path.isfile(archive) and (archived := _opened(read_bytes(archive), archive, member)):
             return archived
-        completed = [each for each in (path + _SYMBOL, path + ".json") if os.path.isfile(each)]
-        if not completed:
-            raise no_such_file(path)
-        path = completed[0]
+        path = _completed(path)
     data = read_bytes(path)
     if archived := _opened(data, path):
         return archived
@@ -62,24 +56,60 @@ def locate(path: str | None) -> Checkpoint:
     return Checkpoint(File(path, lambda: data), *beside)
 
 
+def _completed(prefix: str) -> str:
+    folder, start = os.path.split(prefix)
+    names = _listing(folder)
+    for ending in (_SYMBOL, ".json", _SYMBOL + ".gz", ".json.gz"):
+        if name := _named(start, ending, names):
+            return os.path.join(folder, name)
+    raise no_such_file(prefix)
+
+
+def weights_beside(graph_path: str) -> str | None:
+    """The file that `locate` takes for the weights of this graph file."""
+    folder, name = os.path.split(graph_path)
+    params, _ = _companions(name, _listing(folder))
+    return params and os.path.join(folder, params)
+
+
+def graph_stem(name: str) -> tuple[str, bool]:
+    """The name without `-symbol.json` or `.json`, and whether it was the former. Suffixes may be in either case."""
+    found = re.search(r"((-symbol)?\.json)?(\.gz)?$", name, re.IGNORECASE)
+    assert found is not None
+    return name[: found.start()], bool(found[2])
+
+
 def _listing(folder: str) -> list[str]:
+    """A broken link is listed, so that an older epoch does not take its place unnoticed."""
     try:
-        return sorted(entry.name for entry in os.scandir(folder or ".") if entry.is_file())
-    except OSError:
+        return _without_twins(entry.name for entry in os.scandir(folder or ".") if not entry.is_dir())
+    except (OSError, ValueError):
         return []
 
 
+def _without_twins(paths: Iterable[str]) -> list[str]:
+    """macOS puts a `._` twin beside each file, in archives and on other systems' disks."""
+    return sorted(path for path in paths if not posixpath.basename(path).startswith("._"))
+
+
+def _named(start: str, ending: str, names: Sequence[str]) -> str | None:
+    """`start + ending` if it is among `names`, or else that name with the ending in another case."""
+    if start + ending in names:
+        return start + ending
+    return next((name for name in names if name.startswith(start) and name[len(start) :].lower() == ending), None)
+
+
 def _is_signature(name: str) -> bool:
-    return name.endswith("-shapes.json") or posixpath.basename(name) == "signature.json"
+    return name.lower().endswith("-shapes.json") or posixpath.basename(name).lower() == "signature.json"
 
 
 def _only_graph(names: Sequence[str], where: str, typed: Callable[[str], str]) -> str:
-    if "graph.json" in names:
-        return "graph.json"
-    symbols = [name for name in names if name.endswith(_SYMBOL) or posixpath.basename(name) == "symbol.json"]
-    others = [name for name in names if name.endswith(".json") and not _is_signature(name)]
-    with_weights = [name for name in others if name.removesuffix(".json") + ".params" in names]
-    candidates = symbols or with_weights
+    if default := _named("graph", ".json", names):
+        return default
+    others = [name for name in names if name.lower().endswith(".json") and not _is_signature(name)]
+    others += [name for name in names if name.lower().endswith(".json.gz") and name[:-3] not in others]
+    symbols = [name for name in others if graph_stem(name)[1] or posixpath.basename(graph_stem(name)[0]) == "symbol"]
+    candidates = symbols or [name for name in others if _named(graph_stem(name)[0], ".params", names)]
     if len(candidates) == 1:
         return candidates[0]
     shown = list(map(typed, candidates or others))
@@ -97,30 +127,31 @@ def _only_graph(names: Sequence[str], where: str, typed: Callable[[str], str]) -
 
 def _companions(graph: str, names: Sequence[str]) -> tuple[str | None, str | None]:
     """Among `names`, the weights and the input signature that belong to `graph`."""
-    stem = graph.removesuffix(".json")
-    prefix = stem.removesuffix("-symbol")
-    epochs = {
-        int(found[1]): name
-        for name in names
-        if (found := re.fullmatch(re.escape(prefix) + r"-(\d{1,9})\.params", name))
-    }
-    plain = next((each + ".params" for each in (stem, prefix) if each + ".params" in names), None)
-    latest = epochs[max(epochs)] if epochs else None
-    params = (latest or plain) if graph.endswith(_SYMBOL) else (plain or latest)
-    signatures = (prefix + "-shapes.json", posixpath.join(posixpath.dirname(graph), "signature.json"))
-    return params, next((name for name in signatures if name in names), None)
+    prefix, is_checkpoint = graph_stem(graph)
+    numbered = re.compile(re.escape(prefix) + r"-(\d{1,9})\.(?i:params)")
+    epochs = [int(found[1]) for name in names if (found := numbered.fullmatch(name))]
+    latest = None
+    if epochs:
+        spellings = [name for name in names if (found := numbered.fullmatch(name)) and int(found[1]) == max(epochs)]
+        latest = _named(prefix, f"-{max(epochs):04d}.params", names) or spellings[0]
+    plain = _named(prefix, ".params", names)
+    params = plain or latest
+    if is_checkpoint:
+        params = latest or _named(prefix, "-symbol.params", names) or plain
+    folder = posixpath.join(posixpath.dirname(graph), "")
+    return params, _named(prefix, "-shapes.json", names) or _named(folder, "signature.json", names)
 
 
 def _opened(data: Bytes, name: str, graph: str | None = None) -> Checkpoint | None:
     """The checkpoint inside `data`, if that is an archive. `graph` picks a member."""
-    is_zip = data[:4] in sniff.ZIP_MAGICS
-    if not (is_zip or bytes(data[:6]).startswith(_COMPRESSED) or data[257:262] == b"ustar"):
+    if sniff.text_start(data).startswith(b"{"):  # the usual case need not wait for the archive modules to load
         return None
-    from mxdc.formats.archives import TarArchive, ZipArchive
+    from mxdc.formats.archives import TarArchive, ZipArchive, is_tar
 
-    archive: Archive = ZipArchive(data, name) if is_zip else TarArchive(data, name)
-    # macOS adds a "._" twin of each file to the archives it makes.
-    names = sorted(path for path in archive.sizes if not posixpath.basename(path).startswith("._"))
+    if not (sniff.is_zip(data) or is_tar(data, name)):
+        return None
+    archive = ZipArchive(data, name) if sniff.is_zip(data) else TarArchive(data, name)
+    names = _without_twins(archive.sizes)
     if names and all(path.endswith(".npy") for path in names):
         raise sniff.weights_in_place_of_graph(name)
     if graph is None:
@@ -128,7 +159,7 @@ def _opened(data: Bytes, name: str, graph: str | None = None) -> Checkpoint | No
     elif graph not in names:
         raise MxdcError("bad-path", f"the archive `{name}` has no `{graph}`", help=did_you_mean(graph, names))
     params, signature = _companions(graph, names)
-    all_params = [path for path in names if path.endswith(".params")]
+    all_params = [path for path in names if path.lower().endswith(".params")]
     params = params or (all_params[0] if len(all_params) == 1 else None)
     signature = signature or next(filter(_is_signature, names), None)
     for path in filter(None, (graph, signature)):

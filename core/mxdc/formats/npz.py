@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import zipfile
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Container, Mapping
 from typing import BinaryIO
 
 from mxdc import limits
 from mxdc.arrays import CSR, DTYPES, ROW_SPARSE, Array, Csr, Sparse, Spec, to_dense
-from mxdc.diagnostics import MxdcError, byte_size
+from mxdc.diagnostics import MxdcError, byte_size, quoted, warn
 from mxdc.formats.archives import ZipArchive
-from mxdc.formats.files import Bytes
+from mxdc.formats.files import Bytes, as_file
 from mxdc.formats.sniff import NPY_MAGIC
 from mxdc.formats.stored import Stored, checked_sparse, from_buffer
 from mxdc.ir.shapes import shape_text
@@ -19,6 +20,10 @@ from mxdc.lazy import np, scipy_sparse
 
 _HEADER_BYTES = 1 << 12
 _KINDS = {"f": "float", "i": "int", "u": "uint"}
+
+
+class _NotNumbers(MxdcError):
+    """A sound array of a kind that MXNet lacks: text, dates, records or objects."""
 
 
 def _field(header: str, pattern: str, what: str) -> str:
@@ -31,13 +36,23 @@ def _field(header: str, pattern: str, what: str) -> str:
 def _dtype(descr: str, what: str) -> str:
     kind, size = descr.lstrip("<>|=")[:1], descr.lstrip("<>|=")[1:]
     if kind == "O":
-        raise MxdcError(
+        raise _NotNumbers(
             "bad-file", f"{what} holds pickled Python objects, which mxdc never opens", help="save plain numeric arrays"
         )
     dtype = "bool" if kind == "b" else f"{_KINDS.get(kind)}{int(size) * 8 if size.isdecimal() else ''}"
     if dtype not in DTYPES:
-        raise MxdcError("bad-file", f"{what} has the dtype `{descr}`, which MXNet does not have")
+        raise _NotNumbers("bad-file", f"{what} has the dtype `{descr}`, which MXNet does not have")
     return dtype
+
+
+def _declared_dtype(header: str, what: str) -> tuple[str, bool]:
+    """The dtype, and whether it is big-endian."""
+    if re.search(r"""descr['"]\s*:\s*\[\(['"]bfloat16['"], *['"]<u2['"]\)\]""", header):  # as Gluon 2 writes it
+        return "bfloat16", False
+    if re.search(r"""descr['"]\s*:\s*\[""", header):
+        raise _NotNumbers("bad-file", f"{what} holds records, which MXNet does not have")
+    descr = _field(header, r"""descr['"]\s*:\s*['"]([^'"]{1,16})['"]""", what)
+    return _dtype(descr, what), descr.startswith(">")
 
 
 def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, source: str) -> Stored:
@@ -49,10 +64,10 @@ def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, sourc
     if offset > size:
         raise MxdcError("bad-file", f"{what} is cut short: it ends after {size:,} bytes, in its header")
     header = start[8 + length_bytes : offset].decode("latin-1")
-    descr = _field(header, r"""descr['"]\s*:\s*['"]([^'"]{1,8})['"]""", what)
+    dtype, is_big_endian = _declared_dtype(header, what)
     sizes = _field(header, r"""shape['"]\s*:\s*\(([\dL, ]*)\)""", what)
     fortran = _field(header, r"""fortran_order['"]\s*:\s*(True|False)""", what) == "True"
-    spec = Spec(tuple(map(int, re.findall(r"\d{1,30}", sizes))), _dtype(descr, what))
+    spec = Spec(tuple(map(int, re.findall(r"\d{1,30}", sizes))), dtype)
     if spec.ndim > limits.RANK:
         raise MxdcError("limit", f"{what} has {spec.ndim} dimensions; the limit is {limits.RANK}")
     if Spec(tuple(each or 1 for each in spec.shape), spec.dtype).nbytes >= 1 << 62 or offset + spec.nbytes > size:
@@ -64,7 +79,7 @@ def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, sourc
 
     def load() -> Array:
         array = from_buffer(read(), offset, spec._replace(shape=spec.shape[::-1]) if fortran else spec)
-        array = array.byteswap() if descr.startswith(">") else array
+        array = array.byteswap() if is_big_endian else array
         return array.T.copy() if fortran else array
 
     return Stored(spec, load, source)
@@ -76,8 +91,14 @@ def read_npy(data: Bytes, name: str) -> Stored:
 
 class _Members:
     def __init__(self, data: Bytes, name: str) -> None:
+        self.data = data
         self.archive, self.name = ZipArchive(data, name), name
-        self.paths = {path.removesuffix(".npy"): path for path in self.archive.sizes}
+        self.paths = {
+            path.removesuffix(".npy"): path
+            for path in self.archive.sizes
+            if not path.startswith("__MACOSX/")
+            if path.endswith(".npy") or self.archive.read(path, len(NPY_MAGIC)) == NPY_MAGIC
+        }
 
     def dense(self, key: str) -> Stored:
         if key not in self.paths:
@@ -87,6 +108,7 @@ class _Members:
         return _stored(start, archive.sizes[path], lambda: archive.read(path), f"`{key}` in `{self.name}`", self.name)
 
     def sparse(self, prefix: str) -> Stored:
+        """Gluon 2 keeps the parts of each in a folder. A file of scipy's is one matrix, and `prefix` is empty."""
         what = f"`{prefix[:-1]}` in `{self.name}`" if prefix else f"`{self.name}`"
         # The header of Gluon's `format` is malformed, so only its last bytes are looked at.
         layout = bytes(self.archive.read(self.paths[prefix + "format"], _HEADER_BYTES)).replace(b"\0", b"")[-3:]
@@ -95,36 +117,38 @@ class _Members:
             raise MxdcError("bad-file", f"{what} is damaged: its shape is not a list of sizes")
         is_matrix = prefix + "indptr" in self.paths or layout in (b"coo", b"dia")
         spec = Spec(tuple(sizes.tolist()), data.spec.dtype, CSR if is_matrix else ROW_SPARSE)
-        if layout in (b"bsr", b"dia"):
-            message = f"{what} is a scipy matrix in {layout.decode()} form"
-            raise MxdcError("bad-file", message, help="save it with `scipy.sparse.save_npz(path, matrix.tocsr())`")
 
         def part(name: str) -> Array:
             return self.dense(prefix + name).load()
 
         def load() -> Array:
-            if layout not in (b"coo", b"csc"):
-                return checked_sparse(spec, data.load(), part("indices"), part("indptr") if is_matrix else None, what)
-            try:
-                if layout == b"coo":
-                    coordinates = part("coords") if prefix + "coords" in self.paths else (part("row"), part("col"))
-                    return Csr.from_scipy(scipy_sparse.coo_array((data.load(), tuple(coordinates)), spec.shape))
-                flipped = checked_sparse(
-                    spec._replace(shape=spec.shape[::-1]), data.load(), part("indices"), part("indptr"), what
-                )
-                assert isinstance(flipped, Csr)
-                return Csr.from_scipy(flipped.to_scipy().T)
-            except (TypeError, ValueError) as error:
-                raise MxdcError("bad-file", f"{what} is damaged: {error}") from None
+            if not prefix and layout in (b"csc", b"coo", b"bsr", b"dia"):
+                return _scipy_matrix(self.data, what)
+            return checked_sparse(spec, data.load(), part("indices"), part("indptr") if is_matrix else None, what)
 
         return Stored(spec, load, self.name)
 
 
-def read_npz(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
-    """By key; a list of one for a file from `scipy.sparse.save_npz`."""
+def _scipy_matrix(data: Bytes, what: str) -> Csr:
+    try:
+        matrix = scipy_sparse.load_npz(as_file(data))  # it opens no pickles
+        if matrix.format in ("csc", "bsr"):
+            matrix.check_format()  # converting takes the indices on trust
+        return Csr.from_scipy(matrix)
+    except (IndexError, KeyError, NotImplementedError, TypeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise MxdcError("bad-file", f"{what} is damaged: {error}") from None
+
+
+def read_npz(data: Bytes, name: str, needed: Container[str] = ()) -> dict[str, Stored] | list[Stored]:
+    """By key; a list of one for a file from `scipy.sparse.save_npz`.
+
+    Arrays that do not hold numbers are left out with a warning, unless they are `needed` or all that there is.
+    """
     members = _Members(data, name)
-    if any(path.endswith("data.pkl") for path in members.paths):
+    if any(path.endswith("data.pkl") for path in members.archive.sizes):
         raise MxdcError("bad-file", f"`{name}` is a PyTorch checkpoint, made of pickles, which mxdc never opens")
+    if members.archive.sizes and not members.paths:
+        raise MxdcError("bad-file", f"`{name}` is a zip archive that holds no .npy array")
 
     def is_sparse(prefix: str) -> bool:
         return all(prefix + part in members.paths for part in ("format", "shape", "data"))
@@ -132,12 +156,22 @@ def read_npz(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
     if is_sparse(""):
         return [members.sparse("")]
     arrays = {}
+    left_out = {}
     for key in members.paths:
         folder = key.rpartition("/")[0]
-        if not (folder and is_sparse(folder + "/")):
-            arrays[key] = members.dense(key)
-        elif folder not in arrays:
-            arrays[folder] = members.sparse(folder + "/")
+        try:
+            if not (folder and is_sparse(folder + "/")):
+                arrays[key] = members.dense(key)
+            elif folder not in arrays:
+                arrays[folder] = members.sparse(folder + "/")
+        except _NotNumbers as error:
+            if key in needed:
+                raise
+            left_out[key] = error
+    if left_out and not arrays:
+        raise next(iter(left_out.values()))
+    if left_out:
+        warn("left-out", f"in `{name}`, what holds no numbers of MXNet's dtypes is left out: {quoted(left_out)}")
     return arrays
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import BinaryIO
 
@@ -11,6 +11,7 @@ from mxdc import limits
 from mxdc.arrays import CSR, DENSE, DTYPES, STYPES, Array, Csr, Sparse, Spec
 from mxdc.diagnostics import MxdcError, byte_size
 from mxdc.formats.files import Bytes
+from mxdc.formats.json_text import warn_of_replacements
 from mxdc.formats.sniff import PARAMS_MAGIC
 from mxdc.formats.stored import Stored, checked_sparse, from_buffer, to_buffer
 from mxdc.ir.shapes import shape_text
@@ -24,6 +25,7 @@ class _Cursor:
         self.data, self.name = data, name
         self.offset = 0
         self.reading = "its header"
+        self._window, self._window_start = b"", 0
 
     def skip(self, size: int, declared: str = "") -> int:
         """Step over `size` bytes, which must be there, and return where they start."""
@@ -37,8 +39,15 @@ class _Cursor:
         self.offset += size
         return self.offset - size
 
+    def take(self, size: int) -> bytes:
+        """The next bytes. A header has many small fields, so the file is read a window at a time."""
+        start = self.skip(size)
+        if self.offset > self._window_start + len(self._window):
+            self._window, self._window_start = self.data[start : start + max(size, 512)], start
+        return self._window[start - self._window_start : self.offset - self._window_start]
+
     def numbers(self, layout: str) -> tuple[int, ...]:
-        return struct.unpack_from("<" + layout, self.data, self.skip(struct.calcsize("<" + layout)))
+        return struct.unpack("<" + layout, self.take(struct.calcsize("<" + layout)))
 
     def damaged(self, problem: str) -> MxdcError:
         return MxdcError("bad-file", f"`{self.name}` is damaged at byte {self.offset:,}: {self.reading} {problem}")
@@ -83,7 +92,7 @@ def _read_array(cursor: _Cursor) -> Stored | None:
     cursor.numbers("ii")  # the device that it was saved from
     spec = Spec(shape, cursor.dtype(), stype)
     if stype == DENSE:
-        return Stored(spec, cursor.values(spec), cursor.name)
+        return Stored(spec, cursor.values(spec), cursor.name, magic == V3)
     index_specs = []
     for _ in range(2 if stype == CSR else 1):
         dtype = cursor.dtype()
@@ -112,27 +121,32 @@ def read_params(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
         return [array for array in arrays if array is not None]
     if name_count != count:
         raise cursor.damaged(f"has {name_count:,} names for {count:,} arrays")
-    named = {}
-    for array in arrays:
-        (length,) = cursor.numbers("Q")
-        start = cursor.skip(length)
-        key = bytes(data[start : start + length])
-        if array is not None:
-            try:
-                named[key.decode()] = array
-            except UnicodeDecodeError:
-                named[key.decode("latin-1")] = array  # as the graph's reader does
-    return named
+    keys = [cursor.take(cursor.numbers("Q")[0]) for _ in arrays]
+    names = [key.decode(errors="replace") for key in keys]
+    if len(set(names)) < len(set(keys)):
+        raise MxdcError("bad-file", f"`{name}` has names that are not UTF-8, and cannot be told apart without that")
+    warn_of_replacements("".join(names), name)
+    return {key: array for key, array in zip(names, arrays, strict=True) if array is not None}
 
 
 def _shape_bytes(shape: Sequence[int]) -> bytes:
     return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
 
 
-def _write_array(file: BinaryIO, stored: Stored) -> None:
-    spec, value = stored.spec, stored.load()
-    # MXNet refuses V3 outside numpy-shape mode, so it is used only for what V2 cannot say.
-    magic = V3 if spec.stype == DENSE and not (spec.shape and spec.size) else V2
+def _version(arrays: Collection[Stored], numpy_shapes: bool) -> int:
+    """One for the whole file: MXNet loads V3 only in numpy mode, and V2 and sparse arrays only outside it."""
+    has_scalar = any(not stored.spec.shape for stored in arrays)
+    if any(stored.spec.stype != DENSE for stored in arrays):
+        if has_scalar:
+            message = "MXNet cannot load a .params file that holds both a sparse array and one without dimensions"
+            raise MxdcError("cannot-write", message, help="give the latter the shape (1,), or write .npz")
+        return V2
+    needs_numpy = has_scalar or any(stored.numpy_shapes for stored in arrays)
+    return V3 if numpy_shapes or needs_numpy else V2
+
+
+def _write_array(file: BinaryIO, stored: Stored, magic: int) -> None:
+    spec, value = stored.spec, stored.read()  # not `load`, which would keep every array in memory
     file.write(struct.pack("<Ii", magic, STYPES.index(spec.stype)))
     data, indices = value, []
     if isinstance(value, Sparse):
@@ -146,11 +160,14 @@ def _write_array(file: BinaryIO, stored: Stored) -> None:
         file.write(to_buffer(index, "int64"))
 
 
-def write_params(file: BinaryIO, arrays: Mapping[str, Stored] | Sequence[Stored]) -> None:
+def write_params(file: BinaryIO, arrays: Mapping[str, Stored] | Sequence[Stored], numpy_shapes: bool = False) -> None:
+    """With `numpy_shapes`, the file is for MXNet's numpy mode even if its arrays do not call for that."""
+    values = arrays.values() if isinstance(arrays, Mapping) else arrays
+    magic = _version(values, numpy_shapes)
     names = list(arrays) if isinstance(arrays, Mapping) else []
     file.write(PARAMS_MAGIC + struct.pack("<QQ", 0, len(arrays)))
-    for stored in arrays.values() if isinstance(arrays, Mapping) else arrays:
-        _write_array(file, stored)
+    for stored in values:
+        _write_array(file, stored, magic)
     file.write(struct.pack("<Q", len(names)))
     for name in names:
         encoded = name.encode(errors="backslashreplace")

@@ -8,6 +8,7 @@ from mxdc.formats.files import Bytes
 PARAMS_MAGIC = (0x112).to_bytes(8, "little")
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
+GZIP_MAGIC = b"\x1f\x8b"
 SWAPPED = "the graph comes first and the weights follow --params; were they swapped?"
 _OTHER_FORMATS = {
     b"\x89HDF": "an HDF5 file, as Keras writes",
@@ -19,6 +20,10 @@ _OTHER_FORMATS = {
     b"\x80\x04": "a pickle, which mxdc never opens",
     b"\x80\x05": "a pickle, which mxdc never opens",
     b"7z\xbc\xaf": "a 7z archive; unpack it first",
+    GZIP_MAGIC: "compressed with gzip; unpack it first",
+    b"BZh": "compressed with bzip2, and no whole tar archive; unpack it first",
+    b"\xfd7zXZ": "compressed with xz, and no whole tar archive; unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it first",
     b"Rar!": "a RAR archive; unpack it first",
 }
 
@@ -30,6 +35,10 @@ def text_start(data: Bytes) -> bytes:
 
 def is_weights(data: Bytes) -> bool:
     return data[:8] == PARAMS_MAGIC or data[:6] == NPY_MAGIC or is_safetensors(data)
+
+
+def is_zip(data: Bytes) -> bool:
+    return data[:4] in ZIP_MAGICS
 
 
 def is_safetensors(data: Bytes) -> bool:

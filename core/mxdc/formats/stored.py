@@ -3,25 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
-from mxdc.arrays import CSR, DTYPES, Array, Csr, RowSparse, Sparse, Spec, dtype_of, spec_of
+from mxdc.arrays import CSR, DTYPES, Array, Csr, RowSparse, Sparse, Spec, dtype_of, spec_of, to_dtype
 from mxdc.diagnostics import MxdcError
+from mxdc.formats.files import Bytes, FileBytes
 from mxdc.lazy import np
 
 
 class Stored:
     """`spec.dtype` may be bfloat16, which numpy lacks: such values load as float32, exactly."""
 
-    __slots__ = ("_read", "_value", "source", "spec")
+    __slots__ = ("_read", "_value", "numpy_shapes", "source", "spec")
 
-    def __init__(self, spec: Spec, read: Callable[[], Array], source: str) -> None:
+    def __init__(self, spec: Spec, read: Callable[[], Array], source: str, numpy_shapes: bool = False) -> None:
         self.spec, self._read, self.source = spec, read, source
+        self.numpy_shapes = numpy_shapes  # MXNet saved it in numpy mode, and loads it only in that mode
         self._value: Array = None
 
     @staticmethod
     def of(value: Any, source: str = "the value given") -> Stored:
-        """From a numpy array, a scipy sparse matrix, a sparse value of ours, or anything that numpy converts."""
+        """From a numpy array, a scipy sparse matrix, a sparse value of ours, or anything that numpy converts.
+
+        It shares the value's memory.
+        """
         if isinstance(value, Stored):
             return value
         if hasattr(value, "tocsr"):
@@ -34,23 +41,58 @@ class Stored:
             value = value.astype(value.dtype.newbyteorder("="), copy=False)
         if dtype_of(value) not in DTYPES:
             raise MxdcError("bad-value", f"{source} has the dtype {value.dtype}, which MXNet does not have")
-        return Stored(spec_of(value), lambda: value, source)
+        spec = spec_of(value)
+        if spec.dtype == "bfloat16":
+            value = to_dtype(value, "float32")
+        stored = Stored(spec, lambda: value, source)
+        stored._value = value
+        return stored
+
+    @staticmethod
+    def copy_of(value: Any, source: str) -> Stored:
+        """As `of`, but what the caller does to `value` afterwards has no effect. A `Stored` is not copied."""
+        if isinstance(value, Stored):
+            return value
+        shared = Stored.of(value, source)
+        return _holding(shared.spec, deepcopy(shared.load()), source, False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _holding, (self.spec, self.load(), self.source, self.numpy_shapes)
 
     @property
     def loaded_spec(self) -> Spec:
         return self.spec._replace(dtype="float32") if self.spec.dtype == "bfloat16" else self.spec
 
     def load(self) -> Array:
-        """The value. It may be a read-only view of the file."""
+        """The value, which is read once and must not be written to."""
         if self._value is None:
-            self._value = self._read()
+            self._value = _read_only(self._read())
         return self._value
 
+    def read(self) -> Array:
+        """The value, without keeping it."""
+        return self._read() if self._value is None else self._value
 
-def from_buffer(data: Any, offset: int, spec: Spec) -> Array:
-    """Little-endian values in C order, without a copy where alignment allows."""
+
+def _holding(spec: Spec, value: Array, source: str, numpy_shapes: bool) -> Stored:
+    return Stored(spec, partial(_read_only, value), source, numpy_shapes)
+
+
+def _read_only(value: Array) -> Array:
+    if not isinstance(value, Sparse):
+        value.setflags(write=False)
+    return value
+
+
+def from_buffer(data: Bytes, offset: int, spec: Spec) -> Array:
+    """Little-endian values in C order. Bytes that are in memory are not copied where alignment allows."""
     dtype = {"bfloat16": "uint16", "bool": "uint8"}.get(spec.dtype, spec.dtype)
-    array = np.frombuffer(data, np.dtype(dtype).newbyteorder("<"), spec.size, offset if spec.size else 0)
+    as_stored = np.dtype(dtype).newbyteorder("<")
+    if isinstance(data, FileBytes):
+        array = np.empty(spec.size, as_stored)
+        data.fill(array.view(np.uint8), offset)
+    else:
+        array = np.frombuffer(data, as_stored, spec.size, offset if spec.size else 0)
     array = array.astype(dtype, copy=not array.flags.aligned)
     if spec.dtype == "bfloat16":
         array = (array.astype(np.uint32) << 16).view(np.float32)

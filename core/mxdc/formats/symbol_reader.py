@@ -29,6 +29,10 @@ _OTHER_TOOLS = {
 
 
 def read_graph(data: Bytes, name: str) -> Graph:
+    if data[:2] == sniff.GZIP_MAGIC:
+        from mxdc.formats.archives import gunzip
+
+        data = gunzip(data, name, limits.GRAPH_BYTES)
     if sniff.is_weights(data):
         raise sniff.weights_in_place_of_graph(name)
     sniff.refuse_impostor(data, name, "an MXNet graph")
@@ -70,6 +74,7 @@ class _Reader:
         self.ops: dict[tuple[object, ...], Op] = {}  # each distinct set of attributes is parsed once
         self.unknown_keys: dict[tuple[str, str], tuple[str, Op]] = {}
         self.unknown_ops: dict[str, None] = {}
+        self.handed_down: dict[Op, dict[int, dict[str, str]]] = {}
         self.node_count = 0
 
     def report(self) -> None:
@@ -124,6 +129,8 @@ class _Reader:
                 op = op_of(raw, len(inputs), prefix, depth)
                 if len(inputs) != len(op.inputs):
                     inputs += self._missing_inputs(builder, op, name, len(inputs))
+                if op in self.handed_down:
+                    self._hand_down(op, [builder.producers[entry] for entry in inputs])
                 if type(op) is Unknown:
                     used_outputs = _used_outputs(raw_nodes, heads) if used_outputs is None else used_outputs
                     op = op.with_outputs(used_outputs.get(index, 1))
@@ -136,6 +143,13 @@ class _Reader:
             return builder.finish([self._entry(reference, made) for reference in heads])
         except OpError as error:
             raise MxdcError("bad-graph", f"`{prefix}heads`: {error}", place=self.source) from None
+
+    def _hand_down(self, op: Op, sources: list[Node]) -> None:
+        for index, attributes in self.handed_down[op].items():
+            source = sources[index]
+            if source.is_variable:
+                own = {key: value for key, value in source.op.text.items() if key == "__init__"}
+                source.op = source.op.with_text(attributes | own)
 
     @staticmethod
     def _entry(reference: Any, made: list[Node | None]) -> int:
@@ -180,6 +194,8 @@ class _Reader:
         except RecursionError:
             raise too_deep(self.source) from None
         op = create(*legacy.upgraded(raw["op"], spelled, self.dialect), arity, self.dialect, subgraphs)
+        if handed := legacy.handed_down(op, spelled):
+            self.handed_down[op] = handed
         if isinstance(op, Unknown):
             self.unknown_ops[op.label] = None
         for key in op.unknown_keys():

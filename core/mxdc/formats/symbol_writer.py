@@ -14,7 +14,12 @@ _OLDEST_WRITTEN_VERSION = 10901
 def _node_json(graph: Graph, node: Node) -> dict[str, Any]:
     op = node.op
     entry: dict[str, Any] = {"op": op.spelling, "name": node.name}
-    if text := {**op.text, **({"__origin__": node.origin} if node.origin else {})}:
+    text = dict(op.text)
+    if node.origin:
+        text["__origin__"] = node.origin
+    if op.spelling in ("Custom", "_npi_Custom"):  # MXNet passes every attribute to the user's class, and crashes
+        text.pop("__origin__", None)
+    if text:
         entry["attrs"] = text
     entry["inputs"] = [
         [*graph.position(source), int(role == "aux")] for source, role in zip(node.inputs, op.roles(), strict=True)

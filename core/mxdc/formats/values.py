@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Container
 
 from mxdc.diagnostics import MxdcError
 from mxdc.formats import sniff
@@ -11,8 +12,11 @@ from mxdc.formats.params import read_params
 from mxdc.formats.stored import Stored
 
 
-def read_arrays(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
-    """By key, with `arg:` and `aux:` prefixes as they are; a list if the file has no names."""
+def read_arrays(data: Bytes, name: str, needed: Container[str] = ()) -> dict[str, Stored] | list[Stored]:
+    """By key, with `arg:` and `aux:` prefixes as they are; a list if the file has no names.
+
+    An `.npz` may hold text as well, which is an error only under a key that is `needed`.
+    """
     if sniff.is_safetensors(data):  # first, since a header of 274 bytes begins like a .params file
         from mxdc.formats.safetensors import read_safetensors
 
@@ -22,7 +26,7 @@ def read_arrays(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
     if data[:6] == sniff.NPY_MAGIC or data[:4] in sniff.ZIP_MAGICS:
         from mxdc.formats.npz import read_npy, read_npz
 
-        return [read_npy(data, name)] if data[:6] == sniff.NPY_MAGIC else read_npz(data, name)
+        return [read_npy(data, name)] if data[:6] == sniff.NPY_MAGIC else read_npz(data, name, needed)
     sniff.refuse_impostor(data, name, "a file of arrays")
     if sniff.text_start(data).startswith(b"{"):
         message = f"`{name}` is JSON, not a file of weights"

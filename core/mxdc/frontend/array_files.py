@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.formats.files import Bytes, read_bytes
+from mxdc.formats.files import Bytes, FileBytes, read_bytes
 from mxdc.formats.npz import write_npz
 from mxdc.formats.params import write_params
 from mxdc.formats.stored import Stored
@@ -33,7 +33,7 @@ def save(fname: Any, data: Any) -> None:
     else:
         arrays = list(map(_stored, as_list(data)))
     with mxnet_errors():
-        write_file(fname, lambda file: write_params(file, arrays))
+        write_file(fname, lambda file: write_params(file, arrays, session.np_shape))
 
 
 def _npz_writer(arrays: Mapping[str, Any]) -> Writer:
@@ -57,9 +57,10 @@ def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
 
 def parameters_writer(arrays: Mapping[str, Any]) -> Writer:
     """Gluon 2 keeps its parameters in numpy's format, under the same suffix."""
-    if session.np_array:
+    if session.np_array and session.api == 2:
         return _npz_writer(arrays)
-    return lambda file: write_params(file, {name: _stored(array) for name, array in arrays.items()})
+    stored = {name: _stored(array) for name, array in arrays.items()}
+    return lambda file: write_params(file, stored, session.np_shape)
 
 
 def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> Any:
@@ -67,7 +68,7 @@ def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> An
         return wrap(Value(stored.load(), shared=True), numpy)
 
     with mxnet_errors():
-        found = read_arrays(bytes(data), name)  # a copy, since the script may write the file again
+        found = read_arrays(data if isinstance(data, FileBytes) else bytes(data), name)
         return {key: array(each) for key, each in found.items()} if isinstance(found, dict) else list(map(array, found))
 
 

@@ -2,53 +2,86 @@
 
 from __future__ import annotations
 
-import io
+from collections.abc import Sequence
 from math import exp, log, sqrt
 from typing import Any
 
-import numpy as np
-
+from mxdc.diagnostics import MxdcError
+from mxdc.formats.files import Bytes
+from mxdc.formats.images import decode_image
 from mxdc.frontend.errors import MXNetError, lacks_the_rest
 from mxdc.frontend.invoke import call
+from mxdc.frontend.mxnet import io as io  # a name that MXNet's module has
 from mxdc.frontend.session import session
 from mxdc.frontend.tensor import array_of, plain
+from mxdc.ops.vision.image_resizing import AREA, CUBIC, LINEAR
 
 Box = tuple[int, int, int, int]
 
 
-def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> Any:
-    from PIL import Image
-
+def _decoded(data: Bytes, name: str, flag: int, to_rgb: bool) -> Any:
+    if flag not in (0, 1):
+        raise MXNetError(f"flag must be 0 for grey or 1 for colour, but is {flag}")
     try:
-        picture = np.array(Image.open(io.BytesIO(bytes(plain(buf)))).convert("RGB" if flag else "L"))
-    except OSError as error:
-        raise MXNetError(f"Decoding failed. Invalid image file: {error}") from None
-    return array_of(np.atleast_3d(picture)[..., :: 1 if to_rgb else -1], session.np_array)
+        picture = decode_image(data, name, grey=not flag)
+    except MxdcError as error:
+        raise MXNetError(f"Decoding failed. Invalid image file: {error.diagnostic.message}") from None
+    return array_of(picture if to_rgb else picture[..., ::-1], session.np_array)
+
+
+def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> Any:
+    return _decoded(bytes(plain(buf)), "the buffer", flag, to_rgb)
 
 
 def imread(filename: str, flag: int = 1, to_rgb: bool = True) -> Any:
     with open(filename, "rb") as file:
-        return imdecode(file.read(), flag, to_rgb)
+        return _decoded(file.read(), str(filename), flag, to_rgb)
 
 
 def imresize(src: Any, w: int, h: int, interp: int = 1) -> Any:
     return call("_image_resize", src, size=(w, h), interp=interp)
 
 
+def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
+    """9 chooses by `sizes`, which are the old height and width and then the new. 10 chooses at random."""
+    if interp == 10:
+        return int(session.rng.integers(5))
+    if interp == 9:
+        if not sizes or (sizes[2] > sizes[0] and sizes[3] > sizes[1]):
+            return CUBIC
+        return AREA if sizes[2] < sizes[0] and sizes[3] < sizes[1] else LINEAR
+    if interp not in range(5):
+        raise ValueError(f"Unknown interp method {interp}")
+    return interp
+
+
+def _resized(src: Any, w: int, h: int, interp: int) -> Any:
+    return imresize(src, w, h, _get_interp_method(interp, (*src.shape[:2], h, w)))
+
+
 def resize_short(src: Any, size: int, interp: int = 2) -> Any:
     height, width = src.shape[:2]
-    return imresize(src, size * width // min(height, width), size * height // min(height, width), interp)
+    return _resized(src, size * width // min(height, width), size * height // min(height, width), interp)
+
+
+def scale_down(src_size: Any, size: Any) -> tuple[int, int]:
+    """`size`, shrunk in proportion until it fits in `src_size`."""
+    width, height = size
+    if height > src_size[1]:
+        width, height = width * src_size[1] / height, src_size[1]
+    if width > src_size[0]:
+        width, height = src_size[0], height * src_size[0] / width
+    return int(width), int(height)
 
 
 def fixed_crop(src: Any, x0: int, y0: int, w: int, h: int, size: Any = None, interp: int = 2) -> Any:
     part = src[y0 : y0 + h, x0 : x0 + w]
-    return part if size is None or (w, h) == tuple(size) else imresize(part, size[0], size[1], interp)
+    return part if size is None or (w, h) == tuple(size) else _resized(part, size[0], size[1], interp)
 
 
 def _crop(src: Any, size: Any, interp: int, wanted: Any, at_random: bool) -> tuple[Any, Box]:
     height, width = src.shape[:2]
-    shrink = min(1, width / wanted[0], height / wanted[1])
-    w, h = (int(side * shrink) for side in wanted)
+    w, h = scale_down((width, height), wanted)
     x0, y0 = (int(session.rng.integers(spare + 1)) if at_random else spare // 2 for spare in (width - w, height - h))
     return fixed_crop(src, x0, y0, w, h, size, interp), (x0, y0, w, h)
 

@@ -236,8 +236,8 @@ def MNISTIter(
 ) -> NDArrayIter:
     """From the unpacked files. `flat` alone decides the shape, as in MXNet."""
     with mxnet_errors():
-        labels = np.frombuffer(read_bytes(label), np.uint8, offset=8)
-        pixels = np.frombuffer(read_bytes(image), np.uint8, offset=16)
+        labels = np.frombuffer(bytes(read_bytes(label)), np.uint8, offset=8)
+        pixels = np.frombuffer(bytes(read_bytes(image)), np.uint8, offset=16)
     order = np.random.default_rng(seed).permutation(len(labels)) if shuffle else slice(None)
     images = pixels.reshape(len(labels), *((784,) if flat else (1, 28, 28))) / np.float32(256)
     return NDArrayIter(images[order], labels[order], batch_size, False, "discard", **names)
@@ -254,12 +254,11 @@ def LibSVMIter(
 ) -> NDArrayIter:
     """Rows of `LABEL INDEX:VALUE...`, as csr batches. Several labels for each row come from a file of their own."""
     with mxnet_errors():
-        text = bytes(read_bytes(data_libsvm))
-        rows = read_libsvm(text, data_libsvm, data_shape[0])
+        own_labels, rows = read_libsvm(read_bytes(data_libsvm), data_libsvm, data_shape[0])
         if label_libsvm is not None:
-            labels = array_of(read_libsvm(bytes(read_bytes(label_libsvm)), label_libsvm, label_shape[0]))
+            labels = array_of(read_libsvm(read_bytes(label_libsvm), label_libsvm, label_shape[0]).features)
         elif tuple(label_shape) == (1,):
-            labels = array([float(line.split()[0]) for line in text.splitlines() if line.strip()])
+            labels = array(list(map(float, own_labels)))
         else:
             raise MXNetError("label_shape must be (1,) unless label_libsvm is given")
     return NDArrayIter(array_of(rows), labels, batch_size, False, "pad", **names)

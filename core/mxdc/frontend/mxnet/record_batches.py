@@ -52,6 +52,17 @@ class _Preparation(NamedTuple):
     std_b: float = 1
     scale: float = 1
 
+    def _large_enough(self, picture: Any, width: int, height: int) -> Any:
+        """Enlarged in proportion where it is smaller than the crop. The sizes are worked out in float32, as MXNet's."""
+        method = image._get_interp_method(self.inter_method, (*picture.shape[:2], height, width))
+        rows, columns = map(np.float32, picture.shape[:2])
+        if rows < height:
+            picture = image.imresize(picture, int(np.float32(height) / rows * columns), height, method)
+        rows, columns = map(np.float32, picture.shape[:2])
+        if columns < width:
+            picture = image.imresize(picture, width, int(np.float32(width) / columns * rows), method)
+        return picture
+
     def _cropped(self, picture: Any, size: tuple[int, int]) -> Any:
         if self.resize > 0:
             picture = image.resize_short(picture, self.resize, self.inter_method)
@@ -63,6 +74,7 @@ class _Preparation(NamedTuple):
             ratios = (1 - most, 1 + most) if self.min_aspect_ratio is None else (self.min_aspect_ratio, most)
             areas = self.min_random_area, self.max_random_area
             return image.random_size_crop(picture, size, areas, ratios, self.inter_method)[0]
+        picture = self._large_enough(picture, *size)
         return (image.random_crop if self.rand_crop else image.center_crop)(picture, size, self.inter_method)[0]
 
     def apply(self, encoded: bytes, shape: tuple[int, ...]) -> Array:
@@ -80,6 +92,8 @@ class _Preparation(NamedTuple):
 
 class ImageRecordIter(NDArrayIter):
     """It iterates over the records' places in the file, and decodes one batch at a time."""
+
+    _borrowed = 0  # how many records the current batch took from the next epoch
 
     def __init__(
         self,
@@ -111,6 +125,29 @@ class ImageRecordIter(NDArrayIter):
         by_row = np.array(labels, np.float32).reshape(len(labels), *(label_width,) * (label_width > 1))
         places = array_of(np.array(starts, np.int64)[own])
         super().__init__(places, by_row[own], batch_size, bool(shuffle), "pad", data_name, label_name)
+
+    def reset(self) -> None:
+        """The records that filled up the last batch began the next epoch, which goes on after them."""
+        if self._borrowed:
+            self._order = self.idx[self._borrowed % self.num_data :]
+            self.cursor = -self.batch_size
+        else:
+            super().reset()
+        self._borrowed = 0
+
+    def iter_next(self) -> bool:
+        if self._borrowed or not super().iter_next():
+            return False
+        self._borrowed = max(self.cursor + self.batch_size - len(self._order), 0)
+        if self._borrowed:
+            self._order = self._order.copy()  # it may be a view of what is shuffled next
+            if self.shuffle:
+                np.random.shuffle(self.idx)
+            self._order = np.concatenate([self._order, np.resize(self.idx, self._borrowed)])
+        return True
+
+    def getpad(self) -> int:
+        return self._borrowed
 
     @property
     def provide_data(self) -> list[DataDesc]:

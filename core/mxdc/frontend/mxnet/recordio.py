@@ -9,7 +9,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
+from mxdc.formats.images import open_image
+from mxdc.frontend.errors import MXNetError, lacks_the_rest, mxnet_errors
 from mxdc.frontend.mxnet import image
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -137,10 +138,11 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
-    from PIL import Image
-
     header, encoded = unpack(s)
-    in_colour = Image.open(io.BytesIO(encoded)).mode != "L" if iscolor < 0 else bool(iscolor)
+    in_colour = bool(iscolor)
+    if iscolor < 0:
+        with mxnet_errors():
+            in_colour = open_image(encoded, "the record").mode not in ("1", "L", "I", "I;16")
     pixels = image.imdecode(encoded, int(in_colour), to_rgb=False).asnumpy()
     return header, pixels if in_colour else pixels[..., 0]
 

@@ -28,7 +28,7 @@ def _cubic(distance: Array) -> Array:
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
 
 
-def _taps(size: int, new_size: int, method: int, shrinks: bool) -> Taps:
+def _taps(size: int, new_size: int, method: int, shrinks: bool, precision: str) -> Taps:
     scale = 1 / (new_size / size)
     starts = np.arange(new_size) * scale
     first, centres = np.floor(starts).astype(np.int64), starts + scale / 2 - 0.5
@@ -39,6 +39,7 @@ def _taps(size: int, new_size: int, method: int, shrinks: bool) -> Taps:
             LINEAR,
             first + np.maximum(np.arange(1, new_size + 1) - (first + 1) * (new_size / size), 0) % 1,
         )
+    centres = centres.astype(precision).astype(np.float64)
     if method == AREA:
         indices = first[:, None] + np.arange(int(scale) + 2)
         weights = np.maximum(np.minimum(indices + 1, starts[:, None] + scale) - np.maximum(indices, starts[:, None]), 0)
@@ -49,9 +50,11 @@ def _taps(size: int, new_size: int, method: int, shrinks: bool) -> Taps:
     return Taps(np.clip(indices, 0, size - 1), weights / np.sum(weights, axis=1, keepdims=True), size)
 
 
-def _both_taps(sizes: Shape, new_sizes: Shape, method: int) -> tuple[Taps, Taps]:
+def _both_taps(sizes: Shape, new_sizes: Shape, method: int, precision: str = "float64") -> tuple[Taps, Taps]:
     shrinks = sizes[0] >= new_sizes[0] and sizes[1] >= new_sizes[1]
-    return _taps(sizes[0], new_sizes[0], method, shrinks), _taps(sizes[1], new_sizes[1], method, shrinks)
+    rows = _taps(sizes[0], new_sizes[0], method, shrinks, precision)
+    columns = _taps(sizes[1], new_sizes[1], method, shrinks, precision)
+    return rows, columns
 
 
 def _in_fixed_point(images: Array, rows: Taps, columns: Taps) -> Array:
@@ -65,8 +68,12 @@ def _in_fixed_point(images: Array, rows: Taps, columns: Taps) -> Array:
 def resize(images: Array, new_sizes: Shape, method: int) -> Array:
     if images.shape[-3:-1] == new_sizes:
         return images
-    rows, columns = _both_taps(images.shape[-3:-1], new_sizes, method)
-    if images.dtype == np.uint8 and (method != AREA or np.any(np.less(images.shape[-3:-1], new_sizes))):
+    is_bytes = images.dtype == np.uint8
+    if is_bytes and method == AREA and images.shape[-3:-1] == (2 * new_sizes[0], 2 * new_sizes[1]):
+        method = LINEAR  # the same four pixels, and OpenCV rounds their mean upwards as it does there
+    # OpenCV keeps positions in float32, which decides how the weights for bytes are rounded.
+    rows, columns = _both_taps(images.shape[-3:-1], new_sizes, method, "float32" if is_bytes else "float64")
+    if is_bytes and (method != AREA or np.any(np.less(images.shape[-3:-1], new_sizes))):
         if method in (LINEAR, AREA):
             return _in_fixed_point(images, rows, columns)
         rows, columns = (taps._replace(weights=np.rint(taps.weights * 2048) / 2048) for taps in (rows, columns))
