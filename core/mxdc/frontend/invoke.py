@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mxdc.diagnostics import MxdcError, counted, did_you_mean
+from mxdc.formats.legacy import initializer_of
 from mxdc.frontend.device import Context
 from mxdc.frontend.errors import MXNetError, as_mxnet_error, operator_error
 from mxdc.frontend.nodes import Entry, LinkedNode, variable
@@ -26,14 +27,6 @@ from mxdc.ops.scope import OpError
 
 USER_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 _LONGEST_WAIT = 2000  # a longer chain of pending calls is computed, so that what it holds on to can be freed
-# The initializer that a variable gets from its place, by input or by operator and input.
-_INITIALIZERS = {
-    "moving_mean": '["zero", {}]',
-    "moving_var": '["one", {}]',
-    "moving_avg": '["zero", {}]',
-    "LeakyReLU.gamma": '["Constant", {"value": 0.25}]',
-    "UpSampling.weight": '["bilinear", {}]',
-}
 
 
 def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -167,7 +160,7 @@ def _compose(op: Op, name: str, slots: Sequence[BaseSymbol | None]) -> list[Entr
     entries = []
     for slot, symbol in zip(op.inputs, slots, strict=True):
         entries.append((variable(f"{name}_{slot}", inherited), 0) if symbol is None else symbol._entry)
-        node, initial = entries[-1][0], _INITIALIZERS.get(slot) or _INITIALIZERS.get(f"{op.name}.{slot}")
+        node, initial = entries[-1][0], initializer_of(op, slot)
         if initial and node.op.is_variable and node.source is None and "__init__" not in node.op.text:
             node.op = node.op.with_text({"__init__": initial})
     return LinkedNode(op, name, entries, origin()).visible()
