@@ -22,6 +22,8 @@ WHOLE = slice(None)
 
 
 def _length(cut: slice, size: int) -> int:
+    if cut.start in (None, 0) and cut.stop is None and cut.step in (None, 1):
+        return size
     if size is not UNKNOWN:
         return len(range(size)[cut])
     start, stop, step = cut.start, cut.stop, cut.step or 1
