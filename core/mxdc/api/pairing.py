@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Sequence
 from functools import cache
 
 from mxdc.api.layers import Difference
+from mxdc.compare.alignment import aligned
 from mxdc.diagnostics import counted
 from mxdc.inference.inner import inner_facts
 from mxdc.ir.facts import Facts
@@ -16,9 +16,6 @@ from mxdc.ir.shapes import merge_shapes, shape_text
 from mxdc.ops.attributes import attribute_text
 from mxdc.ops.op import Op
 from mxdc.ops.special import Unknown
-
-_MOST_COMPARISONS = 4_000_000  # aligning is quadratic; longer stretches are paired by position
-Key = Callable[[Op], Hashable]
 
 
 def _kind(op: Op) -> str:
@@ -32,27 +29,6 @@ def _settings(op: Op) -> dict[str, str]:
     return {key: attribute_text(getattr(op, key)) for key in op.attributes()}
 
 
-def _aligned(first: Sequence[Node], second: Sequence[Node], keys: Sequence[Key]) -> Iterator[tuple[Node, Node]]:
-    """Pairs in order: by the first key, in the gaps by the next, and at last by position where counts agree."""
-    if not keys:
-        yield from zip(first, second, strict=True) if len(first) == len(second) else ()
-        return
-    a, b = ([keys[0](node.op) for node in nodes] for nodes in (first, second))
-    shorter = min(len(a), len(b))
-    head = next((index for index in range(shorter) if a[index] != b[index]), shorter)
-    tail = next((index for index in range(shorter - head) if a[-1 - index] != b[-1 - index]), shorter - head)
-    a_end, b_end = len(a) - tail, len(b) - tail
-    blocks = [(0, 0, head)]
-    if (a_end - head) * (b_end - head) <= _MOST_COMPARISONS and len(a) != len(b):
-        matcher = SequenceMatcher(None, a[head:a_end], b[head:b_end], autojunk=False)
-        blocks += [(head + i, head + j, size) for i, j, size in matcher.get_matching_blocks()]
-    done_a = done_b = 0
-    for i, j, size in [*blocks, (a_end, b_end, tail)]:
-        yield from _aligned(first[done_a:i], second[done_b:j], keys[1:])
-        done_a, done_b = i + size, j + size
-        yield from zip(first[i:done_a], second[j:done_b], strict=True)
-
-
 class Pairing:
     """`partner` maps entries of the first graph to the second's. `found` holds (place in the first, difference)."""
 
@@ -63,7 +39,7 @@ class Pairing:
         self._taken: set[int] = set()
         first, second = ([node for node in graph.depth_first(graph.heads) if not node.is_variable] for graph in (a, b))
         exact = cache(lambda op: (_kind(op), *_settings(op).items()))
-        self.pairs = list(_aligned(first, second, [exact, _kind]))
+        self.pairs = list(aligned(first, second, [lambda node: exact(node.op), lambda node: _kind(node.op)]))
         for x, y in self.pairs:
             for ours, theirs in zip(x.outputs, y.outputs, strict=False):
                 self._pair(ours, theirs)
