@@ -60,7 +60,7 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
             note(
                 "needs-shape",
                 f"the shape of {quoted(each.name for each in needed)} is not known",
-                help=f"add {options}",
+                help=f"add {options}, with your own sizes; these are a guess",
             )
         return
     view = screen()
@@ -76,4 +76,7 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
 
 def _next_command(view: Screen, options: str) -> list[str]:
     typed = click.get_current_context().meta["typed"]
-    return [view.paint("Next:", "bold"), printable(f"  mxdc {shlex.join(typed)} {options}")]
+    return [
+        view.paint("Next:", "bold") + " give your own sizes; these are a guess",
+        printable(f"  mxdc {shlex.join(typed)} {options}"),
+    ]

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mxdc.api.model import Model
 from mxdc.api.seeding import facts_of, roles_of, seeds_of
 from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
 from mxdc.inference.facts import solve_shapes
-from mxdc.inference.fitting import Fitter, shape_option
+from mxdc.inference.fitting import Fit, Fitter, shape_option
 from mxdc.ir.facts import Facts
-from mxdc.ir.graph import Node
-from mxdc.ir.shapes import UNKNOWN, Shape, is_known, shape_text
+from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import Shape, is_known, shape_text
 
 _MOST_SEARCHED = 6
 
@@ -20,8 +20,23 @@ _MOST_SEARCHED = 6
 class NeededInput(NamedTuple):
     name: str
     must_be: str  # as far as that follows from the graph and the weights
-    option: str  # such as "--shape data=1,3,224,224"
+    option: str  # such as "--shape data=1,3,224,224"; its sizes fit, but are a guess
     fitting: Shape | None = None
+
+
+def _description(
+    graph: Graph, seeds: Mapping[int, tuple[Shape, str]], node: Node, known: Shape | None, fit: Fit | None
+) -> str:
+    """What follows from `seeds` alone. `fit` must not rest on a size that was tried for another input."""
+    if known is not None:
+        sizes = fit and fit.sizes_text()
+        return f"{shape_text(known)}; {sizes}" if sizes else shape_text(known)
+    if fit and len(fit.shape) == 2 and (not fit.free or len(fit.sizes or ()) == 1):
+        width = fit.shape[1]
+        if Fitter(graph, seeds, node.entry).fits((1, 2, width)):
+            return f"its rank is not known; a last axis of {width:,} fits"
+        return f"{width:,} values for each sample" + (" (found by trying)" if fit.free else "")
+    return "nothing is known of its shape"
 
 
 def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
@@ -34,22 +49,17 @@ def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
     ]
     unknown.sort(key=lambda node: roles[node.entry] == "label")
     seeds, shapes, needed = seeds_of(model).shapes, facts.shapes, list[NeededInput]()
+    given = dict(seeds)
     for node in unknown:
         known = shapes[node.entry]
         if is_known(known) or (roles[node.entry] == "label" and needed):
             continue
         fit = Fitter(graph, seeds, node.entry).complete(known) if len(needed) < _MOST_SEARCHED else None
-        must_be = "nothing is known of its shape" if known is None else shape_text(known)
+        must_be = _description(graph, given, node, facts.shapes[node.entry], None if needed else fit)
         if fit is None:
-            needed.append(
-                NeededInput(node.name, must_be, shape_option(node.name, known or ()) + "SIZES" * (known is None))
-            )
+            option = shape_option(node.name, known) if known is not None else shape_option(node.name, ()) + "SIZES"
+            needed.append(NeededInput(node.name, must_be, option))
             continue
-        if known is None and len(fit.shape) == 2 and (not fit.free or len(fit.sizes or ()) == 1):
-            must_be = f"{fit.shape[1]:,} values for each sample"
-        elif sizes := fit.sizes_text():
-            pattern: Shape = tuple(UNKNOWN if axis in (0, *fit.free) else size for axis, size in enumerate(fit.shape))
-            must_be = must_be if known is None else f"{shape_text(known or pattern)}; {sizes}"
         needed.append(NeededInput(node.name, must_be, shape_option(node.name, fit.shape), fit.shape))
         seeds[node.entry] = fit.shape, "a trial"
         shapes = solve_shapes(graph, seeds).table

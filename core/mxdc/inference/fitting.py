@@ -10,6 +10,7 @@ from mxdc.inference.facts import SHAPES, solve_shapes
 from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
+from mxdc.ops.binary import Broadcast
 from mxdc.ops.scope import Conflict
 
 LARGEST = 4096
@@ -35,8 +36,11 @@ class Fit(NamedTuple):
         )
         low, high = self.sizes[0], self.sizes[-1]
         if high == LARGEST:
-            return f"{axes} can have any size" + (f" from {low}" if low > 1 else "")
-        return f"{axes} must have the size {low}" if low == high else f"{axes} can have any size from {low} to {high}"
+            sizes = "any size" if low == 1 else f"any size from {low}"
+        else:
+            sizes = f"the size {low}" if low == high else f"any size from {low} to {high}"
+        method = "sizes" if len(self.free) == 1 else "equal sizes"
+        return f"{axes} can have {sizes} (found by trying {method})"
 
 
 class Fitter:
@@ -84,7 +88,7 @@ class Fitter:
         """A whole shape that fits, with a batch of 1 unless something says otherwise."""
         found = self.attempt(partial)
         if found is None and partial is None:
-            return next(filter(None, map(self.complete, _USUAL_FORMS)), None)
+            return next(filter(None, map(self.complete, self._forms())), None)
         if not isinstance(found, tuple):
             return None
         if is_known(found):
@@ -92,6 +96,8 @@ class Fitter:
         batched = (1, *found[1:]) if found[0] is UNKNOWN else found
         free = tuple(axis for axis, size in enumerate(batched) if size is UNKNOWN)
         if len(found) >= 4 and len(free) == len(found) - 1:  # channels that nothing fixes stay, or are a photo's
+            if len(found) == 4 and not near and self._is_channels_last(batched[0]):
+                return self.complete((*found[:3], 3))
             batched, free = (batched[0], near[1] if len(near) == len(found) else 3, *batched[2:]), free[1:]
 
         def sized(size: int) -> Shape:
@@ -107,6 +113,21 @@ class Fitter:
             return None
         sizes = self._range(sized, size) if free else None
         return Fit(sized(_roundest(sizes) if sizes and usual not in sizes else size), free, sizes)
+
+    def _forms(self) -> list[Shape]:
+        """The ranks to try. One that broadcasting would raise comes last: it fits as a single pixel or row."""
+        others = [
+            self.seeds[entry][0]
+            for reader in self.graph.readers[self.entry]
+            for entry in reader.inputs
+            if isinstance(reader.op, Broadcast) and entry in self.seeds
+        ]
+        least = max(map(len, others), default=0)
+        return sorted(_USUAL_FORMS, key=lambda form: len(form) < least)
+
+    def _is_channels_last(self, batch: int) -> bool:
+        size = _USUAL_SIZE[4]
+        return not self.fits((batch, 3, size, size)) and self.fits((batch, size, size, 3))
 
     def _sizes(self, sized: Callable[[int], Shape], usual: int) -> Iterator[int]:
         """The usual size; then bisection, since a dense layer's width grows with it; then round and nearby sizes."""
