@@ -1,5 +1,7 @@
 """Every example of an operator that exports, in onnxruntime against our executor."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -17,6 +19,8 @@ from support.random_examples import DRAWS, random_example
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
 EXAMPLES = [example for example in all_examples() if converter_of(type(example.op())) and not example.op().refusal]
 NEVER = ("random numbers", "singular values", "stored values", "onnxruntime lacks")
+# The labels of the examples that export at fixed sizes only. Any other that is refused at dynamic sizes fails.
+NEED_FIXED_SIZES = Path(__file__).with_name("need_fixed_sizes.txt").read_text(encoding="utf-8").splitlines()
 
 
 def check(example, values, path, shapes=None, tolerance=2e-5):
@@ -50,7 +54,32 @@ def test_at_dynamic_sizes(example, tmp_path):
     values = example.values()
     shapes = {f"x{index}": [None] * value.ndim for index, value in enumerate(values)}
     refusal = check(example, values, tmp_path / "m.onnx", shapes)
-    assert refusal is None or any(reason in refusal for reason in ("needs fixed", "has a rank", *NEVER)), refusal
+    if example.label in NEED_FIXED_SIZES:
+        assert refusal is not None, "it exports now, so take it off the list"
+        assert refusal.startswith(("needs fixed", "has a rank")), refusal
+    elif refusal is not None:
+        assert refusal == check(example, values, tmp_path / "m.onnx"), "only what never exports may be refused"
+
+
+def test_the_list_of_refusals_names_examples():
+    assert set(NEED_FIXED_SIZES) <= {example.label for example in EXAMPLES}
+
+
+HALF_EXTREMES = np.float16([[-200, -20, -1, 0, 1, 12, 50, 90, 200, 60000]])
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        *(Example("Activation", [HALF_EXTREMES], {"act_type": kind}) for kind in ("softrelu", "log_sigmoid", "mish")),
+        *(Example("Activation", [HALF_EXTREMES], {"act_type": kind}) for kind in ("sigmoid", "tanh", "softsign")),
+        *(Example("LeakyReLU", [HALF_EXTREMES], {"act_type": kind}) for kind in ("elu", "gelu", "selu")),
+        *(Example(name, [HALF_EXTREMES]) for name in ("softmax", "log_softmax", "SoftmaxActivation", "sigmoid")),
+    ],
+    ids=lambda example: example.label,
+)
+def test_float16_does_not_overflow_on_the_way(example, tmp_path):
+    assert check(example, [HALF_EXTREMES], tmp_path / "m.onnx") is None
 
 
 @pytest.mark.parametrize("name", sorted(DRAWS))

@@ -73,6 +73,7 @@ _REAL: dict[str, Unary] = {
     "isposinf": lambda x: x.equals(inf),
     "isneginf": lambda x: x.equals(-inf),
 }
+_SAFE_IN_HALF = ("relu", "sigmoid", "tanh")  # the others may overflow on the way, as softrelu's e^x does from 12 on
 
 
 def _unary(name: str, call: Call, x: Value) -> Value:
@@ -86,11 +87,13 @@ def _unary(name: str, call: Call, x: Value) -> Value:
 _SPELLINGS = {cls.name for cls in all_ops() if not cls.random}  # `_npi_gamma` is a sampler
 for _name in (*_EXACT, *_REAL):
     _forms = _SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}", f"_contrib_{_name}_ste"}
-    converts(*_forms, keeps_half=_name in ("relu", "sigmoid", "tanh"))(partial(_unary, _name))
+    converts(*_forms, keeps_half=_name in _SAFE_IN_HALF)(partial(_unary, _name))
 
 
 @converts("Activation", keeps_half=True)
 def activation(call: Call, x: Value) -> Value:
+    if x.dtype == "float16" and call.op.act_type not in _SAFE_IN_HALF:
+        x = x.astype("float32")
     return _unary(call.op.act_type, call, x)
 
 
