@@ -109,24 +109,33 @@ def test_names_are_kept_and_the_label_is_dropped(model, tmp_path):
     assert {each.type.tensor_type.shape.dim[0].dim_param for each in (*graph.input, *graph.output)} == {"data_dim0"}
 
 
-def test_verifying_takes_the_given_value_and_a_second_size(model, tmp_path):
-    assert [t.shapes["data"][0] for t in export(model, tmp_path / "m.onnx", verify=True).trials] == [1, 3]
+def test_verifying_takes_the_given_value_and_small_odd_and_large_sizes(model, tmp_path):
+    assert [t.shapes["data"][0] for t in export(model, tmp_path / "m.onnx", verify=True).trials] == [1, 3, 521]
     result = export(
         model.given({"data": np.ones((5, 3, 8, 8), "float32"), "softmax_label": np.ones(5)}),
         tmp_path / "m.onnx",
         verify=True,
     )
     assert (result.verified, result.inputs["data"].shape[0]) == (True, None)
-    assert [trial.shapes["data"][0] for trial in result.trials] == [5, 1]
+    assert [trial.shapes["data"][0] for trial in result.trials] == [5, 1, 3, 521]
 
 
-def test_the_second_trial_changes_every_dynamic_size(tmp_path):
+def test_verifying_tries_odd_unequal_and_large_sizes_on_every_axis(tmp_path):
     s = Sketch()
     s.add("relu", s.var("x"))
-    model = s.model().given({"x": np.ones((1, 5), "float32")}, shapes={"x": (None, None)})
-    first, second = (trial.shapes["x"] for trial in export(model, tmp_path / "m.onnx", verify=True).trials)
-    assert first == (1, 5)
-    assert all(a != b for a, b in zip(first, second, strict=True))
+    trials = export(s.model().given(shapes={"x": (None, None, None)}), tmp_path / "m.onnx", verify=True).trials
+    _, odd, large = (trial.shapes["x"] for trial in trials)
+    assert all(size % 2 for size in odd)
+    assert len(set(odd)) == 3
+    assert min(large[1:]) > 1000
+
+
+@pytest.mark.parametrize("wrong", [lambda x: x[:, :200], lambda x: x[:, : x.dims[1] // 2 * 2]], ids=["long", "odd"])
+def test_a_file_that_is_wrong_at_some_sizes_is_not_verified(wrong, tmp_path, monkeypatch):
+    s, converters = Sketch(), registry.all_converters()
+    s.add("negative", s.var("x"))
+    monkeypatch.setitem(converters, "negative", converters["negative"]._replace(function=lambda call, x: -wrong(x)))
+    assert export(s.model().given(shapes={"x": (2, None)}), tmp_path / "m.onnx", verify=True).verified is False
 
 
 def test_verifying_names_the_first_wrong_layer_however_small_the_outputs(tmp_path, monkeypatch):
@@ -145,8 +154,8 @@ def test_verifying_names_the_first_wrong_layer_however_small_the_outputs(tmp_pat
 def test_a_tie_that_rounding_flips_is_no_difference_but_a_wrong_sort_is(tmp_path, monkeypatch):
     s, converters = Sketch(), registry.all_converters()
     s.add("argmax", s.add("relu", s.var("x")), axis=0, name="best")
-    model = s.model().given({"x": np.ones(2, "float32")})
-    rounding = converters["relu"]._replace(function=lambda call, x: x * np.array([1, 1 + 1e-6]))
+    model = s.model().given({"x": np.float32([1, 1, 0])})
+    rounding = converters["relu"]._replace(function=lambda call, x: x * np.array([1, 1 + 1e-6, 1]))
     monkeypatch.setitem(converters, "relu", rounding)
     assert export(model, tmp_path / "m.onnx", verify=True).verified
     monkeypatch.setitem(converters, "argmax", converters["argmax"]._replace(function=lambda call, x: x[:1] + 1))

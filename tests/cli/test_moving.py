@@ -30,7 +30,7 @@ def document(outcome, status=0):
 def test_export_and_verify(cli):
     found = document(cli("export", "net", *SHAPE, "-o", "net.onnx", "--verify", "--json"))
     assert found["inputs"] == [{"name": "data", "shape": [None, 3, 8, 8], "dtype": "float32"}]
-    assert (found["verified"], len(found["trials"]), found["files"]) == (True, 2, ["net.onnx"])
+    assert (found["verified"], len(found["trials"]), found["files"]) == (True, 3, ["net.onnx"])
     assert document(cli("diff", "net", "net.onnx", "--json"))["same"]
 
 

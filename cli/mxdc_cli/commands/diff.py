@@ -50,7 +50,7 @@ def command(
     """Name the first difference between two models.
 
     Compares two graphs by structure, two files of weights, two checkpoints layer by layer, or a checkpoint with an
-    ONNX file or with saved activations. Exits 1 if there is a difference.
+    ONNX file or with saved activations. Exits 1 if there is a difference, or if the outputs prove nothing.
 
     \b
     Examples:

@@ -6,6 +6,7 @@ import click
 
 from mxdc.api.exporting import export
 from mxdc.api.model import Model
+from mxdc.compare.evidence import UNINFORMATIVE
 from mxdc.diagnostics import Diagnostic
 from mxdc.render.export import export_lines, named
 from mxdc_cli.options import FILE, json_option, seed_option, takes_model
@@ -14,7 +15,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 
 @click.command("export")
 @click.option("-o", "out", type=FILE, required=True, metavar="OUT.onnx", help="The file to write.")
-@click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 if it differs.")
+@click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 unless it agrees.")
 @click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
 @takes_model
 @seed_option
@@ -34,9 +35,12 @@ def command(model: Model, out: str, verify: bool, tolerance: float | None, seed:
         show_json(result.to_json())
     else:
         show_lines(export_lines(screen(), result))
-    first = next((trial.first for trial in result.trials if trial.first), None)
-    if first:
+    found = [trial.first for trial in result.trials if trial.first]
+    if first := next((each for each in found if each.kind != UNINFORMATIVE), None):
         message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
         advice = f"`mxdc diff GRAPH {out}` lists every layer that differs"
         show_diagnostic(Diagnostic("error", "outputs-differ", message, help=advice))
-    return FOUND_SOMETHING if first else 0
+    elif found:
+        message = f"{named(found[0])} could not be verified: {found[0].detail}"
+        show_diagnostic(Diagnostic("error", "not-proven", message, help="give a real input with --input NAME=FILE"))
+    return FOUND_SOMETHING if found else 0

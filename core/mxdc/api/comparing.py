@@ -13,6 +13,8 @@ from mxdc.api.layers import (
     difference_past_ties,
     differing_layers,
     distance,
+    doubts,
+    evidence_of,
     onnx_layers,
     require_onnx,
     tolerance_for,
@@ -21,8 +23,9 @@ from mxdc.api.layers import (
 from mxdc.api.model import Model, distinct, load
 from mxdc.api.pairing import Pairing
 from mxdc.api.seeding import facts_of, roles_of
-from mxdc.api.watching import layer_values, trial_inputs
-from mxdc.arrays import Array, Sparse, to_dense
+from mxdc.api.watching import Survey, forward_plan, layer_values, survey_layers, trial_inputs
+from mxdc.arrays import DENSE, Array, Sparse, to_dense
+from mxdc.compare.evidence import Evidence
 from mxdc.diagnostics import MxdcError, counted, note, quoted
 from mxdc.formats import sniff
 from mxdc.formats.archives import ZipArchive
@@ -32,6 +35,7 @@ from mxdc.formats.values import load_arrays, without_prefixes
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, merge_shapes, shape_text, to_optional
 from mxdc.lazy import np
+from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 Side: TypeAlias = "Model | Mapping[str, Any] | str | os.PathLike[str]"
 Arrays: TypeAlias = dict[str, Stored]
@@ -42,7 +46,7 @@ class Comparison(NamedTuple):
 
     differences: list[Difference]
     compared: dict[str, int]  # how many nodes, weights, arrays and layers
-    output_difference: float | None = None  # the largest relative L2 distance of an output, if any were computed
+    output_difference: float | None = None  # the largest relative L2 distance of an output that carries information
 
     @property
     def same(self) -> bool:
@@ -120,8 +124,19 @@ def _of_arrays(a: Arrays, b: Arrays, tolerance: float | None) -> Comparison:
     return Comparison([each for each in found if each], {"arrays": len(a.keys() & b.keys())})
 
 
-def _output_difference(graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array]) -> float | None:
-    return max((distance(ours[head], theirs[head]) for head in graph.heads if head in theirs), default=None)
+def _output_difference(
+    graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], evidence: Evidence
+) -> float | None:
+    """None if all that there is to say is that blank outputs are equal."""
+    distances = {head: distance(ours[head], theirs[head]) for head in graph.heads if head in theirs}
+    return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)
+
+
+def _refuse_too_large(model: Model, weight_copies: int) -> None:
+    """Both sides keep the values of all their layers."""
+    plan = forward_plan(model, train=False)
+    weights = sum(stored.loaded_spec.nbytes for stored in model._weights.values() if stored.spec.stype == DENSE)
+    refuse_beyond_memory("comparing every layer", run_bytes(plan) + 2 * plan.memory.unshared + weight_copies * weights)
 
 
 def _compare_weights(a: Model, b: Model, pairing: Pairing, tolerance: float | None) -> int:
@@ -143,7 +158,7 @@ def _compare_weights(a: Model, b: Model, pairing: Pairing, tolerance: float | No
     return count
 
 
-def _both_runs(a: Model, b: Model, pairing: Pairing, seed: int) -> tuple[dict[int, Array], dict[int, Array]]:
+def _both_runs(a: Model, b: Model, pairing: Pairing, seed: int) -> tuple[Survey, dict[int, Array]]:
     """The layers of both on the same inputs, by entry of the first."""
     a = with_fitting_shapes(a)
     inputs = trial_inputs(a, seed)
@@ -151,9 +166,11 @@ def _both_runs(a: Model, b: Model, pairing: Pairing, seed: int) -> tuple[dict[in
     for node in a._graph.variables:
         if node.name in inputs and node.entry in pairing.partner:
             shared[b._graph.producers[pairing.partner[node.entry]].name] = inputs[node.name]
-    ours, others = layer_values(a.given(inputs), seed), layer_values(b.given(shared), seed)
+    _refuse_too_large(a, 1)
+    ours = survey_layers(a.given(inputs), seed)
+    others = layer_values(b.given(shared), seed)
     partner = pairing.partner | dict(zip(a._graph.heads, b._graph.heads, strict=False))
-    return ours, {entry: others[other] for entry, other in partner.items() if entry in ours and other in others}
+    return ours, {entry: others[other] for entry, other in partner.items() if entry in ours.values and other in others}
 
 
 def _of_models(a: Model, b: Model, seed: int, tolerance: float | None) -> Comparison:
@@ -166,7 +183,7 @@ def _of_models(a: Model, b: Model, seed: int, tolerance: float | None) -> Compar
         return Comparison(pairing.differences(), compared)
     compared["weights"] = _compare_weights(a, b, pairing, tolerance)
     try:
-        ours, theirs = _both_runs(a, b, pairing, seed)
+        survey, theirs = _both_runs(a, b, pairing, seed)
     except MxdcError as error:
         note(
             "not-compared",
@@ -174,18 +191,23 @@ def _of_models(a: Model, b: Model, seed: int, tolerance: float | None) -> Compar
             help=error.diagnostic.help,
         )
         return Comparison(pairing.differences(), compared)
+    ours = survey.values
     allowed = tolerance_for(facts[0].dtypes + facts[1].dtypes, tolerance)
     for entry in sorted(theirs):  # the later ones follow from the first
         if differing := differing_layers(a._graph, {entry: ours[entry]}, theirs, allowed):
             pairing.found.append((a._graph.producers[entry].index, differing[0]))
             break
     compared["layers"] = len(theirs)
-    return Comparison(pairing.differences(), compared, _output_difference(a._graph, ours, theirs))
+    evidence = evidence_of(a, survey, a._graph.heads, theirs)
+    if evidence.blank:  # the graphs and the weights decide
+        names = quoted([a._graph.producers[entry].name for entry in evidence.blank], 3)
+        note("blank-outputs", f"on this input there is no information in {names}, so equal outputs prove nothing")
+    return Comparison(pairing.differences(), compared, _output_difference(a._graph, ours, theirs, evidence))
 
 
 def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -> Comparison:
     require_onnx("comparing with an ONNX file", "onnx", "onnxruntime")
-    from mxdc.onnx.running import OnnxFile
+    from mxdc.onnx.running import WEIGHT_COPIES, OnnxFile
 
     file, graph, facts, roles = OnnxFile(path), model._graph, facts_of(model), roles_of(model)
     entries = {node.name: node.entry for node in graph.variables}
@@ -209,31 +231,45 @@ def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -
             return to_dense(values[name] if name in values else model._weights[name].load())
         return np.zeros(facts.shapes[entries[name]] or ())  # only its shape is read
 
-    ours_by_entry = layer_values(model, seed)
+    _refuse_too_large(model, WEIGHT_COPIES)
+    survey = survey_layers(model, seed)
     found = onnx_layers(graph, file, {theirs: fed(ours) for theirs, ours in names.items()})
     allowed = tolerance_for([*facts.dtypes, *(value.dtype.name for value in found.values())], tolerance)
-    result = _verdict(graph, ours_by_entry, found, allowed, len(file.outputs))
-    if not result.same and (rest := difference_past_ties(model, found, seed, allowed)) is not None:
-        return Comparison([], result.compared, rest)
-    return result
+    # A converter may keep a name for another value, as when it folds a BatchNorm.
+    alike = {
+        entry: value
+        for entry, value in found.items()
+        if entry in survey.values and (entry in graph.heads or value.shape == survey.values[entry].shape)
+    }
+    evidence = evidence_of(model, survey, graph.heads, alike)
+    differences = _verdict(graph, survey.values, alike, allowed, len(file.outputs), evidence)
+    apart = _output_difference(graph, survey.values, alike, evidence)
+    if differences:
+        rest = difference_past_ties(model, found, seed, allowed, evidence.witnesses)
+        if rest is None:
+            return Comparison(differences, {"layers": len(alike)}, apart)
+        apart = rest
+    return Comparison(doubts(graph, evidence), {"layers": len(alike)}, apart)
 
 
 def _verdict(
-    graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], allowed: Callable[[Array], float], count: int
-) -> Comparison:
-    """A converter may keep a name for another value, as when it folds a BatchNorm, so the outputs decide."""
-    alike = {
-        entry: value
-        for entry, value in theirs.items()
-        if entry in ours and (entry in graph.heads or value.shape == ours[entry].shape)
-    }
-    found = differing_layers(graph, ours, alike, allowed)
-    if count != len(graph.heads):
-        found.append(Difference("outputs", "outputs", f"{counted(len(graph.heads), 'output')} against {count}"))
-    elif found and not differing_layers(graph, ours, {head: alike[head] for head in graph.heads}, allowed):
+    graph: Graph,
+    ours: Mapping[int, Array],
+    theirs: Mapping[int, Array],
+    allowed: Callable[[Array], float],
+    output_count: int,
+    evidence: Evidence,
+) -> list[Difference]:
+    """The outputs and their witnesses decide. The other layers only locate the cause."""
+    found = differing_layers(graph, ours, theirs, allowed)
+    if output_count != len(graph.heads):
+        detail = f"{counted(len(graph.heads), 'output')} against {output_count}"
+        return [*found, Difference("outputs", "outputs", detail)]
+    decisive = {entry: theirs[entry] for entry in (*graph.heads, *evidence.witnesses)}
+    if found and not evidence.unproven and not differing_layers(graph, ours, decisive, allowed):
         note("inner-values", f"the outputs agree, but the values at {quoted([each.name for each in found], 3)} do not")
-        found = []
-    return Comparison(found, {"layers": len(alike)}, _output_difference(graph, ours, alike))
+        return []
+    return found
 
 
 def _against_arrays(model: Model, arrays: Arrays, seed: int, tolerance: float | None) -> Comparison:
@@ -252,11 +288,17 @@ def _against_arrays(model: Model, arrays: Arrays, seed: int, tolerance: float | 
         raise MxdcError("unknown-name", message, help="`mxdc run --all -o layers.npz` writes such a file")
     free = set(model.variable_names).difference(model._weights, model._inputs)
     model = with_fitting_shapes(model.given({name: stored for name, stored in arrays.items() if name in free}))
-    ours = layer_values(model, seed)
+    survey = survey_layers(model, seed, saved)
+    ours = survey.values
     theirs = {entry: to_dense(stored.load()) for entry, stored in saved.items() if entry in ours}
     allowed = tolerance_for([*facts_of(model).dtypes, *(stored.spec.dtype for stored in saved.values())], tolerance)
-    found = differing_layers(graph, ours, theirs, allowed)
-    return Comparison(found, {"layers": len(theirs)}, _output_difference(graph, ours, theirs))
+    if not theirs:
+        message = f"no output needs the layers of which there are arrays ({quoted(arrays, 3)}), so none was compared"
+        raise MxdcError("unknown-name", message, help="--output NODE computes them")
+    last = [head for head in graph.heads if head in theirs] or [max(theirs)]
+    evidence = evidence_of(model, survey, last, theirs)
+    found = differing_layers(graph, ours, theirs, allowed) or doubts(graph, evidence)
+    return Comparison(found, {"layers": len(theirs)}, _output_difference(graph, ours, theirs, evidence))
 
 
 def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> Comparison:

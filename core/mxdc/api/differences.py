@@ -68,6 +68,12 @@ def _like(value: Array, stored: Array) -> Array:
     return value.with_data(stored) if isinstance(value, Sparse) else np.asarray(stored)
 
 
+def _moved(value: Array, direction: Array, step: float) -> Array:
+    moved = step * direction
+    moved += stored_values(value)
+    return _like(value, moved)
+
+
 def _widened(value: Array) -> Array:
     if dtype_of(value) not in FLOATS:
         return value
@@ -103,9 +109,7 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
 
     def change(direction: Mapping[int, Array], step: float) -> float:
         """How much the weighted sum of the outputs moves."""
-        moved = {
-            entry: _like(values[entry], stored_values(values[entry]) + step * part) for entry, part in direction.items()
-        }
+        moved = {entry: _moved(values[entry], part, step) for entry, part in direction.items()}
         shifted = zip(run_as_planned(forward, values | moved, seed)[0], outputs, weights, strict=True)
         return sum(
             float(np.sum((to_dense(new) * 1.0 - old) * weight))
@@ -115,18 +119,29 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
 
     noise = 1e-14 * sum(float(np.abs(output * weight).sum()) for output, weight in zip(outputs, weights, strict=True))
     groups = _groups(variables)
-    worst, disagreeing = 0.0, []
-    for group in groups:
-        direction = {
-            node.entry: _direction(rng, stored_values(values[node.entry]), domains.get(node.entry)) for node in group
+
+    def direction_of(index: int) -> dict[int, Array]:
+        """Drawn again when it is needed, since each is as large as its variables."""
+        own = np.random.default_rng([seed, index + 1])
+        return {
+            node.entry: _direction(own, stored_values(values[node.entry]), domains.get(node.entry))
+            for node in groups[index]
         }
-        expected = sum(
-            float(np.sum(to_dense(gradients[entry]) * to_dense(_like(values[entry], part))))
+
+    def slope_along(direction: Mapping[int, Array]) -> float:
+        return sum(
+            float(np.vdot(to_dense(gradients[entry]), to_dense(_like(values[entry], part))))
             for entry, part in direction.items()
         )
+
+    predicted = [slope_along(direction_of(index)) for index in range(len(groups))]
+    gradients.clear()  # the moved values need the room
+    worst, disagreeing = 0.0, []
+    for index, (group, expected) in enumerate(zip(groups, predicted, strict=True)):
         if not np.isfinite(expected + noise):
             skipped.append(f"{quoted((node.name for node in group), 3)}: the outputs or gradients are not finite")
             continue
+        direction = direction_of(index)
         error = np.inf
         for step in _STEPS:
             if not error <= TOLERANCE:
@@ -148,7 +163,9 @@ def _groups(variables: Sequence[Node]) -> Sequence[Sequence[Node]]:
 
 def _direction(rng: np.random.Generator, value: Array, domain: Domain | None) -> Array:
     """Scaled to the values, so that a step moves each variable by the same fraction."""
-    direction = rng.standard_normal(value.shape) * (float(np.abs(value).mean()) or 1.0 if value.size else 1.0)
+    scale = float(np.abs(value).mean()) if value.size else 0.0
+    direction = rng.standard_normal(value.shape)
+    direction *= scale or 1.0
     is_symmetric = domain == "positive-definite" and value.ndim > 1 and value.shape[-1] == value.shape[-2]
     return direction + direction.swapaxes(-1, -2) if is_symmetric else direction
 

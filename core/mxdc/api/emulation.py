@@ -7,12 +7,13 @@ from typing import Any
 
 from mxdc.api.execution import initial_values, named_gradients
 from mxdc.api.planning import BackwardPlan
-from mxdc.api.verification import relative_difference
 from mxdc.api.watching import run_as_planned, starting_values
 from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
+from mxdc.compare.distance import relative_difference
 from mxdc.hazards.emulation import Comparison, Difference, compare_with_mxnet
 from mxdc.lazy import np
 from mxdc.planning.plan import NULL
+from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, run_bytes
 
 
 class Emulation:
@@ -55,6 +56,10 @@ def emulate_mxnet(
     comparison = compare_with_mxnet(plan._plan)
     if plan_only:
         return Emulation(comparison, {}, [])
+    needed = run_bytes(comparison.ours)
+    if comparison.faults:  # MXNet's plan runs too, while our gradients are kept
+        needed = max(needed, run_bytes(comparison.mxnet)) + sum(gradient_sizes(comparison.ours).values())
+    refuse_beyond_memory("emulating MXNet", needed)
     values = {
         comparison.variables[entry]: value for entry, value in starting_values(plan._model, plan._plan, seed).items()
     }

@@ -11,18 +11,21 @@ from mxdc.api.advice import missing_weights, needed_inputs
 from mxdc.api.inference import SCHEMA, TensorInfo
 from mxdc.api.layers import (
     Difference,
-    decides,
     difference_past_ties,
     differing_layers,
     distance,
+    doubts,
+    evidence_of,
     onnx_layers,
+    onnx_names,
     require_onnx,
     tolerance_for,
 )
 from mxdc.api.model import Model
 from mxdc.api.seeding import facts_of, roles_of
-from mxdc.api.watching import layer_values, trial_inputs
+from mxdc.api.watching import forward_plan, layer_values, survey_layers, trial_inputs
 from mxdc.arrays import DENSE, to_dense, to_dtype
+from mxdc.compare.evidence import UNINFORMATIVE, decides
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.formats.files import PathLike
 from mxdc.formats.writing import write_files
@@ -33,17 +36,20 @@ from mxdc.ir.shapes import UNKNOWN, Shape, is_known, to_optional
 from mxdc.lazy import np
 from mxdc.onnx.sizes import DynamicSizes
 from mxdc.onnx.values import Dim, Value
+from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 if TYPE_CHECKING:
     from mxdc.onnx.writing import Document
+
+_DRAWS = 3
 
 
 class Trial(NamedTuple):
     """One run of onnxruntime against our executor."""
 
     shapes: dict[str, tuple[int, ...]]  # of the inputs
-    difference: float  # the largest relative L2 distance of an output
-    first: Difference | None  # the first layer that differs, if an output does
+    difference: float  # the largest relative L2 distance of an output, or of a value that stands in for one
+    first: Difference | None  # the first layer that differs, if an output does, or an output that proves nothing
 
     def to_json(self) -> dict[str, Any]:
         first = self.first and self.first._asdict()
@@ -138,13 +144,13 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
         values[node.entry] = by_name[node.name]
     sizes = DynamicSizes(graph, facts, inputs)
 
-    def sizes_of(node: Node) -> list[Dim] | None:
+    def sizes_of(node: Node, made: Mapping[int, Value]) -> list[Dim] | None:
         dims: list[Dim] = list(facts.shapes[node.entry] or ())
         for axis in [axis for axis, size in enumerate(dims) if size is UNKNOWN]:
-            if (source := sizes.source((node.entry, axis))) is None:
+            if (source := sizes.source((node.entry, axis), made)) is None:
                 return None
             (entry, its_axis), factor = source
-            dims[axis] = values[entry].dims[its_axis] * factor
+            dims[axis] = made[entry].dims[its_axis] * factor
         return dims
 
     arguments = {values[node.entry]: (node.name, node.entry) for node in inputs}
@@ -164,7 +170,7 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
 
 
 def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]:
-    """With the given values, if they fix every size; and where a size is dynamic, at two sets of sizes in all."""
+    """With the given values, if they fix every size; and where a size is dynamic, at small, odd and large sizes."""
     if not sizes.places:
         return [model]
     dynamic = [model._graph.producers[entry] for entry in dict(sizes.places)]
@@ -177,17 +183,13 @@ def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]
     fixed = {name for name, (shape, _) in bare._shapes.items() if is_known(shape)}
     kept = {name: value for name, value in model._inputs.items() if name in fixed}
     others = [shapes for shapes in map(shapes_in, sizes.trials()) if shapes != own]
-    if models:  # the second trial should change as many sizes as it can
-        others.sort(
-            key=lambda shapes: sum(a == b for name in own for a, b in zip(own[name], shapes[name], strict=True))
-        )
     models += [bare.given(kept, shapes=shapes) for shapes in others]
     if not models:
         message = f"no sizes were found at which to verify {quoted(own)}"
         raise MxdcError("missing-shape", message, help="give a value with --input NAME=FILE.npy, besides --shape")
     if len(models) == 1:
         warn("one-size", "no second set of sizes fits this graph, so it is verified at one")
-    return models[:2]
+    return models
 
 
 def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: float | None) -> Trial:
@@ -200,19 +202,57 @@ def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: 
     unread = {node.name: node.entry for node in graph.variables if node.name in names and node.name not in values}
     values |= {name: np.zeros(facts.shapes[entry] or (), facts.dtypes[entry]) for name, entry in unread.items()}
     feed = {theirs: to_dense(values[ours]) for theirs, ours in zip(file.inputs, names, strict=True)}
-    ours = layer_values(model, seed, only_heads=True)
-    theirs = dict(zip(graph.heads, file.run(feed).values(), strict=True))
     shapes = {name: value.shape for name, value in feed.items()}
-    worst = max(distance(ours[head], theirs[head]) for head in graph.heads)
+    before_decisions = {entry for node in graph.nodes if decides(node) for entry in node.inputs}
+    survey = survey_layers(model, seed, before_decisions)
+    evidence = evidence_of(model, survey, graph.heads, onnx_names(graph, file))
+    if not evidence.witnesses <= survey.values.keys():
+        survey = survey_layers(model, seed, evidence.witnesses)
+    ours = survey.values
+    theirs = dict(zip(graph.heads, file.run(feed).values(), strict=True))
+    if evidence.witnesses:
+        theirs = onnx_layers(graph, file, feed, evidence.witnesses) | theirs
+    worst = max(distance(ours[entry], value) for entry, value in theirs.items())
     if not (outputs := differing_layers(graph, ours, theirs, allowed)):
-        return Trial(shapes, worst, None)
+        return Trial(shapes, worst, next(iter(doubts(graph, evidence)), None))
     # onnxruntime fuses fewer nodes when inner values are asked for, so such a run may give other outputs.
-    decisive = onnx_layers(graph, file, feed, {entry for node in graph.nodes if decides(node) for entry in node.inputs})
-    is_same_run = not differing_layers(graph, theirs, decisive, allowed)
-    if is_same_run and (rest := difference_past_ties(model, decisive, seed, allowed)) is not None:
-        return Trial(shapes, rest, None)
+    decisive = onnx_layers(graph, file, feed, before_decisions | evidence.witnesses)
+    if not differing_layers(graph, {head: theirs[head] for head in graph.heads}, decisive, allowed):
+        rest = difference_past_ties(model, decisive, seed, allowed, evidence.witnesses)
+        if rest is not None:
+            return Trial(shapes, rest, next(iter(doubts(graph, evidence)), None))
     layers = differing_layers(graph, layer_values(model, seed), onnx_layers(graph, file, feed), allowed)
     return Trial(shapes, worst, (layers or outputs)[0])
+
+
+def _trials(
+    models: Sequence[Model], path: str, names: Sequence[str], seed: int, tolerance: float | None
+) -> list[Trial]:
+    """Those that tell something, or else all. Random inputs that tell nothing are drawn again."""
+    is_random = any(name not in model._inputs for model in models for name in names)
+    for attempt in range(_DRAWS if is_random else 1):
+        trials = [_trial(model, path, names, seed + attempt, tolerance) for model in models]
+        telling = [trial for trial in trials if trial.first is None or trial.first.kind != UNINFORMATIVE]
+        if telling:
+            if blank := len(trials) - len(telling):
+                warn("not-proven", f"at {counted(blank, 'other set')} of sizes, an output carries no information")
+            return telling
+    return trials
+
+
+def _refuse_too_large(bare: Model, facts: Facts) -> None:
+    """Before any weight is read. Each is held once, and again if it changes its layout or dtype."""
+    weights = [node for node in bare._graph.variables if node.name in bare._weights]
+    sizes = [facts.dense_bytes(node.entry) or 0 for node in weights]
+    refuse_beyond_memory("exporting", sum(sizes) + max(sizes, default=0), "export a part with --output NODE")
+
+
+def _refuse_too_large_to_verify(trial_models: Sequence[Model], weight_bytes: int) -> None:
+    from mxdc.onnx.running import WEIGHT_COPIES
+
+    for each in trial_models:
+        needed = 2 * run_bytes(forward_plan(each, train=False)) + (WEIGHT_COPIES - 1) * weight_bytes
+        refuse_beyond_memory("verifying this export", needed, "leave --verify out, or use smaller inputs")
 
 
 def export(
@@ -232,8 +272,10 @@ def export(
         raise MxdcError("cannot-write", f"`{name}` is an input, and would be overwritten", help="choose another name")
     facts = facts_of(bare)
     tolerance_for(facts.dtypes, tolerance)
+    _refuse_too_large(bare, facts)
     document, sizes = _document(model, bare, facts)
     trial_models = _trial_models(model, bare, sizes) if verify else []
+    _refuse_too_large_to_verify(trial_models, document.weight_bytes)
     contents = document.files(name)
     write_files(contents)
 
@@ -242,5 +284,5 @@ def export(
 
     inputs, outputs, files = described(document.inputs), described(document.outputs), list(contents)
     names = [value.name for value in document.inputs]
-    trials = [_trial(each, name, names, seed, tolerance) for each in trial_models]
+    trials = _trials(trial_models, name, names, seed, tolerance)
     return Export(files, inputs, outputs, OPSET, dict(document.operators.most_common()), document.weight_bytes, trials)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
 from mxdc.api.model import Model
-from mxdc.api.verification import relative_difference
-from mxdc.api.watching import layer_values
+from mxdc.api.watching import Survey, layer_values
 from mxdc.arrays import Array, dtype_of, to_dense
-from mxdc.diagnostics import MxdcError, note
+from mxdc.compare.distance import column_difference, relative_difference
+from mxdc.compare.evidence import BOX_NMS, UNINFORMATIVE, Evidence, decides, weigh_evidence
+from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.ir.builder import Rewriter
-from mxdc.ir.graph import Graph, Node
+from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import shape_text
 from mxdc.ops.registry import make
 
@@ -20,11 +21,13 @@ if TYPE_CHECKING:
     from mxdc.onnx.running import OnnxFile
 
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
-_SORTING = ("_contrib_box_nms", "topk", "ROIPooling")  # besides the operators without a gradient
 
 
 class Difference(NamedTuple):
-    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing."""
+    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing.
+
+    It is "uninformative" for an output that agrees but proves nothing, such as one that is all NaN.
+    """
 
     kind: str
     name: str  # of the node or array in the first of the two
@@ -71,22 +74,50 @@ def differing_layers(
     graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], allowed: Callable[[Array], float]
 ) -> list[Difference]:
     """In graph order. Both are by entry of `graph`."""
-    return [
-        value_difference(graph.producers[entry].name, graph.producers[entry].op.spelling, ours[entry], theirs[entry])
-        for entry in sorted(ours.keys() & theirs.keys())
-        if distance(ours[entry], theirs[entry]) > allowed(ours[entry])
-    ]
+    found = []
+    for entry in sorted(ours.keys() & theirs.keys()):
+        node = graph.producers[entry]
+        limit = allowed(ours[entry])
+        if distance(ours[entry], theirs[entry]) > limit:
+            found.append(value_difference(node.name, node.op.spelling, ours[entry], theirs[entry]))
+        elif any(reader.op.name == BOX_NMS for reader in graph.readers[entry]):
+            worst = column_difference(theirs[entry], ours[entry], limit)
+            if worst > limit:
+                detail = f"a column of the candidate boxes differs by {worst:.2g} of its size"
+                found.append(Difference("value", node.name, detail, node.op.spelling, worst))
+    return found
 
 
-def decides(node: Node) -> bool:
-    """Whether it sorts or thresholds, so that a rounding in its input can change its output altogether."""
-    return (node.op.gradient_kind == "zero" and not node.op.unread) or node.op.name in _SORTING
+def evidence_of(model: Model, survey: Survey, outputs: Sequence[int], comparable: Container[int]) -> Evidence:
+    variables = model._graph.variables
+    fed = [node.entry for node in variables if node.name in model._inputs or node.name not in model._weights]
+    return weigh_evidence(model._graph, outputs, fed, survey.blank, comparable)
 
 
-def onnx_layers(
-    graph: Graph, file: OnnxFile, inputs: Mapping[str, Array], only: Container[int] | None = None
-) -> dict[int, Array]:
-    """By entry of `graph`, the file's values: outputs by position, and others by the name of a value or a node."""
+def doubts(graph: Graph, evidence: Evidence) -> list[Difference]:
+    """For when all that was compared agrees: the outputs for which that proves nothing. Says what else was left out."""
+
+    def names(entries: Iterable[int]) -> str:
+        return quoted(dict.fromkeys(graph.producers[entry].name for entry in sorted(entries)), 3)
+
+    if evidence.blank and not evidence.unproven:
+        message = (
+            f"on this input there is no information in {names(evidence.blank)}, so the values at "
+            f"{names(evidence.witnesses)} were compared instead, and the steps after them are not tested"
+        )
+        note("blank-outputs", message, help="give a real input with --input NAME=FILE to test those too")
+    if evidence.unseen and not evidence.unproven:
+        warn("not-compared", f"only the boxes that survive {names(evidence.unseen)} could be compared")
+    found = []
+    for entry in evidence.unproven:
+        node = graph.producers[entry]
+        detail = f"it {evidence.blank[entry]}, so its agreement proves nothing"
+        found.append(Difference(UNINFORMATIVE, node.name, detail, node.op.spelling))
+    return found
+
+
+def onnx_names(graph: Graph, file: OnnxFile) -> dict[int, str]:
+    """By entry of `graph`, the value of the file that is named after it or after its node."""
     names = {}
     for node in graph.nodes:
         for entry in () if node.is_variable else node.outputs[: node.op.visible_outputs]:
@@ -95,7 +126,14 @@ def onnx_layers(
                 candidates += [node.name, file.output_of.get(node.name, "")]
             if name := next((each for each in candidates if each in file.values), None):
                 names[entry] = name
-    names = {entry: name for entry, name in names.items() if only is None or entry in only}
+    return names
+
+
+def onnx_layers(
+    graph: Graph, file: OnnxFile, inputs: Mapping[str, Array], only: Container[int] | None = None
+) -> dict[int, Array]:
+    """By entry of `graph`, the file's values: outputs by position, and others by name."""
+    names = {entry: name for entry, name in onnx_names(graph, file).items() if only is None or entry in only}
     if len(graph.heads) == len(file.outputs):
         names |= dict(zip(graph.heads, file.outputs, strict=True))
     values = file.run(inputs, names.values())
@@ -103,7 +141,7 @@ def onnx_layers(
 
 
 def difference_past_ties(
-    model: Model, theirs: Mapping[int, Array], seed: int, allowed: Callable[[Array], float]
+    model: Model, theirs: Mapping[int, Array], seed: int, allowed: Callable[[Array], float], witnesses: Iterable[int]
 ) -> float | None:
     """The outputs' distance if all that parts the two is rounding before a sort or a threshold; otherwise None.
 
@@ -111,7 +149,7 @@ def difference_past_ties(
     """
     graph, new = model._graph, Rewriter(model._graph)
     given: dict[str, Array] = {}
-    checked = dict.fromkeys(graph.heads)
+    checked = dict.fromkeys([*graph.heads, *witnesses])
     for node in graph.nodes:
         inputs = [new[entry] for entry in node.inputs]
         if decides(node):

@@ -10,9 +10,9 @@ from mxdc.api.execution import run
 from mxdc.api.inference import SCHEMA
 from mxdc.api.model import Model
 from mxdc.api.seeding import facts_of, roles_of
-from mxdc.api.verification import relative_difference
 from mxdc.api.watching import forward_plan, trial_inputs
 from mxdc.arrays import Array, Spec, dtype_of
+from mxdc.compare.distance import relative_difference
 from mxdc.diagnostics import MxdcError, note
 from mxdc.inference.totals import totals
 from mxdc.ops.attributes import attribute_text

@@ -9,7 +9,8 @@ from mxdc.api.differences import compare_with_differences, in_double_precision
 from mxdc.api.execution import named_gradients
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.watching import run_as_planned, starting_values
-from mxdc.arrays import Array, to_dense
+from mxdc.arrays import FLOATS, ITEM_SIZES, Array
+from mxdc.compare.distance import relative_difference
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
 from mxdc.planning.checker import check_plan
@@ -17,6 +18,7 @@ from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
 from mxdc.render.values import norm
 from mxdc.runtime.cached_op import CachedOp
+from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, variable_sizes
 
 
 class Verification(NamedTuple):
@@ -32,18 +34,6 @@ class Verification(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         checks = [{"name": name, "passed": held, "detail": detail} for name, held, detail in self.checks]
         return {"passed": self.passed, "checks": checks, "skipped": self.skipped}
-
-
-def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
-    """Relative L2 distance; infinite where shapes, NaNs or infinities differ."""
-    got, want = np.asarray(to_dense(got), np.float64), np.asarray(to_dense(want), np.float64)
-    finite = np.isfinite(want)
-    if got.shape != want.shape or not np.array_equal(
-        np.where(finite, 0, got), np.where(finite, 0, want), equal_nan=True
-    ):
-        return float("inf")
-    distance = float(np.linalg.norm(got[finite] - want[finite]) / (np.linalg.norm(want[finite]) + floor + 1e-300))
-    return distance if np.isfinite(distance) else float("inf")
 
 
 def _proof(plans: Sequence[Plan]) -> tuple[str, bool, str]:
@@ -96,6 +86,19 @@ def _numerical(plan: Plan, values: Mapping[int, Array], seed: int, skipped: list
     return checks + [("differences", not found.disagreeing, seen)] * bool(found.variables)
 
 
+def _refuse_too_large(plan: Plan) -> None:
+    """The peak has the values as given, and in float64 the values, two sets of gradients and one run's buffers."""
+
+    def widened(sizes: Mapping[int, int]) -> int:
+        return sum(size * 8 // ITEM_SIZES[plan.facts.dtypes[entry]] for entry, size in sizes.items())
+
+    variables = variable_sizes(plan)
+    width = min((ITEM_SIZES[dtype] for dtype in set(plan.facts.dtypes) if dtype in FLOATS), default=8)
+    buffers = plan.memory.planned * 8 // width
+    needed = sum(variables.values()) + widened(variables) + 2 * widened(gradient_sizes(plan)) + buffers
+    refuse_beyond_memory("verifying", needed, "use smaller inputs, or --grad-req NAME=null for large weights")
+
+
 def verify(
     plan: BackwardPlan,
     *,
@@ -109,6 +112,7 @@ def verify(
     plans = [shown, replanned(shown, static_alloc=not shown.options.static_alloc)]
     checks, skipped = [_proof(plans)], ["everything that needs values, since nothing is run"] * plan_only
     if checks[0][1] and not plan_only:
+        _refuse_too_large(shown)
         values = starting_values(plan._model, shown, seed)
         first, second = (
             named_gradients(each, run_as_planned(each, values, seed, head_grads, initial_grads, poison=True)[1])
@@ -117,5 +121,6 @@ def verify(
         checks.append(
             _agreement("allocators", second, first, 1e-5, "static and dynamic agree with free memory poisoned")
         )
+        del first, second  # the runs in float64 need the room
         checks += _numerical(shown, values, seed, skipped)
     return Verification(checks, skipped)

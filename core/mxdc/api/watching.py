@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from mxdc.api.execution import head_values, initial_values
 from mxdc.api.model import Model, distinct
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.seeding import facts_of
 from mxdc.api.variables import variable_values
-from mxdc.arrays import FLOATS, Array, Spec, dtype_of, stored_values, to_dense
+from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, stored_values, to_dense
+from mxdc.compare.evidence import blankness
 from mxdc.diagnostics import Diagnostic
 from mxdc.ir.graph import Node
 from mxdc.lazy import np
@@ -18,7 +19,7 @@ from mxdc.planning.plan import NULL, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
 from mxdc.runtime.context import RunContext
 from mxdc.runtime.executor import Observer, make_executor
-from mxdc.runtime.refusals import refuse_unless_runnable
+from mxdc.runtime.refusals import refuse_beyond_memory, refuse_unless_runnable, run_bytes
 
 
 def forward_plan(model: Model, train: bool) -> Plan:
@@ -59,17 +60,44 @@ def trial_inputs(model: Model, seed: int) -> dict[str, Array]:
     }
 
 
+class Survey(NamedTuple):
+    """One run, by entry."""
+
+    values: dict[int, Array]  # dense
+    blank: dict[int, str]  # the layers that carry no information, and why
+
+
+def survey_layers(model: Model, seed: int, only: Container[int] | None = None, train: bool = False) -> Survey:
+    """Keeps the heads, and the visible outputs of every operator or `only` those."""
+    plan = forward_plan(model, train)
+    graph = model._graph
+    layers = [node for node in graph.nodes if not node.is_variable]
+    visible = {
+        entry for node in layers for entry in node.outputs[: node.op.visible_outputs] if plan.reqs[entry] != NULL
+    }
+    kept = {entry for entry in visible if only is None or entry in only}
+    kept_bytes = sum(plan.facts.dense_bytes(entry) or 0 for entry in kept)
+    refuse_beyond_memory("keeping the values of these layers", run_bytes(plan) + kept_bytes)
+    survey = Survey({}, {})
+
+    def look(node: Node, values: Sequence[Array], _: float) -> None:
+        for entry in visible.intersection(node.outputs):
+            if not isinstance(values[entry], Sparse) and (why := blankness(values[entry])):
+                survey.blank[entry] = why
+        for entry in sorted(kept.intersection(node.outputs)):
+            survey.values[entry] = to_dense(values[entry]).copy()
+
+    heads, _ = run_as_planned(plan, starting_values(model, plan, seed), seed, observer=look)
+    for entry, value in zip(graph.heads, heads, strict=True):
+        survey.values[entry] = to_dense(value)
+        if why := blankness(survey.values[entry]):
+            survey.blank[entry] = why
+    return survey
+
+
 def layer_values(model: Model, seed: int, only_heads: bool = False, train: bool = False) -> dict[int, Array]:
     """By entry and dense, the visible outputs of every operator, and the heads."""
-    plan, kept = forward_plan(model, train), dict[int, Array]()
-
-    def keep(node: Node, values: Sequence[Array], _: float) -> None:
-        for entry in node.outputs[: node.op.visible_outputs]:
-            if plan.reqs[entry] != NULL:
-                kept[entry] = to_dense(values[entry]).copy()
-
-    heads, _ = run_as_planned(plan, starting_values(model, plan, seed), seed, observer=None if only_heads else keep)
-    return kept | dict(zip(model._graph.heads, map(to_dense, heads), strict=True))
+    return survey_layers(model, seed, () if only_heads else None, train).values
 
 
 def activations(model: Model, *, train: bool = False, seed: int = 0) -> dict[str, Array]:

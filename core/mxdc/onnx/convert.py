@@ -84,9 +84,9 @@ def _conformed(value: Value, shape: Shape, dtype: str) -> Value:
 
 
 class Conversion:
-    """`sizes_of` gives the dimensions of an array that is made from nothing, where they follow an input's."""
+    """`sizes_of` gives the dimensions of an array that is made from nothing, from the values made so far."""
 
-    def __init__(self, builder: Builder, sizes_of: Callable[[Node], Sequence[Dim] | None]) -> None:
+    def __init__(self, builder: Builder, sizes_of: Callable[[Node, Mapping[int, Value]], Sequence[Dim] | None]) -> None:
         self.builder, self.sizes_of = builder, sizes_of
         self.refused: dict[tuple[str, str], list[str]] = {}
         self._inside: list[Node] = []
@@ -104,7 +104,7 @@ class Conversion:
                 continue
             first_step = len(self.builder.steps)
             try:
-                outputs = self._node(node, facts, [values[entry] for entry in read_entries(node)])
+                outputs = self._node(node, facts, values)
                 if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
                     raise Refusal("has an output in use that only training needs")
             except (Refusal, OpError) as refusal:
@@ -136,8 +136,9 @@ class Conversion:
         finally:
             self._inside.pop()
 
-    def _node(self, node: Node, facts: Facts, inputs: Sequence[Value]) -> list[Value]:
+    def _node(self, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
         op, converter = node.op, converter_of(type(node.op))
+        inputs = [values[entry] for entry in read_entries(node)]
         if op.refusal:
             raise Refusal(op.refusal)
         has_sparse_input = any(facts.stypes[entry] != DENSE for entry in node.inputs)
@@ -157,8 +158,8 @@ class Conversion:
             for value in inputs:
                 fixed(value.dims)
         if not node.inputs and UNKNOWN in shape:
-            if (sizes := None if self._inside else self.sizes_of(node)) is None:
-                raise Refusal("has a size that follows from no input; give fixed shapes")
+            if (sizes := None if self._inside else self.sizes_of(node, values)) is None:
+                raise Refusal("has a size that is not proven to follow from an input; give fixed shapes")
             shape = tuple(sizes)
         if op.widens and not (converter.keeps_half or op.view or op.rearranges or op.subgraphs):
             inputs = [value.astype("float32") if value.dtype == "float16" else value for value in inputs]

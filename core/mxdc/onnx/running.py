@@ -18,6 +18,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 
 _FATAL_ONLY = 4
+WEIGHT_COPIES = 4  # that are held at once while a file is read and onnxruntime lays it out
 
 
 class Input(NamedTuple):
@@ -32,15 +33,27 @@ def _described(info: Any) -> Input:
     return Input(sizes if tensor.HasField("shape") else None, dtype)
 
 
+def _parsed(path: str) -> Any:
+    data = read_bytes(path)
+    sniff.refuse_impostor(data, path, "an ONNX file")
+    try:
+        return onnx.ModelProto.FromString(bytes(data))
+    except DecodeError:
+        raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged") from None
+
+
+def _with_outputs(path: str, names: Collection[str]) -> bytes:
+    model = _parsed(path)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    return bytes(model.SerializeToString())
+
+
 class OnnxFile:
+    """It keeps the names, and not the weights."""
+
     def __init__(self, path: str) -> None:
-        self.path, data = path, read_bytes(path)
-        sniff.refuse_impostor(data, path, "an ONNX file")
-        try:
-            self._model = onnx.ModelProto.FromString(bytes(data))
-        except DecodeError:
-            raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged") from None
-        graph = self._model.graph
+        self.path = path
+        graph = _parsed(path).graph
         if not graph.output:
             raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged: it has no outputs")
         weights = {tensor.name for tensor in graph.initializer}
@@ -51,13 +64,12 @@ class OnnxFile:
 
     def run(self, inputs: Mapping[str, Array], inner: Collection[str] = ()) -> dict[str, Array]:
         """The outputs and the values `inner`, by name."""
-        options, source = onnxruntime.SessionOptions(), self.path
+        options = onnxruntime.SessionOptions()
+        source: str | bytes = self.path
         options.log_severity_level = _FATAL_ONLY
         added = [name for name in dict.fromkeys(inner) if name not in self.outputs]
         if added:
-            self._model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
-            source = self._model.SerializeToString()
-            del self._model.graph.output[len(self.outputs) :]
+            source = _with_outputs(self.path, added)
             folder = os.path.dirname(os.path.abspath(self.path))
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
         feed = {name: np.asarray(inputs[name], each.dtype, order="C") for name, each in self.inputs.items()}

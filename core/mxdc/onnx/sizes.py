@@ -1,26 +1,34 @@
-"""Dynamic dimensions, studied by inferring the graph at trial sizes."""
+"""Dynamic dimensions: which are proven equal, and the sizes at which to verify them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import product
+from math import prod
 
-from mxdc.inference.facts import solve_shapes
-from mxdc.inference.solver import Failure
+from mxdc.inference.facts import SHAPES, solve_shapes
+from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ir.shapes import UNKNOWN, Shape
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known
+from mxdc.onnx.symbolic import Linear, Place, sizes_following
 from mxdc.ops.axes import with_size
 
-Place = tuple[int, int]  # an entry and an axis
 Table = Sequence[Shape | None]
+# The sizes that a first axis tries, and those that any other does. The first that fits is taken.
+Candidates = tuple[Sequence[int], Sequence[int]]
 
-# For each trial, the sizes that a first axis tries, and those that any other does. The first that fits is taken.
-_CANDIDATES = (
-    ((1, 2, 4, 8, 32, 224), (32, 64, 128, 224, 256, 512, 16, 8, 4, 2, 1)),
-    ((3, 6, 12, 24, 96, 288, 2, 1), (96, 160, 288, 320, 640, 48, 24, 12, 6, 3, 224, 32, 2, 1)),
+_SMALL: Candidates = ((1, 2, 4, 8, 32, 224), (32, 64, 128, 224, 256, 512, 16, 8, 4, 2, 1))
+_ODD: Candidates = (
+    (3, 6, 12, 24, 96, 288, 2, 1),
+    (97, 65, 33, 225, 96, 160, 288, 320, 640, 48, 24, 12, 7, 6, 3, 224, 32, 2, 1),
 )
+# From the largest down. Each prime has a round size beside it, for networks that halve and double.
+_LARGE_FIRST = ((521, 512), (131, 128), (17, 16), (5, 4), (2,), (1,))
+_LARGE_OTHER = ((1031, 1024), (521, 512), (263, 256))
+_AFFORDABLE = 1 << 25  # values in all layers of the large trial, or four times those of the odd one
 
 
 def _size(table: Table, place: Place) -> int:
@@ -30,13 +38,15 @@ def _size(table: Table, place: Place) -> int:
 
 class DynamicSizes:
     def __init__(self, graph: Graph, facts: Facts, inputs: Sequence[Node]) -> None:
-        self.graph, self.facts = graph, facts
+        self.graph = graph
+        self.facts = facts
         self.places = [
             (node.entry, axis)
             for node in inputs
             for axis, size in enumerate(facts.shapes[node.entry] or ())
             if size is UNKNOWN
         ]
+        self._rules = Rules[Shape](SHAPES)
 
     def _with(self, table: Table, place: Place, sizes: Sequence[int]) -> Table | None:
         """All shapes, with the first of `sizes` that fits at `place`."""
@@ -44,40 +54,65 @@ class DynamicSizes:
         for size in sizes:
             with suppress(Failure):
                 trial = {place[0]: (with_size(seeds[place[0]][0], place[1], size), "")}
-                return solve_shapes(self.graph, seeds | trial).table
+                return solve_shapes(self.graph, seeds | trial, self._rules).table
         return None
 
+    def _filled(self, candidates: Candidates, apart: bool = False) -> Table | None:
+        """`apart` first tries another size for each axis, so that mistaking one for another shows."""
+        table: Table | None = self.facts.shapes
+        for index, place in enumerate(self.places):
+            sizes = candidates[place[1] > 0]
+            if apart and place[1] > 0:
+                sizes = (sizes[0] + 2 * index, *sizes)
+            if table is not None and _size(table, place) is UNKNOWN:
+                table = self._with(table, place, sizes)
+        return table
+
+    def _values_in(self, table: Table) -> int:
+        layers = [node for node in self.graph.nodes if not node.is_variable]
+        return sum(prod(shape) for node in layers if is_known(shape := table[node.entry]))
+
+    def _large_tables(self) -> Iterator[Table]:
+        has_other_axes = any(axis > 0 for _, axis in self.places)
+        others = _LARGE_OTHER if has_other_axes else _LARGE_OTHER[:1]
+        for other, first in product(others, _LARGE_FIRST):
+            if table := self._filled(((*first, *_SMALL[0]), (*other, *_ODD[1]))):
+                yield table
+
     def trials(self) -> list[Table]:
-        """The shapes of all entries at different sets of sizes."""
-        found = []
-        for candidates in (*_CANDIDATES, (_CANDIDATES[1][0], _CANDIDATES[0][1])):  # the last: only the batch can vary
-            table: Table | None = self.facts.shapes
-            for place in self.places:
-                if table is not None and _size(table, place) is UNKNOWN:
-                    table = self._with(table, place, candidates[place[1] > 0])
+        """The shapes of all entries at small, odd and large sizes, as far as such sizes fit."""
+        small = self._filled(_SMALL)
+        odd = self._filled(_ODD, apart=True) or self._filled(_ODD) or self._filled((_ODD[0], _SMALL[1]))
+        budget = max(_AFFORDABLE, 4 * self._values_in(odd) if odd else 0)
+        large = next((table for table in self._large_tables() if self._values_in(table) <= budget), None)
+        found: list[Table] = []
+        for table in (small, odd, large):
             if table is not None and table not in found:
                 found.append(table)
         return found
 
     @cached_property
-    def _probes(self) -> dict[Place, list[Table]]:
-        """For each dynamic dimension, what follows from it alone, at two sizes."""
-        probes = {}
-        for place in self.places:
-            tables = [self._with(self.facts.shapes, place, each[place[1] > 0]) for each in _CANDIDATES]
-            if tables[0] and tables[1] and tables[0] != tables[1]:
-                probes[place] = [tables[0], tables[1]]
-        return probes
+    def _multiples(self) -> dict[Place, tuple[Place, int]]:
+        """For a size that is proven to be a multiple of an input's, the first such input size and the factor."""
+        multiples: dict[Place, tuple[Place, int]] = {}
+        for origin in self.places:
+            if origin in multiples and multiples[origin][1] == 1:
+                continue
+            for place, formula in sizes_following(self.graph, self.facts.shapes, origin).items():
+                if formula.offset == 0:
+                    multiples.setdefault(place, (origin, formula.factor))
+        return multiples
 
-    def source(self, place: Place) -> tuple[Place, int] | None:
-        """The first dimension of an input of which this one is a multiple, and the factor."""
-        for origin, tables in self._probes.items():
-            factor = _size(tables[0], place) // _size(tables[0], origin)
-            if factor > 0 and all(_size(table, place) == factor * _size(table, origin) for table in tables):
-                return origin, factor
+    def source(self, place: Place, among: Container[int]) -> tuple[Place, int] | None:
+        """A size of an input, or else of an entry in `among`, of which this one is a multiple, and the factor."""
+        if place in self._multiples:
+            return self._multiples[place]
+        for other, formula in sizes_following(self.graph, self.facts.shapes, place).items():
+            if other[0] in among and formula == Linear(1):
+                return other, 1
         return None
 
     def name(self, place: Place, owner: str) -> str:
-        """Dimensions that must be equal share a name."""
-        origin, factor = self.source(place) or (place, 0)
+        """Dimensions share a name only if they are proven equal."""
+        origin, factor = self._multiples.get(place, (place, 0))
         return f"{self.graph.entry_name(origin[0])}_dim{origin[1]}" if factor == 1 else f"{owner}_dim{place[1]}"

@@ -37,6 +37,19 @@ class _Names:
         return name
 
 
+def _bytes_of(value: Value) -> int:
+    return Spec(value.shape, value.dtype).nbytes
+
+
+def _field_start(number: int, length: int) -> bytes:
+    """What precedes `length` bytes in a protobuf message: the field's number, below 16, and the length in base 128."""
+    start = bytearray([number << 3 | 2])
+    while length > 127:
+        start.append(length & 127 | 128)
+        length >>= 7
+    return bytes([*start, length])
+
+
 def _pruned(body: Body, needed: set[Value | None]) -> Body:
     """Without the steps that no output needs. Adds what the others read to `needed`."""
     needed.update(body.outputs)
@@ -64,7 +77,7 @@ class Document:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(Spec(value.shape, value.dtype).nbytes for value in self.constants)
+        return sum(map(_bytes_of, self.constants))
 
     def _name(self, value: Value, otherwise: str) -> str:
         if value not in self.names:
@@ -107,14 +120,14 @@ class Document:
         )
         is_large, data_path = self.weight_bytes > MOST_EMBEDDED, f"{path}.data"
         offsets: dict[Value, int] = {}
+        embedded: dict[Value, bytes] = {}  # with all that comes before its bytes
         end = 0
         for value in self.constants:
-            tensor = model.graph.initializer.add()
-            tensor.name, tensor.data_type = self.names[value], element_type(value.dtype)
-            tensor.dims.extend(value.shape)
-            size = Spec(value.shape, value.dtype).nbytes
+            tensor = onnx.TensorProto(name=self.names[value], data_type=element_type(value.dtype), dims=value.shape)
+            size = _bytes_of(value)
             if not is_large or size < _LEAST_EXTERNAL:
-                tensor.raw_data = to_buffer(value.constant, value.dtype).tobytes()
+                start = tensor.SerializeToString() + _field_start(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, size)
+                embedded[value] = _field_start(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + size) + start
                 continue
             offsets[value] = end + -end % _ALIGNMENT
             end = offsets[value] + size
@@ -125,11 +138,22 @@ class Document:
                 "length": size,
             }.items():
                 tensor.external_data.add(key=key, value=str(text))
+            model.graph.initializer.append(tensor)
+        graph = model.graph.SerializeToString()
+        model.ClearField("graph")
+
+        def write_model(file: BinaryIO) -> None:
+            """Weights go straight to the file. Through protobuf, each would be copied three times."""
+            length = len(graph) + sum(len(start) + _bytes_of(value) for value, start in embedded.items())
+            file.write(model.SerializeToString() + _field_start(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + graph)
+            for value, start in embedded.items():
+                file.write(start)
+                file.write(to_buffer(value.constant, value.dtype))
 
         def write_data(file: BinaryIO) -> None:
             for value, offset in offsets.items():
                 file.write(bytes(offset - file.tell()))
                 file.write(to_buffer(value.constant, value.dtype))
 
-        contents: dict[str, bytes | Writer] = {path: model.SerializeToString()}
+        contents: dict[str, bytes | Writer] = {path: write_model}
         return contents | {data_path: write_data} if offsets else contents

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mxdc.arrays import DENSE, ITEM_SIZES, Sparse
+from mxdc.compare.evidence import UNINFORMATIVE
 from mxdc.diagnostics import byte_size, counted
 from mxdc.formats.stored import Stored
 from mxdc.render.export import named
@@ -28,11 +29,15 @@ def comparison_lines(screen: Screen, result: Comparison, show_all: bool) -> list
         ending += f" The outputs differ by {size:.2g} of their size." if size else " The outputs are equal."
     if result.first is None:
         return [screen.paint("No difference.", "green"), *screen.paragraph(ending)]
+    headline = f"The first difference is at {named(result.first)}."
+    if result.first.kind == UNINFORMATIVE:
+        headline = f"Not proven: {named(result.first)} carries no information on this input."
+        headline += " Give a real one with --input NAME=FILE."
     shown = result.differences if show_all else result.differences[:_MOST_ROWS]
     table = screen.table(["where", "what", ""], [[each.name, each.kind, each.detail] for each in shown])
     if hidden := len(result.differences) - len(shown):
         table.append(f"and {hidden:,} more; --all shows them")
-    title = screen.paragraph(f"The first difference is at {named(result.first)}.", style="red")
+    title = screen.paragraph(headline, style="red")
     return joined([title, table, screen.paragraph(ending)])
 
 

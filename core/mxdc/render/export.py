@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from mxdc.compare.evidence import UNINFORMATIVE
 from mxdc.diagnostics import byte_size, counted
 from mxdc.ir.shapes import from_optional
 from mxdc.render.table import Cell, Screen, Styled, joined
@@ -26,7 +27,9 @@ def _trial_lines(screen: Screen, trials: Sequence[Trial]) -> list[str]:
     for trial in trials:
         shapes = [f"{name} {compact_shape(shape)}" for name, shape in trial.shapes.items()]
         shapes[_MOST_SHOWN:] = ["..."] * (len(shapes) > _MOST_SHOWN)
-        verdict = Styled("differs", "red") if trial.first else Styled("agrees", "green")
+        verdict = Styled("agrees", "green")
+        if trial.first:
+            verdict = Styled("not proven" if trial.first.kind == UNINFORMATIVE else "differs", "red")
         rows.append([verdict, f"{trial.difference:.1g}", ", ".join(shapes)])
     return screen.table(["onnxruntime", "difference", "inputs"], rows, right=[1])
 

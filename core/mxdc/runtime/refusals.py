@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from mxdc.diagnostics import MxdcError, byte_size, counted, quoted
 from mxdc.ir.graph import Node
@@ -12,6 +12,8 @@ from mxdc.ops.backward import Backward
 from mxdc.ops.op import Op
 from mxdc.ops.special import Unknown
 from mxdc.planning.plan import NULL, Plan
+
+_ALWAYS_FITS = 1 << 26  # bytes; less than Python and numpy take, so the system is not asked
 
 
 def _refusing(path: str, op: Op) -> Iterable[tuple[str, Op]]:
@@ -43,43 +45,60 @@ def refuse_unrunnable(nodes: Iterable[Node]) -> None:
         )
 
 
-def available_memory() -> int | None:
-    """The most that this process could get, as far as the system tells."""
-    bounds = []
-    try:
-        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+def available_memory() -> int:
+    """The most that this process could hold: what is free and what it has already, within its limits."""
+    import psutil
+
+    bounds = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    with suppress(ImportError):  # Windows has none
         import resource
 
         bounds.append(resource.getrlimit(resource.RLIMIT_AS)[0])
-        with open("/sys/fs/cgroup/memory.max", encoding="ascii") as container:
-            bounds.append(int(container.read()))
-    except (AttributeError, ImportError, OSError, ValueError):
-        pass  # each of these exists only on some systems
-    return min((bound for bound in bounds if bound > 0), default=None)
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max", encoding="ascii") as container:
+        bounds.append(int(container.read()))
+    return int(min(bound for bound in bounds if bound > 0))
 
 
-def refuse_too_large(plan: Plan) -> None:
-    facts = plan.facts
-    beside = [node.entry for node in plan.needed_variables()]
-    beside += [gradient.entry for gradient in plan.gradients if gradient.req != NULL]
-    sizes = {entry: facts.dense_bytes(entry) or 0 for entry in beside if not facts.is_late(entry)}
-    needed, available = plan.memory.planned + sum(sizes.values()), available_memory()
-    if available is None or needed <= available:
+def refuse_beyond_memory(
+    task: str,
+    needed: int,
+    help: str = "use a smaller batch or smaller inputs",
+    largest: Iterable[Sequence[str]] = (),
+) -> None:
+    if needed <= _ALWAYS_FITS or needed <= (available := available_memory()):
         return
-    sizes |= {buffer.entries[0]: buffer.size for buffer in plan.buffers}
-    largest = sorted(sizes, key=lambda entry: -sizes[entry])[:5]
     raise MxdcError(
         "out-of-memory",
-        f"this run needs {byte_size(needed)} of memory, but at most {byte_size(available)} is available",
-        labels=[
-            (plan.graph.entry_name(entry), shape_text(facts.shapes[entry]), byte_size(sizes[entry]))
-            for entry in largest
-        ],
+        f"{task} needs {byte_size(needed)} of memory, but at most {byte_size(available)} is available",
+        labels=[tuple(label) for label in largest],
         notes=["`mxdc infer` and `mxdc backward --plan-only` allocate nothing, and still work"],
-        help="use a smaller batch or smaller inputs",
+        help=help,
     )
+
+
+def _dense_sizes(plan: Plan, entries: Iterable[int]) -> dict[int, int]:
+    return {entry: plan.facts.dense_bytes(entry) or 0 for entry in entries if not plan.facts.is_late(entry)}
+
+
+def variable_sizes(plan: Plan) -> dict[int, int]:
+    return _dense_sizes(plan, (node.entry for node in plan.needed_variables()))
+
+
+def gradient_sizes(plan: Plan) -> dict[int, int]:
+    return _dense_sizes(plan, (gradient.entry for gradient in plan.gradients if gradient.req != NULL))
+
+
+def run_bytes(plan: Plan) -> int:
+    """What one run holds: the plan's buffers, the variables and their gradients."""
+    return plan.memory.planned + sum((variable_sizes(plan) | gradient_sizes(plan)).values())
+
+
+def _largest(plan: Plan) -> Iterable[Sequence[str]]:
+    sizes = variable_sizes(plan) | gradient_sizes(plan) | {buffer.entries[0]: buffer.size for buffer in plan.buffers}
+    for entry in sorted(sizes, key=lambda entry: -sizes[entry])[:5]:
+        yield plan.graph.entry_name(entry), shape_text(plan.facts.shapes[entry]), byte_size(sizes[entry])
 
 
 def refuse_unless_runnable(plan: Plan) -> None:
     refuse_unrunnable(node for node in plan.graph.nodes if plan.runs[node.index])
-    refuse_too_large(plan)
+    refuse_beyond_memory("this run", run_bytes(plan), largest=_largest(plan))

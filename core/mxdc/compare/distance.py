@@ -1,0 +1,40 @@
+"""How far apart two arrays are."""
+
+from __future__ import annotations
+
+from math import inf, isfinite, sqrt
+
+from mxdc.arrays import Array, to_dense
+from mxdc.lazy import np
+
+_CHUNK = 1 << 16  # values that are widened at a time, so that comparing takes no memory to speak of
+_SIGMOID_ERROR = 1e-6  # runtimes approximate a sigmoid to about this, however tiny its result
+
+
+def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
+    """Relative L2 distance; infinite where shapes, NaNs or infinities differ."""
+    got, want = np.asarray(to_dense(got)), np.asarray(to_dense(want))
+    if got.shape != want.shape:
+        return inf
+    got, want = got.reshape(-1), want.reshape(-1)
+    error = size = 0.0
+    for start in range(0, want.size, _CHUNK):
+        a, b = (values[start : start + _CHUNK].astype(np.float64) for values in (got, want))
+        finite = np.isfinite(b)
+        if not finite.all():
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return inf
+            a, b = a[finite], b[finite]
+        a -= b
+        error += float(np.vdot(a, a))
+        size += float(np.vdot(b, b))
+    distance = sqrt(error) / (sqrt(size) + floor + 1e-300)
+    return distance if isfinite(distance) else inf
+
+
+def column_difference(got: Array, want: Array, tolerance: float) -> float:
+    """The largest distance of a column, for rows that hold a score of 0.01 beside coordinates of 300."""
+    if got.shape != want.shape or not want.ndim or not want.size or not tolerance:
+        return relative_difference(got, want)
+    floor = sqrt(want.size / want.shape[-1]) * _SIGMOID_ERROR / tolerance
+    return max(relative_difference(got[..., column], want[..., column], floor) for column in range(want.shape[-1]))

@@ -1,0 +1,93 @@
+"""Outputs that carry no information prove nothing."""
+
+import numpy as np
+import onnx
+import pytest
+
+import mxdc
+from mxdc.api.watching import activations
+from mxdc.onnx import registry
+from support.graphs import Sketch
+
+pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
+
+
+def detector(scales=(1, 1, 1, 1, 1), score=-20):
+    """Rows of a score and four corners. With a `score` of -20, no box passes the threshold."""
+    s = Sketch()
+    rows = s.add("FullyConnected", s.var("data"), s.var("w"), s.var("b"), num_hidden=5, flatten=False, name="rows")
+    s.add("_contrib_box_nms", rows, valid_thresh=0.5, score_index=0, coord_start=1, topk=1, name="kept")
+    w = np.random.default_rng(0).normal(size=(5, 4)) * np.array(scales)[:, None]
+    weights = {"w": np.float32(w), "b": np.float32([score, 0, 0, 9e4, 9e4])}
+    return s.model(weights=weights).given(shapes={"data": (1, 6, 4)})
+
+
+def exported(model, folder):
+    mxdc.export(model, folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("scales", [(1, -5, -5, -5, -5), (3, 1, 1, 1, 1)], ids=["boxes", "small scores"])
+def test_a_detector_that_finds_nothing_is_compared_before_suppression(scales, tmp_path):
+    assert mxdc.diff(detector(), exported(detector(), tmp_path)).same
+    result = mxdc.diff(detector(), exported(detector(scales), tmp_path))
+    assert (result.first[:2], result.output_difference) == (("value", "rows"), None)
+
+
+def test_without_those_values_it_is_not_called_equal(tmp_path):
+    file = onnx.load(exported(detector(), tmp_path))
+    for node in file.graph.node:
+        node.name = ""
+        for names in (node.input, node.output):
+            names[:] = [name.replace("rows", "other") for name in names]
+    onnx.save(file, tmp_path / "m.onnx")
+    assert mxdc.diff(detector(), tmp_path / "m.onnx").first[:2] == ("uninformative", "kept")
+    saved = activations(detector())
+    assert mxdc.diff(detector(), saved).same
+    assert mxdc.diff(detector(), {"kept": np.full((1, 6, 5), -1, "float32")}).first[:2] == ("uninformative", "kept")
+
+
+@pytest.mark.parametrize("score", [-20, 20], ids=["none survives", "one survives"])
+def test_verifying_sees_a_fault_in_a_suppressed_box(score, tmp_path, monkeypatch):
+    model, converters = detector(score=score), registry.all_converters()
+    assert mxdc.export(model, tmp_path / "m.onnx", verify=True).verified
+    right = converters["FullyConnected"]
+    factors = np.ones((6, 5))
+    factors[activations(model)["rows_output"][0, :, 0].argmin(), 1:] = 2
+    wrong = right._replace(function=lambda *arguments: right.function(*arguments) * factors)
+    monkeypatch.setitem(converters, "FullyConnected", wrong)
+    assert mxdc.export(model, tmp_path / "m.onnx", verify=True).trials[0].first.name == "rows"
+
+
+def two_layers(first_bias):
+    s = Sketch()
+    hidden = s.add("relu", s.add("FullyConnected", s.var("data", (2, 3)), s.var("w0"), s.var("b0"), num_hidden=3))
+    s.add("FullyConnected", hidden, s.var("w1"), s.var("b1"), num_hidden=2, name="out")
+    weights = {"w0": np.eye(3), "b0": np.full(3, first_bias), "w1": np.ones((2, 3)), "b1": [1, 2]}
+    return s.model(weights={name: np.float32(value) for name, value in weights.items()})
+
+
+@pytest.mark.parametrize("first_bias", [np.nan, np.inf, -100], ids=["NaN", "infinite", "only the last bias"])
+def test_weights_behind_a_blank_layer_are_not_verified(first_bias, tmp_path):
+    result = mxdc.export(two_layers(first_bias), tmp_path / "m.onnx", verify=True)
+    assert (result.verified, result.trials[0].first[:2]) == (False, ("uninformative", "out"))
+    assert mxdc.diff(two_layers(first_bias), tmp_path / "m.onnx").first.kind == "uninformative"
+
+
+def test_the_commands_say_not_proven_and_exit_with_1(cli, tmp_path):
+    mxdc.save(two_layers(-100), tmp_path / "dead-symbol.json")
+    for command in (["export", "-o", "m.onnx", "--verify"], ["diff", "dead", "m.onnx"]):
+        done = cli(*command)
+        assert done.status == 1
+        assert "not proven" in done.out.lower()
+
+
+def test_an_empty_output_is_not_verified(tmp_path):
+    s = Sketch(np_shape=True)
+    s.add("relu", s.var("x"))
+    assert mxdc.export(s.model().given(shapes={"x": (0, 3)}), tmp_path / "m.onnx", verify=True).verified is False
+
+
+def test_equal_checkpoints_stay_equal_but_claim_nothing_of_blank_outputs():
+    result = mxdc.diff(detector(), detector())
+    assert (result.same, result.output_difference) == (True, None)
