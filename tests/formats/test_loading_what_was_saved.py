@@ -130,6 +130,11 @@ def test_the_last_epoch_is_found_in_either_case_among_macos_twins(graph):
     assert [result(mxdc.load(path)) for path in (graph, "m", ".")] == [2, 2, 2]
 
 
+def test_weights_under_the_graphs_whole_name_are_found():
+    write_weights("m.JSON.params", 2)
+    assert result(mxdc.load(maximum().save(Path("m.JSON")))) == 2
+
+
 @pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
 def test_links_in_a_tar(kind):
     maximum().save(Path("m-symbol.json"))

@@ -74,9 +74,9 @@ def weights_beside(graph_path: str) -> str | None:
 
 def graph_stem(name: str) -> tuple[str, bool]:
     """The name without `-symbol.json` or `.json`, and whether it was the former. Suffixes may be in either case."""
-    found = re.search(r"((-symbol)?\.json)?(\.gz)?$", name, re.IGNORECASE)
+    found = re.search(r"(-symbol)?(\.json)?(\.gz)?$", name, re.IGNORECASE)
     assert found is not None
-    return name[: found.start()], bool(found[2])
+    return name[: found.start()], bool(found[1])
 
 
 def _listing(folder: str) -> list[str]:
@@ -134,7 +134,7 @@ def _companions(graph: str, names: Sequence[str]) -> tuple[str | None, str | Non
     if epochs:
         spellings = [name for name in names if (found := numbered.fullmatch(name)) and int(found[1]) == max(epochs)]
         latest = _named(prefix, f"-{max(epochs):04d}.params", names) or spellings[0]
-    plain = _named(prefix, ".params", names)
+    plain = _named(prefix, ".params", names) or _named(graph, ".params", names)  # as 0.1 saved beside `.JSON`
     params = plain or latest
     if is_checkpoint:
         params = latest or _named(prefix, "-symbol.params", names) or plain
