@@ -130,6 +130,14 @@ def test_verifying_tries_odd_unequal_and_large_sizes_on_every_axis(tmp_path):
     assert min(large[1:]) > 1000
 
 
+def test_the_trials_of_a_volume_stay_affordable(tmp_path):
+    s = Sketch()
+    s.add("Pooling", s.var("x"), global_pool=True, pool_type="max")
+    result = export(s.model().given(shapes={"x": (None,) * 5}), tmp_path / "m.onnx", verify=True)
+    assert result.verified
+    assert max(np.prod(trial.shapes["x"]) for trial in result.trials) <= 1 << 25
+
+
 @pytest.mark.parametrize("wrong", [lambda x: x[:, :200], lambda x: x[:, : x.dims[1] // 2 * 2]], ids=["long", "odd"])
 def test_a_file_that_is_wrong_at_some_sizes_is_not_verified(wrong, tmp_path, monkeypatch):
     s, converters = Sketch(), registry.all_converters()

@@ -20,7 +20,7 @@ def model():
 
 
 TASKS = {
-    "verifying": (7, lambda model, path: mxdc.verify(mxdc.plan(model))),
+    "verifying": (8, lambda model, path: mxdc.verify(mxdc.plan(model))),
     "exporting": (2, mxdc.export),
     "verifying this export": (5, lambda model, path: mxdc.export(model, path, verify=True)),
 }

@@ -95,6 +95,7 @@ def _refuse_too_large(plan: Plan) -> None:
     variables = variable_sizes(plan)
     width = min((ITEM_SIZES[dtype] for dtype in set(plan.facts.dtypes) if dtype in FLOATS), default=8)
     buffers = plan.memory.planned * 8 // width
+    buffers += max(variables.values(), default=0)  # for a kernel's own copy
     needed = sum(variables.values()) + widened(variables) + 2 * widened(gradient_sizes(plan)) + buffers
     refuse_beyond_memory("verifying", needed, "use smaller inputs, or --grad-req NAME=null for large weights")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -27,8 +28,8 @@ _ODD: Candidates = (
 )
 # From the largest down. Each prime has a round size beside it, for networks that halve and double.
 _LARGE_FIRST = ((521, 512), (131, 128), (17, 16), (5, 4), (2,), (1,))
-_LARGE_OTHER = ((1031, 1024), (521, 512), (263, 256))
-_AFFORDABLE = 1 << 25  # values in all layers of the large trial, or four times those of the odd one
+_LARGE_OTHER = ((1031, 1024), (521, 512), (263, 256), (67, 64))
+_AFFORDABLE = 1 << 25  # values in the inputs and layers of the large trial, or four times those of the odd one
 
 
 def _size(table: Table, place: Place) -> int:
@@ -69,8 +70,19 @@ class DynamicSizes:
         return table
 
     def _values_in(self, table: Table) -> int:
-        layers = [node for node in self.graph.nodes if not node.is_variable]
-        return sum(prod(shape) for node in layers if is_known(shape := table[node.entry]))
+        """In the inputs and layers whose size is dynamic."""
+        dynamic = [shape for shape, known in zip(table, self.facts.shapes, strict=True) if not is_known(known)]
+        return sum(prod(shape) for shape in dynamic if is_known(shape))
+
+    def _odd_table(self) -> Table | None:
+        candidates = _ODD
+        if max(Counter(entry for entry, axis in self.places if axis > 0).values(), default=0) > 2:
+            candidates = (_ODD[0], (17, *_ODD[1]))  # a volume
+        return (
+            self._filled(candidates, apart=True)
+            or self._filled(candidates)
+            or self._filled((_ODD[0], _SMALL[1]))  # only the batch can vary
+        )
 
     def _large_tables(self) -> Iterator[Table]:
         has_other_axes = any(axis > 0 for _, axis in self.places)
@@ -82,7 +94,7 @@ class DynamicSizes:
     def trials(self) -> list[Table]:
         """The shapes of all entries at small, odd and large sizes, as far as such sizes fit."""
         small = self._filled(_SMALL)
-        odd = self._filled(_ODD, apart=True) or self._filled(_ODD) or self._filled((_ODD[0], _SMALL[1]))
+        odd = self._odd_table()
         budget = max(_AFFORDABLE, 4 * self._values_in(odd) if odd else 0)
         large = next((table for table in self._large_tables() if self._values_in(table) <= budget), None)
         found: list[Table] = []
