@@ -38,7 +38,8 @@ if TYPE_CHECKING:
     from mxdc.ops.op import Op
     from mxdc.ops.scope import OpError, ShapeScope
     from mxdc.ops.subgraph import SubgraphOp
-    from mxdc.passes.editable import EditableGraph, EditableNode
+    from mxdc.passes.editable import EditableGraph
+    from mxdc.passes.editable_node import EditableNode
     from mxdc.passes.extending import Group, Partitioner, graph_pass, partitioner
 
 __version__ = "0.1.0"
@@ -73,7 +74,8 @@ _MODULES = {
     "ops.op": ("Op",),
     "ops.scope": ("OpError", "ShapeScope"),
     "ops.subgraph": ("SubgraphOp",),
-    "passes.editable": ("EditableGraph", "EditableNode"),
+    "passes.editable": ("EditableGraph",),
+    "passes.editable_node": ("EditableNode",),
     "passes.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
 }
 

@@ -19,12 +19,12 @@ ITEM_SIZES: Final = {
 DTYPES: Final = tuple(ITEM_SIZES)  # in the order of MXNet's codes
 FLOATS: Final = frozenset({"float16", "float32", "float64", "bfloat16"})
 
-# What kernels and gradient bodies handle: a numpy array, a sparse value, a Spec, or a traced value.
+# What kernels and gradient bodies handle: a numpy array, a sparse value, an `Unread`, or a traced value.
 Array: TypeAlias = Any
 
 
 class Spec(NamedTuple):
-    """Shape, dtype and storage type. A kernel gets one in place of an input that it declared it does not read."""
+    """Shape, dtype and storage type."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -43,8 +43,23 @@ class Spec(NamedTuple):
         """The size when dense."""
         return prod(self.shape) * ITEM_SIZES[self.dtype]
 
-    def __array__(self, *_: object, **__: object) -> NoReturn:
-        raise TypeError("an operator read a value that it does not declare in `keeps`, or declares in `unread`")
+
+class UnreadError(TypeError, AttributeError):
+    """It is an AttributeError too, so that `hasattr` can ask an `Unread`."""
+
+
+class Unread(Spec):
+    """What a kernel gets in place of a value that it does not read. Any use but a look at its description raises."""
+
+    __slots__ = ()
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise UnreadError("it read a value that it does not name in `keeps`, or that it names in `unread`")
+
+    __array__ = __getattr__ = __getitem__ = __iter__ = __contains__ = __len__ = __bool__ = __float__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __abs__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refuse
 
 
 class Sparse:

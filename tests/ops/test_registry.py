@@ -65,7 +65,7 @@ def hide_unread(op, values):
 
 def test_every_operator_has_an_example():
     shown = {type(example.op()) for example in EXAMPLES}
-    assert [op.name for op in all_ops() if op not in shown and not op.internal] == []
+    assert [op.name for op in all_ops() if op.is_built_in and op not in shown and not op.internal] == []
 
 
 def test_examples_use_known_attributes_and_give_every_input():

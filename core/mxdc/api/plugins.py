@@ -8,7 +8,6 @@ import traceback
 
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import PathLike, no_such_file
-from mxdc.ops.registry import all_ops
 
 
 def load_plugin(path: PathLike) -> None:
@@ -16,7 +15,6 @@ def load_plugin(path: PathLike) -> None:
     name = os.fspath(path)
     if not os.path.isfile(name):
         raise no_such_file(name)
-    all_ops()  # ours load first, so that the file can replace one
     try:
         runpy.run_path(name, run_name="mxdc_plugin")
     except MxdcError:

@@ -60,7 +60,7 @@ def _trace(new: Rewriter, node: Node, op: Backward, facts: Facts, needed: set[in
     outputs = outputs_of(tape, op.forward, [Stored(-1, spec.shape, spec.dtype) for spec in op.specs[split:]])
     inputs: list[Array] = []
     for entry, slot, read in zip(node.inputs, [-1] * op.incoming + op.kept, _read_inputs(node, needed), strict=True):
-        inputs.append(traced(entry) if read else op.specs[slot])
+        inputs.append(traced(entry) if read else op.unread_values[slot])
         if read:
             inputs[-1].shared, inputs[-1].unusable = True, outputs[slot - split].unusable if slot >= split else None
     with np.errstate(all="ignore"):

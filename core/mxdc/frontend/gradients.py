@@ -24,6 +24,8 @@ from mxdc.frontend.values import Value
 from mxdc.inference.facts import infer_from_specs
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
+from mxdc.ops.creation import OnesLike
+from mxdc.ops.dropout import Dropout
 from mxdc.ops.op import Op
 from mxdc.ops.registry import make
 from mxdc.passes.inline import inline_subgraphs
@@ -168,7 +170,7 @@ def _draws_as_inputs(graph: Graph, heads: Sequence[Entry], specs: Sequence[Spec]
     for flat, node in zip(graph.depth_first(graph.heads), list(in_order(heads)), strict=True):
         if flat.op.random:
             spec = facts.spec(flat.entry)
-            if spec is None or (flat.inputs and flat.op.name != "Dropout"):
+            if spec is None or (flat.inputs and not isinstance(flat.op, Dropout)):
                 raise MXNetError(
                     f"{flat.op.spelling} has no second derivative (`{flat.name}`): it draws random numbers"
                 )
@@ -204,7 +206,7 @@ def _gradient_function(
 def _expose_dropout_masks(heads: Sequence[Entry]) -> None:
     """Turn each Dropout into a product with its mask, so that gradient nodes can read the same mask."""
     for node in list(in_order(heads)):
-        if node.op.name == "Dropout" and node.inputs[0][0].op.name != "ones_like":
+        if isinstance(node.op, Dropout) and not isinstance(node.inputs[0][0].op, OnesLike):
             dialect = node.op.dialect
             ones = LinkedNode(make("ones_like", None, dialect), f"{node.name}_ones", node.inputs, node.origin)
             mask = LinkedNode(node.op, f"{node.name}_mask", [(ones, 0)], node.origin)

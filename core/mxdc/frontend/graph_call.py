@@ -165,7 +165,7 @@ class GraphStep(Step):
                 now, then = self.arrays[index]._data(), self.inputs[index].get()
                 if now is not then:  # another call of the same block has moved the average since this one ran
                     ops = [reader.op for reader in function.graph.readers[entry]]
-                    state = state + np.prod([getattr(op, "momentum", 1.0) for op in ops]) * (now - then)
+                    state = state + np.prod([op.state_momentum() for op in ops]) * (now - then)
                 self.arrays[index]._store(state)
 
     def graph(self) -> tuple[Graph, bool]:

@@ -9,6 +9,7 @@ from mxdc.diagnostics import counted, quoted
 from mxdc.hazards.faults import forward_name
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.ops.backward import Backward
+from mxdc.ops.normalization import BatchNormalizing
 from mxdc.ops.special import Unknown
 from mxdc.planning.plan import NULL, Gradient, Plan
 
@@ -123,7 +124,8 @@ def _why_zero(plan: Plan, gradient: Gradient) -> str | None:
     graph, maker = plan.graph, plan.graph.producers[gradient.entry]
     if (
         isinstance(maker.op, Backward)
-        and getattr(maker.op.forward, "fix_gamma", False)
+        and isinstance(maker.op.forward, BatchNormalizing)
+        and maker.op.forward.fix_gamma
         and gradient.entry == maker.entry + 1
     ):
         return "fixed by fix_gamma"

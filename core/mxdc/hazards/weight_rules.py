@@ -11,6 +11,7 @@ from mxdc.ir.graph import Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import merge_shapes, shape_text
 from mxdc.lazy import np
+from mxdc.ops.normalization import BatchNormalizing
 from mxdc.passes.inline import inline_subgraphs
 
 
@@ -147,7 +148,8 @@ def _stored_inputs(subject: Subject, slot: str) -> Iterator[tuple[Node, str, Arr
 def negative_variance(subject: Subject) -> Iterator[Found]:
     for node, name, variance in _stored_inputs(subject, "moving_var"):
         if (variance < 0).any():
-            is_fatal = bool((variance + getattr(node.op, "eps", 0) <= 0).any())
+            eps = node.op.eps if isinstance(node.op, BatchNormalizing) else 0
+            is_fatal = bool((variance + eps <= 0).any())
             outcome = f"`{node.name}` will give NaN" if is_fatal else "eps hides it for now"
             message = f"`{name}` has negative values, down to {float(np.nanmin(variance)):.3g}; {outcome}"
             yield Found(
@@ -175,7 +177,7 @@ def fixed_gamma(subject: Subject) -> Iterator[Found]:
     names = [
         node.name
         for node, _, gamma in _stored_inputs(subject, "gamma")
-        if getattr(node.op, "fix_gamma", False) and (gamma != 1).any()
+        if isinstance(node.op, BatchNormalizing) and node.op.fix_gamma and (gamma != 1).any()
     ]
     if names:
         message = (

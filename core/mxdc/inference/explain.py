@@ -13,19 +13,9 @@ from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, shape_text
+from mxdc.ops.binary import Binary
+from mxdc.ops.pooling import Pooling
 from mxdc.ops.scope import Conflict
-
-_BROADCASTING = {
-    "elemwise_add": "broadcast_add",
-    "elemwise_sub": "broadcast_sub",
-    "elemwise_mul": "broadcast_mul",
-    "elemwise_div": "broadcast_div",
-    **{
-        f"_{name}": f"broadcast_{name}"
-        for name in ("maximum", "minimum", "power", "mod", "hypot", "equal", "not_equal")
-    },
-    **{f"_{name}{end}": f"broadcast_{name}{end}" for name in ("greater", "lesser") for end in ("", "_equal")},
-}
 
 
 class InferenceError(MxdcError):
@@ -104,7 +94,7 @@ def _upstream_inputs(graph: Graph, node: Node) -> list[Node]:
 
 def _may_have_rounded_up(graph: Graph, node: Node) -> bool:
     """Files from before 0.9 have no version, and those from before the attribute existed never name it."""
-    ops = [each.op for each in graph.depth_first(node.inputs) if each.op.name == "Pooling"]
+    ops = [each.op for each in graph.depth_first(node.inputs) if type(each.op) is Pooling]
     return graph.dialect.version < 900 and any("pooling_convention" not in op.text for op in ops)
 
 
@@ -122,11 +112,11 @@ def _culprit(graph: Graph, seeds: Seeds, node: Node) -> tuple[Node, Fit] | None:
 
 def _broadcasting_twin(solver: Solver[Any], node: Node) -> str | None:
     shapes = [solver.table[entry] for entry in node.inputs]
-    if node.op.name not in _BROADCASTING or shapes[0] is None or shapes[1] is None or shapes[0] == shapes[1]:
+    if not isinstance(node.op, Binary) or shapes[0] is None or shapes[1] is None or shapes[0] == shapes[1]:
         return None
     pairs = zip(shapes[0][::-1], shapes[1][::-1], strict=False)
     compatible = all(a == b or {a, b} & {1, UNKNOWN} for a, b in pairs)
-    return _BROADCASTING[node.op.name] if compatible else None
+    return node.op.broadcasting_twin if compatible else None
 
 
 def _dtype_help(graph: Graph, seeds: Seeds, node: Node, solver: Solver[Any]) -> str:

@@ -41,9 +41,16 @@ class Seeds:
                 self.stypes[node.entry] = op.declared_stype, "the graph's __storage_type__"
 
     def add(self, entry: int, spec: Spec, source: str) -> None:
-        self.shapes[entry] = spec.shape, source
-        self.dtypes[entry] = spec.dtype, source
-        self.stypes[entry] = spec.stype, source
+        self.give(entry, spec.shape, spec.dtype, spec.stype, source)
+
+    def give(self, entry: int, shape: Shape | None, dtype: str | None, stype: str | None, source: str) -> None:
+        """None leaves that fact as it is."""
+        if shape is not None:
+            self.shapes[entry] = shape, source
+        if dtype is not None:
+            self.dtypes[entry] = dtype, source
+        if stype is not None:
+            self.stypes[entry] = stype, source
 
 
 def solve_shapes(

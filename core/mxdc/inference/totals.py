@@ -32,9 +32,7 @@ def multiply_adds(node: Node, facts: Facts) -> int:
         costs = [
             sum(multiply_adds(inner, known) for inner in graph.nodes) for _, graph, known in inner_facts(node, facts)
         ]
-        sequence = facts.shapes[node.inputs[0]] if getattr(op, "sliced", ()) else None
-        steps = sequence[0] if sequence and is_known(sequence) else getattr(op, "max_iterations", 1)
-        return steps * max(costs)
+        return op.most_steps([facts.shapes[entry] for entry in node.inputs]) * max(costs)
     return node_work(node, facts)
 
 

@@ -19,10 +19,10 @@ from mxdc.onnx.registry import Call, converter_of
 from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
 from mxdc.ops.context import Context
 from mxdc.ops.creation import Source
+from mxdc.ops.evaluation import evaluate
 from mxdc.ops.op import Op
 from mxdc.ops.scope import OpError
 from mxdc.ops.special import Unknown
-from mxdc.runtime.bind import evaluate
 
 _SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
 

@@ -71,6 +71,7 @@ class Copy(Op, name="_copy", aliases=["identity", "_np_copy", "_npi_copy"]):
     rearranges = True
     widens = False
     steady = True
+    idle_in_prediction = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

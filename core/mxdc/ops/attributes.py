@@ -155,17 +155,26 @@ def _attribute(name: str, annotation: str, declared: object) -> Attribute:
     return Attribute(name, expects + (", or None" if optional else ""), default, parse)
 
 
-@cache
-def declared_attributes(cls: type, base: type) -> dict[str, Attribute]:
-    """The attributes that `cls` and its parents declare, except `base`. Worked out on first use, not at import."""
+def annotations_of(cls: type, base: type) -> dict[str, str]:
+    """The public annotations of `cls` and its parents, except those of `base` and those marked as ClassVar."""
     annotations: dict[str, str] = {}
     for parent in reversed(cls.__mro__):
         if parent not in base.__mro__:
             annotations |= {name: _annotation_text(kind) for name, kind in parent.__annotations__.items()}
     return {
-        name: _attribute(name, annotation, getattr(cls, name, REQUIRED))
+        name: annotation
         for name, annotation in annotations.items()
-        if not name.startswith("_") and not annotation.startswith("ClassVar") and not hasattr(base, name)
+        if not name.startswith("_") and not annotation.startswith("ClassVar")
+    }
+
+
+@cache
+def declared_attributes(cls: type, base: type) -> dict[str, Attribute]:
+    """Worked out on first use, not at import."""
+    return {
+        name: _attribute(name, annotation, getattr(cls, name, REQUIRED))
+        for name, annotation in annotations_of(cls, base).items()
+        if not hasattr(base, name)
     }
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import compress
 
-from mxdc.arrays import DENSE, FLOATS, Array, Spec, dtype_of, zeros
+from mxdc.arrays import DENSE, FLOATS, Array, Spec, Unread, dtype_of, zeros
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import BoundCall, Op
@@ -22,7 +23,10 @@ class Backward(Op):
     name = "_backward"
 
     def __init__(self, forward: Op, specs: Sequence[Spec], late: Sequence[bool], arriving: Sequence[bool]) -> None:
-        self.forward, self.specs, self.late, self.arriving = forward, specs, late, arriving
+        self.forward = forward
+        self.specs = specs
+        self.late = late
+        self.arriving = arriving
         forward_name = forward.name if forward.has_gradient else forward.spelling
         self.spelling = forward.backward_name or "_backward_" + forward_name.lstrip("_")
         self.text, self.dialect = forward.text, forward.dialect
@@ -40,6 +44,10 @@ class Backward(Op):
         self.has_float_gradients = all(spec.dtype in FLOATS for spec in ends)
         self.refusal = forward.refusal or (None if forward.has_gradient else "has no gradient")
 
+    @cached_property
+    def unread_values(self) -> list[Unread]:
+        return [Unread(*spec) for spec in self.specs]
+
     def _names(self, names: Sequence[str], slot: int) -> bool:
         return self.slot_names[slot] in names or ("inputs" in names and slot < len(self.forward.inputs))
 
@@ -56,7 +64,7 @@ class Backward(Op):
         return [True] * self.incoming + [self.late[slot] or self._names(needed, slot) for slot in self.kept]
 
     def given(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Given:
-        values: list[Array] = list(self.specs)
+        values: list[Array] = self.unread_values.copy()
         for slot, value in zip(self.kept, inputs[self.incoming :], strict=True):
             values[slot] = value
         split = len(self.forward.inputs)

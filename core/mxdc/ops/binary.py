@@ -13,7 +13,7 @@ from mxdc.ops import elementwise as functions
 from mxdc.ops.axes import as_float, at_least, broadcast, floats_flow_back, promoted, stretched_axes, sum_to
 from mxdc.ops.context import Context, Given
 from mxdc.ops.elementwise import Function, Slope, bind_scaled, bind_ufunc, define, scaled
-from mxdc.ops.op import BoundCall, Domain, Op, in_order
+from mxdc.ops.op import REGISTERED, BoundCall, Domain, Op, in_order
 from mxdc.ops.patterns import HandsBackStorage, intersection, union, values_at
 from mxdc.ops.scope import Scope, ShapeScope
 
@@ -31,6 +31,12 @@ class Binary(Op):
         lhs, rhs = ([_ARGUMENTS[letter] for letter in letters] for letters in self.function.reads)
         self.keeps, self.keeps_for = sorted({*lhs, *rhs}), {"lhs": lhs, "rhs": rhs}
         self.steady = self.function.is_steady
+
+    @property
+    def broadcasting_twin(self) -> str | None:
+        """The operator to use where the shapes differ, for the advice in messages."""
+        twin = "broadcast_" + self.name.removeprefix("elemwise").removeprefix("_")
+        return twin if twin in REGISTERED else None
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {"ab".index(letter): "positive" for letter in self.function.positive}

@@ -36,7 +36,7 @@ class Context(Protocol):
 
 
 class Given:
-    """The arguments of a gradient body. A forward value that the operator does not `keep` is only a `Spec`."""
+    """The arguments of a gradient body. A forward value that the operator does not `keep` is an `Unread`."""
 
     __slots__ = ("arriving", "context", "dys", "inputs", "outputs", "wanted")
 

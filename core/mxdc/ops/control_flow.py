@@ -9,7 +9,7 @@ from typing import Any
 
 from mxdc.arrays import DENSE, Array, Spec, add_values, to_dense
 from mxdc.ir.graph import CLASSIC, Dialect, Graph
-from mxdc.ir.shapes import UNKNOWN
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.lazy import np
 from mxdc.ops.attributes import Ints, attr, attribute_text
 from mxdc.ops.context import Context, Given
@@ -53,10 +53,7 @@ class _ControlFlow(HoldsGraphs):
 
 
 class _Loop(_ControlFlow):
-    """The last subgraph is the body. Its first `num_out_data` outputs are stacked; the others are the states.
-
-    `carried` maps each input that is a state to the state output that replaces it after a step.
-    """
+    """The last subgraph is the body. Its first `num_out_data` outputs are stacked; the others are the states."""
 
     num_args: int = attr(min=1)
     num_outputs: int = attr(min=1)
@@ -220,6 +217,10 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
     def stacked_length(self, inputs: Sequence[Array]) -> int:
         return len(inputs[0])
 
+    def most_steps(self, inputs: Sequence[Shape | None]) -> int:
+        sequence = inputs[0]
+        return sequence[0] if sequence and is_known(sequence) else 1
+
     def steps(self, current: list[Array], context: Context) -> Iterator[None]:
         sequences = current[: len(self.sliced)]
         for step in range(len(sequences[0])):
@@ -256,6 +257,9 @@ class WhileLoop(_Loop, name="_while_loop", aliases=["_npx_while_loop"]):
         return self.max_iterations
 
     def stacked_length(self, inputs: Sequence[Array]) -> int:
+        return self.max_iterations
+
+    def most_steps(self, inputs: Sequence[Shape | None]) -> int:
         return self.max_iterations
 
     def steps(self, current: list[Array], context: Context) -> Iterator[None]:

@@ -157,6 +157,8 @@ class _Layer(Convolving):
 
 
 class Convolution(_Layer, name="Convolution", aliases=["_npx_convolution"]):
+    has_tuned_form = True
+
     def infer_shape(self, s: ShapeScope) -> None:
         batch, channels, sizes = self._data(s)
         weight = s.input(1, self.join(self.num_filter, channels // self.num_group, self.kernel)) or ()

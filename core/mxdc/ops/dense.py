@@ -23,7 +23,7 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
 
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
-    splits = True  # its tuned kernel shares its work among threads
+    shares_work = True
     steady = True
 
     def prepare(self) -> None:

@@ -29,6 +29,7 @@ class Dropout(Op, name="Dropout", aliases=["_npx_dropout"]):
     steady = True
 
     def prepare(self) -> None:
+        self.idle_in_prediction = self.mode != "always"
         self.mode_changed()
 
     def mode_changed(self) -> None:

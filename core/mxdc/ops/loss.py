@@ -191,12 +191,14 @@ class LinearRegressionOutput(
     """The identity, with the gradient of half the squared error."""
 
     backward_name = "_backward_linear_reg_out"
+    idle_in_prediction = True
 
 
 class MAERegressionOutput(Regression, name="MAERegressionOutput", aliases=["_sparse_MAERegressionOutput"]):
     """The identity, with the gradient of the absolute error."""
 
     backward_name = "_backward_mae_reg_out"
+    idle_in_prediction = True
 
     def error(self, difference: Array) -> Array:
         return (difference > 0).astype(difference.dtype) * 2 - 1
@@ -221,6 +223,7 @@ class SVMOutput(LossHead, name="SVMOutput"):
     use_linear: bool = False
 
     inplace = [(0, 0)]
+    idle_in_prediction = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (data := s.same([0])) is not None:
@@ -247,6 +250,7 @@ class OwnLoss(Op):
     inplace = [(0, 0)]
     gradient_kind = "loss"
     by_definition = True
+    idle_in_prediction = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -321,6 +325,7 @@ class KLSparseRegularizer(Op, name="IdentityAttachKLSparseReg"):
     keeps = ["new_avg"]
     modal = True
     by_definition = True
+    idle_in_prediction = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         match(s, ["bn", "n"], ["bn", "n"])
@@ -330,6 +335,9 @@ class KLSparseRegularizer(Op, name="IdentityAttachKLSparseReg"):
 
     def compute(self, data: Array, moving_avg: Array) -> Array:
         return data, self.momentum * moving_avg + (1 - self.momentum) * np.sum(data, axis=0) / max(len(data), 1)
+
+    def state_momentum(self) -> float:
+        return self.momentum
 
     def new_states(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Mapping[int, Array]:
         return {1: outputs[1]}

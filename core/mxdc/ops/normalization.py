@@ -119,6 +119,9 @@ class BatchNormalizing(Op):
         centred += _along(beta, self.axis, data.ndim)
         return centred, mean, inverse_std if self.var_is_inverse_std else var
 
+    def state_momentum(self) -> float:
+        return self.momentum
+
     def new_states(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Mapping[int, Array]:
         if not self.uses_batch:
             return {}

@@ -1,4 +1,4 @@
-"""The base of every operator. docs/architecture.md walks through writing one."""
+"""The base of every operator. docs/custom-operators.md walks through writing one."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from mxdc.diagnostics import counted
 from mxdc.ir.graph import CLASSIC, Dialect, Graph
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import Shape
+from mxdc.ops import contract
 from mxdc.ops.attributes import REQUIRED, Attribute, attribute_text, declared_attributes
 from mxdc.ops.context import Context, Given
 from mxdc.ops.scope import OpError, Scope, ShapeScope
@@ -20,11 +21,24 @@ Domain: TypeAlias = range | Literal["positive", "unit", "above-one", "rising", "
 SomeOp = TypeVar("SomeOp", bound="Op")
 
 REGISTERED: dict[str, type[Op]] = {}  # by name and by alias; `registry` loads the modules that fill it
+BUILT_IN: dict[str, type[Op]] = {}  # the same without users' classes
 
 _ROLES: dict[str, Role] = {
     "weight": "weight", "bias": "weight", "gamma": "weight", "beta": "weight", "parameters": "weight",
     "moving_mean": "aux", "moving_var": "aux", "moving_avg": "aux", "label": "label",
 }  # fmt: skip
+
+
+def _register(cls: type[Op]) -> None:
+    """A user's class replaces our operator of its name, under all its spellings, whichever of them loads first."""
+    if not cls.is_built_in:
+        replaced = [name for name, old in REGISTERED.items() if old.name == cls.name]
+        REGISTERED.update(dict.fromkeys((cls.name, *cls.aliases, *replaced), cls))
+        return
+    BUILT_IN.update(dict.fromkeys((cls.name, *cls.aliases), cls))
+    owner = REGISTERED.setdefault(cls.name, cls)
+    for alias in cls.aliases:
+        REGISTERED.setdefault(alias, owner)
 
 
 def in_order(calls: Sequence[BoundCall]) -> BoundCall:
@@ -58,6 +72,7 @@ class Op:
     aliases: ClassVar[Sequence[str]] = ()
     internal: ClassVar[bool] = False  # made by our own passes; `mxdc ops` does not list it
     is_variable: ClassVar[bool] = False
+    is_built_in: ClassVar[bool] = True  # not a user's class
 
     # The signature. Names such as `weight`, `moving_mean` and `label` also give a variable its role.
     inputs: list[str] = ["data"]
@@ -69,7 +84,7 @@ class Op:
     own_dtype: list[str] = []  # inputs whose dtype need not be that of the others (indices, masks)
 
     # The forward pass.
-    unread: list[str] = []  # inputs whose shape and dtype are all that the kernel needs; it gets a Spec
+    unread: list[str] = []  # inputs whose shape and dtype are all that the kernel needs; it gets an `Unread`
     view: bool = False  # the output is the first input's bytes under another shape
     inplace: list[tuple[int, int]] = []  # (input, output) pairs that may share a buffer
     rearranges: bool = False  # moves values without computing, so their role and valid range carry through
@@ -80,6 +95,12 @@ class Op:
     data_dependent: bool = False  # an output's shape depends on the inputs' values
     makes_sparse: bool = False  # an output or a gradient may be sparse although every input is dense
     refusal: str | None = None  # why it can be inferred and drawn but not run
+
+    # What rewrites may do with it. They ask these, or the class, and never the name.
+    idle_in_prediction: bool = False  # its output is its first input, which only training treats otherwise
+    has_tuned_form: bool = False  # its multiply-adds count towards rewriting the graph for speed
+    shares_work: bool = False  # its tuned kernel shares its work among threads
+    lays_out_weights: bool = False  # it need run only once if its inputs never change
 
     # The backward pass. "body": `gradient` computes it, if there is one. "zero": constant almost everywhere.
     # "identity": every input gets the incoming entry itself. "loss": `gradient` needs no incoming gradient.
@@ -101,9 +122,14 @@ class Op:
     stream: int = 0
 
     def __init_subclass__(cls, name: str | None = None, aliases: Sequence[str] = (), internal: bool = False) -> None:
+        cls.is_built_in = cls.__module__.startswith("mxdc.ops.")
+        if not cls.is_built_in:
+            contract.check_class(cls, Op)
         if name is not None:
-            cls.name, cls.aliases, cls.internal = name, tuple(aliases), internal
-            REGISTERED.update(dict.fromkeys((name, *aliases), cls))
+            cls.name = name
+            cls.aliases = tuple(aliases)
+            cls.internal = internal
+            _register(cls)
 
     def __init__(
         self,
@@ -113,7 +139,10 @@ class Op:
         spelling: str | None = None,
         subgraphs: tuple[Graph, ...] = (),
     ) -> None:
-        self.text, self.dialect, self.spelling, self.subgraphs = text, dialect, spelling or self.name, subgraphs
+        self.text = text
+        self.dialect = dialect
+        self.spelling = spelling or self.name
+        self.subgraphs = subgraphs
         for key, attribute in self.attributes().items():
             if key in text:
                 try:
@@ -130,6 +159,8 @@ class Op:
             self._count_inputs(arity)
         self.arity = arity  # the number of inputs that the node has, if known; for `prepare` alone
         self.prepare()
+        if not self.is_built_in:
+            contract.check_instance(self, Op)
 
     def _count_inputs(self, arity: int | None) -> None:
         declared = self.text.get("num_args", "").strip()
@@ -158,9 +189,14 @@ class Op:
             if key not in known
             and key not in self.hints
             and not key.startswith("__")
-            and not (key == "op_type" and self.name.startswith("Custom:"))
+            and not (key == "op_type" and self.is_custom)
             and not (key == "num_args" and self.variadic)
         ]
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether files write it as `Custom`, with its own name in `op_type`."""
+        return self.name.startswith("Custom:")
 
     @property
     def visible_outputs(self) -> int:
@@ -224,6 +260,10 @@ class Op:
         """Products that are summed, as in convolutions and matrix products. Elementwise work counts as none."""
         return 0
 
+    def most_steps(self, inputs: Sequence[Shape | None]) -> int:
+        """How often a subgraph can run in one call."""
+        return 1
+
     # ---- Kernels. They never change their inputs.
 
     def compute(self, *inputs: Any, **_: Any) -> Array:
@@ -257,6 +297,10 @@ class Op:
         """By input, the auxiliary states after this training step. `outputs[0]` may have overwritten `inputs[0]`."""
         return {}
 
+    def state_momentum(self) -> float:
+        """The share of the old states that `new_states` keeps."""
+        return 1.0
+
     @property
     def updates_states(self) -> bool:
         return self.training and type(self).new_states is not Op.new_states
@@ -280,6 +324,10 @@ class Op:
 
     def sparse_gradient(self, g: Given) -> Array:
         raise NotImplementedError
+
+    def as_derivative(self) -> Op:
+        """A twin whose gradient is the derivative where this one's is a convention, for the checks of `verify`."""
+        return self
 
     def differentiable_inputs(self) -> list[bool]:
         excluded_roles = ("aux", "label") if self.gradient_kind == "loss" else ("aux",)

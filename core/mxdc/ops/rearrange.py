@@ -329,6 +329,7 @@ class IdentityLike(Copy, name="_identity_with_attr_like_rhs"):
 
     inputs = ["lhs", "rhs"]
     unread = ["rhs"]
+    idle_in_prediction = False  # it also sets the storage type
 
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs != [DENSE, DENSE]:

@@ -72,6 +72,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
     own_dtype = ["sequence_length"]
     no_gradient = ["sequence_length"]
     keeps = ["inputs"]
+    has_tuned_form = True
 
     def prepare(self) -> None:
         low, high = self.lstm_state_clip_min, self.lstm_state_clip_max

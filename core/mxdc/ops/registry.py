@@ -9,7 +9,7 @@ from importlib import import_module
 
 from mxdc.ir.graph import CLASSIC, Dialect, Graph
 from mxdc.ops.attributes import attribute_text
-from mxdc.ops.op import REGISTERED, Op
+from mxdc.ops.op import BUILT_IN, REGISTERED, Op
 from mxdc.ops.special import Unknown, Variable
 
 _COMMON = (
@@ -86,11 +86,17 @@ def create(
 
 @lru_cache(maxsize=8192)
 def _shared(name: str, text: tuple[tuple[str, str], ...], arity: int | None, dialect: Dialect) -> Op:
-    if name != "null" and find(name) is None:
-        raise LookupError(f"there is no operator `{name}`")
-    return create(name, dict(text), arity, dialect)
+    if name == "null":
+        return Variable(dict(text), 0, dialect)
+    while name not in BUILT_IN:
+        if not _load_next():
+            raise LookupError(f"there is no operator `{name}`")
+    return BUILT_IN[name](dict(text), arity, dialect, name)
 
 
 def make(name: str, arity: int | None = None, dialect: Dialect = CLASSIC, /, **attributes: object) -> Op:
-    """An operator from Python values: `make("add_n", 3)`, `make("sum", axis=1)`, `make("null")` for a variable."""
+    """An operator from Python values: `make("add_n", 3)`, `make("sum", axis=1)`, `make("null")` for a variable.
+
+    It is always the built-in one: a gradient or a rewrite that asks for a sum must not get a user's replacement.
+    """
     return _shared(name, tuple((key, attribute_text(value)) for key, value in attributes.items()), arity, dialect)

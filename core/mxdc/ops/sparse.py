@@ -22,6 +22,8 @@ from mxdc.ops.scope import OpError, Scope, ShapeScope
 class CastStorage(Copy, name="cast_storage", aliases=["_sparse_cast_storage"]):
     stype: Literal["csr", "default", "row_sparse"]
 
+    idle_in_prediction = False
+
     def prepare(self) -> None:
         self.makes_sparse = self.stype != DENSE
 

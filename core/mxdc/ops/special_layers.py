@@ -51,6 +51,7 @@ class GradientMultiplier(Op, name="_contrib_gradientmultiplier"):
     inplace = [(0, 0)]
     gradient_inplace = True
     by_definition = True
+    idle_in_prediction = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -49,6 +49,7 @@ class HoldsGraphs(Op):
         self.inputs = [f"arg{index}" for index in range(self.arity or 0)]
         self.titles: Sequence[str] = ["body"]
         self.sliced: Sequence[int] = ()  # the inputs of which an inner graph sees one row at a time
+        self.carried: Mapping[int, int] = {}  # by input that is a loop's state: the output that replaces it
         self.wiring: Sequence[Sequence[int]] = ()
         inner = {op for graph in self.subgraphs for op in graph.ops}
         self.modal = any(op.modal for op in inner)

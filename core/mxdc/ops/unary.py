@@ -58,7 +58,7 @@ class Curve(NamedTuple):
     slope: Callable[[Array], Array] | None = None
     slope_from: Literal["data", "output"] | None = "data"
     domain: Domain | None = None  # where it is not defined everywhere
-    steady: bool = False
+    is_activation: bool = False
 
 
 class Unary(Elementwise):
@@ -134,7 +134,7 @@ def _member(base: type[Unary], name: str, aliases: str, curve: Curve, **traits: 
     if curve.slope is None:
         traits.setdefault("gradient_kind", "zero")
     keeps = [curve.slope_from] if curve.slope_from else []
-    define(base, name, aliases, curve=curve, keeps=keeps, steady=curve.steady, **traits)
+    define(base, name, aliases, curve=curve, keeps=keeps, steady=curve.is_activation, **traits)
 
 
 def unary(
@@ -185,7 +185,9 @@ def _digamma(x: Array) -> Array:
     return invoke(make("digamma"), x)
 
 
-_ROUND, _SIGN = Curve(round_away), Curve(_sign)
+RELU_CURVE = Curve(_relu, lambda y: y > 0, "output", is_activation=True)
+_ROUND = Curve(round_away)
+_SIGN = Curve(_sign)
 _TO_SPARSE = {"keeps_zero": True, "backward_storage": "sparse"}
 _TO_DENSE = {"keeps_zero": True, "backward_storage": "dense"}
 
@@ -194,7 +196,7 @@ def _keeps_zero(name: str, curve: Curve, traits: Mapping[str, Any] = _TO_DENSE, 
     unary(name, curve, **traits, **twin)
 
 
-_keeps_zero("relu", Curve(_relu, lambda y: y > 0, "output", steady=True), _TO_SPARSE, twin=Unary, twin_name="_npx_*")
+_keeps_zero("relu", RELU_CURVE, _TO_SPARSE, twin=Unary, twin_name="_npx_*")
 _keeps_zero("negative", Curve("negative", lambda _: -1, None), _TO_SPARSE, twin=Unary)
 _keeps_zero("abs", Curve("absolute", lambda x: np.sign(x)), _TO_SPARSE, twin=Unary, twin_name="_npi_absolute _npi_*")
 _keeps_zero("square", Curve("square", lambda x: 2 * x), _TO_SPARSE, twin=Unary)
@@ -207,7 +209,7 @@ _keeps_zero("tan", Curve("tan", lambda y: 1 + y * y, "output"))
 _keeps_zero("arcsin", Curve("arcsin", lambda x: 1 / np.sqrt(1 - x * x), domain="unit"))
 _keeps_zero("arctan", Curve("arctan", lambda x: 1 / (1 + x * x)))
 _keeps_zero("sinh", Curve("sinh", lambda x: np.cosh(x)))
-_keeps_zero("tanh", Curve("tanh", lambda y: 1 - y * y, "output", steady=True))
+_keeps_zero("tanh", Curve("tanh", lambda y: 1 - y * y, "output", is_activation=True))
 _keeps_zero("arcsinh", Curve("arcsinh", lambda x: 1 / np.sqrt(x * x + 1)))
 _keeps_zero("arctanh", Curve("arctanh", lambda x: 1 / (1 - x * x), domain="unit"))
 _keeps_zero("degrees", Curve("degrees", lambda _: 180 / pi, None))
@@ -219,7 +221,7 @@ _keeps_zero("fix", Curve("trunc"))
 for _name in ("ceil", "floor", "trunc"):
     _keeps_zero(_name, Curve(_name))
 
-unary("sigmoid", Curve(sigmoid, lambda y: y * (1 - y), "output", steady=True), twin=Unary, twin_name="_npx_*")
+unary("sigmoid", Curve(sigmoid, lambda y: y * (1 - y), "output", is_activation=True), twin=Unary, twin_name="_npx_*")
 unary("log_sigmoid", Curve(lambda x: -softplus(-x), lambda x: _logistic(-x)), twin=None)
 unary("mish", Curve(lambda x: x * np.tanh(softplus(x)), _mish_slope), twin=None)
 unary("softsign", Curve(lambda x: x / (1 + np.abs(x)), lambda x: 1 / np.square(1 + np.abs(x))), "_npx_*", None)

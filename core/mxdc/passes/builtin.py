@@ -7,29 +7,21 @@ from collections.abc import Mapping
 from mxdc.diagnostics import MxdcError, did_you_mean, note
 from mxdc.ir.builder import extract
 from mxdc.ir.graph import Node
-from mxdc.ops.op import REGISTERED
+from mxdc.ops.activation import Activation
+from mxdc.ops.leaky import LeakyReLU
+from mxdc.ops.op import REGISTERED, Op
 from mxdc.ops.registry import find
+from mxdc.ops.unary import Clip, HardSigmoid, Unary
 from mxdc.passes.backends import register
-from mxdc.passes.editable import EditableGraph, EditableNode
+from mxdc.passes.editable import EditableGraph
+from mxdc.passes.editable_node import EditableNode
 from mxdc.passes.extending import Partitioner, Weights, run_partitioner
-from mxdc.passes.folding import LAYERS, fold_batch_norms, fold_constants, foldable, only_reader
+from mxdc.passes.folding import Layer, fold_batch_norms, fold_constants, foldable, only_reader
 from mxdc.passes.grouping import Grouped, with_groups
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.passes.job import Job, NewWeights
 from mxdc.passes.merge import merge_common
 from mxdc.passes.prediction import for_prediction
-
-_ACTIVATIONS = (
-    "Activation",
-    "relu",
-    "sigmoid",
-    "tanh",
-    "clip",
-    "LeakyReLU",
-    "hard_sigmoid",
-    "_npx_relu",
-    "_npx_sigmoid",
-)
 
 
 class _ByName(Partitioner):
@@ -59,16 +51,24 @@ def _note_if_weightless(job: Job) -> None:
         note("no-weights", "without weights, no BatchNorm is folded", help="give them with --params")
 
 
+def _is_activation(op: Op) -> bool:
+    if isinstance(op, Unary):
+        return op.curve.is_activation
+    return isinstance(op, Activation | Clip | HardSigmoid | LeakyReLU) and len(op.inputs) == 1 and not op.random
+
+
 def fuse(job: Job) -> Job:
     """Makes one node of a convolution or dense layer, its BatchNorm and its activation."""
     _note_if_weightless(job)
-    graph, weights = job.graph, NewWeights(job)
-    folds, groups = {folded.layer.index: folded for folded in foldable(job)}, list[Grouped]()
+    graph = job.graph
+    weights = NewWeights(job)
+    folds = {folded.layer.index: folded for folded in foldable(job)}
+    groups: list[Grouped] = []
     for layer in graph.nodes:
         folded = folds.get(layer.index)
         chain: list[Node] = [layer, folded.norm] if folded else [layer]
-        after = only_reader(graph, chain[-1]) if layer.op.name in LAYERS else None
-        if after and after.op.name in _ACTIVATIONS and len(after.inputs) == 1 and not after.op.random:
+        after = only_reader(graph, chain[-1]) if isinstance(layer.op, Layer) else None
+        if after and _is_activation(after.op):
             chain.append(after)
         if len(chain) > 1:
             values = {"weight": folded.weight, "bias": folded.bias} if folded else {}

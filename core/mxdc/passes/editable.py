@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from mxdc.diagnostics import MxdcError, counted, did_you_mean
 from mxdc.ir.builder import GraphBuilder
@@ -15,57 +14,7 @@ from mxdc.ops.op import REGISTERED, Op
 from mxdc.ops.registry import create
 from mxdc.ops.scope import OpError
 from mxdc.ops.special import Unknown
-
-
-class Output(NamedTuple):
-    """One output of a node. Wherever one is expected, a node stands for its first."""
-
-    node: EditableNode
-    position: int = 0
-
-
-class EditableNode:
-    """`op` is the operator's main name, or "null" for a variable, and `attrs` holds text, as files do.
-
-    `shape`, `dtype` and `stype` are the first output's, as inferred before the backend ran; None on a new node.
-    """
-
-    def __init__(self, op: str, name: str, inputs: Iterable[Output | EditableNode], attrs: dict[str, str]) -> None:
-        self.op, self.name, self.attrs = op, name, attrs
-        self.inputs = [_output(each) for each in inputs]
-        self.shape: tuple[int | None, ...] | None = None
-        self.dtype: str | None = None
-        self.stype: str | None = None
-        self._original: Node | None = None
-
-    def output(self, position: int = 0) -> Output:
-        return Output(self, position)
-
-    def __repr__(self) -> str:
-        return f"<{self.name} ({self.op})>"
-
-
-def _output(value: Output | EditableNode) -> Output:
-    if not isinstance(value, Output | EditableNode):
-        raise TypeError(f"expected a node or one of its outputs, not {value!r:.60}")
-    return value if isinstance(value, Output) else Output(value)
-
-
-def _depth_first(outputs: Iterable[Output | EditableNode]) -> Iterator[EditableNode]:
-    done: set[EditableNode] = set()
-    path: dict[EditableNode | None, Iterator[Output | EditableNode]] = {None: iter(outputs)}
-    while path:
-        current = next(reversed(path))
-        node = next((each for source in path[current] if (each := _output(source).node) not in done), None)
-        if node is None:
-            path.popitem()
-            if current is not None:
-                done.add(current)
-                yield current
-        elif node in path:
-            raise MxdcError("bad-graph", f"`{node.name}` ({node.op}) depends on itself")
-        else:
-            path[node] = iter(node.inputs)
+from mxdc.passes.editable_node import EditableNode, Output, Source, as_output, depth_first
 
 
 class EditableGraph:
@@ -75,29 +24,42 @@ class EditableGraph:
         self._graph = graph
         self._made: list[EditableNode] = []
         for node in graph.nodes:
-            name = (
-                node.op.spelling if isinstance(node.op, Unknown) or node.op.name.startswith("Custom:") else node.op.name
-            )
-            new = EditableNode(name, node.name, map(self._translated, node.inputs), dict(node.op.text))
-            new.shape, new.dtype, new.stype = (
-                to_optional(facts.shapes[node.entry]),
-                facts.dtypes[node.entry],
-                facts.stypes[node.entry],
-            )
-            new._original = node
-            self._made.append(new)
+            self._made.append(self._editable(node, facts))
+        self._end = EditableNode("", "the graph's outputs", (), {})  # reads the outputs, and is always in the graph
+        self._end._readers[self._end] = 1
         self.outputs = [self._translated(head) for head in graph.heads]
+
+    def _editable(self, node: Node, facts: Facts) -> EditableNode:
+        name = node.op.spelling if node.op.is_custom or isinstance(node.op, Unknown) else node.op.name
+        new = EditableNode(name, node.name, map(self._translated, node.inputs), dict(node.op.text))
+        new.shape = to_optional(facts.shapes[node.entry])
+        new.dtype = facts.dtypes[node.entry]
+        new.stype = facts.stypes[node.entry]
+        new._original = node
+        new._rank = node.index
+        return new
 
     def _translated(self, entry: int) -> Output:
         index, position = self._graph.position(entry)
         return Output(self._made[index], position)
 
     @property
+    def outputs(self) -> list[Output]:
+        return self._end.inputs
+
+    @outputs.setter
+    def outputs(self, sources: Iterable[Source]) -> None:
+        self._end.inputs = sources
+
+    @property
     def nodes(self) -> list[EditableNode]:
         """A new list, each node after its inputs, so the graph may be changed while walking it."""
-        return list(_depth_first(self.outputs))
+        nodes = list(depth_first(self.outputs))
+        for rank, node in enumerate((*nodes, self._end)):  # new nodes share their inputs' ranks until now
+            node._rank = rank
+        return nodes
 
-    def add(self, op: str, name: str, /, *inputs: Output | EditableNode, **attrs: object) -> EditableNode:
+    def add(self, op: str, name: str, /, *inputs: Source, **attrs: object) -> EditableNode:
         return EditableNode(op, name, inputs, {key: attribute_text(value) for key, value in attrs.items()})
 
     def variable(self, name: str) -> EditableNode:
@@ -105,19 +67,27 @@ class EditableGraph:
         return self.add("null", name)
 
     def readers(self, node: EditableNode) -> list[EditableNode]:
-        return [each for each in self.nodes if any(_output(source).node is node for source in each.inputs)]
+        return sorted((each for each in node._readers if each is not self._end), key=lambda each: each._rank)
 
-    def replace(self, old: Output | EditableNode, new: Output | EditableNode) -> None:
+    def replace(self, old: Source, new: Source) -> None:
         """Make the readers of `old` read `new`, except those that `new` is itself computed from."""
-        old, new, kept = _output(old), _output(new), set(_depth_first([new]))
-        for sources in [self.outputs, *(node.inputs for node in self.nodes if node not in kept)]:
-            sources[:] = [new if _output(source) == old else source for source in sources]
+        replaced = as_output(old)
+        replacement = as_output(new)
+        least = replaced.node._rank
+
+        def may_read_old(node: EditableNode) -> bool:
+            return node is not replaced.node and (not node._readers or node._rank >= least)
+
+        kept = set(depth_first([replacement], enters=may_read_old))
+        for reader in [each for each in replaced.node._readers if each not in kept]:
+            reader.inputs = [replacement if as_output(source) == replaced else source for source in reader.inputs]
 
     def _frozen(self) -> Graph:
-        builder, made = GraphBuilder(self._graph.dialect, self._graph.source), dict[EditableNode, Node]()
+        builder = GraphBuilder(self._graph.dialect, self._graph.source)
+        made: dict[EditableNode, Node] = {}
 
         def entries(sources: Sequence[Output]) -> Iterator[int]:
-            for node, position in map(_output, sources):
+            for node, position in map(as_output, sources):
                 if not 0 <= position < len(made[node].outputs):
                     raise OpError(
                         f"it reads output {position} of `{node.name}`, which has "

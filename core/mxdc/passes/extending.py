@@ -13,7 +13,8 @@ from mxdc.ops.attributes import attribute_text
 from mxdc.ops.registry import find
 from mxdc.ops.subgraph import SubgraphOp
 from mxdc.passes.backends import register
-from mxdc.passes.editable import EditableGraph, EditableNode
+from mxdc.passes.editable import EditableGraph
+from mxdc.passes.editable_node import EditableNode
 from mxdc.passes.grouping import Grouped, find_groups, with_groups
 from mxdc.passes.job import Job, NewWeights
 

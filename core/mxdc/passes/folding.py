@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, TypeAlias
 
-from mxdc.arrays import DENSE, Array, to_dtype
+from mxdc.arrays import DENSE, Array
 from mxdc.inference.facts import infer_facts
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
-from mxdc.ops.context import Context
+from mxdc.ops.convolution import Convolution, Deconvolution
+from mxdc.ops.dense import FullyConnected
+from mxdc.ops.evaluation import evaluate_constant, is_pure
+from mxdc.ops.normalization import BatchNormalizing, BatchNormWithReLU
 from mxdc.passes.job import Job, NewWeights
 
-LAYERS = ("Convolution", "Convolution_v1", "Deconvolution", "FullyConnected")
-_NORMS = ("BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm")
+Layer: TypeAlias = Convolution | Deconvolution | FullyConnected
 _SMALL = 1 << 16  # a constant may grow to this many values; beyond that, only to the size of what it replaces
 
 
@@ -36,44 +39,49 @@ def only_reader(graph: Graph, node: Node) -> Node | None:
     return readers[0] if is_alone else None
 
 
-def _normalises_channels(job: Job, layer: Node, norm: Node) -> bool:
-    op: Any = layer.op
-    axis, shape = getattr(norm.op, "axis", 1), job.facts.shapes[layer.entry]
-    channels_last = op.name == "FullyConnected" or (op.layout or "").endswith("C")
+def _normalises_channels(layer: Layer, norm: BatchNormalizing, shape: Shape | None) -> bool:
+    channels_last = isinstance(layer, FullyConnected) or layer.channels_last
     if shape is None:
-        return channels_last and axis == -1
-    return bool(axis % len(shape) == (len(shape) - 1 if channels_last else 1))
+        return channels_last and norm.axis == -1
+    return norm.axis % len(shape) == (len(shape) - 1 if channels_last else 1)
 
 
 def foldable(job: Job) -> Iterator[Folded]:
+    for layer in job.graph.nodes:
+        norm = only_reader(job.graph, layer) if isinstance(layer.op, Layer) else None
+        if norm is not None and (folded := _folded(job, layer, norm)):
+            yield folded
+
+
+def _folded(job: Job, layer: Node, norm: Node) -> Folded | None:
     graph = job.graph
-    for layer in graph.nodes:
-        norm = only_reader(graph, layer) if layer.op.name in LAYERS else None
-        if norm is None or norm.op.name not in _NORMS or not _normalises_channels(job, layer, norm):
-            continue
-        stored = [job.constant(entry) for entry in (*layer.inputs[1:], *norm.inputs[1:])]
-        statistics_used = any(graph.readers[entry] or entry in graph.heads for entry in norm.outputs[1:])
-        if statistics_used or any(value is None for value in stored):
-            continue
-        weight, *rest = [np.asarray(value, np.float64) for value in stored]
-        gamma, beta, mean, variance = rest[-4:]
-        op: Any = norm.op
-        with np.errstate(all="ignore"):
-            scale = (1.0 if op.fix_gamma else gamma) / np.sqrt(variance + op.eps)
-            bias = ((rest[0].reshape(-1) if len(rest) > 4 else 0.0) - mean) * scale + beta
-            dtype = job.facts.dtypes[layer.inputs[1]]
-            weight, bias = _scaled(layer, weight, scale).astype(dtype), bias.astype(dtype)
-        if np.isfinite(weight).all() and np.isfinite(bias).all():  # float16 may not hold the product
-            yield Folded(layer, norm, weight, bias)
+    if not isinstance(layer.op, Layer) or not isinstance(norm.op, BatchNormalizing):
+        return None
+    if isinstance(norm.op, BatchNormWithReLU):
+        return None
+    if not _normalises_channels(layer.op, norm.op, job.facts.shapes[layer.entry]):
+        return None
+    stored = [job.constant(entry) for entry in (*layer.inputs[1:], *norm.inputs[1:])]
+    statistics_used = any(graph.readers[entry] or entry in graph.heads for entry in norm.outputs[1:])
+    if statistics_used or any(value is None for value in stored):
+        return None
+    weight, *own_bias, gamma, beta, mean, variance = [np.asarray(value, np.float64) for value in stored]
+    shift = own_bias[0].reshape(-1) if own_bias else 0.0
+    dtype = job.facts.dtypes[layer.inputs[1]]
+    with np.errstate(all="ignore"):
+        scale = (1.0 if norm.op.fix_gamma else gamma) / np.sqrt(variance + norm.op.eps)
+        weight = _scaled(layer.op, weight, scale).astype(dtype)
+        bias = ((shift - mean) * scale + beta).astype(dtype)
+    fits = np.isfinite(weight).all() and np.isfinite(bias).all()  # float16 may not hold the product
+    return Folded(layer, norm, weight, bias) if fits else None
 
 
-def _scaled(layer: Node, weight: Array, scale: Array) -> Array:
+def _scaled(op: Layer, weight: Array, scale: Array) -> Array:
     """`weight` with each output channel multiplied by its scale."""
-    op: Any = layer.op
-    if op.name != "Deconvolution":
+    if not isinstance(op, Deconvolution):
         return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
     grouped = weight.reshape(op.num_group, -1, *weight.shape[1:])
-    if (op.layout or "").endswith("C"):
+    if op.channels_last:
         return (grouped * scale.reshape(op.num_group, *[1] * (weight.ndim - 1), -1)).reshape(weight.shape)
     return (grouped * scale.reshape(op.num_group, 1, -1, *[1] * (weight.ndim - 2))).reshape(weight.shape)
 
@@ -105,36 +113,28 @@ def _constants(job: Job) -> dict[int, Array]:
     facts = infer_facts(graph, seeds)
     values = {node.entry: value for node in graph.variables if (value := job.constant(node.entry)) is not None}
     for node in graph.nodes:
-        op, specs = node.op, [spec for entry in node.outputs if (spec := facts.spec(entry)) and spec.stype == DENSE]
-        is_pure = not (op.is_variable or op.random or op.subgraphs or op.refusal)
-        if not is_pure or len(specs) < len(op.outputs) or any(entry not in values for entry in node.inputs):
+        specs = [spec for entry in node.outputs if (spec := facts.spec(entry)) and spec.stype == DENSE]
+        if not is_pure(node.op) or len(specs) < len(node.outputs) or any(entry not in values for entry in node.inputs):
             continue
         inputs = [values[entry] for entry in node.inputs]
         if specs[0].size <= max(_SMALL, sum(value.size for value in inputs)):
-            widened = [
-                value.astype(np.float32) if op.widens and value.dtype == np.float16 else value for value in inputs
-            ]
-            with np.errstate(all="ignore"):
-                result = op.evaluate(
-                    widened, [True] * len(specs), cast(Context, None)
-                )  # only impure ones use a context
-            results = result if isinstance(result, tuple | list) else [result]
-            for entry, spec, value in zip(node.outputs, specs, results, strict=True):
-                values[entry] = np.array(to_dtype(value, spec.dtype), order="C").reshape(spec.shape)
+            results = evaluate_constant(node.op, inputs, specs)
+            values.update(zip(node.outputs, results, strict=True))
     return values
 
 
 def fold_constants(job: Job) -> Job:
-    graph, weights, values = job.graph, NewWeights(job), _constants(job)
+    graph = job.graph
+    weights = NewWeights(job)
+    values = _constants(job)
     new = Rewriter(graph)
     for node in graph.nodes:
         new.copy(node)
-        for entry in node.outputs if node.inputs and node.entry in values else ():
-            if (
-                values[entry].size
-                and values[entry].ndim
-                and any(reader.entry not in values for reader in graph.readers[entry])
-            ):
-                name, variable = weights.add(f"{graph.entry_name(entry).removesuffix('_output')}_folded", values[entry])
+        if not node.inputs or node.entry not in values:
+            continue
+        for entry in node.outputs:
+            value = values[entry]
+            if value.size and value.ndim and any(reader.entry not in values for reader in graph.readers[entry]):
+                name, variable = weights.add(f"{graph.entry_name(entry).removesuffix('_output')}_folded", value)
                 new.replace(entry, new.add(variable, name).entry)
     return job.changed(extract(new.result()), weights.values)

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
+from mxdc.ops.loss import LogisticRegressionOutput, SoftmaxOutput
 from mxdc.ops.registry import make
-
-_IDENTITIES = frozenset({
-    "_copy", "_copyto", "BlockGrad", "_contrib_gradientmultiplier", "IdentityAttachKLSparseReg",
-    "MakeLoss", "make_loss", "LinearRegressionOutput", "MAERegressionOutput", "SVMOutput",
-})  # fmt: skip
 
 
 def _is_idle(graph: Graph, facts: Facts, node: Node) -> bool:
-    op = node.op
-    passes_on = op.name in _IDENTITIES or (op.name == "Dropout" and getattr(op, "mode", "") != "always")
     others_used = any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[1:])
-    return passes_on and not others_used and facts.stypes[node.entry] == facts.stypes[node.inputs[0]]
+    return node.op.idle_in_prediction and not others_used and facts.stypes[node.entry] == facts.stypes[node.inputs[0]]
 
 
-def _softmax(new: Rewriter, node: Node, facts: Facts) -> int:
-    op: Any = node.op
-    data, shape = new[node.inputs[0]], facts.shapes[node.inputs[0]]
+def _softmax(new: Rewriter, node: Node, op: SoftmaxOutput, facts: Facts) -> int:
+    data = new[node.inputs[0]]
+    shape = facts.shapes[node.inputs[0]]
 
     def add(name: str, suffix: str, *inputs: int, **attrs: object) -> int:
         return new.add(make(name, len(inputs), new.dialect, **attrs), node.name + suffix, inputs, node.origin).entry
@@ -39,11 +31,11 @@ def for_prediction(graph: Graph, facts: Facts) -> Graph:
     """Without Dropout and identities, and with each loss head as its prediction, so that labels are gone too."""
     new = Rewriter(graph)
     for node in graph.nodes:
-        if not node.is_variable and _is_idle(graph, facts, node):
+        if _is_idle(graph, facts, node):
             new.replace(node.entry, new[node.inputs[0]])
-        elif node.op.name == "SoftmaxOutput":
-            new.replace(node.entry, _softmax(new, node, facts))
-        elif node.op.name == "LogisticRegressionOutput":
+        elif isinstance(node.op, SoftmaxOutput):
+            new.replace(node.entry, _softmax(new, node, node.op, facts))
+        elif isinstance(node.op, LogisticRegressionOutput):
             new.replace(
                 node.entry,
                 new.add(make("sigmoid", 1, graph.dialect), node.name, [new[node.inputs[0]]], node.origin).entry,

@@ -18,7 +18,8 @@ def inner_plans(plan: Plan, node: Node) -> Iterator[tuple[str, Plan]]:
     if not isinstance(op, HoldsGraphs):
         return
     wanted = {index for index, entry in enumerate(node.outputs) if plan.reqs[entry] != NULL}
-    wanted |= set(getattr(op, "carried", ())) if wanted else set()  # each step needs the next one's state gradients
+    if wanted:
+        wanted.update(op.carried)  # each step needs the next one's state gradients
     inner = inner_facts(plan.forward_of[node.index], plan.facts)
     for (title, graph, facts), sources in zip(inner, op.wiring, strict=True):
         if title != "condition":

@@ -55,7 +55,7 @@ def _is_cheap(node: Node, facts: Facts) -> bool:
         type(op).multiply_adds is Op.multiply_adds
         and op.has_gradient
         and not op.subgraphs
-        and not op.spelling.endswith("Custom")  # it may have side effects
+        and op.is_built_in  # a user's kernel may have side effects
         and bool(node.inputs)
         and facts.dispatch[node.index] == DENSE_KERNEL
         and not any(map(facts.is_late, (*node.inputs, *node.outputs)))

@@ -10,6 +10,7 @@ from mxdc.arrays import DENSE
 from mxdc.diagnostics import byte_size, counted, quoted
 from mxdc.ir.blocks import block_names
 from mxdc.ir.graph import Node
+from mxdc.ops.accumulate import ZerosLike
 from mxdc.ops.backward import Backward
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Plan
 from mxdc.planning.reasons import Reasons
@@ -31,7 +32,7 @@ def backward_nodes(plan: Plan) -> list[Node]:
     return [
         node
         for node in graph.nodes[plan.forward_nodes :]
-        if not node.op.is_variable and not (node.entry in pointless and node.op.name == "zeros_like")
+        if not node.op.is_variable and not (node.entry in pointless and isinstance(node.op, ZerosLike))
     ]
 
 
@@ -143,7 +144,11 @@ def _gradient_lines(screen: Screen, plan: Plan, selection: Selection, norms: Map
     for each in gradients:
         maker, variable = plan.graph.producers[each.entry], each.variable.entry
         source = (
-            "the head gradient" if maker.is_variable else "always zero" if maker.op.name == "zeros_like" else maker.name
+            "the head gradient"
+            if maker.is_variable
+            else "always zero"
+            if isinstance(maker.op, ZerosLike)
+            else maker.name
         )
         row: list[Cell] = [
             each.variable.name,

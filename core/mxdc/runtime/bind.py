@@ -11,6 +11,7 @@ from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
 from mxdc.ops.context import Context
+from mxdc.ops.evaluation import evaluate
 from mxdc.ops.op import BoundCall, Op, in_order
 from mxdc.planning.plan import ADD, WRITE
 
@@ -34,16 +35,6 @@ def bind(
 
 def _has_half(values: Sequence[Array | None]) -> bool:
     return any(value is not None and dtype_of(value) == "float16" for value in values)
-
-
-def evaluate(
-    op: Op, inputs: Sequence[Array], wanted: Sequence[bool], context: Context, sparse: bool = False
-) -> list[Array]:
-    """The plain kernel's results, as they come."""
-    if op.widens:
-        inputs = [x if isinstance(x, Spec) or dtype_of(x) != "float16" else to_dtype(x, "float32") for x in inputs]
-    result = (op.evaluate_sparse if sparse else op.evaluate)(inputs, wanted, context)
-    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def _run_plain(

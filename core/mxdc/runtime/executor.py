@@ -7,7 +7,20 @@ from functools import cache, partial
 from time import perf_counter
 from typing import TypeAlias
 
-from mxdc.arrays import DENSE, Array, Sparse, Spec, add_into, add_values, stype_of, to_dense, to_dtype, to_stype, zeros
+from mxdc.arrays import (
+    DENSE,
+    Array,
+    Sparse,
+    Spec,
+    Unread,
+    add_into,
+    add_values,
+    stype_of,
+    to_dense,
+    to_dtype,
+    to_stype,
+    zeros,
+)
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.facts import DENSE_KERNEL
 from mxdc.ir.graph import Node
@@ -124,7 +137,7 @@ class Executor:
         read, values = self.plan.reads[node.index], self.values
         if read is node.inputs:
             return [values[entry] for entry in read]
-        return [values[entry] if entry in read else self._spec(entry) for entry in node.inputs]
+        return [values[entry] if entry in read else Unread(*self._spec(entry)) for entry in node.inputs]
 
     def _is_late(self, node: Node) -> bool:
         facts = self.plan.facts

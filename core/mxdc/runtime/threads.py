@@ -68,11 +68,10 @@ class Threads(NamedTuple):
         available = default_threads()
         count = asked or min(available, MOST_BY_DEFAULT)
         if count > 1:
-            work = [0, 0]
-            for node in plan.source.nodes:
-                if plan.runs[node.index]:
-                    work[getattr(node.op, "splits", False)] += node_work(node, plan.facts)
-            if work[True] >= max(work[False], _LEAST_WORK):
+            running = [node for node in plan.source.nodes if plan.runs[node.index]]
+            shared = sum(node_work(node, plan.facts) for node in running if node.op.shares_work)
+            other = sum(node_work(node, plan.facts) for node in running if not node.op.shares_work)
+            if shared >= max(other, _LEAST_WORK):
                 return Threads(count, 1)
         return Threads(1, asked)
 

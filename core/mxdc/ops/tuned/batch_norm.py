@@ -26,7 +26,7 @@ class ScaleAndShift(Tuned):
 
     name = spelling = "_batch_norm_terms"
     outputs = ["scale", "shift"]
-    prepares = True
+    lays_out_weights = True
 
     def __init__(self, norm: BatchNormalizing, biased: bool) -> None:
         self.norm = norm
@@ -72,6 +72,7 @@ class FusedBatchNorm(Tuned):
     gradient_inplace = True
     var_is_inverse_std = True
     new_states = BatchNormalizing.new_states
+    state_momentum = BatchNormalizing.state_momentum
 
     def __init__(self, norm: BatchNormalizing, has_residual: bool, bounds: Bounds) -> None:
         self.eps, self.momentum, self.fix_gamma = norm.eps, norm.momentum, norm.fix_gamma

@@ -90,7 +90,7 @@ class PackFilters(Tuned):
     """A (filters, channels, height, width) weight in a method's layout, optionally with each filter scaled."""
 
     name = spelling = "_pack_filters"
-    prepares = True
+    lays_out_weights = True
 
     def __init__(self, method: Method, scaled: bool = False) -> None:
         self.method = method

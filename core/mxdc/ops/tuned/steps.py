@@ -131,8 +131,7 @@ class Tuned(Op):
     """An operator that has only bound kernels. The pass uses it on non-empty float32 and float64 arrays alone."""
 
     internal = True
-    splits = True  # it shares its work among threads
-    prepares = False  # it lays weights out, so it need run only once if they never change
+    shares_work = True
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.same()

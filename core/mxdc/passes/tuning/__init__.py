@@ -10,5 +10,5 @@ LEAST_WORK = 2_000_000  # multiply-adds; below this, rewriting and planning agai
 
 
 def is_worth_tuning(graph: Graph, facts: Facts) -> bool:
-    heavy = {op for op in graph.ops if op.name in ("Convolution", "Convolution_v1", "RNN")}
+    heavy = {op for op in graph.ops if op.has_tuned_form}
     return bool(heavy) and sum(node_work(node, facts) for node in graph.nodes if node.op in heavy) >= LEAST_WORK

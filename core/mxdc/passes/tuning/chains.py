@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
+from mxdc.ops.accumulate import AddN
 from mxdc.ops.activation import Activation
+from mxdc.ops.binary import Binary
 from mxdc.ops.convolution import Convolution
+from mxdc.ops.elementwise import ADD
 from mxdc.ops.normalization import BatchNormalizing, BatchNormWithReLU
 from mxdc.ops.tuned.finish import RELU, UNBOUNDED, Bounds
-from mxdc.ops.unary import Clip
-
-_SUMS = ("elemwise_add", "broadcast_add", "_npi_add", "add_n")
+from mxdc.ops.unary import RELU_CURVE, Clip, Unary
 
 
 class Chain(NamedTuple):
@@ -38,11 +39,16 @@ def is_regular(node: Node, facts: Facts) -> bool:
 
 def _bounds(node: Node) -> Bounds | None:
     op = node.op
-    if op.name in ("relu", "_npx_relu") or (isinstance(op, Activation) and op.act_type == "relu"):
+    if (isinstance(op, Unary) and op.curve is RELU_CURVE) or (isinstance(op, Activation) and op.act_type == "relu"):
         return RELU
     if isinstance(op, Clip) and op.a_min <= op.a_max and isfinite(op.a_min):
         return Bounds(op.a_min, op.a_max)
     return None
+
+
+def _is_sum_of_two(node: Node) -> bool:
+    op = node.op
+    return len(node.inputs) == 2 and (isinstance(op, AddN) or (isinstance(op, Binary) and op.function is ADD))
 
 
 class _Finder:
@@ -89,7 +95,7 @@ class _Finder:
         residual, bounds = None, UNBOUNDED
         exact = convolution is not None and convolution not in self.tolerant
         if not (self.differentiated and convolution):
-            if not exact and (total := self.next(nodes[-1])) and total.op.name in _SUMS and len(total.inputs) == 2:
+            if not exact and (total := self.next(nodes[-1])) and _is_sum_of_two(total):
                 left, right = total.inputs
                 if self.facts.shapes[left] == self.facts.shapes[right]:
                     residual = right if left == nodes[-1].entry else left

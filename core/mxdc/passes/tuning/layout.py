@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mxdc.ir.shapes import Shape
-from mxdc.ops.accumulate import AddN
+from mxdc.ops.accumulate import AddN, Copy
 from mxdc.ops.activation import Activation
 from mxdc.ops.binary import Binary
 from mxdc.ops.dropout import Dropout
@@ -11,7 +11,7 @@ from mxdc.ops.join import Concat
 from mxdc.ops.leaky import LeakyReLU
 from mxdc.ops.op import Op
 from mxdc.ops.scalar import Scalar
-from mxdc.ops.unary import Elementwise
+from mxdc.ops.unary import BlockGrad, Elementwise
 
 _NEW_AXIS = (0, 3, 1, 2)
 
@@ -28,9 +28,9 @@ def channels_last_form(op: Op) -> Op | None:
     if isinstance(op, Concat) and op.dim is not None:
         return Concat({"dim": str(_NEW_AXIS[op.dim])}, len(op.inputs), op.dialect)
     same = (
-        isinstance(op, Elementwise | Activation | Scalar | Binary | AddN)
+        isinstance(op, Elementwise | Activation | Scalar | Binary | AddN | BlockGrad)
         or (isinstance(op, LeakyReLU) and op.act_type not in ("prelu", "rrelu"))
         or (isinstance(op, Dropout) and op.view)
-        or op.name in ("_copy", "BlockGrad")
+        or type(op) is Copy
     )
     return op if same else None

@@ -68,7 +68,7 @@ class _Tuner:
         self.facts.shapes += shapes
         self.facts.dtypes += [self.facts.dtypes[inputs[0]]] * len(shapes)
         self.facts.stypes += [DENSE] * len(shapes)
-        return self.add(op, name or like.name, inputs, like.origin, DENSE_KERNEL, getattr(op, "prepares", False))
+        return self.add(op, name or like.name, inputs, like.origin, DENSE_KERNEL, op.lays_out_weights)
 
     def add(self, op: Op, name: str, inputs: Sequence[int], origin: str | None, dispatch: str, folds: bool) -> range:
         """The outputs' facts are in place. A node that `folds` and reads only constants becomes variables."""

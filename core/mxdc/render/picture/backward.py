@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from mxdc.arrays import DENSE
 from mxdc.inference.fallbacks import fallback_text
 from mxdc.ir.graph import Node
+from mxdc.ops.accumulate import GradAdd, ZerosLike
 from mxdc.ops.backward import Backward
 from mxdc.planning.inner import inner_plans
 from mxdc.planning.plan import NULL, Plan
@@ -60,9 +61,9 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
 
     for node in backward_nodes(plan):
         home = _home(scene, plan, plan.forward_of[node.index])
-        if home is None or (node.op.name == "zeros_like" and not graph.readers[node.entry]):
+        if home is None or (isinstance(node.op, ZerosLike) and not graph.readers[node.entry]):
             continue
-        chain = makers.get(node.inputs[0]) if node.op.name == "_grad_add" else None
+        chain = makers.get(node.inputs[0]) if isinstance(node.op, GradAdd) else None
         if chain and chain.title == "_grad_add" and chain.beside is home:  # one box for a sum of however many terms
             makers[node.entry] = chain
             if node.inputs[1] in makers:

@@ -13,8 +13,9 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ops.op import Op
+from mxdc.ops.pooling import Pooling
 from mxdc.ops.special import Unknown
-from mxdc.ops.subgraph import SubgraphOp
+from mxdc.ops.subgraph import HoldsGraphs, SubgraphOp
 from mxdc.render.words import ROLE_WORDS, compact_shape, entry_shape, operator_word, storage_word
 
 Kind = Literal["variable", "operator", "output", "block", "subgraph", "backward", "gradient"]
@@ -70,7 +71,7 @@ def _settings(op: Op) -> str:
     words = []
     for key in _TELLING_ATTRIBUTES:
         value = getattr(op, key, None) if key in op.text else None
-        if key == "kernel" and getattr(op, "global_pool", False):
+        if key == "kernel" and isinstance(op, Pooling) and op.global_pool:
             words.append("global")
         elif isinstance(value, tuple) and key == "axis":
             words += [f"axis {', '.join(map(str, value))}"] * bool(value)
@@ -125,7 +126,8 @@ class Scene:
     def _add_operator(
         self, graph: Graph, facts: Facts, node: Node, parent: Box | None, makers: dict[int, list[Box]]
     ) -> None:
-        op, opens = node.op, hasattr(node.op, "wiring")  # the subgraphs of an unknown operator stay shut
+        op = node.op
+        opens = isinstance(op, HoldsGraphs)  # the subgraphs of an unknown operator stay shut
         box = Box(
             "subgraph" if op.subgraphs and opens else "operator",
             node.name,
@@ -135,7 +137,7 @@ class Scene:
             source=(graph, facts, node),
         )
         self.box_of[node] = self.add(box)
-        extra_inputs = getattr(op, "extra_inputs", 0)
+        extra_inputs = op.extra_inputs if isinstance(op, SubgraphOp) else 0
         weights = [
             f"{'extra' if op.subgraphs else slot} {compact_shape(facts.shapes[entry])}"
             + f" {facts.stypes[entry]}" * (facts.stypes[entry] != DENSE)
@@ -157,7 +159,8 @@ class Scene:
     def _add_subgraphs(self, facts: Facts, node: Node, box: Box, makers: dict[int, list[Box]]) -> set[int]:
         """Arrows run through a plain call; a loop's or branch's variables get boxes. Returns the inputs used inside."""
         op, first = node.op, len(self.boxes)
-        wiring: Sequence[Sequence[int]] = getattr(op, "wiring", ())
+        assert isinstance(op, HoldsGraphs)
+        wiring = op.wiring
         results: dict[int, list[Box]] = {}
         for (title, graph, known), sources in zip(inner_facts(node, facts), wiring, strict=True):
             holder = box if len(wiring) == 1 else self.add(Box("block", title, "", parent=box))
@@ -170,7 +173,7 @@ class Scene:
             self._add_graph(graph, known, holder, inner, ports)
             for variable, source in zip(graph.arguments, sources, strict=True):
                 if variable in self.box_of:
-                    is_row, is_state = source in getattr(op, "sliced", ()), source in getattr(op, "carried", ())
+                    is_row, is_state = source in op.sliced, source in op.carried
                     self.box_of[variable].title = "one row" if is_row else "state" if is_state else "input"
             for entry, head in zip(node.outputs, graph.heads, strict=False) if title != "condition" else ():
                 results.setdefault(entry, []).extend(inner.get(head, ()))
