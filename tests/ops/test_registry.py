@@ -5,6 +5,7 @@ import pytest
 
 from mxdc.arrays import FLOATS, Sparse, Spec, dtype_of, spec_of, to_dense, to_dtype
 from mxdc.autodiff.expand import gradient_graph
+from mxdc.autodiff.gradient import gradient_stypes
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.facts import SHAPES, infer_call, infer_from_specs
 from mxdc.inference.solver import Rules
@@ -162,7 +163,7 @@ def test_add_in_place_and_tuned_kernels_agree_with_write(example):
         slots = [*values, *map(to_dense, call_now(op, values, RunContext()))]
         arriving = [op.gradient_kind == "body" and is_float(y) for y in slots[len(values) :][: op.visible_outputs]]
         if any(arriving) or op.gradient_kind == "loss":
-            backward = Backward(op, list(map(spec_of, slots)), [False] * len(slots), arriving)
+            backward = Backward(op, list(map(spec_of, slots)), [False] * len(slots), arriving, gradient_stypes)
             dys = [noise(y, 0) for y, arrives in zip(slots[len(values) :], arriving, strict=False) if arrives]
             check_reqs(backward, dys + [slots[slot] for slot in backward.kept])
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import mxdc
 from mxdc.api.execution import named_gradients
 from mxdc.api.watching import run_as_planned, starting_values
-from mxdc.planning import planner
+from mxdc.planning import assembly
 from mxdc.planning.checker import check_plan
 from support.random_graphs import random_case
 
@@ -36,7 +36,7 @@ def test_both_allocators_match_the_reference(seed):
 
 
 def test_the_property_fails_with_mxnets_rule_in_the_planner(monkeypatch):
-    assign_reqs = planner.assign_reqs
+    assign_reqs = assembly.assign_reqs
 
     def stamping_the_users_req_on_every_gradient_entry(full, options):
         live = assign_reqs(full, options)
@@ -53,7 +53,7 @@ def test_the_property_fails_with_mxnets_rule_in_the_planner(monkeypatch):
         return live
 
     for faulty in (stamping_the_users_req_on_every_gradient_entry, stamping_null):
-        monkeypatch.setattr(planner, "assign_reqs", faulty)
+        monkeypatch.setattr(assembly, "assign_reqs", faulty)
         with pytest.raises((AssertionError, mxdc.MxdcError)):
             for seed in range(100):
                 assert_matches_reference(seed)

@@ -23,7 +23,7 @@ def test_it_saves_memory_and_changes_no_gradient_or_state(static_alloc):
     assert smaller.memory.planned < 0.8 * plan.memory.planned
     expected = results(plan, values)
     assert_close(results(smaller, values), expected)
-    running = tuned(smaller).plan
+    running = tuned(network(static_alloc=static_alloc, update_states=True, recompute=True)[0]).plan
     assert running.memory.planned < tuned(plan).plan.memory.planned
     assert_close(results(running, values), expected)
 

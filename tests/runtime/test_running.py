@@ -12,11 +12,13 @@ import pytest
 
 import mxdc
 from mxdc.api.profile import profile
+from mxdc.arrays import Spec
 from mxdc.planning.plan import PlanOptions
 from mxdc.render.profile import profile_lines
 from mxdc.render.table import Screen
 from mxdc.runtime import executor, threads
 from mxdc.runtime.cached_op import CachedOp
+from mxdc.runtime.compile import KEPT, compiled
 from support.graphs import Sketch
 from support.tuning import assert_close, convolution, plan_for, random_values, residual_network, results
 
@@ -87,7 +89,7 @@ def test_a_cached_op_sees_weights_that_change_in_place(graph, values):
         run.release()
         for value in values.values():
             value *= 1.25
-    assert op.program.plan is not op.plan
+    assert op.prepare(values).plan is not op.plan
 
 
 def test_req_add_through_tuned_kernels(model):
@@ -208,3 +210,25 @@ def test_the_profile_counts_the_products_inside_subgraphs(backward, products):
         model = mxdc.optimize(sketch.model(), ["default"], {"op_names": "dot"}).model
         found = profile(mxdc.Runner(mxdc.plan(model) if backward else model))
     assert found.total.multiply_adds == products * 2 * 3 * 5
+
+
+@pytest.mark.parametrize("refused", [{"data": np.ones((2, 5))}, {"data": np.ones((2, 3)), "typo": np.ones(1)}])
+def test_a_runner_is_as_it_was_after_a_refused_input(refused):
+    sketch = Sketch()
+    dense = sketch.add("FullyConnected", sketch.var("data"), sketch.var("w"), num_hidden=1, no_bias=True, name="fc")
+    model = sketch.model(dense, weights={"w": np.float32([[1, 2, 3]])})
+    runner = mxdc.Runner(model.given({"data": np.ones((1, 3), "float32")}))
+    with pytest.raises(mxdc.MxdcError):
+        runner.run(refused)
+    assert runner.run()["fc_output"].tolist() == [[6]]
+
+
+def test_programs_are_shared_and_only_so_many_are_kept():
+    sketch = Sketch()
+    graph = sketch.graph(sketch.add("sin", sketch.var("data")))
+    first, second = (compiled(graph, PlanOptions(), {0: Spec((size,), "float32")}) for size in (1, 2))
+    for size in range(3, 3 * KEPT):
+        compiled(graph, PlanOptions(), {0: Spec((size,), "float32")})
+        assert compiled(graph, PlanOptions(), first.specs) is first
+    assert compiled(graph, PlanOptions(), second.specs) is not second
+    assert compiled(graph, PlanOptions(training=True), first.specs) is not first

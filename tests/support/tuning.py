@@ -10,9 +10,8 @@ from mxdc.ops import large
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.planning.planner import make_plan
-from mxdc.runtime.context import RunContext
-from mxdc.runtime.executor import make_executor
-from mxdc.runtime.program import tuned
+from mxdc.runtime.context import RunContext, make_executor
+from mxdc.runtime.program import prepared_values, tuned
 
 TOLERANCES = {"float64": 1e-11, "float32": 3e-5}  # of the largest error, relative to the largest value
 
@@ -56,6 +55,12 @@ def assert_close(found, expected, dtype="float64"):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=TOLERANCES[dtype] * scale, err_msg=name)
 
 
+def tuned_with(plan, constants):
+    """The plan that runs, and the values of the variables that tuning adds."""
+    program = tuned(plan, constants)
+    return program.plan, prepared_values(program, constants, RunContext)
+
+
 def check_tuned(graph, values=None, *, dtype="float64", wanted=None, constant=False, threads=1, **options):
     """Returns the spellings of the operators that ran. The reference is always computed in float64."""
     values = values or random_values(graph, dtype)
@@ -63,7 +68,7 @@ def check_tuned(graph, values=None, *, dtype="float64", wanted=None, constant=Fa
     with patch.object(large, "LEAST_SIZE", float("inf")):
         expected = results(plan_for(graph, wide, wanted, **options), wide)
     weights = {node.entry: values[node.entry] for node in graph.variables if constant and node.name != "data"}
-    plan, prepared = tuned(plan_for(graph, values, wanted, **options), weights)
+    plan, prepared = tuned_with(plan_for(graph, values, wanted, **options), weights)
     assert check_plan(plan) == []
     with patch.object(large, "LEAST_SIZE", 0):
         assert_close(results(plan, values | prepared, threads, calls=2), expected, dtype)

@@ -15,7 +15,7 @@ from mxdc.formats.stored import Stored
 from mxdc.ir.shapes import shape_text
 from mxdc.planning.plan import ADD, NULL, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
-from mxdc.runtime.cached_op import CachedOp
+from mxdc.runtime.cached_op import CachedOp, Run
 from mxdc.runtime.executor import Observer
 from mxdc.runtime.refusals import refuse_unless_runnable
 
@@ -69,7 +69,7 @@ class Runner:
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The outputs by name. `inputs` replace the model's values from this call on, and may have other shapes."""
-        call = self._op.forward(self._updated(inputs), self._next_key())
+        call = self._forward(inputs)
         call.release()
         return dict(zip(self._model.output_names, call.outputs, strict=True))
 
@@ -86,7 +86,7 @@ class Runner:
         """
         if self._plan.options.reqs is None:
             raise MxdcError("usage", "this runner has no backward pass", help="make it from `mxdc.plan(model)`")
-        call = self._op.forward(self._updated(inputs), self._next_key())
+        call = self._forward(inputs)
         try:
             plan = self._op.plan or self._plan
             if head_grads is None and self._calls == 1:
@@ -106,22 +106,27 @@ class Runner:
 
     def _memory(self) -> RunMemory:
         """The workspace is known only after a call."""
-        plan, prepared = self._op.prepare(self._values)
-        return RunMemory(plan.memory.planned, self._op.workspace.size, sum(each.nbytes for each in prepared.values()))
+        prepared = sum(each.nbytes for each in self._op.prepared.values())
+        return RunMemory(self._running_plan().memory.planned, self._op.workspace.size, prepared)
 
-    def _next_key(self) -> tuple[int, ...]:
+    def _forward(self, inputs: Mapping[str, Any] | None) -> Run:
+        """Inputs that are refused leave the runner as it was."""
+        values = self._values | self._converted(inputs) if inputs else self._values
+        call = self._op.forward(values, (self._seed, self._calls))
+        self._values = values
         self._calls += 1
-        return (self._seed, self._calls - 1)
+        return call
 
-    def _updated(self, inputs: Mapping[str, Any] | None) -> dict[int, Array]:
+    def _converted(self, inputs: Mapping[str, Any]) -> dict[int, Array]:
         facts = self._plan.facts
-        for name, value in (inputs or {}).items():
+        values = {}
+        for name, value in inputs.items():
             self._model._require_variable(name, "a value")
             for node in self._plan.source.variables:
                 if node.name == name:
                     array = to_dtype(Stored.of(value, f"the value of `{name}`").load(), facts.dtypes[node.entry])
-                    self._values[node.entry] = to_stype(array, facts.stypes[node.entry])
-        return self._values
+                    values[node.entry] = to_stype(array, facts.stypes[node.entry])
+        return values
 
 
 def _note_if_all_cancels(plan: Plan) -> None:

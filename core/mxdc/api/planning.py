@@ -180,10 +180,5 @@ def plan(
             )
     reqs, named = arguments.resolve("--grad-req", grad_req, REQS)
     stypes, _ = arguments.resolve("--grad-stype", grad_stype, STYPES)
-    options = PlanOptions(static_alloc, train, recorded | reqs, stypes)
-    made = make_plan(graph, facts, options)
-    if recompute:
-        from mxdc.planning.recompute import with_recomputation
-
-        made = with_recomputation(made)
-    return BackwardPlan(model, made, static_shape, frozenset(named))
+    options = PlanOptions(static_alloc, train, recorded | reqs, stypes, recompute=recompute)
+    return BackwardPlan(model, make_plan(graph, facts, options), static_shape, frozenset(named))

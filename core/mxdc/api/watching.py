@@ -17,8 +17,8 @@ from mxdc.ir.graph import Node
 from mxdc.lazy import np
 from mxdc.planning.plan import NULL, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
-from mxdc.runtime.context import RunContext
-from mxdc.runtime.executor import Observer, make_executor
+from mxdc.runtime.context import RunContext, make_executor
+from mxdc.runtime.executor import Observer
 from mxdc.runtime.refusals import refuse_beyond_memory, refuse_unless_runnable, run_bytes
 
 

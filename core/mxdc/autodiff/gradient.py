@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mxdc.arrays import DENSE, FLOATS, Spec
 from mxdc.autodiff.flow import integers_with_gradients
+from mxdc.inference.facts import infer_from_specs
 from mxdc.inference.storage import infer_storage
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import Facts
@@ -114,7 +115,7 @@ class Differentiator:
         if key not in self.backward_ops:
             specs = [Spec((UNKNOWN,) if shape is None else shape, dtype, stype) for shape, dtype, stype in described]
             late = [not is_known(spec.shape) for spec in specs]
-            self.backward_ops[key] = Backward(op, specs, late, arriving)
+            self.backward_ops[key] = Backward(op, specs, late, arriving, gradient_stypes)
         return self.backward_ops[key]
 
 
@@ -174,6 +175,14 @@ def differentiate(
     }
     infer_storage(full, work.facts, requested)
     return FullGraph(full, work.facts, len(graph.nodes), head_grads, gradients, work.forward_of)
+
+
+def gradient_stypes(graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[str | None]) -> list[str]:
+    """The storage type of each argument's gradient, which the backward node of a subgraph operator asks for."""
+    facts = infer_from_specs(graph, {node.entry: spec for node, spec in zip(graph.arguments, inputs, strict=True)})
+    full = differentiate(graph, facts, head_stypes=head_stypes)
+    entries = [full.gradients.get(node.entry) for node in graph.arguments]
+    return [DENSE if entry is None else full.facts.stypes[entry] for entry in entries]
 
 
 def _first_readers(graph: Graph, reached: set[int]) -> dict[int, Node]:

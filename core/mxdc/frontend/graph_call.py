@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,13 @@ from mxdc.frontend.session import session
 from mxdc.frontend.tape import Leaf, Step, link_of
 from mxdc.frontend.tensor import BaseArray, wrap
 from mxdc.frontend.values import Value
-from mxdc.inference.facts import infer_from_specs
-from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.runtime.cached_op import CachedOp, Run
+from mxdc.runtime.compile import Compiled, compiled
 
-_PLANS_KEPT = 8
-
-
-class _Variant(NamedTuple):
-    facts: Facts
-    op: CachedOp
+_BUFFERS_KEPT = 8
 
 
 class GraphFunction:
@@ -41,17 +35,21 @@ class GraphFunction:
             raise MXNetError("static_alloc must be True when static_shape is True")
         self.graph, self.static_alloc, self.static_shape = graph, static_alloc, static_shape
         self.entries = [node.entry for node in graph.arguments]
-        self._variant = lru_cache(_PLANS_KEPT)(self._new_variant)
+        self._op_for = lru_cache(_BUFFERS_KEPT)(self._new_op)
 
     @cached_property
     def has_loss(self) -> bool:
         return any(op.gradient_kind == "loss" for op in self.graph.ops)
 
-    def _new_variant(self, specs: tuple[Spec, ...], training: bool, wanted: tuple[int, ...] | None) -> _Variant:
+    def _compiled(self, inputs: Sequence[BaseArray], wanted: tuple[int, ...] | None) -> Compiled:
         reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
+        training = session.training
         options = PlanOptions(self.static_alloc, training, reqs, update_states=training and reqs is not None)
-        facts = infer_from_specs(self.graph, dict(zip(self.entries, specs, strict=True)))
-        return _Variant(facts, CachedOp(self.graph, options, self.static_shape))
+        return compiled(self.graph, options, {entry: x._spec for entry, x in zip(self.entries, inputs, strict=True)})
+
+    def _new_op(self, variant: Compiled) -> CachedOp:
+        """Each variant keeps its buffers, so that batches of a few alternating shapes are not bound again."""
+        return CachedOp(self.graph, variant.options, self.static_shape)
 
     def own(self, value: Array) -> Array:
         """A result that the next call does not overwrite."""
@@ -92,8 +90,10 @@ class GraphFunction:
             function, taken = self._opened
             return function._run([inputs[index] for index in taken], numpy)
         wanted = tuple(entry for entry, array in zip(self.entries, inputs, strict=True) if _wants_gradient(array))
+        variant = self._compiled(inputs, wanted if taped else None)
         with mxnet_errors():
-            facts, op = self._variant(tuple(x._spec for x in inputs), session.training, wanted if taped else None)
+            facts = variant.facts
+        op = self._op_for(variant)
         call = _Call(self, op, session.next_key())
         pending = put_off(inputs, call.forward, "")
         values = [

@@ -65,11 +65,7 @@ def split_variables(graph: Graph) -> tuple[list[Node], list[Node]]:
 
 def infer_by_name(graph: Graph, **given: Mapping[str, Any]) -> Facts:
     """`shapes`, `dtypes` and `stypes` are by variable name. Names that the graph lacks are ignored, as in MXNet."""
-    seeds = Seeds(graph)
-    for kind, facts in given.items():
-        for node in graph.variables:
-            if facts.get(node.name) is not None:
-                getattr(seeds, kind)[node.entry] = facts[node.name], "the call"
+    seeds = Seeds.by_name(graph, given.get("shapes", {}), given.get("dtypes", {}), given.get("stypes", {}), "the call")
     with mxnet_errors():
         return infer_facts(graph, seeds)
 

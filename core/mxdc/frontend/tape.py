@@ -11,6 +11,7 @@ import numpy as np
 
 from mxdc.arrays import FLOATS, Array, Spec, add_values, zeros
 from mxdc.autodiff.flow import passes_integer_gradients
+from mxdc.autodiff.gradient import gradient_stypes
 from mxdc.frontend.errors import MXNetError, mxnet_errors
 from mxdc.frontend.nodes import serials
 from mxdc.frontend.session import session
@@ -111,7 +112,7 @@ class Step:
 @lru_cache(maxsize=4096)
 def _backward_op(op: Op, specs: tuple[Spec, ...], arriving: tuple[bool, ...]) -> Backward:
     late = [op.data_dependent and slot >= len(op.inputs) for slot in range(len(specs))]
-    return Backward(op, specs, late, arriving)
+    return Backward(op, specs, late, arriving, gradient_stypes)
 
 
 @lru_cache(maxsize=256)

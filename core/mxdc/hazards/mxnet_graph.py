@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from mxdc.autodiff.gradient import Differentiator, differentiate
+from mxdc.autodiff.gradient import Differentiator
 from mxdc.inference.facts import Seeds, infer_facts
-from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Node
 from mxdc.ops.registry import make
 from mxdc.passes.merge import merging
 from mxdc.planning.plan import Plan
-from mxdc.planning.planner import plan_full_graph
+from mxdc.planning.planner import make_plan
 
 
 def _computes_on_zeros(node: Node) -> bool:
@@ -48,14 +47,11 @@ def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
     graph = new.result()
     seeds = Seeds(graph)
     for old, entry in entries.items():
-        seeds.dtypes[entry], seeds.stypes[entry] = (plan.facts.dtypes[old], ""), (plan.facts.stypes[old], "")
         seeds.shapes.pop(entry, None)
-        if (shape := plan.facts.shapes[old]) is not None:
-            seeds.shapes[entry] = shape, ""
+        seeds.give(entry, plan.facts.shapes[old], plan.facts.dtypes[old], plan.facts.stypes[old], "")
     options = plan.options._replace(
         reqs={entries[old]: req for old, req in (plan.options.reqs or {}).items()},
         grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
+        recompute=False,
     )
-    forward, facts = in_mode(graph, options.training), infer_facts(graph, seeds)
-    full = differentiate(forward, facts, options.grad_stypes, asked=options.asked, sweep=_PassingZerosOn)
-    return plan_full_graph(graph, full, options), entries
+    return make_plan(graph, infer_facts(graph, seeds), options, sweep=_PassingZerosOn), entries

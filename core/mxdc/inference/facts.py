@@ -40,6 +40,20 @@ class Seeds:
             if op.declared_stype is not None:
                 self.stypes[node.entry] = op.declared_stype, "the graph's __storage_type__"
 
+    @staticmethod
+    def by_name(
+        graph: Graph,
+        shapes: Mapping[str, Shape | None],
+        dtypes: Mapping[str, str],
+        stypes: Mapping[str, str],
+        source: str,
+    ) -> Seeds:
+        """Names that the graph lacks are ignored."""
+        seeds = Seeds(graph)
+        for node in graph.variables:
+            seeds.give(node.entry, shapes.get(node.name), dtypes.get(node.name), stypes.get(node.name), source)
+        return seeds
+
     def add(self, entry: int, spec: Spec, source: str) -> None:
         self.give(entry, spec.shape, spec.dtype, spec.stype, source)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Any, Generic, NamedTuple
 
-from mxdc.arrays import Spec
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.op import Op
 from mxdc.ops.scope import Fact, OpError, Scope
@@ -57,9 +56,6 @@ class Rules(Generic[Fact]):
         narrowed = [head for head, fact in zip(graph.heads, outputs, strict=True) if solver.narrow(head, fact)]
         solver.spread(narrowed)
         return [solver.table[node.entry] for node in graph.arguments], [solver.table[head] for head in graph.heads]
-
-    def gradient_stypes(self, graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[str | None]) -> list[str]:
-        raise NotImplementedError("only storage rules may ask for this")
 
 
 class Solver(Generic[Fact]):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Spec
+from mxdc.arrays import CSR, DENSE, ROW_SPARSE
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.facts import DENSE_KERNEL, FALLBACK, SPARSE_KERNEL, VARIABLE, Facts
 from mxdc.ir.graph import Graph
@@ -28,15 +28,6 @@ class _Inner:
             facts.stypes[node.entry] = stype or DENSE
         infer_storage(graph, facts)
         return list(inputs), [facts.stypes[head] for head in graph.heads]
-
-    def gradient_stypes(self, graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[str | None]) -> list[str]:
-        from mxdc.autodiff.gradient import differentiate
-        from mxdc.inference.facts import infer_from_specs
-
-        facts = infer_from_specs(graph, {node.entry: spec for node, spec in zip(graph.arguments, inputs, strict=True)})
-        full = differentiate(graph, facts, head_stypes=head_stypes)
-        entries = [full.gradients.get(node.entry) for node in graph.arguments]
-        return [DENSE if entry is None else full.facts.stypes[entry] for entry in entries]
 
 
 def dispatch(op: Op, inputs: Sequence[str], requested: Sequence[str | None]) -> tuple[list[str], str]:

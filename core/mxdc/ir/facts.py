@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Final
 
 from mxdc.arrays import DENSE, Spec
+from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape, is_known
 
 VARIABLE: Final = "variable"
@@ -43,6 +44,13 @@ class Facts:
         self.shapes.append(source.shapes[entry])
         self.dtypes.append(source.dtypes[entry])
         self.stypes.append(stype or source.stypes[entry])
+
+    def of_first(self, graph: Graph) -> Facts:
+        """The facts of `graph` alone, out of those of a larger graph that starts with it."""
+        count = graph.entry_count
+        facts = Facts(self.shapes[:count], self.dtypes[:count], self.stypes[:count], self.dispatch[: len(graph.nodes)])
+        facts.data_dependent = {entry for entry in self.data_dependent if entry < count}
+        return facts
 
     def copy(self) -> Facts:
         facts = Facts(self.shapes.copy(), self.dtypes.copy(), self.stypes.copy(), self.dispatch.copy())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from mxdc.ops.op import Op
@@ -65,6 +65,9 @@ class Graph:
         self.dialect = dialect
         self.source = source  # the file, for messages
         self.output_names = tuple(map(self.entry_name, heads) if output_names is None else output_names)
+        self.compiled: dict[
+            object, Any
+        ] = {}  # the cache of `runtime.compile`, kept here so that it ends with the graph
 
     @property
     def entry_count(self) -> int:

@@ -10,7 +10,7 @@ from mxdc.arrays import DENSE, FLOATS, Array, Spec, Unread, dtype_of, zeros
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import BoundCall, Op
-from mxdc.ops.scope import Scope, ShapeScope
+from mxdc.ops.scope import GradientStypes, Scope, ShapeScope, StorageScope
 
 
 class Backward(Op):
@@ -22,11 +22,19 @@ class Backward(Op):
 
     name = "_backward"
 
-    def __init__(self, forward: Op, specs: Sequence[Spec], late: Sequence[bool], arriving: Sequence[bool]) -> None:
+    def __init__(
+        self,
+        forward: Op,
+        specs: Sequence[Spec],
+        late: Sequence[bool],
+        arriving: Sequence[bool],
+        gradient_stypes: GradientStypes,
+    ) -> None:
         self.forward = forward
         self.specs = specs
         self.late = late
         self.arriving = arriving
+        self.gradient_stypes = gradient_stypes
         forward_name = forward.name if forward.has_gradient else forward.spelling
         self.spelling = forward.backward_name or "_backward_" + forward_name.lstrip("_")
         self.text, self.dialect = forward.text, forward.dialect
@@ -87,6 +95,8 @@ class Backward(Op):
             s.output(self.specs[index].dtype, index)
 
     def infer_storage(self, s: Scope[str]) -> None:
+        assert isinstance(s, StorageScope)
+        s.gradient_stypes = self.gradient_stypes
         incoming = iter(s.inputs)
         dys = [next(incoming) or DENSE if arrives else None for arrives in self.arriving]
         self.forward.gradient_storage(s, dys, self.specs[: len(self.outputs)])

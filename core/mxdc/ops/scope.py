@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 
 from mxdc import limits
 from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from mxdc.ir.graph import Graph
 
 Fact = TypeVar("Fact")
+# The storage type of each argument's gradient, from a graph, its arguments and its heads' gradients (None for none).
+GradientStypes: TypeAlias = "Callable[[Graph, Sequence[Spec], Sequence[str | None]], list[str]]"
 
 
 class OpError(Exception):
@@ -39,9 +41,6 @@ class Inner(Protocol[Fact]):
         self, graph: Graph, inputs: Sequence[Fact | None], outputs: Sequence[Fact | None]
     ) -> tuple[list[Fact | None], list[Fact | None]]:
         """What follows for the graph's arguments and heads from what is known of them."""
-
-    def gradient_stypes(self, graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[str | None]) -> list[str]:
-        """The storage type of each argument's gradient; None marks a head that gets no gradient."""
 
 
 class Scope(Generic[Fact]):
@@ -121,7 +120,8 @@ class ShapeScope(Scope[Shape]):
 class StorageScope(Scope[str]):
     """An output that is already set is the type the user asked for; a rule may offer it, or state its own."""
 
-    __slots__ = ("native",)
+    __slots__ = ("gradient_stypes", "native")
+    gradient_stypes: GradientStypes  # only while a backward node is inferred
 
     def output(self, fact: str | None, index: int = 0) -> str | None:
         self.native = True

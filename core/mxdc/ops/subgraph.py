@@ -16,7 +16,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.attributes import parse_int, parse_ints
 from mxdc.ops.context import Context, Given
 from mxdc.ops.op import Op, numbered_outputs
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.scope import OpError, Scope, ShapeScope, StorageScope
 
 
 def _reached_by_gradients(graph: Graph) -> set[int]:
@@ -129,7 +129,8 @@ class HoldsGraphs(Op):
         ]
         terms: list[set[str]] = [set() for _ in inputs]
         known = all(is_known(spec.shape) for spec in specs)
-        stypes = s.inner.gradient_stypes(self.subgraphs[index], specs, dys) if known else [DENSE] * len(specs)
+        assert isinstance(s, StorageScope)
+        stypes = s.gradient_stypes(self.subgraphs[index], specs, dys) if known else [DENSE] * len(specs)
         for source, stype in zip(sources, stypes, strict=True):
             terms[source].add(stype)
         return terms

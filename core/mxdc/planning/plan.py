@@ -22,11 +22,20 @@ class PlanOptions(NamedTuple):
     head_stypes: Sequence[str | None] | None = None  # None marks a head that gets no gradient; by default all dense
     update_states: bool = False  # also work out the new auxiliary states
     retain: bool = False  # backward leaves the forward values intact, so it can run again
+    recompute: bool = False  # drop cheap forward values, and make them again for backward, if that saves memory
 
     @property
     def asked(self) -> list[int]:
         """The variable entries whose req is not null."""
         return [entry for entry, req in (self.reqs or {}).items() if req != NULL]
+
+    def key(self) -> tuple[object, ...]:
+        """Equal for equal options, and hashable."""
+        reqs = None if self.reqs is None else tuple(self.reqs.items())
+        grad_stypes = tuple((self.grad_stypes or {}).items())
+        head_stypes = None if self.head_stypes is None else tuple(self.head_stypes)
+        switches = self.static_alloc, self.training, self.update_states, self.retain, self.recompute
+        return reqs, grad_stypes, head_stypes, switches
 
 
 class Gradient(NamedTuple):

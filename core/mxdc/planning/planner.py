@@ -1,24 +1,35 @@
-"""From a graph and its facts to a plan. Static and dynamic allocation differ only in when buffers are bound."""
+"""The one way from a graph and its facts to a plan: fix the mode, differentiate, assemble, recompute."""
 
 from __future__ import annotations
 
-from mxdc.autodiff.gradient import FullGraph, differentiate
+from mxdc.autodiff.gradient import Differentiator, FullGraph, differentiate
 from mxdc.ir.builder import in_mode
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
-from mxdc.planning.arena import live_peak, place
-from mxdc.planning.buffers import assign_buffers, entry_sizes, last_uses
-from mxdc.planning.plan import Memory, Plan, PlanOptions
-from mxdc.planning.reqs import assign_reqs
+from mxdc.planning.assembly import plan_full_graph
+from mxdc.planning.plan import Plan, PlanOptions
+from mxdc.planning.recompute import with_recomputation
 
 
-def make_plan(graph: Graph, facts: Facts, options: PlanOptions) -> Plan:
-    forward = in_mode(graph, options.training)
+def make_plan(
+    graph: Graph,
+    facts: Facts,
+    options: PlanOptions,
+    *,
+    is_in_mode: bool = False,
+    sweep: type[Differentiator] = Differentiator,
+) -> Plan:
+    """A graph that was rewritten after `in_mode` must say so, or its random operators would get other streams."""
+    forward = graph if is_in_mode else in_mode(graph, options.training)
     if options.reqs is None:
-        full = FullGraph(forward, facts, len(forward.nodes), (), {}, {})
-    else:
-        full = differentiate(forward, facts, options.grad_stypes, options.head_stypes, options.asked)
-    return plan_full_graph(graph, full, options)
+        return plan_full_graph(graph, FullGraph(forward, facts, len(forward.nodes), (), {}, {}), options)
+    full = differentiate(forward, facts, options.grad_stypes, options.head_stypes, options.asked, sweep)
+    plan = plan_full_graph(graph, full, options)
+    if options.recompute:
+        return with_recomputation(plan)
+    if any(op.lays_out_weights for op in forward.ops):  # their results are as large as the weights: too much to keep
+        return with_recomputation(plan, only=lambda node: node.op.lays_out_weights)
+    return plan
 
 
 def replanned(plan: Plan, *, static_alloc: bool) -> Plan:
@@ -26,30 +37,3 @@ def replanned(plan: Plan, *, static_alloc: bool) -> Plan:
     gradients = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
     full = FullGraph(plan.graph, plan.facts, plan.forward_nodes, plan.head_grads, gradients, plan.forward_of)
     return plan_full_graph(plan.source, full, plan.options._replace(static_alloc=static_alloc))
-
-
-def plan_full_graph(source: Graph, full: FullGraph, options: PlanOptions) -> Plan:
-    live = assign_reqs(full, options)
-    last_use = last_uses(full, live, options)
-    buffer_of, buffers, shares = assign_buffers(full, live, last_use, entry_sizes(full))
-    lower_bound, peak_node = live_peak(buffers, len(full.graph.nodes))
-    planned = place(buffers, lower_bound) if options.static_alloc else lower_bound
-    unshared = sum(buffer.size * len(buffer.entries) for buffer in buffers)
-    return Plan(
-        source=source,
-        options=options,
-        graph=full.graph,
-        facts=full.facts,
-        forward_nodes=full.forward_nodes,
-        head_grads=full.head_grads,
-        forward_of=full.forward_of,
-        gradients=live.gradients,
-        runs=live.runs,
-        reads=live.reads,
-        reqs=live.reqs,
-        last_use=last_use,
-        shares=shares,
-        buffer_of=buffer_of,
-        buffers=buffers,
-        memory=Memory(planned, lower_bound, unshared, peak_node),
-    )

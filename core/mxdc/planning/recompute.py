@@ -11,8 +11,8 @@ from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Node
 from mxdc.ops.op import Op
+from mxdc.planning.assembly import plan_full_graph
 from mxdc.planning.plan import NULL, Plan
-from mxdc.planning.planner import plan_full_graph
 
 _LONGEST_RUN = 4  # nodes that one value may take to make again, which bounds the cost
 

@@ -7,17 +7,16 @@ from collections.abc import Collection, Mapping, Sequence
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.facts import infer_from_specs
-from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, shape_text
 from mxdc.planning.plan import Plan, PlanOptions
-from mxdc.planning.planner import make_plan
-from mxdc.planning.recompute import recomputed_nodes, with_recomputation
-from mxdc.runtime.context import Workspace
-from mxdc.runtime.executor import Executor, Observer, make_executor
-from mxdc.runtime.program import Program, program_for
+from mxdc.runtime.compile import Compiled, compiled
+from mxdc.runtime.context import RunContext, make_executor
+from mxdc.runtime.executor import Executor, Observer
+from mxdc.runtime.program import Program, prepared_values
 from mxdc.runtime.refusals import refuse_unless_runnable
 from mxdc.runtime.threads import Threads
+from mxdc.runtime.workspace import Workspace
 
 
 class Run:
@@ -26,7 +25,8 @@ class Run:
     def __init__(self, executor: Executor, outputs: list[Array], pool: list[Executor], threads: Threads) -> None:
         self.outputs = outputs  # under static allocation they are overwritten by the first call after `release`
         self.new_states = executor.new_states
-        self._executor, self._threads = executor, threads
+        self._executor = executor
+        self._threads = threads
         self._pool: list[Executor] | None = pool
 
     def backward(
@@ -62,68 +62,84 @@ class CachedOp:
         """
         if static_shape and not options.static_alloc:
             raise MxdcError("usage", "static_alloc must be True when static_shape is True")
-        self.graph, self.options, self.static_shape = graph, options, static_shape
-        self.plan = plan  # of the user's graph
-        self.program: Program | None = None  # what runs
+        self.graph = graph
+        self.options = options
+        self.static_shape = static_shape
+        self.prepared: dict[int, Array] = {}  # the laid-out weights, by the program's variable entries
         self.workspace = Workspace()  # of the last call
-        self._constant, self._asked_threads, self._threads = set(constant), threads, Threads(1, None)
-        self._folded: dict[int, Array] = {}  # the arrays that the program was made from
-        self._recomputes = plan is not None and bool(recomputed_nodes(plan))
+        self._compiled = None if plan is None else Compiled.of_plan(plan)
+        self._specs: dict[int, Spec] | None = None  # of the last call
+        self._program: Program | None = None
+        self._constant = set(constant)
+        self._folded: dict[int, Array] = {}  # the arrays that `prepared` was made from
+        self._asked_threads = threads
+        self._threads = Threads(1, None)
         self._poison = False
         self._observer: Observer | None = None
-        self._specs: dict[int, Spec] | None = None
         self._idle: list[Executor] = []
+
+    @property
+    def plan(self) -> Plan | None:
+        """That of the user's graph, for the last call."""
+        return None if self._compiled is None else self._compiled.plan
 
     def forward(self, values: Mapping[int, Array], key: tuple[int, ...] = (0,)) -> Run:
         """`values` is by variable entry. `key` seeds the random operators: the same key draws the same numbers."""
         program = self.prepare(values)
         executor = self._idle.pop() if self._idle else make_executor(program.plan, poison=self._poison)
-        executor.observer, executor.context.key, executor.context.threads = self._observer, key, self._threads.own
+        executor.observer = self._observer
+        executor.context.key = key
+        executor.context.threads = self._threads.own
         self.workspace = executor.context.workspace
         with self._threads.limit():
-            outputs = executor.forward({**values, **program.prepared} if program.prepared else values)
+            outputs = executor.forward({**values, **self.prepared} if self.prepared else values)
         return Run(executor, outputs, self._idle, self._threads)
 
     def watch(self, poison: bool = False, observer: Observer | None = None) -> None:
         """Run the later calls as `Executor` does under these options."""
         if poison != self._poison:
             self._idle = []
-        self._poison, self._observer = poison, observer
+        self._poison = poison
+        self._observer = observer
 
     def prepare(self, values: Mapping[int, Array]) -> Program:
         """The program for these values, which is made again only if they call for it."""
-        plan = self._plan_for(values)
+        specs = {entry: spec_of(value) for entry, value in values.items()}
+        if self._compiled is None or specs != self._specs:
+            current = self._compiled_for(values, specs)
+            refuse_unless_runnable(current.plan)
+            self._compiled = current
+            self._specs = specs
+            self._program = None
         replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
-        if self.program is None or replaced:
+        if self._program is None or replaced:
             self._constant.difference_update(replaced)
             self._folded = {entry: values[entry] for entry in self._constant if not isinstance(values[entry], Spec)}
-            self.program, self._idle = program_for(plan, self._folded), []
-            self._threads = Threads.for_plan(self.program.plan, self._asked_threads)
-        return self.program
+            self._idle = []
+            self._program = None  # until its weights are ready
+            program = self._compiled.program(self._folded)
+            self.prepared = prepared_values(program, self._folded, RunContext) if program.precomputed else {}
+            self._threads = Threads.for_plan(program.plan, self._asked_threads)
+            self._program = program
+        return self._program
 
-    def _plan_for(self, values: Mapping[int, Array]) -> Plan:
-        specs, plan = {entry: spec_of(value) for entry, value in values.items()}, self.plan
-        if plan is not None and specs == self._specs:
-            return plan
-        planned = self._specs or {entry: spec for entry in specs if plan and (spec := plan.facts.spec(entry))}
-        if plan is None or specs != planned:
-            if plan is not None and self.static_shape:
+    def _compiled_for(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> Compiled:
+        if self._compiled is not None:
+            planned = self._specs or {entry: spec for entry, spec in self._compiled.specs.items() if entry in specs}
+            if specs == planned:
+                return self._compiled
+            if self.static_shape:
                 raise self._changed(planned, specs)
-            plan = make_plan(self.graph, self._facts_for(values, specs), self.options)
-            plan = with_recomputation(plan) if self._recomputes else plan
-        refuse_unless_runnable(plan)
-        self.plan, self._specs, self.program = plan, specs, None
-        return plan
+        return compiled(self.graph, self.options, self._completed(values, specs))
 
-    def _facts_for(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> Facts:
+    def _completed(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> dict[int, Spec]:
         """A variable that has only a `Spec`, such as an unread label, follows the real values where they decide it."""
         real = {entry: spec for entry, spec in specs.items() if not isinstance(values[entry], Spec)}
-        if len(real) < len(specs):
-            shapes = infer_from_specs(self.graph, real).shapes
-            specs = {
-                e: spec._replace(shape=shape) if is_known(shape := shapes[e]) else spec for e, spec in specs.items()
-            }
-        return infer_from_specs(self.graph, specs)
+        if len(real) == len(specs):
+            return specs
+        shapes = infer_from_specs(self.graph, real).shapes
+        decided = {entry: shape for entry in specs if is_known(shape := shapes[entry])}
+        return {entry: spec._replace(shape=decided.get(entry, spec.shape)) for entry, spec in specs.items()}
 
     def _changed(self, old: Mapping[int, Spec], new: Mapping[int, Spec]) -> MxdcError:
         def described(spec: Spec | None) -> str:

@@ -7,73 +7,23 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from mxdc.arrays import Array, Spec, spec_of, stype_of
-from mxdc.inference.facts import infer_from_specs
 from mxdc.ir.graph import Graph
 from mxdc.lazy import np
 from mxdc.ops.op import BoundCall
-from mxdc.planning.arena import CACHE_LINE
 from mxdc.planning.plan import WRITE, Plan, PlanOptions
-from mxdc.planning.planner import make_plan
+from mxdc.runtime.compile import compiled
+from mxdc.runtime.executor import DynamicExecutor, Executor, Observer, StaticExecutor
 from mxdc.runtime.threads import run_together
+from mxdc.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from numpy.random import Generator
-
-    from mxdc.runtime.executor import Executor
-
-
-def aligned_bytes(size: int) -> Array:
-    block = np.empty(size + CACHE_LINE, np.uint8)
-    start = -block.ctypes.data % CACHE_LINE
-    return block[start : start + size]
-
-
-def view_of(block: Array, offset: int, spec: Spec) -> Array:
-    return np.ndarray(spec.shape, spec.dtype, block, offset if spec.size else 0)
-
-
-def aligned_empty(spec: Spec) -> Array:
-    """Wide vector loads are much slower across cache lines, which matters only to large arrays."""
-    size = spec.nbytes
-    return np.empty(spec.shape, spec.dtype) if size < 1 << 16 else view_of(aligned_bytes(size), 0, spec)
-
-
-class Workspace:
-    """One block that all kernels borrow. A call that was bound before it grew keeps the smaller block."""
-
-    def __init__(self) -> None:
-        self.block: Array = None
-        self.size = 0  # the most that a kernel has asked for
-        self.reserve = 0  # address space to set aside at once; pages that are never touched cost nothing
-        self.outgrown = 0  # how many blocks were too small
-
-    def take(self, specs: Sequence[Spec]) -> list[Array]:
-        offsets = [0]
-        for spec in specs:
-            offsets.append(offsets[-1] - (-spec.nbytes // CACHE_LINE) * CACHE_LINE)
-        self._fit(offsets[-1])
-        return [view_of(self.block, offset, spec) for offset, spec in zip(offsets, specs, strict=False)]
-
-    def at(self, offset: int, spec: Spec) -> Array:
-        self._fit(offset + spec.nbytes)
-        return view_of(self.block, offset, spec)
-
-    def poison(self, byte: int) -> None:
-        if self.block is not None:
-            self.block[: self.size] = byte
-
-    def _fit(self, size: int) -> None:
-        self.size = max(self.size, size)
-        if self.block is None or size > self.block.size:
-            self.outgrown += self.block is not None
-            self.block = aligned_bytes(max(2 * size, self.reserve))
 
 
 class RunContext:
     def __init__(self, key: tuple[int, ...] = (0,), parent: RunContext | None = None) -> None:
         self.key = key  # the seed, then whatever tells this call from others
         self.workspace: Workspace = parent.workspace if parent else Workspace()
-        self.plans: dict[tuple[object, ...], Plan] = parent.plans if parent else {}
         self.threads = 1  # that a tuned kernel may share its work among
 
     def rng(self, stream: int) -> Generator:
@@ -109,16 +59,17 @@ class RunContext:
         wanted: tuple[int, ...] | None,
         head_stypes: tuple[str | None, ...] | None,
     ) -> tuple[Executor, list[Array]]:
-        from mxdc.runtime.executor import DynamicExecutor
-        from mxdc.runtime.program import program_for
-
         values = {node.entry: value for node, value in zip(graph.arguments, inputs, strict=True)}
         specs = {entry: spec_of(value) for entry, value in values.items()}
-        key = (graph, wanted, head_stypes, *specs.values())
-        if key not in self.plans:
-            reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
-            training = any(op.training for op in graph.ops)  # the enclosing operator has set its graphs' mode
-            options = PlanOptions(training=training, reqs=reqs, head_stypes=head_stypes)
-            self.plans[key] = program_for(make_plan(graph, infer_from_specs(graph, specs), options)).plan
-        executor = DynamicExecutor(self.plans[key], self)
+        reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
+        training = any(op.training for op in graph.ops)  # the enclosing operator has set its graphs' mode
+        options = PlanOptions(training=training, reqs=reqs, head_stypes=head_stypes)
+        executor = DynamicExecutor(compiled(graph, options, specs).program().plan, self)
         return executor, executor.forward(values)
+
+
+def make_executor(
+    plan: Plan, context: RunContext | None = None, *, poison: bool = False, observer: Observer | None = None
+) -> Executor:
+    kind = StaticExecutor if plan.options.static_alloc else DynamicExecutor
+    return kind(plan, context or RunContext(), poison=poison, observer=observer)

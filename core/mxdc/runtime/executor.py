@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from time import perf_counter
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from mxdc.arrays import (
     DENSE,
@@ -26,11 +26,12 @@ from mxdc.ir.facts import DENSE_KERNEL
 from mxdc.ir.graph import Node
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
+from mxdc.ops.context import Context
 from mxdc.ops.op import BoundCall
 from mxdc.ops.scope import OpError
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 from mxdc.runtime.bind import bind, call_now, store
-from mxdc.runtime.context import RunContext, aligned_bytes, aligned_empty, view_of
+from mxdc.runtime.workspace import Workspace, aligned_bytes, aligned_empty, view_of
 
 # Called after each node with the values by entry and the seconds it took. Buffers are reused: copy what you keep.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], float], object]
@@ -38,14 +39,20 @@ _WORKSPACE_RESERVE = 32 << 20
 POISON = 0xFF  # a NaN in every float type
 
 
+class ExecutorContext(Context, Protocol):
+    key: tuple[int, ...]
+    threads: int
+    workspace: Workspace
+
+
 class Executor:
     """Call `forward`, then `backward` if the plan has one. With `poison`, memory that holds no live entry is NaN."""
 
     def __init__(
-        self, plan: Plan, context: RunContext | None = None, *, poison: bool = False, observer: Observer | None = None
+        self, plan: Plan, context: ExecutorContext, *, poison: bool = False, observer: Observer | None = None
     ) -> None:
         self.plan = plan
-        self.context = context or RunContext()
+        self.context = context
         self.poison = poison
         self.observer = observer
         self.values: list[Array] = [None] * plan.graph.entry_count
@@ -253,7 +260,7 @@ class StaticExecutor(Executor):
     """Outputs and gradients live in buffers that the next call overwrites."""
 
     def __init__(
-        self, plan: Plan, context: RunContext | None = None, *, poison: bool = False, observer: Observer | None = None
+        self, plan: Plan, context: ExecutorContext, *, poison: bool = False, observer: Observer | None = None
     ) -> None:
         super().__init__(plan, context, poison=poison, observer=observer)
         self.context.workspace.reserve = _WORKSPACE_RESERVE
@@ -344,10 +351,3 @@ class StaticExecutor(Executor):
             buffer = self.plan.buffer_of[entry]
             if buffer is not None and buffer.last == node.index:
                 self.arena[buffer.offset : buffer.offset + buffer.size] = POISON
-
-
-def make_executor(
-    plan: Plan, context: RunContext | None = None, *, poison: bool = False, observer: Observer | None = None
-) -> Executor:
-    kind = StaticExecutor if plan.options.static_alloc else DynamicExecutor
-    return kind(plan, context, poison=poison, observer=observer)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mxdc.ops.registry import make
 from mxdc.runtime.program import tuned
 from support.graphs import Sketch
-from support.tuning import assert_close, batch_norm, convolution, plan_for, random_values, results
+from support.tuning import assert_close, batch_norm, convolution, plan_for, random_values, results, tuned_with
 
 
 def padded(rng, shape):
@@ -100,7 +100,7 @@ def test_a_served_graph_keeps_exact_zeros_before_an_operator_that_magnifies_nois
     graph = sketch.graph(sketch.add(after, x))
     values = random_values(graph)
     values[0] = padded(np.random.default_rng(0), values[0].shape)
-    plan, prepared = tuned(plan_for(graph, values), {1: values[1]})
+    plan, prepared = tuned_with(plan_for(graph, values), {1: values[1]})
     assert not any("Winograd" in op.spelling for op in plan.graph.ops)
     assert_close(results(plan, values | prepared), results(plan_for(graph, values), values))
 

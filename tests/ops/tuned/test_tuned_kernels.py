@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from mxdc.ir.builder import extract
 from mxdc.ops.tuned import depthwise, direct, pooling, products, steps, winograd
-from mxdc.runtime.context import RunContext, aligned_bytes
+from mxdc.runtime.context import RunContext
+from mxdc.runtime.workspace import aligned_bytes
 from support.graphs import Sketch, output
 from support.tuning import batch_norm, check_tuned, convolution, random_values
 

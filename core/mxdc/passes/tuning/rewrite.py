@@ -30,7 +30,7 @@ from mxdc.passes.tuning.layout import channels_last_form, channels_last_shape
 from mxdc.passes.tuning.noise import tolerant_nodes
 
 
-class Folded(NamedTuple):
+class Precomputed(NamedTuple):
     """A node that reads only constants. It is left out, and its outputs are new variables."""
 
     op: Op
@@ -41,7 +41,7 @@ class Folded(NamedTuple):
 class Rewritten(NamedTuple):
     graph: Graph
     facts: Facts
-    folded: Sequence[Folded]
+    precomputed: Sequence[Precomputed]
 
 
 class _Tuner:
@@ -49,7 +49,7 @@ class _Tuner:
         self.old, self.facts, self.differentiated = graph, facts.copy(), differentiated
         self.builder = GraphBuilder.extending(graph)
         self.constants = set(constants)
-        self.folded: list[Folded] = []
+        self.precomputed: list[Precomputed] = []
         # By old entry: the new one that holds it as it was, and the one that holds it with the channels last.
         self.first = {node.entry: node.entry for node in graph.variables}
         self.last: dict[int, int] = {}
@@ -76,7 +76,7 @@ class _Tuner:
         if folds and inputs and all(entry in self.constants for entry in inputs):
             self.constants.update(self.builder.add(make("null"), name).entry for _ in op.outputs)
             self.facts.dispatch += [VARIABLE] * len(op.outputs)
-            self.folded.append(Folded(op, inputs, range(start, len(self.builder.producers))))
+            self.precomputed.append(Precomputed(op, inputs, range(start, len(self.builder.producers))))
         else:
             self.builder.add(op, name, inputs, origin)
             self.facts.dispatch.append(dispatch)
@@ -181,4 +181,4 @@ def rewrite(graph: Graph, facts: Facts, differentiated: bool, constants: Collect
         elif node is chain.nodes[-1]:
             (tuner.fuse_convolution if chain.convolution else tuner.fuse_norm)(chain, chain.nodes[0])
     new = tuner.builder.finish([tuner.entry(head) for head in graph.heads], graph.output_names)
-    return Rewritten(new, tuner.facts, tuner.folded)
+    return Rewritten(new, tuner.facts, tuner.precomputed)
