@@ -145,3 +145,11 @@ def test_a_dtype_without_a_faithful_form_is_refused(name, dtype, reason, tmp_pat
 
 def test_every_converter_names_an_operator():
     assert [name for name in all_converters() if getattr(find(name), "name", None) != name] == []
+
+
+@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize(("kind", "level"), [("lp", 300), ("avg", 40000), ("sum", 1000)])
+def test_float16_pooling_does_not_overflow_on_the_way(kind, level, is_global, tmp_path):
+    data = np.full((1, 1, 5, 5), level, "float16")
+    attrs = {"pool_type": kind, "kernel": (2, 2), "stride": (2, 2), "pooling_convention": "full", "p_value": 2}
+    assert check(Example("Pooling", [data], attrs | {"global_pool": is_global}), [data], tmp_path / "m.onnx") is None
