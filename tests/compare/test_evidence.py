@@ -91,3 +91,11 @@ def test_an_empty_output_is_not_verified(tmp_path):
 def test_equal_checkpoints_stay_equal_but_claim_nothing_of_blank_outputs():
     result = mxdc.diff(detector(), detector())
     assert (result.same, result.output_difference) == (True, None)
+
+
+def test_gradients_that_are_all_nan_are_not_verified():
+    s = Sketch()
+    s.add("sqrt", s.var("x"))
+    result = mxdc.verify(mxdc.plan(s.model().given({"x": np.float32([-1, -2])})))
+    assert not result.passed
+    assert "differences" not in [name for name, _, _ in result.checks]

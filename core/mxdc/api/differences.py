@@ -137,10 +137,12 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
     predicted = [slope_along(direction_of(index)) for index in range(len(groups))]
     gradients.clear()  # the moved values need the room
     worst, disagreeing = 0.0, []
+    checked = []
     for index, (group, expected) in enumerate(zip(groups, predicted, strict=True)):
         if not np.isfinite(expected + noise):
             skipped.append(f"{quoted((node.name for node in group), 3)}: the outputs or gradients are not finite")
             continue
+        checked.append(group)
         direction = direction_of(index)
         error = np.inf
         for step in _STEPS:
@@ -150,7 +152,8 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
         worst = max(worst, error)
         if not error <= TOLERANCE:
             disagreeing += [node.name for node in group]
-    return Differences(len(variables), len(groups), worst, disagreeing, skipped)
+    checked_variables = {node.entry for group in checked for node in group}
+    return Differences(len(checked_variables), len(checked), worst, disagreeing, list(dict.fromkeys(skipped)))
 
 
 def _groups(variables: Sequence[Node]) -> Sequence[Sequence[Node]]:

@@ -9,8 +9,9 @@ from mxdc.api.differences import compare_with_differences, in_double_precision
 from mxdc.api.execution import named_gradients
 from mxdc.api.planning import BackwardPlan
 from mxdc.api.watching import run_as_planned, starting_values
-from mxdc.arrays import FLOATS, ITEM_SIZES, Array
+from mxdc.arrays import FLOATS, ITEM_SIZES, Array, stored_values
 from mxdc.compare.distance import relative_difference
+from mxdc.compare.evidence import NOT_FINITE, blankness
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
 from mxdc.planning.checker import check_plan
@@ -52,6 +53,17 @@ def _agreement(
     if wrong:
         return name, False, f"the gradient of {quoted(wrong, 3)} differs, by up to {worst:.1g}"
     return name, True, held + (f", to {worst:.1g}" if worst else "")
+
+
+def _finite(gradients: Mapping[str, Array], skipped: list[str]) -> list[tuple[str, bool, str]]:
+    """NaN agrees with NaN, and hides the poison."""
+    blind = [name for name, value in gradients.items() if blankness(stored_values(value)) == NOT_FINITE]
+    if not blind:
+        return []
+    if len(blind) < len(gradients):
+        skipped.append(f"the gradient of {quoted(blind, 3)}, which holds no finite value")
+        return []
+    return [("finite", False, "no gradient holds a finite value, so their agreement proves nothing")]
 
 
 def _tuned(plan: Plan, values: Mapping[int, Array], seed: int) -> list[tuple[str, bool, str]]:
@@ -122,6 +134,7 @@ def verify(
         checks.append(
             _agreement("allocators", second, first, 1e-5, "static and dynamic agree with free memory poisoned")
         )
+        checks += _finite(first, skipped)
         del first, second  # the runs in float64 need the room
         checks += _numerical(shown, values, seed, skipped)
     return Verification(checks, skipped)
