@@ -18,17 +18,16 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAY_FIND_SOMETHING = ("mxdc check", "mxdc diff")
 
+needs_posix = pytest.mark.skipif(os.name == "nt", reason="the commands are written for a POSIX shell")
+
 
 def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the commands are written for a POSIX shell")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_blocks_run(page, tmp_path):
-    shutil.copytree(ROOT / "samples", tmp_path / "samples")
+def run_blocks(text, folder):
     settings = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE):
+    for language, block in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         commands = [[sys.executable, "-c", block]]
         if language == "sh":  # .ci/run does the installing
             steps = [step.replace(".venv/bin/", "") for step in re.split(r"\n| && ", block.replace("\\\n", ""))]
@@ -36,9 +35,32 @@ def test_blocks_run(page, tmp_path):
                 ["sh", "-c", step] for step in steps if step and not re.search(r"venv|pip install|pytest", step)
             ]
         for command in commands:
-            done = subprocess.run(command, cwd=tmp_path, env=settings, capture_output=True, text=True, check=False)
-            assert done.returncode <= command[-1].startswith(MAY_FIND_SOMETHING), f"{command[-1]}\n{done.stderr}"
+            done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True, check=False)
+            expected = (0, 1) if command[-1].startswith(MAY_FIND_SOMETHING) else (0,)
+            assert done.returncode in expected, f"status {done.returncode} from {command[-1]}\n{done.stderr}"
             assert "Traceback" not in done.stderr
+
+
+@needs_posix
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_blocks_run(page, tmp_path):
+    shutil.copytree(ROOT / "samples", tmp_path / "samples")
+    run_blocks(text_of(page), tmp_path)
+
+
+@needs_posix
+@pytest.mark.parametrize(
+    ("language", "block"),
+    [
+        ("python", "import signal; signal.raise_signal(signal.SIGKILL)"),
+        ("python", "raise SystemExit(1)"),
+        ("sh", "kill -TERM $$"),
+        ("sh", "mxdc check missing.json"),
+    ],
+)
+def test_a_block_that_ends_badly_is_noticed(language, block, tmp_path):
+    with pytest.raises(AssertionError, match="status"):
+        run_blocks(f"```{language}\n{block}\n```", tmp_path)
 
 
 def test_the_readme_shows_real_output(tmp_path):
