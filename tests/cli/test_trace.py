@@ -109,3 +109,54 @@ def test_a_failing_script_shows_its_own_traceback_and_writes_nothing(cli, text, 
 
 def test_the_help_says_that_the_script_is_executed(cli):
     assert "This executes SCRIPT" in cli("trace", "--help").out
+
+
+TWO_LAYERS = """
+from mxnet import gluon, nd
+
+class Layers:
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = gluon.nn.Dense(6), gluon.nn.Dense(2)
+
+    def predict(self, x):
+        return self.head(self.body(x).relu())
+
+class Plain(Layers, gluon.Block):
+    def forward(self, x):
+        return self.predict(x)
+
+class Hybrid(Layers, gluon.HybridBlock):
+    def hybrid_forward(self, F, x):
+        return self.predict(x)
+
+class Modern(Layers, gluon.HybridBlock):
+    def forward(self, x):
+        return self.predict(x)
+
+def Chain():
+    net = gluon.nn.Sequential()
+    net.add(gluon.nn.Dense(6, activation="relu"), gluon.nn.Dense(2))
+    return net
+
+net, x = {}(), nd.ones((1, 4))
+net.initialize()
+net.{}
+"""
+
+
+@pytest.mark.parametrize(
+    ("block", "call"),
+    [
+        *((block, "forward(x)") for block in ("Plain", "Hybrid", "Modern", "Chain")),
+        ("Hybrid", "hybrid_forward(nd, x)"),
+    ],
+)
+def test_calling_forward_gives_the_whole_network(cli, block, call):
+    traced = cli("trace", script(TWO_LAYERS.format(block, call)))
+    assert ("3 operators, 4 weights" in traced.out, traced.err) == (True, "")
+
+
+def test_a_part_of_a_network_is_called_a_part(cli):
+    assert "only a part of a `Plain`" in cli("trace", script(TWO_LAYERS.format("Plain", "predict(x)"))).err
+    assert cli("trace", "script.py", "--select", "Dense").err == ""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mxdc.api.model import Model
-from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted
+from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
 from mxdc.formats.files import PathLike, read_bytes
 
 if TYPE_CHECKING:
@@ -104,7 +104,15 @@ def _choose(sightings: Sequence[Sighting], select: str | None) -> Sighting | Non
             help="decorate a function of arrays with `@mx.hybridize` to get its graph",
         )
         return None
-    return ([each for each in sightings if not each.minor] or sightings)[-1]
+    last = ([each for each in sightings if not each.minor] or sightings)[-1]
+    if last.part_of is not None:
+        warn(
+            "part-of-a-model",
+            f"the model is `{last.name}`, which the script called last, but that is only a part of a `{last.part_of}`",
+            place=last.place,
+            help="call the whole block last, as `net(x)`, or choose with --select",
+        )
+    return last
 
 
 def _model(sighting: Sighting) -> Model | None:

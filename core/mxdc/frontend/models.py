@@ -49,6 +49,7 @@ class Sighting(NamedTuple):
     place: str
     minor: bool  # a loss or a data transform: it counts only if there is nothing else
     build: Callable[[], Traced]  # called when the script has ended; raises Untraceable
+    part_of: str | None  # the class of a larger block that holds it
 
 
 class Catalogue:
@@ -58,11 +59,19 @@ class Catalogue:
         self._names: set[str] = set()
 
     def add(
-        self, owner: object, name: str, kind: str, build: Callable[[], Traced], minor: bool = False, ran: bool = True
+        self,
+        owner: object,
+        name: str,
+        kind: str,
+        build: Callable[[], Traced],
+        minor: bool = False,
+        ran: bool = True,
+        part_of: str | None = None,
     ) -> None:
         key = name if minor else id(owner)  # a loop may make a new loss block for each batch
         _, earlier = self._seen.pop(key, (None, None))
-        sighting = Sighting(earlier.name if earlier else distinct_name(name, self._names), kind, origin(), minor, build)
+        name = earlier.name if earlier else distinct_name(name, self._names)
+        sighting = Sighting(name, kind, origin(), minor, build, part_of)
         self._seen[key] = owner, sighting
         if len(self._seen) > _MODELS_KEPT:
             del self._seen[next(iter(self._seen))]

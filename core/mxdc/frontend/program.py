@@ -31,6 +31,7 @@ class Subject(NamedTuple):
     parameter_names: Callable[[], Mapping[int, str]]  # by identity
     input_names: Sequence[str] | None = None
     minor: bool = False
+    part_of: str | None = None
 
     def inputs(self, count: int) -> list[LinkedNode]:
         names = self.input_names or (["data"] if count == 1 else [f"data{index}" for index in range(count)])
@@ -175,7 +176,12 @@ def watched(subject: Callable[[], Subject], function: Callable[..., Any], args: 
     recorder.let_go()
     assert session.catalogue is not None
     session.catalogue.add(
-        model.owner, model.name, model.kind, partial(_traced, model, recorder, heads, specs), model.minor
+        model.owner,
+        model.name,
+        model.kind,
+        partial(_traced, model, recorder, heads, specs),
+        model.minor,
+        part_of=model.part_of,
     )
     return result
 

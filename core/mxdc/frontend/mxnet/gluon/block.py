@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from inspect import signature
+from functools import wraps
+from inspect import isfunction, signature
 from itertools import count
 from math import prod
 from textwrap import indent
@@ -15,6 +16,7 @@ from mxdc.formats.values import without_role
 from mxdc.formats.writing import write_file
 from mxdc.frontend import array_files
 from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
+from mxdc.frontend.models import is_watched
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
 from mxdc.frontend.program import Subject, watched
 from mxdc.frontend.session import NameManager, Prefix, session
@@ -38,8 +40,32 @@ class HookHandle:
         self.detach()
 
 
+def _seen_when_called_directly(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A script may call `net.forward(x)` for `net(x)`. Its model is then still `net`, and not the last layer."""
+
+    @wraps(method)
+    def call(self: Block, /, *args: Any, **keywords: Any) -> Any:
+        if not is_watched():
+            return method(self, *args, **keywords)
+        weights = {key: keywords.pop(key) for key in self._reg_params if key in keywords}
+
+        def run(*args: Any, **keywords: Any) -> Any:
+            with self._entered():
+                return method(self, *args, **keywords, **weights)
+
+        return watched(self._subject, run, args, keywords)
+
+    return call
+
+
 class Block:
     _is_minor = False  # a loss or a data transform is a script's model only if it has no other
+    _part_of: str | None = None  # the class of the block that holds this one
+
+    def __init_subclass__(cls, sees_direct_calls: bool = False) -> None:
+        for name in ("forward", "hybrid_forward"):
+            if isfunction(vars(cls).get(name)) and not sees_direct_calls:
+                setattr(cls, name, _seen_when_called_directly(vars(cls)[name]))
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
         self._empty_prefix = prefix == ""
@@ -80,6 +106,7 @@ class Block:
 
     def register_child(self, block: Block, name: str | None = None) -> None:
         self._children[str(len(self._children)) if name is None else name] = block
+        block._part_of = type(self).__name__
 
     def __repr__(self) -> str:
         lines = "\n".join(indent(f"({key}): {child!r}", "  ") for key, child in self._children.items())
@@ -231,7 +258,7 @@ class Block:
         def names() -> dict[int, str]:
             return {id(parameter): name for name, parameter in self.collect_params().items()}
 
-        return Subject(self, type(self).__name__, "block", names, minor=self._is_minor)
+        return Subject(self, type(self).__name__, "block", names, minor=self._is_minor, part_of=self._part_of)
 
     @contextmanager
     def _entered(self) -> Iterator[None]:

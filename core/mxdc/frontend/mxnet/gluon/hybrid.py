@@ -37,7 +37,7 @@ class _Compiled(NamedTuple):
     before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
 
 
-class HybridBlock(Block):
+class HybridBlock(Block, sees_direct_calls=True):
     """Define `hybrid_forward(self, F, x, **params)` as in Gluon 1, or `forward(self, x)` as in Gluon 2."""
 
     _compiled = _Compiled()

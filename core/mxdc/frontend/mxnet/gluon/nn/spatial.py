@@ -21,6 +21,7 @@ class Spatial(Layer):
     _kwargs: dict[str, Any]
 
     def __init_subclass__(cls, rank: int | None = None) -> None:
+        super().__init_subclass__()
         if rank is not None:
             cls._rank = rank
 
