@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import click
 
 import mxdc
 from mxdc.diagnostics import Diagnostic, MxdcError, did_you_mean, listening, printable
-from mxdc_cli.terminal import BAD_INPUT, INTERRUPTED, show_diagnostic
+from mxdc_cli.terminal import BAD_INPUT, INTERRUPTED, output_failed, show, show_aside, show_diagnostic
 
 _FIRST = ("trace", "infer", "backward", "viz", "run", "check")
 
@@ -62,9 +63,9 @@ def _internal_error(error: Exception) -> Diagnostic:
 def _dispatch(args: Sequence[str] | None) -> int:
     try:
         status = cli.main(args, "mxdc", standalone_mode=False, windows_expand_args=False)
-        sys.stdout.flush()
+        show("", end="")  # what a script or a plugin printed may still wait in the buffer
     except click.exceptions.NoArgsIsHelpError as error:
-        click.echo(error.format_message(), err=True)
+        show_aside(error.format_message())
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f"see `{context.command_path} --help`" if context else None
@@ -78,7 +79,10 @@ def _dispatch(args: Sequence[str] | None) -> int:
     except BrokenPipeError:
         return 0
     except Exception as error:
-        show_diagnostic(_internal_error(error))
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC and error.filename is None:  # click's --help
+            show_diagnostic(output_failed(error).diagnostic)
+        else:
+            show_diagnostic(_internal_error(error))
     else:
         return status if isinstance(status, int) else 0
     return BAD_INPUT
@@ -86,6 +90,9 @@ def _dispatch(args: Sequence[str] | None) -> int:
 
 def main(args: Sequence[str] | None = None) -> int:
     """Commands return their exit status, or None for 0."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed, as by `2>&-`
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, ValueError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

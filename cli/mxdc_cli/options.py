@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from typing import Any
 
 import click
 
 from mxdc.api.model import Model, load
-from mxdc.diagnostics import MxdcError
+from mxdc.diagnostics import MxdcError, quoted, warn
 from mxdc.formats.values import load_arrays
 from mxdc_cli.progress import showing_progress, stage
 
@@ -99,8 +99,12 @@ model_flags = option_group(
         type=Assignment("NAME=1,3,224,224", parse_shape),
         help="A variable's shape; ? is an unknown size.",
     ),
-    click.option("--dtype", "dtypes", multiple=True, type=Assignment("NAME=float16"), help="A variable's dtype."),
-    click.option("--stype", "stypes", multiple=True, type=Assignment("NAME=csr"), help="A variable's storage type."),
+    click.option(
+        "--dtype", "dtypes", multiple=True, type=Assignment("NAME=float16", str.lower), help="A variable's dtype."
+    ),
+    click.option(
+        "--stype", "stypes", multiple=True, type=Assignment("NAME=csr", str.lower), help="A variable's storage type."
+    ),
     click.option(
         "--inputs", "input_files", multiple=True, type=FILE, metavar="FILE.npz", help="Values by variable name."
     ),
@@ -130,7 +134,9 @@ _image_flags = option_group(
     ),
     click.option("--std", type=_parsed("R,G,B", _parse_numbers), help="Photos: then divided by this."),
     click.option("--scale", type=_parsed("X", _parse_numbers), help="Photos: then multiplied by this, such as 1/255."),
-    click.option("--channels", type=click.Choice(["rgb", "bgr", "gray"]), help="Photos: the channel order."),
+    click.option(
+        "--channels", type=click.Choice(["rgb", "bgr", "gray"], case_sensitive=False), help="Photos: the channel order."
+    ),
 )
 _IMAGE_KEYS = ("resize", "mean", "std", "scale", "channels")
 _MODEL_KEYS = (
@@ -154,13 +160,48 @@ def load_plugins(paths: tuple[str, ...]) -> None:
             load_plugin(path)
 
 
+def _by_name(option: str, assignments: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, value in assignments:
+        if found.get(name, value) != value:
+            warn("given-twice", f"{option} is given more than once for `{name}`, and only the last is used")
+        found[name] = value
+    return found
+
+
+def _input_paths(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for name, path in assignments:
+        if paths.setdefault(name, path) != path:
+            message = f"--input gives `{name}` two values, `{paths[name]}` and `{path}`"
+            raise MxdcError("usage", message, help="run once for each, or stack them into one .npy file")
+    return paths
+
+
+def _input_values(files: Iterable[str], named: dict[str, str]) -> dict[str, Any]:
+    """The arrays of --inputs. A later file wins over an earlier one, and --input over both."""
+    values: dict[str, Any] = {}
+    for file in files:
+        arrays = load_arrays(file)
+        if again := [name for name in arrays if name in values]:
+            warn("given-twice", f"`{file}` replaces {quoted(again)} from an earlier --inputs")
+        values |= arrays
+    for name, path in named.items():
+        if values.pop(name, None) is not None:
+            warn("given-twice", f"`{path}` replaces `{name}` from --inputs")
+    return values
+
+
 def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
     """The model that `model_flags` describe."""
+    named_inputs = _input_paths(flags["named_inputs"])
     load_plugins(flags["plugins"])
     model = load(graph, flags["params"] or True)
-    values: dict[str, Any] = {name: value for path in flags["input_files"] for name, value in load_arrays(path).items()}
     model = model.given(
-        values, shapes=dict(flags["shapes"]), dtypes=dict(flags["dtypes"]), stypes=dict(flags["stypes"])
+        _input_values(flags["input_files"], named_inputs),
+        shapes=_by_name("--shape", flags["shapes"]),
+        dtypes=_by_name("--dtype", flags["dtypes"]),
+        stypes=_by_name("--stype", flags["stypes"]),
     )
     model._files += flags["input_files"]
     if flags["match_weights"]:
@@ -172,11 +213,11 @@ def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
 
         warn_of_other_names(model)
     image = {key: flags[key] for key in _IMAGE_KEYS if flags.get(key)}
-    if flags["named_inputs"]:
+    if named_inputs:
         from mxdc.api.inputs import with_input_files
         from mxdc.formats.images import ImageOptions
 
-        model = with_input_files(model, dict(flags["named_inputs"]), ImageOptions(**image))
+        model = with_input_files(model, named_inputs, ImageOptions(**image))
     elif image:
         raise MxdcError("usage", f"--{next(iter(image))} is for a photo given with --input NAME=FILE")
     return model.cut(flags["cut_at"]) if flags["cut_at"] else model
@@ -243,13 +284,13 @@ _plan_flags = option_group(
     click.option(
         "--grad-req",
         multiple=True,
-        type=Assignment("NAME=null|write|add"),
+        type=Assignment("NAME=null|write|add", str.lower),
         help="NAME may be a glob; a later one wins. Default: write.",
     ),
     click.option(
         "--grad-stype",
         multiple=True,
-        type=Assignment("NAME=STYPE"),
+        type=Assignment("NAME=STYPE", str.lower),
         help="A gradient's storage type. Default: as inferred.",
     ),
 )

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, TextIO
 
-from mxdc.diagnostics import Diagnostic
+from mxdc.diagnostics import Diagnostic, MxdcError
 from mxdc.render.table import Screen
 from mxdc_cli.progress import out_of_the_way
 
@@ -39,8 +39,21 @@ def show_diagnostic(diagnostic: Diagnostic) -> None:
     if wants_colour(sys.stderr):
         title, _, rest = text.partition(":")
         text = f"\x1b[{_SEVERITY_COLOURS[diagnostic.severity]}m{title}\x1b[0m:{rest}"
-    with out_of_the_way():
-        print(text, file=sys.stderr)
+    show_aside(text)
+
+
+def show_aside(text: str) -> None:
+    """Print on standard error. The work goes on if nobody can read it."""
+    try:
+        with out_of_the_way():
+            print(text, file=sys.stderr, flush=True)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send the rest nowhere, with what Python would try to flush at its exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -49,7 +62,14 @@ def show(text: str, end: str = "\n") -> None:
         with out_of_the_way():
             print(text, end=end, flush=True)
     except BrokenPipeError:  # `| head` has seen enough; the command goes on, since it may have files to write
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
+    except OSError as error:
+        raise output_failed(error) from None
+
+
+def output_failed(error: OSError) -> MxdcError:
+    discard(sys.stdout)
+    return MxdcError("cannot-write", f"cannot write to standard output: {error.strerror}")
 
 
 def show_lines(lines: Iterable[str]) -> None:

@@ -47,7 +47,7 @@ def test_a_cut_graph(cli):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        (["export", "net", *SHAPE, "-o", "net-symbol.json"], "would be overwritten"),
+        (["export", "net", *SHAPE, "-o", "net-symbol.json"], "end it in .onnx"),
         (["export", "net", *SHAPE, "-o", "net.onnx", "--tolerance", "nan"], "tolerance"),
         (["params", "net", "-o", "net.pt"], ".safetensors"),
         (["params", "absent.params"], "no such file"),

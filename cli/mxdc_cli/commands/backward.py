@@ -15,8 +15,8 @@ from mxdc.planning.plan import NULL
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
 from mxdc.render.table import Cell, Styled, joined
+from mxdc_cli.destination import Destination
 from mxdc_cli.options import (
-    FILE,
     gradient_flags,
     json_option,
     open_gradients,
@@ -108,12 +108,14 @@ class _Report:
 )
 @click.option("--verify", is_flag=True, help="Prove the plan, and compare with central differences; exit 1 on failure.")
 @click.option(
-    "--emulate", type=click.Choice(["mxnet"]), help="Also plan and run by MXNet's rules, and show what differs."
+    "--emulate",
+    type=click.Choice(["mxnet"], case_sensitive=False),
+    help="Also plan and run by MXNet's rules, and show what differs.",
 )
 @click.option("--recompute", is_flag=True, help="Save memory by computing cheap forward values again.")
 @click.option("--all", "everything", is_flag=True, help="List every node, however many.")
 @takes_selection
-@click.option("-o", "out", type=FILE, metavar="GRADS.npz", help="Save the gradients.")
+@click.option("-o", "out", type=Destination(".npz"), metavar="GRADS.npz", help="Save the gradients.")
 @run_flags
 @json_option
 def command(model: Model, plan_options: dict[str, Any], selection: Selection, **flags: Any) -> int:

@@ -18,7 +18,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 def _describe(context: click.Context, option: click.Parameter, value: str | bool | None) -> None:
     if value and not context.resilient_parsing:
         show_lines(
-            rule_lines(screen(), find_rule(value))
+            rule_lines(screen(), find_rule(value.lower()))
             if isinstance(value, str)
             else rules_table(screen(), all_rules().values())
         )

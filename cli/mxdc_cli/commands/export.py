@@ -7,14 +7,16 @@ import click
 from mxdc.api.exporting import export
 from mxdc.api.model import Model
 from mxdc.compare.evidence import UNINFORMATIVE
-from mxdc.diagnostics import Diagnostic
+from mxdc.diagnostics import Diagnostic, MxdcError
+from mxdc.formats.writing import is_stream
 from mxdc.render.export import export_lines, named
-from mxdc_cli.options import FILE, json_option, seed_option, takes_model
+from mxdc_cli.destination import Destination
+from mxdc_cli.options import json_option, seed_option, takes_model
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
 @click.command("export")
-@click.option("-o", "out", type=FILE, required=True, metavar="OUT.onnx", help="The file to write.")
+@click.option("-o", "out", type=Destination(".onnx"), required=True, metavar="OUT.onnx", help="The file to write.")
 @click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 unless it agrees.")
 @click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
 @takes_model
@@ -30,6 +32,8 @@ def command(model: Model, out: str, verify: bool, tolerance: float | None, seed:
       mxdc export resnet-symbol.json --shape data=?,3,224,224 -o resnet.onnx
       mxdc export model --input data=photo.jpg -o model.onnx --verify
     """
+    if verify and is_stream(out):
+        raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{out}`")
     result = export(model, out, verify=verify, seed=seed, tolerance=tolerance)
     if as_json:
         show_json(result.to_json())

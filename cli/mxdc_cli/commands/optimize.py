@@ -13,6 +13,7 @@ from mxdc.api.optimization import Stage, backends, optimize
 from mxdc.diagnostics import Diagnostic, MxdcError, byte_size, printable
 from mxdc.render.table import joined
 from mxdc.render.words import short_count
+from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, Assignment, json_option, load_plugins, model_flags, open_model, seed_option
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
@@ -41,7 +42,9 @@ def _stage_lines(stages: Sequence[Stage]) -> list[str]:
 @click.option(
     "--option", "options", multiple=True, type=Assignment("KEY=VALUE", from_left=True), help="Given to every backend."
 )
-@click.option("-o", "out", type=FILE, metavar="OUT.json", help="Write the graph, and its weights beside it.")
+@click.option(
+    "-o", "out", type=Destination(".json"), metavar="OUT.json", help="Write the graph, and its weights beside it."
+)
 @click.option("--list", "list_backends", is_flag=True, help="List the backends.")
 @model_flags
 @seed_option

@@ -8,13 +8,14 @@ from fnmatch import fnmatchcase
 import click
 
 from mxdc.api.inference import SCHEMA
-from mxdc.api.weights import write_arrays
+from mxdc.api.weights import SUFFIXES, write_arrays
 from mxdc.diagnostics import MxdcError, note, quoted
 from mxdc.formats.files import read_bytes
 from mxdc.formats.locate import locate
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, read_arrays
 from mxdc.render.comparison import arrays_json, arrays_lines
+from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import screen, show_json, show_lines
@@ -37,7 +38,7 @@ def _read(path: str) -> dict[str, Stored] | list[Stored]:
 
 @click.command("params")
 @click.argument("file", type=FILE)
-@click.option("-o", "out", type=FILE, metavar="OUT", help="Convert to .params, .npz or .safetensors.")
+@click.option("-o", "out", type=Destination(*SUFFIXES), metavar="OUT", help="Convert to .params, .npz or .safetensors.")
 @click.option("--filter", "patterns", multiple=True, metavar="GLOB", help="Only arrays whose name matches.")
 @json_option
 def command(file: str, out: str | None, patterns: tuple[str, ...], as_json: bool) -> None:

@@ -11,6 +11,7 @@ from mxdc.api.inference import SCHEMA
 from mxdc.api.model import Model
 from mxdc.render.table import joined
 from mxdc.render.values import values_json, values_table
+from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option, takes_model
 from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_line
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
@@ -22,7 +23,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 @click.option("--all", "every_node", is_flag=True, help="Give every operator's output, as `mxdc diff` takes them.")
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes of the first output.")
 @click.option("--labels", type=FILE, metavar="FILE", help="Class names for --top, one on each line.")
-@click.option("-o", "out", type=FILE, metavar="OUT.npz", help="Save the outputs.")
+@click.option("-o", "out", type=Destination(".npz"), metavar="OUT.npz", help="Save the outputs.")
 @run_flags
 @json_option
 def command(

@@ -10,14 +10,22 @@ import click
 from mxdc.api.model import save
 from mxdc.api.tracing import ScriptError, Trace, trace_script
 from mxdc.diagnostics import counted, printable
+from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option, load_option, load_plugins
-from mxdc_cli.terminal import screen, show, show_json
+from mxdc_cli.terminal import screen, show, show_aside, show_json
 
 
 @click.command("trace")
 @click.argument("script", type=FILE)
 @click.argument("script_args", nargs=-1, metavar="[-- SCRIPT ARGS]")
-@click.option("-o", "out", type=FILE, default="graph.json", metavar="FILE", help="The graph; its weights go beside it.")
+@click.option(
+    "-o",
+    "out",
+    type=Destination(".json"),
+    default="graph.json",
+    metavar="FILE",
+    help="The graph; its weights go beside it.",
+)
 @click.option("--select", metavar="NAME", help="Write this model, not the last one.")
 @click.option("--first-call", is_flag=True, help="Stop the script after its first forward pass.")
 @click.option("--api", type=click.Choice(["1", "2"]), help="Behave as MXNet 1.x or 2.0. Default: by what it imports.")
@@ -47,8 +55,9 @@ def command(
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
             traced = trace_script(script, script_args, select, first_call, int(api) if api else None)
     except ScriptError as error:
-        sys.stdout.flush()
-        sys.stderr.writelines(printable(line) + "\n" for line in error.traceback.splitlines())
+        show("", end="")  # the script's own output comes first
+        for line in error.traceback.splitlines():
+            show_aside(printable(line))
         raise
     files = [] if traced.model is None else save(traced.model, out)
     if as_json:

@@ -7,27 +7,34 @@ from typing import Any
 
 import click
 
-from mxdc.api.drawing import viz
+from mxdc.api.drawing import FORMATS, viz
 from mxdc.api.inference import SCHEMA
 from mxdc.api.model import Model
 from mxdc.api.planning import plan
 from mxdc.diagnostics import MxdcError, note, printable
-from mxdc_cli.options import FILE, json_option, takes_model, takes_plan_options
+from mxdc_cli.destination import Destination
+from mxdc_cli.options import json_option, takes_model, takes_plan_options
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import show, show_json
+
+_PICTURE = Destination(*(f".{name}" for name in FORMATS))
 
 
 @click.command("viz")
 @takes_model
 @click.option("--backward", is_flag=True, help="Add the backward pass. The options for its plan imply this.")
 @takes_plan_options
-@click.option("--emulate", type=click.Choice(["mxnet"]), help="Mark the entries on which MXNet's plan differs.")
+@click.option(
+    "--emulate",
+    type=click.Choice(["mxnet"], case_sensitive=False),
+    help="Mark the entries on which MXNet's plan differs.",
+)
 @click.option("--weights", is_flag=True, help="Draw weights as nodes, not inside their layers.")
 @click.option("--focus", metavar="NODE", help="Draw only this node's neighbourhood.")
 @click.option(
     "--depth", type=click.IntRange(0), metavar="N", help="With --focus, its radius; else the levels of blocks to open."
 )
-@click.option("-o", "out", type=FILE, metavar="FILE", help=".svg, .png, .pdf, .dot or .html. Default: graph.svg.")
+@click.option("-o", "out", type=_PICTURE, metavar="FILE", help=".svg, .png, .pdf, .dot or .html. Default: graph.svg.")
 @click.option("--open", "open_after", is_flag=True, help="Open it in a browser; the default is then graph.html.")
 @json_option
 def command(

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import signal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, TypeAlias
 
 from mxdc.diagnostics import MxdcError
@@ -12,11 +13,58 @@ from mxdc.formats.files import PathLike, reason_of
 
 Writer: TypeAlias = Callable[[BinaryIO], object]
 
+_STANDARD_OUTPUT = 1
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+def is_standard_output(name: str) -> bool:
+    try:
+        return os.path.samestat(os.stat(name), os.fstat(_STANDARD_OUTPUT)) and not os.path.samefile(name, os.devnull)
+    except (OSError, ValueError):
+        return False
+
+
+def is_stream(name: str) -> bool:
+    """A device or a pipe, which is written into and never replaced."""
+    return is_standard_output(name) or (os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name)))
+
+
+def _open_stream(name: str) -> BinaryIO:
+    if is_standard_output(name):  # opening it anew would empty a file that the shell appends to
+        return open(_STANDARD_OUTPUT, "wb", closefd=False)
+    return open(name, "wb")
+
+
+@contextmanager
+def _unwinding_before_the_end() -> Iterator[None]:
+    """A signal that would end the process at once still ends it, but only after the body has cleaned up."""
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:
+            raise SystemExit(128 + number)
+
+    watched = []
+    with suppress(ValueError):  # only the main thread may handle signals
+        for number in _ENDING_SIGNALS:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, unwind)
+                watched.append(number)
+    try:
+        yield
+    finally:
+        for number in watched:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
+
 
 def write_file(path: PathLike, content: bytes | Writer) -> None:
     write_files({os.fspath(path): content})
 
 
+@_unwinding_before_the_end()
 def write_files(contents: Mapping[str, bytes | Writer]) -> None:
     """Replace all of these files or, on any failure or interrupt, none."""
     staged: dict[str, str] = {}
@@ -25,12 +73,17 @@ def write_files(contents: Mapping[str, bytes | Writer]) -> None:
         for name, content in contents.items():
             if os.path.isdir(name):
                 raise MxdcError("bad-path", f"cannot write `{name}`: it is a folder")
-            is_device = os.path.exists(name) and not os.path.isfile(name)  # /dev/null or a pipe: never replace it
+            if is_stream(name):
+                if len(contents) > 1:
+                    message = f"cannot write `{name}`: this takes {len(contents)} files, side by side in a folder"
+                    raise MxdcError("cannot-write", message)
+                with _open_stream(name) as file:
+                    _fill(file, content)
+                continue
             target = os.path.realpath(name)
-            if not is_device:
-                staged[target] = _beside(target, "new")
-            with open(name if is_device else staged[target], "wb") as file:
-                file.write(content) if isinstance(content, bytes) else content(file)
+            staged[target] = _beside(target, "new")
+            with open(staged[target], "wb") as file:
+                _fill(file, content)
             if os.path.isfile(target):
                 os.chmod(staged[target], os.stat(target).st_mode)
         _swap_in(staged)
@@ -40,6 +93,13 @@ def write_files(contents: Mapping[str, bytes | Writer]) -> None:
         for temporary in staged.values():
             with suppress(OSError):
                 os.unlink(temporary)
+
+
+def _fill(file: BinaryIO, content: bytes | Writer) -> None:
+    if isinstance(content, bytes):
+        file.write(content)
+    else:
+        content(file)
 
 
 def _beside(target: str, kind: str) -> str:

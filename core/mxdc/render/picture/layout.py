@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 from mxdc.diagnostics import MxdcError
 
@@ -23,11 +25,15 @@ class TooSlow(Exception):
 
 def lay_out(source: str, file_format: str, seconds: float) -> bytes:
     options = _PNG_OPTIONS if file_format == "png" else ()
-    commands = [[dot, f"-T{file_format}", *options] for dot in [shutil.which("dot")] if dot]
+    commands = [[os.path.abspath(dot), f"-T{file_format}", *options] for dot in [shutil.which("dot")] if dot]
     commands.append([sys.executable, "-c", _BUNDLED, file_format, *options])
     for command in commands:
         try:
-            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=seconds, check=False)
+            # `python -c` imports from its folder first, so it must not start among a user's files.
+            with tempfile.TemporaryDirectory() as empty:
+                done = subprocess.run(
+                    command, input=source.encode(), capture_output=True, timeout=seconds, check=False, cwd=empty
+                )
         except subprocess.TimeoutExpired:
             raise TooSlow from None
         if done.returncode == 0 and done.stdout:

@@ -1,0 +1,29 @@
+"""The type of `-o`, which checks the file's name before any work starts."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import redirect_stdout
+from typing import Any
+
+import click
+
+from mxdc.formats.writing import is_standard_output
+
+
+class Destination(click.Path):
+    """A file in one of these formats. Where there is only one, a name without a suffix will do."""
+
+    def __init__(self, *suffixes: str) -> None:
+        super().__init__(readable=False)
+        self.suffixes = suffixes
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        suffix = os.path.splitext(value)[1].lower()
+        is_implied = not suffix and len(self.suffixes) == 1
+        if suffix not in self.suffixes and not is_implied:
+            self.fail(f"`{value}` names no format that this command writes; end it in {', '.join(self.suffixes)}")
+        if ctx is not None and is_standard_output(value):  # what the command prints must not end up in the file
+            ctx.find_root().with_resource(redirect_stdout(sys.stderr))
+        return value
