@@ -213,3 +213,11 @@ def test_without_the_extra_the_message_has_the_install_command(model, tmp_path, 
     monkeypatch.setattr(layers, "find_spec", lambda name: None)
     with pytest.raises(mxdc.MxdcError, match="pip install onnx onnxruntime"):
         export(model, tmp_path / "m.onnx")
+
+
+def test_a_graph_with_a_longest_input_is_verified_at_a_large_size_that_fits(tmp_path):
+    s = Sketch()
+    x = s.var("x")
+    s.add("broadcast_add", x, s.add("slice_like", s.var("positions"), x, axes=(1,)))
+    model = s.model(weights={"positions": np.ones((1, 600), "float32")}).given(shapes={"x": (2, None)})
+    assert export(model, tmp_path / "m.onnx", verify=True).trials[-1].shapes["x"] == (2, 521)

@@ -86,9 +86,10 @@ class DynamicSizes:
 
     def _large_tables(self) -> Iterator[Table]:
         has_other_axes = any(axis > 0 for _, axis in self.places)
-        others = _LARGE_OTHER if has_other_axes else _LARGE_OTHER[:1]
-        for other, first in product(others, _LARGE_FIRST):
-            if table := self._filled(((*first, *_SMALL[0]), (*other, *_ODD[1]))):
+        levels = len(_LARGE_OTHER) if has_other_axes else 1
+        for level, first in product(range(levels), _LARGE_FIRST):
+            others = [size for sizes in _LARGE_OTHER[level:] for size in sizes]
+            if table := self._filled(((*first, *_SMALL[0]), (*others, *_ODD[1]))):
                 yield table
 
     def trials(self) -> list[Table]:
