@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 import mxdc
+from mxdc.arrays import to_dense
+from mxdc.formats.symbol_writer import graph_bytes
 from support.graphs import Sketch, output
 from support.oracle import run_in_mxnet
 
@@ -20,14 +22,15 @@ class Trial(NamedTuple):
     failure: str
 
 
-def _ours(example, path):
-    """Also writes the case for MXNet."""
+def run_in_mxdc(example, path=None):
+    """Our results. With a path, it also writes the case there for MXNet."""
     op, values = example.op(), {f"x{index}": value for index, value in enumerate(example.values())}
     sketch = Sketch(*example.dialect)
-    node = sketch.add(example.op_name, *map(sketch.var, values), name="op", **example.attrs)
+    subgraphs = [json.loads(graph_bytes(graph)) for graph in example.subgraphs]
+    node = sketch.add(example.op_name, *map(sketch.var, values), name="op", subgraphs=subgraphs, **example.attrs)
     heads = [output(node, index) for index in range(op.visible_outputs)]
     model = sketch.model(*heads).given(values)
-    results, wanted, rng = {}, [], np.random.default_rng(0)
+    results, wanted, rng = {}, [], np.random.RandomState(0)
     if not op.refusal:
         results = {f"output{index}": y for index, y in enumerate(mxdc.run(model, train=example.training).values())}
         if op.has_gradient and op.gradient_kind != "zero":
@@ -41,19 +44,42 @@ def _ours(example, path):
         plan = mxdc.plan(model, train=example.training, grad_req=reqs)
         grads = mxdc.backward(plan, head_grads=list(head_grads.values()))
         results |= {name: grads[name] for name in wanted}
-    settings = {"graph": sketch.document(*heads), "numpy": example.dialect.np_shape, "training": example.training}
-    np.savez(path, settings=json.dumps(settings | {"wanted": wanted}), **values, **head_grads)
+    if path is not None:
+        settings = {
+            "graph": sketch.document(*heads),
+            "numpy": example.dialect.np_shape,
+            "training": example.training,
+            "wanted": wanted,
+            "stypes": dict(zip(values, example.stypes, strict=False)),
+        }
+        np.savez(path, settings=json.dumps(settings), **_dense(values), **head_grads)
+    return _canonical(example, _dense(results))
+
+
+def _dense(arrays):
+    return {name: to_dense(array) for name, array in arrays.items()}
+
+
+def _canonical(example, results):
+    """The order of eigenvalues and the sign of each eigenvector are up to the build of LAPACK."""
+    if example.op_name not in ("_npi_eig", "_npi_eigvals"):
+        return results
+    order = np.argsort(results["output0"], axis=-1)
+    results["output0"] = np.take_along_axis(results["output0"], order, -1)
+    if "output1" in results:
+        vectors = np.take_along_axis(results["output1"], order[..., None, :], -1)
+        results["output1"] = vectors * np.sign(vectors.sum(-2, keepdims=True))
     return results
 
 
-def _run_batch(examples, folder, release):
-    folder.mkdir()
-    ours = [_ours(example, folder / f"{index}.npz") for index, example in enumerate(examples)]
+def run_in_release(examples, folder, release):
+    folder.mkdir(parents=True)
+    ours = [run_in_mxdc(example, folder / f"{index}.npz") for index, example in enumerate(examples)]
     if examples:
         run_in_mxnet(Path(__file__).with_name("mxnet_worker.py"), folder, str(len(examples)), release=release)
     for index, example in enumerate(examples):
         answer, error = folder / f"{index}.out.npz", folder / f"{index}.error"
-        theirs = dict(np.load(answer)) if answer.exists() else {}
+        theirs = _canonical(example, dict(np.load(answer))) if answer.exists() else {}
         yield Trial(example, ours[index], theirs, error.read_text() if error.exists() else "")
 
 
@@ -62,7 +88,7 @@ def run_trials(examples, folder):
     return [
         trial
         for release, numpy in (("1.9.1", False), ("2.0.0b1", True))
-        for trial in _run_batch(
+        for trial in run_in_release(
             [each for each in examples if each.dialect.np_shape == numpy], folder / release, release
         )
     ]

@@ -28,7 +28,7 @@ class Values(NamedTuple):
 
     def draw(self, rng):
         if self.whole or np.dtype(self.dtype).kind != "f":
-            return np.asarray(rng.integers(int(self.low), int(self.high), self.shape)).astype(self.dtype)
+            return np.asarray(rng.randint(int(self.low), int(self.high), self.shape, np.int64)).astype(self.dtype)
         count = int(np.prod(self.shape))
         spread = (rng.permutation(count) + rng.uniform(0.2, 0.8, count)) / max(count, 1)
         return (self.low + (self.high - self.low) * spread).reshape(self.shape).astype(self.dtype)
@@ -79,7 +79,8 @@ class Example(NamedTuple):
         return op.in_mode(self.training, 0)
 
     def values(self):
-        rng = np.random.default_rng(zlib.crc32(self.label.encode()))
+        # Recordings rely on these values, and numpy promises to keep the stream of RandomState alone.
+        rng = np.random.RandomState(zlib.crc32(self.label.encode()))
         described = [Values(item) if type(item) is tuple else item for item in self.inputs]
         values = [item.draw(rng) if isinstance(item, Values) else np.array(item) for item in described]
         return [*map(to_stype, values, self.stypes), *values[len(self.stypes) :]]

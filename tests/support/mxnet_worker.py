@@ -1,7 +1,12 @@
-"""Runs in real MXNet: `mxnet_worker.py FOLDER COUNT` answers each N.npz with N.out.npz, and N.error if it fails."""
+"""Runs in real MXNet: `mxnet_worker.py FOLDER COUNT` answers each N.npz with N.out.npz, and N.error if it fails.
 
+`mxnet_worker.py defaults` prints the defaults that MXNet declares, by operator and attribute.
+"""
+
+import ctypes
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -10,6 +15,22 @@ os.environ.update(MXNET_ENGINE_TYPE="NaiveEngine", OMP_NUM_THREADS="1", MXNET_SU
 
 import mxnet as mx
 import numpy as np
+
+# No graph can hold these: they work only in place, or their gradient is declared wrongly.
+IN_PLACE = (
+    "_npi_boolean_mask_assign_scalar",
+    "_npi_boolean_mask_assign_tensor",
+    "_npi_fill_diagonal",
+    "_scatter_set_nd",
+)
+EAGER_ONLY = (*IN_PLACE, "_npi_copysign_scalar", "_npi_bitwise_left_shift_scalar", "_npi_bitwise_right_shift_scalar")
+
+
+def call_eagerly(node, inputs):
+    name = node["op"]
+    module = mx.nd.numpy._internal if name.startswith("_npi_") else mx.nd._internal
+    function = getattr(module, name.removeprefix("_npi_"))
+    return function(*inputs, out=inputs[0] if name in IN_PLACE else None, **node.get("attrs", {}))
 
 
 def cached(symbol):
@@ -29,6 +50,12 @@ def answer(case, keep):
     values = {
         name: (mx.np if numpy else mx.nd).array(case[name], dtype=case[name].dtype) for name in symbol.list_inputs()
     }
+    values |= {name: values[name].tostype(stype) for name, stype in settings["stypes"].items()}
+    mx.random.seed(0)
+    node = settings["graph"]["nodes"][-1]
+    if node["op"] in EAGER_ONLY:
+        keep({"output0": call_eagerly(node, list(values.values())).asnumpy()})
+        return
     call = cached(symbol.as_np_ndarray() if numpy else symbol) if values else None
     if call is None:  # CachedOp insists on an input and on a gradient
         outputs = symbol.eval(**values) if mx.__version__ < "2" else symbol._bind(mx.cpu(), values).forward()
@@ -70,6 +97,26 @@ def answer_apart(folder, index):
     os._exit(0)
 
 
+def declared_defaults(name):
+    library, handle, count = mx.base._LIB, ctypes.c_void_p(), ctypes.c_uint()
+    keys, types, descriptions = (ctypes.POINTER(ctypes.c_char_p)() for _ in range(3))
+    unused = ctypes.c_char_p()
+    mx.base.check_call(library.NNGetOpHandle(name.encode(), ctypes.byref(handle)))
+    places = (unused, unused, count, keys, types, descriptions, unused, unused)
+    mx.base.check_call(library.MXSymbolGetAtomicSymbolInfo(handle, *map(ctypes.byref, places)))
+    found = {keys[index].decode(): re.search("default=(.*)", types[index].decode()) for index in range(count.value)}
+    return {key: match[1].strip("'") for key, match in found.items() if match}
+
+
+def operator_names():
+    count, names = ctypes.c_uint(), ctypes.POINTER(ctypes.c_char_p)()
+    mx.base.check_call(mx.base._LIB.MXListAllOpNames(ctypes.byref(count), ctypes.byref(names)))
+    return [names[index].decode() for index in range(count.value)]
+
+
 if __name__ == "__main__":
-    for number in range(int(sys.argv[2])):
-        answer_apart(Path(sys.argv[1]), number)
+    if sys.argv[1] == "defaults":
+        print(json.dumps({name: declared_defaults(name) for name in operator_names()}))
+    else:
+        for number in range(int(sys.argv[2])):
+            answer_apart(Path(sys.argv[1]), number)

@@ -4,7 +4,7 @@ import numpy as np
 
 from support.examples import Example, positive, uniform, whole
 
-SQUARE = (np.random.default_rng(0).uniform(-1, 1, (2, 3, 3)) + np.diag([2, -3, 4])).astype(np.float32)
+SQUARE = (np.random.RandomState(0).uniform(-1, 1, (2, 3, 3)) + np.diag([2, -3, 4])).astype(np.float32)
 DEFINITE = SQUARE @ SQUARE.swapaxes(1, 2)
 ROTATING = np.float32([[1, -2, 0.3], [1.5, 0.7, 0.1], [0.2, 0.4, 3]])  # it has complex eigenvalues
 SHARE = uniform((2,), 0.2, 0.8)

@@ -9,6 +9,7 @@ ANY, POSITIVE, UNIT, LARGE = SHAPE, positive(SHAPE), uniform(SHAPE, -0.9, 0.9), 
 SMALL_WHOLE, INTEGERS = whole(SHAPE, 3, -1), whole(SHAPE, 9, -8, "int32")
 DIVISORS = whole(SHAPE, 5, 1, "int32")
 SPECIAL = np.array([[1.5, np.nan, np.inf], [-np.inf, 0.25, -2]], np.float32)
+BETWEEN_STEPS = np.float32([-0.9, 0.3, 0.5, 0.9, 1.7, 3.1])
 
 TWINS = {
     ANY: "negative abs square cbrt expm1 sin arctan sinh tanh arcsinh degrees radians sign rint fix ceil floor trunc "
@@ -90,9 +91,10 @@ EXAMPLES += [
 NUMBER = {"scalar": 1.3, "is_int": False}
 for name in SCALAR_FORMS.split():
     EXAMPLES.append(Example(f"{name}_scalar", [POSITIVE], NUMBER))
-for name in ["subtract", "true_divide", "floor_divide", "mod", "fmod", "power", "arctan2", "copysign", "ldexp"]:
+for name in ["subtract", "true_divide", "mod", "fmod", "power", "arctan2", "copysign", "ldexp"]:
     EXAMPLES += [Example(f"_npi_{side}{name}_scalar", [POSITIVE], NUMBER) for side in ("", "r")]
 EXAMPLES += [
+    *(Example(f"_npi_{side}floor_divide_scalar", [BETWEEN_STEPS], NUMBER) for side in ("", "r")),
     *(Example(f"_{name}_scalar", [SMALL_WHOLE], {"scalar": 1}) for name in CLASSIC_TESTS),
     *(Example(f"_npi_{name}_scalar", [SMALL_WHOLE], {"scalar": 1}) for name in NUMPY_TESTS),
     *(Example(f"_npi_{name}_scalar", [DIVISORS], {"scalar": 2}) for name in BITS),
