@@ -144,6 +144,10 @@ def test_values_may_be_in_either_case(cli, line):
     assert (upper.status, upper.out) == (0, lower.out)
 
 
+def test_a_backend_may_be_named_in_either_case(cli):
+    assert cli("optimize", "--backend", "INFERENCE").status == 0
+
+
 def test_two_values_for_one_input_are_refused(cli):
     done = cli("run", "--input", "x=a.npy", "--input", "x=b.npy")
     assert (done.status, "`a.npy` and `b.npy`" in done.err) == (2, True)

@@ -36,6 +36,13 @@ def _stage_lines(stages: Sequence[Stage]) -> list[str]:
     return screen().table(header, rows, right=range(1, 7))
 
 
+def _backend_named(typed: str) -> str:
+    known = backends()
+    if typed in known:
+        return typed
+    return next((name for name in known if name.lower() == typed.lower()), typed)
+
+
 @click.command("optimize")
 @click.argument("graph", required=False, type=FILE)
 @click.option("--backend", "chain", multiple=True, metavar="NAME", help="Repeat it to chain backends in order.")
@@ -81,7 +88,9 @@ def command(
     if not chain:
         raise MxdcError("usage", "no backend is given", help="add --backend inference; --list shows the others")
     with showing_progress("optimizing"):
-        result = optimize(open_model(graph, flags), chain, dict(options), seed=seed)
+        model = open_model(graph, flags)  # which loads the user's backends
+        names = [_backend_named(name) for name in chain]
+        result = optimize(model, names, dict(options), seed=seed)
         written = save(result.model, out) if out and not result.culprit else []
     if as_json:
         show_json(result.to_json() | {"written": written})
