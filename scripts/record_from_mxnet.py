@@ -13,8 +13,8 @@ TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
 from mxdc.diagnostics import MxdcError
-from mxdc.ops.registry import find
-from mxdc.ops.scope import OpError
+from mxdc.ops.base.registry import find
+from mxdc.ops.base.scope import OpError
 from support import recordings
 from support.comparable import draws_numbers, gradient_is_wrong_in_mxnet, outputs_are_comparable
 from support.differential import run_in_mxdc, run_in_release, run_trials

@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import mxdc
-from mxdc.ops.op import Op
-from mxdc.ops.registry import all_ops
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import all_ops
 from support.networks import convnet, convnet_weights
 
 CORE = Path(mxdc.__file__).parent
 LAYERS = [
-    {"diagnostics", "lazy", "limits", "arrays"},
+    {"diagnostics", "lazy", "limits", "arrays", "gc_pause"},
     {"ir"},
     {"ops"},
     {"formats"},
@@ -20,9 +20,8 @@ LAYERS = [
     {"passes"},
     {"planning"},
     {"runtime"},
-    {"compare"},
     {"frontend", "onnx", "hazards"},
-    {"api", "render", "mxnet", "__init__"},
+    {"model", "compare", "api", "render", "mxnet", "__init__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
 
@@ -70,7 +69,7 @@ def test_infer_and_plan_only_import_nothing_heavy(tmp_path):
     script = """
 import sys
 from mxdc_cli.main import main
-from mxdc.ops.registry import all_ops
+from mxdc.ops.base.registry import all_ops
 assert main(["infer", "--shape", "data=1,3,8,8"]) == main(["backward", "--plan-only", "--shape", "data=1,3,8,8"]) == 0
 all_ops()
 print({"numpy", "scipy", "graphviz", "PIL", "onnx"} & set(sys.modules))

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from mxdc.api.model import Model, load
 from mxdc.diagnostics import MxdcError, quoted, warn
 from mxdc.formats.values import load_arrays
+from mxdc.model.model import Model, load
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
@@ -205,17 +205,17 @@ def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
     )
     model._files += flags["input_files"]
     if flags["match_weights"]:
-        from mxdc.api.matching import match_weights
+        from mxdc.model.weight_names import match_weights
 
         model = match_weights(model)
     elif not model._weights.keys() <= set(model.variable_names):
-        from mxdc.api.matching import warn_of_other_names
+        from mxdc.model.weight_names import warn_of_other_names
 
         warn_of_other_names(model)
     image = {key: flags[key] for key in _IMAGE_KEYS if flags.get(key)}
     if named_inputs:
-        from mxdc.api.inputs import with_input_files
         from mxdc.formats.images import ImageOptions
+        from mxdc.model.input_files import with_input_files
 
         model = with_input_files(model, named_inputs, ImageOptions(**image))
     elif image:

@@ -14,7 +14,7 @@ from mxdc_cli.progress import stage
 from mxdc_cli.terminal import screen
 
 if TYPE_CHECKING:
-    from mxdc.api.execution import Runner
+    from mxdc.api.run import Runner
 
 Result = TypeVar("Result")
 

@@ -9,74 +9,74 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mxdc.api.checking import check
+    from mxdc.api.backward import BackwardPlan, plan
+    from mxdc.api.check import check
     from mxdc.api.classes import top_classes
-    from mxdc.api.comparing import Comparison, diff
-    from mxdc.api.drawing import viz
+    from mxdc.api.diff import Comparison, diff
     from mxdc.api.emulation import Emulation, emulate_mxnet
-    from mxdc.api.execution import Runner, backward, run
-    from mxdc.api.exporting import Export, export
-    from mxdc.api.inference import Inference, TensorInfo, infer
-    from mxdc.api.inputs import with_input_files
-    from mxdc.api.matching import match_weights
-    from mxdc.api.model import Model, load, save
-    from mxdc.api.operators import OperatorInfo, operators
-    from mxdc.api.optimization import Optimization, backends, optimize
-    from mxdc.api.planning import BackwardPlan, plan
+    from mxdc.api.export import Export, export
+    from mxdc.api.infer import Inference, TensorInfo, infer
+    from mxdc.api.ops import OperatorInfo, operators
+    from mxdc.api.optimize import Optimization, backends, optimize
     from mxdc.api.plugins import load_plugin
     from mxdc.api.profile import Profile, profile
-    from mxdc.api.tracing import ScriptError, trace
+    from mxdc.api.run import Runner, backward, run
+    from mxdc.api.trace import ScriptError, trace
     from mxdc.api.verification import Verification, verify
-    from mxdc.api.watching import activations, first_non_finite
-    from mxdc.api.weights import load_params, save_params
+    from mxdc.api.viz import viz
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.formats.images import ImageOptions
+    from mxdc.formats.weights import load_params, save_params
     from mxdc.hazards.rule import Finding
     from mxdc.ir.shapes import UNKNOWN
-    from mxdc.ops.attributes import attr
-    from mxdc.ops.context import Given
-    from mxdc.ops.op import Op
-    from mxdc.ops.scope import OpError, ShapeScope
-    from mxdc.ops.subgraph import SubgraphOp
-    from mxdc.passes.editable import EditableGraph
-    from mxdc.passes.editable_node import EditableNode
-    from mxdc.passes.extending import Group, Partitioner, graph_pass, partitioner
+    from mxdc.model.input_files import with_input_files
+    from mxdc.model.model import Model, load, save
+    from mxdc.model.running import activations, first_non_finite
+    from mxdc.model.weight_names import match_weights
+    from mxdc.ops.base.attributes import attr
+    from mxdc.ops.base.context import Given
+    from mxdc.ops.base.op import Op
+    from mxdc.ops.base.scope import OpError, ShapeScope
+    from mxdc.ops.graphs.call import SubgraphOp
+    from mxdc.passes.backends.editable import EditableGraph
+    from mxdc.passes.backends.editable_node import EditableNode
+    from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
 
 __version__ = "0.1.0"
 
 _MODULES = {
-    "api.checking": ("check",),
+    "api.check": ("check",),
     "api.classes": ("top_classes",),
-    "api.comparing": ("Comparison", "diff"),
-    "api.drawing": ("viz",),
+    "api.diff": ("Comparison", "diff"),
+    "api.viz": ("viz",),
     "api.emulation": ("Emulation", "emulate_mxnet"),
-    "api.execution": ("Runner", "backward", "run"),
-    "api.exporting": ("Export", "export"),
-    "api.inference": ("Inference", "TensorInfo", "infer"),
-    "api.inputs": ("with_input_files",),
-    "api.matching": ("match_weights",),
-    "api.model": ("Model", "load", "save"),
-    "api.operators": ("OperatorInfo", "operators"),
-    "api.optimization": ("Optimization", "backends", "optimize"),
-    "api.planning": ("BackwardPlan", "plan"),
+    "api.run": ("Runner", "backward", "run"),
+    "api.export": ("Export", "export"),
+    "api.infer": ("Inference", "TensorInfo", "infer"),
+    "model.input_files": ("with_input_files",),
+    "model.weight_names": ("match_weights",),
+    "model.model": ("Model", "load", "save"),
+    "api.ops": ("OperatorInfo", "operators"),
+    "api.optimize": ("Optimization", "backends", "optimize"),
+    "api.backward": ("BackwardPlan", "plan"),
     "api.plugins": ("load_plugin",),
     "api.profile": ("Profile", "profile"),
-    "api.tracing": ("ScriptError", "trace"),
+    "api.trace": ("ScriptError", "trace"),
     "api.verification": ("Verification", "verify"),
-    "api.watching": ("activations", "first_non_finite"),
-    "api.weights": ("load_params", "save_params"),
+    "model.running": ("activations", "first_non_finite"),
+    "formats.weights": ("load_params", "save_params"),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
     "hazards.rule": ("Finding",),
     "ir.shapes": ("UNKNOWN",),
-    "ops.attributes": ("attr",),
-    "ops.context": ("Given",),
-    "ops.op": ("Op",),
-    "ops.scope": ("OpError", "ShapeScope"),
-    "ops.subgraph": ("SubgraphOp",),
-    "passes.editable": ("EditableGraph",),
-    "passes.editable_node": ("EditableNode",),
-    "passes.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
+    "ops.base.attributes": ("attr",),
+    "ops.base.context": ("Given",),
+    "ops.base.op": ("Op",),
+    "ops.base.scope": ("OpError", "ShapeScope"),
+    "ops.graphs.call": ("SubgraphOp",),
+    "passes.backends.editable": ("EditableGraph",),
+    "passes.backends.editable_node": ("EditableNode",),
+    "passes.backends.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
 }
 
 __all__ = [

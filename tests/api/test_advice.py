@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mxdc.api.advice import needed_inputs
-from mxdc.api.seeding import facts_of
+from mxdc.model.facts import facts_of
+from mxdc.model.missing import needed_inputs
 from support.graphs import Sketch
 
 

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import mxdc
-from mxdc.api.comparing import diff
-from mxdc.api.exporting import export
-from mxdc.api.watching import activations
+from mxdc.api.diff import diff
+from mxdc.api.export import export
+from mxdc.model.running import activations
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights
 

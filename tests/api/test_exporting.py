@@ -6,10 +6,10 @@ import onnxruntime
 import pytest
 
 import mxdc
-from mxdc.api import layers
-from mxdc.api.comparing import diff
-from mxdc.api.exporting import export
-from mxdc.api.watching import trial_inputs
+from mxdc.api.diff import diff
+from mxdc.api.export import export
+from mxdc.compare import layerwise as layers
+from mxdc.model.running import trial_inputs
 from mxdc.onnx import registry, writing
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights

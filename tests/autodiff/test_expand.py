@@ -5,12 +5,12 @@ import pytest
 
 from mxdc.arrays import spec_of
 from mxdc.autodiff.expand import gradient_graph
-from mxdc.autodiff.tape import Stored, Tape, Untraceable
-from mxdc.autodiff.traced import Traced
+from mxdc.autodiff.tracing.array import Traced
+from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import infer_from_specs
+from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import GraphBuilder
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.runtime.context import RunContext
 from support.graphs import Sketch
 

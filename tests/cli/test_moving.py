@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.api.weights import load_params, save_params
+from mxdc.formats.weights import load_params, save_params
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.ops import registry
-from mxdc.ops.op import REGISTERED
+from mxdc.ops.base import registry
+from mxdc.ops.base.op import REGISTERED
 from support.graphs import Sketch
 
 ROOT = Path(__file__).parents[2]

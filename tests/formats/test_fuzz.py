@@ -19,7 +19,7 @@ import mxdc
 from mxdc.formats.symbol_reader import graph_from_json
 from mxdc.formats.symbol_writer import graph_text
 from mxdc.formats.values import by_name, read_arrays
-from mxdc.ops.registry import all_ops
+from mxdc.ops.base.registry import all_ops
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights
 

@@ -8,9 +8,9 @@ import safetensors
 import safetensors.numpy
 
 from mxdc import MxdcError
-from mxdc.api.weights import load_params, save_params, write_arrays
 from mxdc.arrays import DTYPES, to_stype
 from mxdc.formats.values import load_arrays, read_arrays
+from mxdc.formats.weights import load_params, save_params, write_arrays
 
 BITS = np.random.default_rng(0).integers(0, 256, 48, np.uint8)  # NaNs with payloads among them
 ARRAYS = {dtype: BITS.view(dtype).reshape(3, -1) for dtype in DTYPES if dtype not in ("bool", "bfloat16")}

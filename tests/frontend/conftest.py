@@ -1,7 +1,7 @@
 import pytest
 
 from mxdc import listening
-from mxdc.frontend.session import fresh_session
+from mxdc.frontend.engine.session import fresh_session
 
 
 @pytest.fixture(autouse=True)
@@ -16,7 +16,7 @@ def said(tmp_path, monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """The names of the operators that have run on arrays, with "graph" for a whole graph."""
-    from mxdc.frontend import graph_call, tape
+    from mxdc.frontend.engine import graph_call, tape
 
     names, call_now, forward = [], tape.call_now, graph_call._Call.forward
     monkeypatch.setattr(tape, "call_now", lambda op, *rest: names.append(op.spelling) or call_now(op, *rest))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mxdc.api.tracing import trace
+from mxdc.api.trace import trace
 from support.oracle import run_in_mxnet
 
 PROBES = Path(__file__).parent / "probes"

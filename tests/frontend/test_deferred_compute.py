@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from mxdc import mxnet as mx
-from mxdc.frontend.nodes import in_order
+from mxdc.frontend.engine.nodes import in_order
 from mxdc.mxnet import _deferred_compute as dc
 from mxdc.mxnet import autograd, gluon, nd
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.api.tracing import trace
+from mxdc.api.trace import trace
 from support.oracle import run_in_mxnet
 
 HEADER = "import numpy as np\nimport mxnet as mx\nfrom mxnet import autograd, gluon, nd\nfrom mxnet.gluon import nn\n"

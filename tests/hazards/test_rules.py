@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.hazards.operator_rules import _FLAWS
 from mxdc.hazards.rule import all_rules
-from mxdc.ops.registry import find
+from mxdc.hazards.rules.operator import _FLAWS
+from mxdc.ops.base.registry import find
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice, shared_gradient
 

@@ -7,11 +7,11 @@ import onnx
 import pytest
 
 import mxdc
-from mxdc.api.exporting import export
+from mxdc.api.export import export
 from mxdc.arrays import to_dense
 from mxdc.onnx.registry import all_converters, converter_of
 from mxdc.onnx.running import OnnxFile
-from mxdc.ops.registry import find
+from mxdc.ops.base.registry import find
 from support.examples import Example, all_examples, uniform
 from support.graphs import Sketch
 from support.random_examples import DRAWS, random_example

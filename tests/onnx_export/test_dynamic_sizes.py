@@ -5,12 +5,12 @@ import onnx
 import pytest
 
 import mxdc
-from mxdc.inference.facts import solve_shapes
+from mxdc.inference.infer import solve_shapes
 from mxdc.inference.solver import Failure
 from mxdc.ir.shapes import merge_shapes
 from mxdc.onnx.running import OnnxFile
 from mxdc.onnx.symbolic import sizes_following
-from mxdc.ops.axes import with_size
+from mxdc.ops.common.axes import with_size
 from support.examples import all_examples
 from support.graphs import Sketch
 

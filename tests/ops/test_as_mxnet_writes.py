@@ -6,9 +6,9 @@ from scipy.special import erf
 
 import mxdc
 from mxdc.arrays import Spec
-from mxdc.inference.facts import infer_call
+from mxdc.inference.infer import infer_call
 from mxdc.ir.graph import NUMPY
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 from support.graphs import Sketch, output

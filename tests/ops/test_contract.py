@@ -9,8 +9,8 @@ import pytest
 
 import mxdc
 from mxdc import Op
-from mxdc.ops.op import REGISTERED
-from mxdc.ops.registry import all_ops
+from mxdc.ops.base.op import REGISTERED
+from mxdc.ops.base.registry import all_ops
 from support.graphs import Sketch
 from support.tuning import batch_norm, convolution
 
@@ -68,7 +68,7 @@ def test_a_replacement_wins_under_every_spelling_although_the_built_in_loads_lat
 import mxdc
 class Mine(mxdc.Op, name="Flatten"):
     pass
-from mxdc.ops.registry import all_ops, find
+from mxdc.ops.base.registry import all_ops, find
 assert find("flatten") is find("Flatten") is Mine and Mine in all_ops()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import mxdc
 from mxdc.arrays import RowSparse
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 from support.graphs import Sketch

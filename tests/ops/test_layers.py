@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import mxdc
-from mxdc.inference.facts import SHAPES
+from mxdc.inference.infer import SHAPES
 from mxdc.inference.solver import Rules
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.ops.vision.boxes import overlap, survivors
 from support.examples import all_examples
 from support.single import forward, gradient, single_model

@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import pytest
 
-from mxdc.ops.attributes import REQUIRED
-from mxdc.ops.registry import all_ops, find
+from mxdc.ops.base.attributes import REQUIRED
+from mxdc.ops.base.registry import all_ops, find
 from support.differential import run_in_mxdc
 from support.examples import all_examples
 from support.recordings import (

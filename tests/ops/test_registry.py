@@ -7,13 +7,13 @@ from mxdc.arrays import FLOATS, Sparse, Spec, dtype_of, spec_of, to_dense, to_dt
 from mxdc.autodiff.expand import gradient_graph
 from mxdc.autodiff.gradient import gradient_stypes
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import SHAPES, infer_call, infer_from_specs
+from mxdc.inference.infer import SHAPES, infer_call, infer_from_specs
 from mxdc.inference.solver import Rules
 from mxdc.ir.builder import extract
 from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import UNKNOWN, is_known, merge_shapes
-from mxdc.ops.backward import Backward
-from mxdc.ops.registry import all_ops
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.registry import all_ops
 from mxdc.planning.plan import ADD, NULL, WRITE
 from mxdc.runtime.bind import bind, call_now, evaluate
 from mxdc.runtime.context import RunContext

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Csr, RowSparse, spec_of, stype_of, to_dense, to_stype
-from mxdc.inference.facts import infer_call
+from mxdc.inference.infer import infer_call
 from mxdc.ir.facts import FALLBACK, SPARSE_KERNEL
 from mxdc.runtime.context import RunContext
 from support.examples import Example, whole

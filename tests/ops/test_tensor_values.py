@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import Seeds, infer_facts
+from mxdc.inference.infer import Seeds, infer_facts
 from mxdc.ir.shapes import to_optional
-from mxdc.ops.scope import OpError
+from mxdc.ops.base.scope import OpError
 from mxdc.runtime.context import RunContext
 from support.examples import Example
 from support.graphs import Sketch

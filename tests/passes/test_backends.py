@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mxdc
-from mxdc.api.weights import write_arrays
 from mxdc.arrays import Spec, to_dense
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import load_arrays
+from mxdc.formats.weights import write_arrays
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice
 from support.oracle import run_in_mxnet

@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
-from mxdc.inference.facts import infer_from_specs
-from mxdc.passes import editable_node
-from mxdc.passes.editable import EditableGraph
-from mxdc.passes.editable_node import as_output, depth_first
+from mxdc.inference.infer import infer_from_specs
+from mxdc.passes.backends import editable_node
+from mxdc.passes.backends.editable import EditableGraph
+from mxdc.passes.backends.editable_node import as_output, depth_first
 from support.graphs import Sketch
 
 

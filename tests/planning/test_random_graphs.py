@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mxdc
-from mxdc.api.execution import named_gradients
-from mxdc.api.watching import run_as_planned, starting_values
+from mxdc.api.run import named_gradients
+from mxdc.model.running import run_as_planned, starting_values
 from mxdc.planning import assembly
 from mxdc.planning.checker import check_plan
 from support.random_graphs import random_case

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import mxdc
-from mxdc.api import drawing
+from mxdc.api import viz as drawing
 from mxdc.render.picture import layout
 from support.graphs import Sketch
 from support.networks import convnet, embedding_twice, shared_gradient

@@ -187,7 +187,7 @@ def test_inference_and_planning_load_no_tuned_kernel(tmp_path):
     path = sketch.save(tmp_path / "graph.json", residual_network(sketch, SHAPE))
     script = (
         "import sys, mxdc; model = mxdc.load(sys.argv[1]); mxdc.infer(model); mxdc.plan(model);"
-        "print([name for name in sys.modules if name == 'numpy' or '.tuned' in name])"
+        "print([name for name in sys.modules if name == 'numpy' or name.endswith('.tuned.steps')])"
     )
     assert subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True).stdout == "[]\n"
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mxdc.arrays import spec_of
-from mxdc.hazards.operator_rules import _FLAWS
+from mxdc.hazards.rules.operator import _FLAWS
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 

@@ -13,8 +13,8 @@ import numpy as np
 from mxdc.arrays import to_stype
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import CLASSIC, NUMPY
-from mxdc.ops.attributes import attribute_text
-from mxdc.ops.registry import create, make
+from mxdc.ops.base.attributes import attribute_text
+from mxdc.ops.base.registry import create, make
 
 
 class Values(NamedTuple):

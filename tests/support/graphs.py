@@ -4,7 +4,7 @@ import json
 
 import mxdc
 from mxdc.formats.symbol_reader import graph_from_json
-from mxdc.ops.attributes import attribute_text
+from mxdc.ops.base.attributes import attribute_text
 
 
 class Sketch:

@@ -5,8 +5,8 @@ from unittest.mock import patch
 import numpy as np
 
 from mxdc.arrays import spec_of
-from mxdc.inference.facts import infer_from_specs
-from mxdc.ops import large
+from mxdc.inference.infer import infer_from_specs
+from mxdc.ops.tuned import dispatch as large
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.planning.planner import make_plan

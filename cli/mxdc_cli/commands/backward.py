@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mxdc.api.garbage import without_gc
-from mxdc.api.model import Model
-from mxdc.api.planning import BackwardPlan, explained_entries, plan, plan_json
+from mxdc.api.backward import BackwardPlan, explained_entries, plan, plan_json
 from mxdc.diagnostics import MxdcError
+from mxdc.gc_pause import without_gc
+from mxdc.model.model import Model
 from mxdc.planning.plan import NULL
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
@@ -29,7 +29,7 @@ from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_l
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 if TYPE_CHECKING:
-    from mxdc.api.execution import RunMemory
+    from mxdc.api.run import RunMemory
 
 
 class _Report:
@@ -53,7 +53,7 @@ class _Report:
         self.sections.append(self.view.paragraph(traded.sentence()))
 
     def run(self, repeat: int | None, threads: int | None, profile: bool) -> None:
-        from mxdc.api.execution import Runner
+        from mxdc.api.run import Runner
         from mxdc.render.values import norm
 
         runner = Runner(self.planned, seed=self.seed, threads=threads, repeats=(repeat or 1) > 1)
@@ -68,7 +68,7 @@ class _Report:
         self.sections.append(timing_line(repeat, seconds))
 
     def check_finite(self) -> None:
-        from mxdc.api.watching import first_non_finite
+        from mxdc.model.running import first_non_finite
 
         if problem := first_non_finite(self.planned, seed=self.seed, **self.given):
             show_diagnostic(problem)

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from mxdc.api.checking import check, find_rule
-from mxdc.api.inference import SCHEMA
-from mxdc.api.model import Model
+from mxdc.api.check import check, find_rule
+from mxdc.api.infer import SCHEMA
 from mxdc.hazards.rule import all_rules
+from mxdc.model.model import Model
 from mxdc.render.findings import findings_lines, rule_lines, rules_table
 from mxdc_cli.options import gradient_flags, json_option, open_gradients, takes_model, takes_plan_options
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from mxdc.api.comparing import diff, kind_of
-from mxdc.api.model import Model, load
+from mxdc.api.diff import diff, kind_of
 from mxdc.diagnostics import MxdcError
+from mxdc.model.model import Model, load
 from mxdc.render.comparison import comparison_lines
 from mxdc_cli.options import FILE, json_option, model_flags, open_model, seed_option
 from mxdc_cli.progress import showing_progress
@@ -22,7 +22,7 @@ def _second_model(path: str, params: str | None, first: Model, flags: dict[str, 
     said = {key: {name: fact for name, fact in flags[key] if name in names} for key in ("shapes", "dtypes", "stypes")}
     model = model.given({name: value for name, value in first._inputs.items() if name in names}, **said)
     if flags["match_weights"]:
-        from mxdc.api.matching import match_weights
+        from mxdc.model.weight_names import match_weights
 
         model = match_weights(model)
     return model.cut(flags["cut_at"]) if flags["cut_at"] else model

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import click
 
-from mxdc.api.exporting import export
-from mxdc.api.model import Model
+from mxdc.api.export import export
 from mxdc.compare.evidence import UNINFORMATIVE
 from mxdc.diagnostics import Diagnostic, MxdcError
 from mxdc.formats.writing import is_stream
+from mxdc.model.model import Model
 from mxdc.render.export import export_lines, named
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import json_option, seed_option, takes_model

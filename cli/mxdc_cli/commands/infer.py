@@ -6,12 +6,12 @@ import shlex
 
 import click
 
-from mxdc.api.garbage import without_gc
-from mxdc.api.inference import infer, inference_lines
-from mxdc.api.model import Model
-from mxdc.api.seeding import roles_of
+from mxdc.api.infer import infer, inference_lines
 from mxdc.diagnostics import MxdcError, note, printable, quoted
+from mxdc.gc_pause import without_gc
 from mxdc.ir.shapes import is_known
+from mxdc.model.facts import roles_of
+from mxdc.model.model import Model
 from mxdc.render.nodes import Selection, node_table
 from mxdc.render.table import Screen
 from mxdc_cli.options import json_option, takes_model, takes_selection
@@ -50,7 +50,7 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
     needed = []
     # An input of which something was said, such as a batch of `?`, was left open on purpose.
     if any(not is_known(facts.shapes[node.entry]) for node in model._graph.variables):
-        from mxdc.api.advice import needed_inputs
+        from mxdc.model.missing import needed_inputs
 
         needed = [each for each in needed_inputs(model, facts) if each.name not in model._shapes]
     options = " ".join(each.option for each in needed)

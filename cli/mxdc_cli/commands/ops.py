@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 import click
 
-from mxdc.api.model import load
-from mxdc.api.operators import OperatorInfo, operators
+from mxdc.api.ops import OperatorInfo, operators
 from mxdc.diagnostics import MxdcError, did_you_mean, quoted
+from mxdc.model.model import load
 from mxdc.render.operators import detail_lines, graph_lines, list_lines
 from mxdc_cli.options import FILE, json_option, load_option, load_plugins
 from mxdc_cli.terminal import screen, show_json, show_lines

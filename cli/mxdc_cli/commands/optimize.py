@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from mxdc.api.inference import SCHEMA
-from mxdc.api.model import save
-from mxdc.api.optimization import Stage, backends, optimize
+from mxdc.api.infer import SCHEMA
+from mxdc.api.optimize import Stage, backends, optimize
 from mxdc.diagnostics import Diagnostic, MxdcError, byte_size, printable
+from mxdc.model.model import save
 from mxdc.render.table import joined
 from mxdc.render.words import short_count
 from mxdc_cli.destination import Destination

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 
 import click
 
-from mxdc.api.inference import SCHEMA
-from mxdc.api.weights import SUFFIXES, write_arrays
+from mxdc.api.infer import SCHEMA
 from mxdc.diagnostics import MxdcError, note, quoted
 from mxdc.formats.files import read_bytes
 from mxdc.formats.locate import locate
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, read_arrays
+from mxdc.formats.weights import SUFFIXES, write_arrays
 from mxdc.render.comparison import arrays_json, arrays_lines
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option

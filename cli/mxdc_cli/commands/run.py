@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from mxdc.api.execution import Runner
-from mxdc.api.inference import SCHEMA
-from mxdc.api.model import Model
+from mxdc.api.infer import SCHEMA
+from mxdc.api.run import Runner
+from mxdc.model.model import Model
 from mxdc.render.table import joined
 from mxdc.render.values import values_json, values_table
 from mxdc_cli.destination import Destination
@@ -51,7 +51,7 @@ def command(
     outputs, seconds = best_of(repeat, runner.run)
     values, problem = outputs, None
     if every_node or check_finite:
-        from mxdc.api.watching import activations, first_non_finite
+        from mxdc.model.running import activations, first_non_finite
 
         values = activations(model, train=train, seed=seed) if every_node else outputs
         problem = first_non_finite(model, train=train, seed=seed) if check_finite else None

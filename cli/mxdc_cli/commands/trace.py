@@ -7,9 +7,9 @@ from contextlib import nullcontext, redirect_stdout
 
 import click
 
-from mxdc.api.model import save
-from mxdc.api.tracing import ScriptError, Trace, trace_script
+from mxdc.api.trace import ScriptError, Trace, trace_script
 from mxdc.diagnostics import counted, printable
+from mxdc.model.model import save
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option, load_option, load_plugins
 from mxdc_cli.terminal import screen, show, show_aside, show_json

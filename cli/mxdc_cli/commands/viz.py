@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from mxdc.api.drawing import FORMATS, viz
-from mxdc.api.inference import SCHEMA
-from mxdc.api.model import Model
-from mxdc.api.planning import plan
+from mxdc.api.backward import plan
+from mxdc.api.infer import SCHEMA
+from mxdc.api.viz import FORMATS, viz
 from mxdc.diagnostics import MxdcError, note, printable
+from mxdc.model.model import Model
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import json_option, takes_model, takes_plan_options
 from mxdc_cli.progress import stage

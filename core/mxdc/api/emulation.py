@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxdc.api.execution import initial_values, named_gradients
-from mxdc.api.planning import BackwardPlan
-from mxdc.api.watching import run_as_planned, starting_values
+from mxdc.api.backward import BackwardPlan
+from mxdc.api.run import initial_values, named_gradients
 from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
 from mxdc.compare.distance import relative_difference
 from mxdc.hazards.emulation import Comparison, Difference, compare_with_mxnet
 from mxdc.lazy import np
+from mxdc.model.running import run_as_planned, starting_values
 from mxdc.planning.plan import NULL
 from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, run_bytes
 

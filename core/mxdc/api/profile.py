@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
-from mxdc.api.execution import Runner
+from mxdc.api.run import Runner
 from mxdc.arrays import Array
 from mxdc.inference.totals import multiply_adds
 from mxdc.ir.graph import Node
-from mxdc.ops.backward import Backward
+from mxdc.ops.base.backward import Backward
 from mxdc.planning.plan import NULL, Plan
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.api.differences import compare_with_differences, in_double_precision
-from mxdc.api.execution import named_gradients
-from mxdc.api.planning import BackwardPlan
-from mxdc.api.watching import run_as_planned, starting_values
+from mxdc.api.backward import BackwardPlan
+from mxdc.api.run import named_gradients
 from mxdc.arrays import FLOATS, ITEM_SIZES, Array, stored_values
 from mxdc.compare.distance import relative_difference
 from mxdc.compare.evidence import NOT_FINITE, blankness
+from mxdc.compare.finite_differences import compare_with_differences, in_double_precision
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
+from mxdc.model.running import run_as_planned, starting_values
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned

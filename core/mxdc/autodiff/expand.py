@@ -7,19 +7,19 @@ from typing import NoReturn, cast
 
 from mxdc.arrays import DTYPES, Array, dtype_of
 from mxdc.autodiff.gradient import differentiate
-from mxdc.autodiff.tape import Stored, Tape, Untraceable
-from mxdc.autodiff.traced import Traced, lift, outputs_of
+from mxdc.autodiff.tracing.array import Traced, lift, outputs_of
+from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.builder import GraphBuilder, Rewriter, map_ops
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
-from mxdc.ops.backward import Backward
-from mxdc.ops.context import Context
-from mxdc.ops.op import Op
-from mxdc.ops.registry import make
-from mxdc.ops.scope import OpError
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import make
+from mxdc.ops.base.scope import OpError
 
 
 class _NoServices:

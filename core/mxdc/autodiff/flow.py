@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from mxdc.arrays import FLOATS
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
-from mxdc.ops.op import Op
+from mxdc.ops.base.op import Op
 
 
 def passes_integer_gradients(op: Op, input_dtypes: Iterable[str]) -> bool:

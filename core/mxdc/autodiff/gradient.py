@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from mxdc.arrays import DENSE, FLOATS, Spec
 from mxdc.autodiff.flow import integers_with_gradients
-from mxdc.inference.facts import infer_from_specs
+from mxdc.inference.infer import infer_from_specs
 from mxdc.inference.storage import infer_storage
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, is_known
-from mxdc.ops.backward import Backward
-from mxdc.ops.op import Op
-from mxdc.ops.registry import make
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import make
 
 CHAINED_SUM = 8  # from this many terms on they are added one by one, as in MXNet, and not all kept for one add_n
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from mxdc.ir.graph import Dialect
-from mxdc.ops.op import Op
+from mxdc.ops.base.op import Op
 
 _USER_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 _MIRRORED = {"_MinusScalar": "_RMinusScalar", "_DivScalar": "_RDivScalar", "_PowerScalar": "_RPowerScalar"}

@@ -12,11 +12,11 @@ from mxdc.formats.files import Bytes
 from mxdc.formats.json_text import parse_json, too_deep, too_many_nodes
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Dialect, Graph, Node
-from mxdc.ops.attributes import attribute_text
-from mxdc.ops.op import Op
-from mxdc.ops.registry import create
-from mxdc.ops.scope import OpError
-from mxdc.ops.special import Unknown
+from mxdc.ops.base.attributes import attribute_text
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
+from mxdc.ops.base.registry import create
+from mxdc.ops.base.scope import OpError
 
 _OTHER_TOOLS = {
     "class_name": "a Keras model",

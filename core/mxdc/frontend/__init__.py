@@ -1,1 +1,1 @@
-"""The `mxnet` stand-in (in `mxnet/`), the machinery under it (here), and the tracer that runs scripts on it."""
+"""The `mxnet` stand-in, in `mxnet/`, and in the other folders the machinery under it."""

@@ -9,7 +9,7 @@ from mxdc.arrays import Array
 from mxdc.hazards.faults import Fault, find_faults, gradients_after, overwritten_input
 from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
 from mxdc.ir.builder import map_ops
-from mxdc.ops.op import Op
+from mxdc.ops.base.op import Op
 from mxdc.planning.arena import live_peak, place
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Buffer, Memory, Plan
 

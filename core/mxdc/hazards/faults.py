@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from mxdc.arrays import DENSE
 from mxdc.ir.graph import Node
-from mxdc.ops.backward import Backward
+from mxdc.ops.base.backward import Backward
 from mxdc.planning.plan import ADD, NULL, Gradient, Plan
 
 INLINE_LIMIT = 2

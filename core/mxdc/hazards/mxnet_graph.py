@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from mxdc.autodiff.gradient import Differentiator
-from mxdc.inference.facts import Seeds, infer_facts
+from mxdc.inference.infer import Seeds, infer_facts
 from mxdc.ir.graph import Node
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.passes.merge import merging
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import make_plan

@@ -12,8 +12,8 @@ from mxdc.formats.stored import Stored
 from mxdc.hazards.faults import Fault, find_faults
 from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
 from mxdc.ir.graph import Graph, Node
-from mxdc.planning.inner import inner_plans
 from mxdc.planning.plan import Plan
+from mxdc.planning.subgraphs import inner_plans
 
 
 class Finding(NamedTuple):
@@ -111,6 +111,10 @@ def rule(name: str, severity: Severity, explanation: str, upstream: int | None =
 
 
 def all_rules() -> dict[str, Rule]:
-    from mxdc.hazards import graph_rules, operator_rules, req_rules, storage_rules, weight_rules  # noqa: F401
+    from mxdc.hazards.rules import graph as graph_rules  # noqa: F401
+    from mxdc.hazards.rules import operator as operator_rules  # noqa: F401
+    from mxdc.hazards.rules import req as req_rules  # noqa: F401
+    from mxdc.hazards.rules import storage as storage_rules  # noqa: F401
+    from mxdc.hazards.rules import weight as weight_rules  # noqa: F401
 
     return dict(sorted(RULES.items()))

@@ -6,16 +6,16 @@ from typing import Any
 
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import DEFAULT_DTYPE, Seeds
 from mxdc.inference.fitting import Fit, Fitter, shape_option
+from mxdc.inference.infer import DEFAULT_DTYPE, Seeds
 from mxdc.inference.solver import Failure, Solver
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, shape_text
-from mxdc.ops.binary import Binary
-from mxdc.ops.pooling import Pooling
-from mxdc.ops.scope import Conflict
+from mxdc.ops.base.scope import Conflict
+from mxdc.ops.math.binary import Binary
+from mxdc.ops.nn.pooling import Pooling
 
 
 class InferenceError(MxdcError):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import NamedTuple
 
-from mxdc.inference.facts import SHAPES, solve_shapes
+from mxdc.inference.infer import SHAPES, solve_shapes
 from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
-from mxdc.ops.binary import Broadcast
-from mxdc.ops.scope import Conflict
+from mxdc.ops.base.scope import Conflict
+from mxdc.ops.math.binary import Broadcast
 
 LARGEST = 4096
 _NODE_VISITS = 600_000  # bounds the whole search to a second or so, without a clock

@@ -7,8 +7,8 @@ from heapq import heapify, heappop, heappush
 from typing import Any, Generic, NamedTuple
 
 from mxdc.ir.graph import Graph, Node
-from mxdc.ops.op import Op
-from mxdc.ops.scope import Fact, OpError, Scope
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import Fact, OpError, Scope
 
 
 class Pass(NamedTuple):

@@ -12,8 +12,8 @@ from mxdc.diagnostics import MxdcError
 from mxdc.ir.facts import DENSE_KERNEL, FALLBACK, SPARSE_KERNEL, VARIABLE, Facts
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape, shape_text
-from mxdc.ops.op import Op
-from mxdc.ops.scope import Conflict, OpError, StorageScope
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import Conflict, OpError, StorageScope
 
 
 class _Inner:

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from mxdc.inference.inner import inner_facts
+from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import is_known
-from mxdc.ops.op import Op
+from mxdc.ops.base.op import Op
 
 
 class Totals(NamedTuple):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from mxdc.ir.graph import CLASSIC, Dialect, Graph, Node
 
 if TYPE_CHECKING:
-    from mxdc.ops.op import Op
+    from mxdc.ops.base.op import Op
 
 
 class GraphBuilder:

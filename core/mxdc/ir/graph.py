@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from mxdc.ops.op import Op
+    from mxdc.ops.base.op import Op
 
 
 class Dialect(NamedTuple):

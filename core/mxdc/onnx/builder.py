@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.onnx.kernels import working_dtype
+from mxdc.onnx.runtime_dtypes import working_dtype
 from mxdc.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, shape_of
-from mxdc.ops.scalar import constant
+from mxdc.ops.math.scalar import constant
 
 OPSET = 18
 

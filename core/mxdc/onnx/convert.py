@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from mxdc.arrays import DENSE, Spec, to_dtype
 from mxdc.diagnostics import MxdcError, counted, quoted
-from mxdc.inference.inner import inner_facts
+from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
@@ -17,12 +17,12 @@ from mxdc.lazy import np
 from mxdc.onnx.builder import Builder
 from mxdc.onnx.registry import Call, converter_of
 from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
-from mxdc.ops.context import Context
-from mxdc.ops.creation import Source
-from mxdc.ops.evaluation import evaluate
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError
-from mxdc.ops.special import Unknown
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.evaluation import evaluate
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
+from mxdc.ops.base.scope import OpError
+from mxdc.ops.tensor.creation import Source
 
 _SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
 

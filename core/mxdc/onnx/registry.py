@@ -12,8 +12,8 @@ from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape
 from mxdc.onnx import converters
 from mxdc.onnx.values import Value
-from mxdc.ops.op import Op
-from mxdc.ops.subgraph import SubgraphOp
+from mxdc.ops.base.op import Op
+from mxdc.ops.graphs.call import SubgraphOp
 
 if TYPE_CHECKING:
     from mxdc.ir.facts import Facts

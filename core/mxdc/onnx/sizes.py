@@ -9,13 +9,13 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
-from mxdc.inference.facts import SHAPES, solve_shapes
+from mxdc.inference.infer import SHAPES, solve_shapes
 from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.onnx.symbolic import Linear, Place, sizes_following
-from mxdc.ops.axes import with_size
+from mxdc.ops.common.axes import with_size
 
 Table = Sequence[Shape | None]
 # The sizes that a first axis tries, and those that any other does. The first that fits is taken.

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partialmethod
 from typing import Any, NamedTuple, TypeAlias
 
-from mxdc.inference.facts import SHAPES
+from mxdc.inference.infer import SHAPES
 from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import UNKNOWN, Shape
-from mxdc.ops.axes import with_size
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError
+from mxdc.ops.common.axes import with_size
 
 Place: TypeAlias = tuple[int, int]  # an entry and an axis
 Shapes: TypeAlias = tuple[tuple[Any, ...] | None, ...]  # of a node's inputs and outputs; a size may be `Linear`

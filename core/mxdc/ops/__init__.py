@@ -1,1 +1,1 @@
-"""One module for each operator family, and the registry that finds them. See docs/architecture.md."""
+"""The operators: their base in `base`, shared helpers in `common`, and a folder for each family."""

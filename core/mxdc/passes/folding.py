@@ -6,16 +6,16 @@ from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from mxdc.arrays import DENSE, Array
-from mxdc.inference.facts import infer_facts
+from mxdc.inference.infer import infer_facts
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
-from mxdc.ops.convolution import Convolution, Deconvolution
-from mxdc.ops.dense import FullyConnected
-from mxdc.ops.evaluation import evaluate_constant, is_pure
-from mxdc.ops.normalization import BatchNormalizing, BatchNormWithReLU
-from mxdc.passes.job import Job, NewWeights
+from mxdc.ops.base.evaluation import evaluate_constant, is_pure
+from mxdc.ops.nn.convolution import Convolution, Deconvolution
+from mxdc.ops.nn.dense import FullyConnected
+from mxdc.ops.nn.normalization import BatchNormalizing, BatchNormWithReLU
+from mxdc.passes.backends.job import Job, NewWeights
 
 Layer: TypeAlias = Convolution | Deconvolution | FullyConnected
 _SMALL = 1 << 16  # a constant may grow to this many values; beyond that, only to the size of what it replaces

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
-from mxdc.ops.op import Op
-from mxdc.ops.subgraph import SubgraphOp
+from mxdc.ops.base.op import Op
+from mxdc.ops.graphs.call import SubgraphOp
 
 
 def _is_plain_call(op: Op) -> bool:

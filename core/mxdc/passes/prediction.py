@@ -5,8 +5,8 @@ from __future__ import annotations
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ops.loss import LogisticRegressionOutput, SoftmaxOutput
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
+from mxdc.ops.nn.loss import LogisticRegressionOutput, SoftmaxOutput
 
 
 def _is_idle(graph: Graph, facts: Facts, node: Node) -> bool:

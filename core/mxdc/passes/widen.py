@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from mxdc.arrays import FLOATS
-from mxdc.inference.inner import inner_facts
+from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.builder import map_ops
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ops.op import Op
-from mxdc.ops.special import Variable
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Variable
 
 
 def in_float64(graph: Graph, facts: Facts) -> Graph:

@@ -10,7 +10,7 @@ from mxdc.diagnostics import byte_size, counted
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Node
-from mxdc.ops.op import Op
+from mxdc.ops.base.op import Op
 from mxdc.planning.assembly import plan_full_graph
 from mxdc.planning.plan import NULL, Plan
 

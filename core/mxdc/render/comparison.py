@@ -15,7 +15,7 @@ from mxdc.render.values import statistics
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
-    from mxdc.api.comparing import Comparison
+    from mxdc.api.diff import Comparison
 
 _MOST_ROWS = 12
 

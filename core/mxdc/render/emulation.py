@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mxdc.diagnostics import counted
 from mxdc.hazards.emulation import Comparison, Difference
 from mxdc.hazards.faults import Fault
-from mxdc.ops.backward import Backward
+from mxdc.ops.base.backward import Backward
 from mxdc.planning.reasons import Reasons
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import LONGEST_TABLE, REQ_STYLES, backward_nodes, gradient_outputs, heading

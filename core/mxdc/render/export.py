@@ -12,8 +12,8 @@ from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
-    from mxdc.api.exporting import Export, Trial
-    from mxdc.api.layers import Difference
+    from mxdc.api.export import Export, Trial
+    from mxdc.compare.layerwise import Difference
 
 _MOST_SHOWN = 3
 

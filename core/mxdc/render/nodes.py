@@ -9,11 +9,11 @@ from typing import NamedTuple
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import byte_size, counted
 from mxdc.inference.fallbacks import fallback_text
-from mxdc.inference.inner import opened
+from mxdc.inference.subgraphs import opened
 from mxdc.inference.totals import Totals, multiply_adds
-from mxdc.ir.blocks import block_names
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
+from mxdc.ir.name_blocks import block_names
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import is_known
 from mxdc.render.table import Cell, Screen, Styled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxdc.api.operators import EXPORT_MEANINGS, GRADIENT_MEANINGS, OperatorInfo
+from mxdc.api.ops import EXPORT_MEANINGS, GRADIENT_MEANINGS, OperatorInfo
 from mxdc.diagnostics import counted, quoted
 from mxdc.render.table import Cell, Screen, Styled
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import byte_size, counted, quoted
-from mxdc.ir.blocks import block_names
 from mxdc.ir.graph import Node
-from mxdc.ops.accumulate import ZerosLike
-from mxdc.ops.backward import Backward
+from mxdc.ir.name_blocks import block_names
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.math.sums import ZerosLike
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Plan
 from mxdc.planning.reasons import Reasons
 from mxdc.render.nodes import Selection, fallback_lines
@@ -19,7 +19,7 @@ from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import entry_shape, matches, storage_word
 
 if TYPE_CHECKING:
-    from mxdc.api.execution import RunMemory
+    from mxdc.api.run import RunMemory
 
 LONGEST_TABLE = 40  # rows; a longer one gives way to a summary
 REQ_STYLES = {NULL: "dim", WRITE: "green", INPLACE: "blue", ADD: "magenta"}
@@ -96,7 +96,7 @@ def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[l
                     Styled((kept if runs else "(skipped)") * (not index), dim),
                 ]
         if selection.expand and forward.op.subgraphs:
-            from mxdc.planning.inner import inner_plans
+            from mxdc.planning.subgraphs import inner_plans
 
             for title, inner in inner_plans(plan, node):
                 yield from _node_rows(inner, selection, f"{prefix}{forward.name}/" + f"{title}/" * (title != "body"))
@@ -228,7 +228,7 @@ def plan_lines(
         screen, ((node.name, plan.graph, plan.facts, node) for node in plan.graph.nodes if plan.runs[node.index])
     )
     if any(gradient.stype != DENSE for gradient in plan.gradients):
-        from mxdc.hazards.storage_rules import sparser_than_mxnet
+        from mxdc.hazards.rules.storage import sparser_than_mxnet
 
         fallbacks += [
             line for found in sparser_than_mxnet(plan) for line in screen.paragraph(f"note: {found.message}", rest="  ")

@@ -10,7 +10,7 @@ from mxdc.arrays import DENSE
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
 from mxdc.ir.shapes import Shape
-from mxdc.ops.special import Unknown
+from mxdc.ops.base.placeholders import Unknown
 
 ROLE_WORDS = {"input": "input", "label": "label", "weight": "weight", "aux": "aux state"}
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from mxdc.arrays import Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype, to_stype
-from mxdc.inference.facts import infer_call
+from mxdc.inference.infer import infer_call
 from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
-from mxdc.ops.context import Context
-from mxdc.ops.evaluation import evaluate
-from mxdc.ops.op import BoundCall, Op, in_order
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.evaluation import evaluate
+from mxdc.ops.base.op import BoundCall, Op, in_order
 from mxdc.planning.plan import ADD, WRITE
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.facts import infer_from_specs
+from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, shape_text
 from mxdc.planning.plan import Plan, PlanOptions

@@ -7,7 +7,7 @@ from functools import cached_property
 from threading import Lock
 
 from mxdc.arrays import Spec
-from mxdc.inference.facts import infer_from_specs
+from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.planning.plan import Plan, PlanOptions

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mxdc.arrays import Array, Spec, spec_of, stype_of
 from mxdc.ir.graph import Graph
 from mxdc.lazy import np
-from mxdc.ops.op import BoundCall
+from mxdc.ops.base.op import BoundCall
 from mxdc.planning.plan import WRITE, Plan, PlanOptions
 from mxdc.runtime.compile import compiled
 from mxdc.runtime.executor import DynamicExecutor, Executor, Observer, StaticExecutor

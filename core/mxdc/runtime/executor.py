@@ -26,9 +26,9 @@ from mxdc.ir.facts import DENSE_KERNEL
 from mxdc.ir.graph import Node
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
-from mxdc.ops.context import Context
-from mxdc.ops.op import BoundCall
-from mxdc.ops.scope import OpError
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.op import BoundCall
+from mxdc.ops.base.scope import OpError
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 from mxdc.runtime.bind import bind, call_now, store
 from mxdc.runtime.workspace import Workspace, aligned_bytes, aligned_empty, view_of

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from mxdc.arrays import Array, Spec
 from mxdc.ir.builder import in_mode
 from mxdc.lazy import np
-from mxdc.ops.context import Context
+from mxdc.ops.base.context import Context
 from mxdc.passes.tuning import is_worth_tuning
 from mxdc.planning.arena import CACHE_LINE
 from mxdc.planning.plan import WRITE, Plan

@@ -8,9 +8,9 @@ from contextlib import suppress
 from mxdc.diagnostics import MxdcError, byte_size, counted, quoted
 from mxdc.ir.graph import Node
 from mxdc.ir.shapes import shape_text
-from mxdc.ops.backward import Backward
-from mxdc.ops.op import Op
-from mxdc.ops.special import Unknown
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
 from mxdc.planning.plan import NULL, Plan
 
 _ALWAYS_FITS = 1 << 26  # bytes; less than Python and numpy take, so the system is not asked

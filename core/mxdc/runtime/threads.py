@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.inference.totals import node_work
 from mxdc.lazy import np
-from mxdc.ops.op import BoundCall
+from mxdc.ops.base.op import BoundCall
 from mxdc.planning.plan import Plan
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mxdc.ops.registry import make
+from mxdc.ops.base.registry import make
 from mxdc.runtime.program import tuned
 from support.graphs import Sketch
 from support.tuning import assert_close, batch_norm, convolution, plan_for, random_values, results, tuned_with
@@ -74,7 +74,7 @@ def test_gradients_take_the_branches_of_the_definition(image, dtype, channels, s
     values[2][:] = 0  # the bias of a new network
     plan = plan_for(graph, values, True, training=True, static_alloc=static_alloc)
 
-    with patch("mxdc.ops.convolution.Convolution.compute", staticmethod(by_definition)):
+    with patch("mxdc.ops.nn.convolution.Convolution.compute", staticmethod(by_definition)):
         expected = results(plan, values)
     assert_close(results(plan, values), expected, dtype)
     assert_close(results(tuned(plan).plan, values), expected, dtype)

@@ -6,13 +6,14 @@ import os
 from importlib import import_module
 from typing import Any
 
-from mxdc.frontend import device as _device
-from mxdc.frontend import errors as _errors
-from mxdc.frontend import session as _session
-from mxdc.frontend.device import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
-from mxdc.frontend.errors import MXNetError
-from mxdc.frontend.executor import Executor as _Executor
-from mxdc.frontend.invoke import user_attributes as _user_attributes
+from mxdc.frontend.arrays.bound_symbol import Executor as _Executor
+from mxdc.frontend.arrays.namespaces import Namespace as _Namespace
+from mxdc.frontend.engine import device as _device
+from mxdc.frontend.engine import errors as _errors
+from mxdc.frontend.engine import session as _session
+from mxdc.frontend.engine.device import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
+from mxdc.frontend.engine.errors import MXNetError
+from mxdc.frontend.engine.invoke import user_attributes as _user_attributes
 from mxdc.frontend.mxnet import operators as _operators
 from mxdc.frontend.mxnet.operators import nd, sym
 from mxdc.frontend.mxnet.util import (
@@ -25,8 +26,7 @@ from mxdc.frontend.mxnet.util import (
     use_np_array,
     use_np_shape,
 )
-from mxdc.frontend.namespaces import Namespace as _Namespace
-from mxdc.frontend.program import hybridize
+from mxdc.frontend.tracing.hybridize import hybridize
 
 __all__ = [
     "AttrScope", "Context", "Device", "MXNetError", "cpu", "cpu_pinned", "current_context", "current_device", "gpu",

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.models import Binding, assemble, input_names
-from mxdc.frontend.nodes import Entry, LinkedNode, substitute, variable, variables_of
-from mxdc.frontend.program import binding_of_parameter
-from mxdc.frontend.recording import Outside, Recorder, undeclared
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.symbol import Symbol
-from mxdc.frontend.tensor import BaseArray
+from mxdc.frontend.arrays.symbol import Symbol
+from mxdc.frontend.engine.catalogue import Binding, assemble, input_names
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.nodes import Entry, LinkedNode, substitute, variable, variables_of
+from mxdc.frontend.engine.recording import Outside, Recorder, undeclared
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tensor import BaseArray
+from mxdc.frontend.tracing.hybridize import binding_of_parameter
 
 
 def _recorder() -> Recorder:

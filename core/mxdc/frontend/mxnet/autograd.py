@@ -7,14 +7,14 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mxdc.arrays import Array, Spec, zeros
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.gradients import backward, grad
-from mxdc.frontend.invoke import is_taped
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.tape import Leaf, Step
-from mxdc.frontend.tensor import BaseArray, wrap
-from mxdc.frontend.values import Value
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.gradients import backward, grad
+from mxdc.frontend.engine.invoke import is_taped
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tape import Leaf, Step
+from mxdc.frontend.engine.tensor import BaseArray, wrap
+from mxdc.frontend.engine.values import Value
 
 __all__ = [
     "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode", "record",

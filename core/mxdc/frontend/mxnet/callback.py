@@ -8,7 +8,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.model import BatchEndParam, save_checkpoint
 
 

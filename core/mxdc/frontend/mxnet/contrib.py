@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet import operators as _operators
 
 __path__: list[str] = []

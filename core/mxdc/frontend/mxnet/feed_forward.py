@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import model
 from mxdc.frontend.mxnet.io import NDArrayIter
 from mxdc.frontend.mxnet.module import Module
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.tensor import plain
 
 
 class FeedForward:

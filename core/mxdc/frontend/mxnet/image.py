@@ -9,11 +9,11 @@ from typing import Any
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import Bytes
 from mxdc.formats.images import decode_image
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.invoke import call
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.invoke import call
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import array_of, plain
 from mxdc.frontend.mxnet import io as io  # a name that MXNet's module has
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import array_of, plain
 from mxdc.ops.vision.image_resizing import AREA, CUBIC, LINEAR
 
 Box = tuple[int, int, int, int]

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from mxdc.formats.values import without_role
-from mxdc.frontend import array_files
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.kinds import Kinds
-from mxdc.frontend.rnn_weights import FlatLayout
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import array_of, plain
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import array_of, plain
+from mxdc.frontend.training.by_name import Kinds
+from mxdc.frontend.training.rnn_weights import FlatLayout
 
 _KINDS = Kinds("initializer")
 register, alias = _KINDS.register, _KINDS.alias

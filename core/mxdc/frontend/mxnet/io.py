@@ -10,9 +10,9 @@ import numpy as np
 from mxdc.arrays import CSR, Csr
 from mxdc.formats.files import read_bytes
 from mxdc.formats.libsvm import read_libsvm
-from mxdc.frontend.array_functions import array
-from mxdc.frontend.errors import MXNetError, lacks_the_rest, mxnet_errors
-from mxdc.frontend.tensor import BaseArray, array_of
+from mxdc.frontend.arrays.array_functions import array
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.tensor import BaseArray, array_of
 
 
 class _NameAndShape(NamedTuple):

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mxdc.arrays import add_values
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.executor import copy_into
+from mxdc.frontend.arrays.bound_symbol import copy_into
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet.optimizer import Updater
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.tensor import array_of
 
 
 def _by_key(key: Any, value: Any) -> Iterator[tuple[Any, list[Any]]]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import cos, pi
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 
 
 class LRScheduler:

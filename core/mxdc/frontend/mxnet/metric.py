@@ -10,11 +10,11 @@ from typing import Any
 import numpy
 
 from mxdc.arrays import Array
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.kinds import Kinds
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.tensor import plain
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tensor import plain
+from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("metric")
 register, alias = _KINDS.register, _KINDS.alias

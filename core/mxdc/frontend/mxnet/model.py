@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from mxdc.frontend import array_files, symbol
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.arrays import array_files, symbol
+from mxdc.frontend.engine.errors import lacks_the_rest
 
 
 class BatchEndParam(NamedTuple):

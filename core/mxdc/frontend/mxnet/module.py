@@ -8,17 +8,17 @@ from itertools import islice
 from typing import Any
 
 from mxdc.diagnostics import quoted
-from mxdc.frontend import array_files
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.executor import allocate, copy_into
-from mxdc.frontend.invoke import call
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.arrays.bound_symbol import allocate, copy_into
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.invoke import call
+from mxdc.frontend.engine.session import NameManager
+from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.io import DataBatch, DataDesc
 from mxdc.frontend.mxnet.operators import nd
-from mxdc.frontend.session import NameManager
-from mxdc.frontend.structure import as_list
 
 _SGD = (("learning_rate", 0.01),)
 

@@ -9,15 +9,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.frontend.device import current_context
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.invoke import forget_operators
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import array_of, dtype_name
+from mxdc.frontend.engine.device import current_context
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.invoke import forget_operators
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import array_of, dtype_name
 from mxdc.ir.shapes import is_known
-from mxdc.ops.context import Given
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
 
 class CustomOp:

@@ -6,17 +6,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mxdc.frontend import array_files, control_flow, device, symbol
-from mxdc.frontend.array_functions import ClassicArrays, SparseArrays, waitall
-from mxdc.frontend.classic_functions import Classic
+from mxdc.frontend.arrays import array_files, control_flow, symbol
+from mxdc.frontend.arrays.array_functions import ClassicArrays, SparseArrays, waitall
+from mxdc.frontend.arrays.classic_functions import Classic
+from mxdc.frontend.arrays.namespaces import Operators, operator_function
+from mxdc.frontend.arrays.ndarray import ndarray
+from mxdc.frontend.engine import device
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import Tensor, as_shape
 from mxdc.frontend.mxnet import util
-from mxdc.frontend.namespaces import Operators, operator_function
-from mxdc.frontend.ndarray import ndarray
-from mxdc.frontend.numpy_functions import Numpy
-from mxdc.frontend.numpy_linalg import NumpyLinalg
-from mxdc.frontend.numpy_random import ExtensionRandom, NumpyRandom
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import Tensor, as_shape
+from mxdc.frontend.numpy_api.functions import Numpy
+from mxdc.frontend.numpy_api.linalg import NumpyLinalg
+from mxdc.frontend.numpy_api.random import ExtensionRandom, NumpyRandom
 
 # The functions of `npx` whose parameters or defaults are not their operator's.
 _SIGNATURES: dict[str, tuple[str, dict[str, Any]]] = {

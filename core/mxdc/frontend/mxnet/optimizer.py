@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.frontend import array_files, updates
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.kinds import Kinds
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list, flatten
-from mxdc.frontend.tensor import array_of
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list, flatten
+from mxdc.frontend.engine.tensor import array_of
+from mxdc.frontend.training import updates
+from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("optimizer")
 register, create = _KINDS.register, _KINDS.create

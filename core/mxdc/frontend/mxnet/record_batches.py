@@ -8,11 +8,11 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.diagnostics import quoted
-from mxdc.frontend.invoke import call
+from mxdc.frontend.engine.invoke import call
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import image, recordio
 from mxdc.frontend.mxnet.io import DataDesc, NDArrayIter
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import array_of
 
 # They tune the loader's speed or its random numbers, which differ from MXNet's anyway.
 _HINTS = {

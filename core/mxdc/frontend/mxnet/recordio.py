@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from mxdc.formats.images import open_image
-from mxdc.frontend.errors import MXNetError, lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest, mxnet_errors
 from mxdc.frontend.mxnet import image
 
 _MAGIC = struct.pack("<I", 0xCED7230A)

@@ -10,13 +10,13 @@ from unittest.mock import patch
 
 import numpy as np
 
-from mxdc.frontend.array_functions import array
-from mxdc.frontend.device import Context, current_context
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.arrays.array_functions import array
+from mxdc.frontend.engine.device import Context, current_context
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet.gluon.utils import download as _local_file
 from mxdc.frontend.mxnet.io import NDArrayIter
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import plain
 
 default_context = default_device = current_context
 _TOLERANCES = {"float16": (1e-2, 1e-1), "float32": (1e-4, 1e-3), "float64": (1e-5, 1e-20)}  # relative, absolute

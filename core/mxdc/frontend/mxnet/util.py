@@ -8,8 +8,8 @@ from functools import wraps
 from inspect import isfunction
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.session import session
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
 
 
 def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:

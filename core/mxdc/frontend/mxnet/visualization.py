@@ -7,9 +7,9 @@ from math import prod
 from typing import Any
 
 from mxdc.diagnostics import printable
-from mxdc.frontend.errors import lacks_the_rest
-from mxdc.frontend.nodes import to_graph
-from mxdc.frontend.symbol import infer_by_name, parse_shape
+from mxdc.frontend.arrays.symbol import infer_by_name, parse_shape
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.nodes import to_graph
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import is_known, shape_text
 

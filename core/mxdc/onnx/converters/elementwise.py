@@ -12,12 +12,12 @@ from mxdc.lazy import np
 from mxdc.onnx.converters import functions as f
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value, fixed
-from mxdc.ops import elementwise
-from mxdc.ops.axes import promoted
-from mxdc.ops.binary import Binary, MixedTest
-from mxdc.ops.leaky import slope_shape
-from mxdc.ops.registry import all_ops
-from mxdc.ops.scalar import Scalar
+from mxdc.ops.base.registry import all_ops
+from mxdc.ops.common import elementwise
+from mxdc.ops.common.axes import promoted
+from mxdc.ops.math.binary import Binary, MixedTest
+from mxdc.ops.math.scalar import Scalar
+from mxdc.ops.nn.leaky_relu import slope_shape
 
 Unary = Callable[[Value], Value]
 Pair = Callable[[Value, Value], Value]

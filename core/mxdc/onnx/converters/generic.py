@@ -7,16 +7,16 @@ from math import prod
 from typing import cast
 
 from mxdc.arrays import Spec
-from mxdc.autodiff.tape import Stored, Tape, Untraceable
-from mxdc.autodiff.traced import Traced, lift
-from mxdc.inference.facts import infer_from_specs
+from mxdc.autodiff.tracing.array import Traced, lift
+from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
+from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph
 from mxdc.lazy import np
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value, concatenate
-from mxdc.ops.context import Context
-from mxdc.ops.registry import make
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.registry import make
 
 _MOST_MOVED = 1 << 26
 

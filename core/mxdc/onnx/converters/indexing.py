@@ -8,8 +8,8 @@ from math import prod
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Dim, Refusal, Value, fixed, larger, shape_of, stack
-from mxdc.ops.axes import axis_of, with_size
-from mxdc.ops.rearrange import flat_or_along
+from mxdc.ops.common.axes import axis_of, with_size
+from mxdc.ops.tensor.repeat import flat_or_along
 
 
 def positions(indices: Value, size: Dim, mode: str) -> Value:

@@ -12,8 +12,8 @@ from mxdc.onnx.converters.functions import cbrt, real
 from mxdc.onnx.converters.indexing import is_at
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Dim, Refusal, Value, fixed, larger
-from mxdc.ops.axes import with_size
-from mxdc.ops.windows import Window
+from mxdc.ops.common.axes import with_size
+from mxdc.ops.common.windows import Window
 
 
 def _first(call: Call, x: Value) -> Value:

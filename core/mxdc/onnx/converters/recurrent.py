@@ -10,7 +10,7 @@ from mxdc.onnx.converters.functions import isnan
 from mxdc.onnx.converters.indexing import take_along
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Value, concatenate, fixed, stack
-from mxdc.ops.recurrent import Cell
+from mxdc.ops.nn.recurrent import Cell
 
 _GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}  # for each of ONNX's gates, which of MXNet's it is
 

@@ -10,7 +10,7 @@ from operator import and_
 from mxdc.onnx.converters.functions import isfinite, isnan, real
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value, stack
-from mxdc.ops.rearrange import flat_or_along
+from mxdc.ops.tensor.repeat import flat_or_along
 
 Axes = Sequence[int]
 _JOINING = {"add": "Add", "multiply": "Mul", "maximum": "Max", "minimum": "Min"}

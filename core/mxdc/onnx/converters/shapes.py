@@ -12,8 +12,8 @@ from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import TINY, Refusal, Value, concatenate, fixed, larger, shape_of
-from mxdc.ops.axes import at_least, axes_of, axis_of
-from mxdc.ops.rearrange import flat_or_along
+from mxdc.ops.common.axes import at_least, axes_of, axis_of
+from mxdc.ops.tensor.repeat import flat_or_along
 
 
 @converts("Reshape _npx_reshape _np_reshape reshape_like expand_dims squeeze _npi_squeeze", keeps_half=True)

@@ -8,11 +8,11 @@ from math import prod
 from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
-from mxdc.ops.axes import turned
-from mxdc.ops.context import Context
-from mxdc.ops.layer_parts import match, require_rank
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import turned
+from mxdc.ops.common.shape_rules import match, require_rank
 
 _STACK = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 

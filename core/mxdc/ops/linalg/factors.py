@@ -8,9 +8,11 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.axes import turned
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import known
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain, numbered_outputs
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.axes import turned
+from mxdc.ops.common.shape_rules import known
 from mxdc.ops.linalg.base import (
     Cubic,
     diagonal_matrices,
@@ -19,8 +21,6 @@ from mxdc.ops.linalg.base import (
     mirrored,
     symmetric,
 )
-from mxdc.ops.op import Domain, numbered_outputs
-from mxdc.ops.scope import OpError, ShapeScope
 
 
 class OfSymmetric(Cubic):

@@ -8,12 +8,12 @@ from math import isqrt, prod
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.axes import axis_of, turned
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import known, match, require_rank
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.axes import axis_of, turned
+from mxdc.ops.common.shape_rules import known, match, require_rank
 from mxdc.ops.linalg.base import MatrixOp, PerMatrix, diagonal_matrices, triangle
-from mxdc.ops.op import Domain
-from mxdc.ops.scope import OpError, ShapeScope
 
 
 class Gemm2(MatrixOp, name="_linalg_gemm2", aliases=["linalg_gemm2"]):

@@ -8,13 +8,13 @@ from math import prod
 from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.axes import axis_of, broadcast, turned
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import match, require_rank
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain, numbered_outputs
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import axis_of, broadcast, turned
+from mxdc.ops.common.shape_rules import match, require_rank
 from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, require_float
-from mxdc.ops.op import Domain, numbered_outputs
-from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 
 class Inverse(Cubic, name="_linalg_inverse", aliases=["_npi_inv", "linalg_inverse"]):

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from mxdc.arrays import Array, Spec
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.attributes import DType, Ints, attr
-from mxdc.ops.axes import typed
-from mxdc.ops.context import Context, Given
-from mxdc.ops.layer_parts import require_length, require_rank, scatter_sum
-from mxdc.ops.op import BoundCall, Domain, Op
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.attributes import DType, Ints, attr
+from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.op import BoundCall, Domain, Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import typed
+from mxdc.ops.common.kernels import scatter_sum
+from mxdc.ops.common.shape_rules import require_length, require_rank
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np, scipy_special
-from mxdc.ops.axes import sum_to
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import known, require_rank
-from mxdc.ops.op import Domain, Op
-from mxdc.ops.scope import ShapeScope
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.scope import ShapeScope
+from mxdc.ops.common.axes import sum_to
+from mxdc.ops.common.shape_rules import known, require_rank
 
 
 class Density(Op):

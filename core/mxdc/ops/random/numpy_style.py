@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, merge_shapes, shape_text
 from mxdc.lazy import np, scipy_special
-from mxdc.ops.attributes import DType, Floats, Ints, attr
-from mxdc.ops.axes import broadcast, sum_to
-from mxdc.ops.context import Given
-from mxdc.ops.op import Domain
+from mxdc.ops.base.attributes import DType, Floats, Ints, attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import broadcast, sum_to
 from mxdc.ops.random.classic import Sampler, pick_classes
-from mxdc.ops.scope import OpError, Scope, ShapeScope
 
 if TYPE_CHECKING:
     from numpy.random import Generator

@@ -8,8 +8,8 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
-from mxdc.ops.context import Given
-from mxdc.ops.normalization import BatchNormalizing
+from mxdc.ops.base.context import Given
+from mxdc.ops.nn.normalization import BatchNormalizing
 from mxdc.ops.tuned.finish import UNBOUNDED, Bounds, Finish
 from mxdc.ops.tuned.steps import Steps, Tuned, longest, row_blocks, shaped
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from mxdc.arrays import Array, Spec
 from mxdc.ir.shapes import Shape
-from mxdc.ops.context import Given
-from mxdc.ops.ties import restore_ties
+from mxdc.ops.base.context import Given
+from mxdc.ops.common.ties import restore_ties
+from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned import depthwise, direct, winograd
 from mxdc.ops.tuned.finish import UNBOUNDED, Bounds, Finish
 from mxdc.ops.tuned.products import in_panels, panel_count, product_time
 from mxdc.ops.tuned.rows import sum_rows
 from mxdc.ops.tuned.steps import Steps, Tuned
-from mxdc.ops.windows import Window
 
 
 class Method(NamedTuple):

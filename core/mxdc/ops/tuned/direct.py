@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from mxdc.arrays import Array
+from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
 from mxdc.ops.tuned.tiles import Frames, Tile, by_sample, clear_samples, cut, largest, tap_places
-from mxdc.ops.windows import Window
 
 _FEW_CHANNELS = 16
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
-from mxdc.ops.context import Given
+from mxdc.ops.base.context import Given
 from mxdc.ops.tuned.steps import Steps, Tuned, spans
 
 _FEW_CHANNELS = 8

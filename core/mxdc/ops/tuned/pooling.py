@@ -9,8 +9,8 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
-from mxdc.ops.context import Given
-from mxdc.ops.pooling import Pooling
+from mxdc.ops.base.context import Given
+from mxdc.ops.nn.pooling import Pooling
 from mxdc.ops.tuned.steps import BLOCK, Steps, Tuned, filled, shaped
 from mxdc.ops.tuned.tiles import by_sample, clear_samples, cut, largest, overlaps, tap_places
 

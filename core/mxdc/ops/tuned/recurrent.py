@@ -12,8 +12,8 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
-from mxdc.ops.context import Given
-from mxdc.ops.recurrent import GATES, RNN, Cell
+from mxdc.ops.base.context import Given
+from mxdc.ops.nn.recurrent import GATES, RNN, Cell
 from mxdc.ops.tuned.direct import multiply_rows
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import multiply, multiply_panels, panel_count

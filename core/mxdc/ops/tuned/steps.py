@@ -9,9 +9,9 @@ from typing import Protocol, TypeVar, cast
 import numpy as np
 
 from mxdc.arrays import Array, Spec, dtype_of
-from mxdc.ops.context import Context, Given
-from mxdc.ops.op import BoundCall, Op, in_order
-from mxdc.ops.scope import Scope
+from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.op import BoundCall, Op, in_order
+from mxdc.ops.base.scope import Scope
 
 Item = TypeVar("Item")
 

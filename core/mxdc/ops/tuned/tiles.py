@@ -10,8 +10,8 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
+from mxdc.ops.common.windows import Index, Window
 from mxdc.ops.tuned.steps import Steps, shaped, spans, strided
-from mxdc.ops.windows import Index, Window
 
 
 class Tile(NamedTuple):

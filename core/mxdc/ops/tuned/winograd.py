@@ -14,11 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mxdc.arrays import Array
+from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped, strided
 from mxdc.ops.tuned.tiles import Frames, Tile, cut, largest
-from mxdc.ops.windows import Window
 
 # Where the polynomials are evaluated, besides 0 and infinity. These round less than the usual 1 and 2.
 _POINTS = {2: (1, -1), 4: (2 / 3, -2 / 3, 3 / 2, -3 / 2)}

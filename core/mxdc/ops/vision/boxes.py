@@ -9,11 +9,11 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
-from mxdc.ops.attributes import attr
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import match, require_rank
-from mxdc.ops.op import Domain, Op
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.base.attributes import attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.shape_rules import match, require_rank
 
 
 def to_corners(boxes: Array) -> Array:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, ClassVar, Final, TypeAlias
 
 from mxdc.arrays import Array
 from mxdc.lazy import np
-from mxdc.ops.attributes import Floats, attr
-from mxdc.ops.context import Context, Given
-from mxdc.ops.layer_parts import require_length
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.base.attributes import Floats, attr
+from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.shape_rules import require_length
 from mxdc.ops.vision.images import ImageOp
 
 if TYPE_CHECKING:

@@ -8,10 +8,11 @@ from math import floor, sqrt
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.attributes import Floats, attr
-from mxdc.ops.layer_parts import exact_quotient, match, require_length, softmax
-from mxdc.ops.op import Domain
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.base.attributes import Floats, attr
+from mxdc.ops.base.op import Domain
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.kernels import softmax
+from mxdc.ops.common.shape_rules import exact_quotient, match, require_length
 from mxdc.ops.vision.boxes import (
     Detecting,
     best_first,

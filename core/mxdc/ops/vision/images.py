@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, ClassVar
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
-from mxdc.ops.attributes import Floats, Ints, attr
-from mxdc.ops.context import Context, Given
-from mxdc.ops.layer_parts import known, require_length, require_rank
-from mxdc.ops.op import Domain, Op
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.attributes import Floats, Ints, attr
+from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.shape_rules import known, require_length, require_rank
 from mxdc.ops.vision.image_resizing import resize, resize_gradient
 
 if TYPE_CHECKING:

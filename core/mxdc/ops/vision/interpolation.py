@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mxdc.arrays import Array
 from mxdc.lazy import np, scipy_sparse
-from mxdc.ops.layer_parts import scatter_sum
+from mxdc.ops.common.kernels import scatter_sum
 
 
 class Taps(NamedTuple):

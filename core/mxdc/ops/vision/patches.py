@@ -9,13 +9,13 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.context import Given, invoke
-from mxdc.ops.layer_parts import exact_quotient, match, require_length
-from mxdc.ops.op import Op
-from mxdc.ops.scope import ShapeScope
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given, invoke
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import ShapeScope
+from mxdc.ops.common.shape_rules import exact_quotient, match, require_length
+from mxdc.ops.common.windows import Window
 from mxdc.ops.vision.interpolation import Linear, Points, linear_clamped, linear_fading
-from mxdc.ops.windows import Window
 
 
 class Windowed(Op):

@@ -9,12 +9,13 @@ from typing import Any, ClassVar
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.context import Given
-from mxdc.ops.elementwise import round_away
-from mxdc.ops.layer_parts import exact_quotient, match, require_length, scatter_sum
-from mxdc.ops.op import Domain, Op
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.elementwise import round_away
+from mxdc.ops.common.kernels import scatter_sum
+from mxdc.ops.common.shape_rules import exact_quotient, match, require_length
 from mxdc.ops.vision.interpolation import Linear, Points, Taps, channels_first, channels_last, linear_clamped, means
 
 _MOST_SAMPLES = 1 << 12  # along one side of a bin; only a region far larger than any image asks for more

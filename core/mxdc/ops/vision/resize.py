@@ -10,14 +10,14 @@ from typing import Literal
 from mxdc.arrays import FLOATS, Array
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.context import Given
-from mxdc.ops.convolution import convolve, data_gradient, weight_gradient
-from mxdc.ops.layer_parts import known, match, require_length
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.shape_rules import known, match, require_length
+from mxdc.ops.common.windows import Window
+from mxdc.ops.nn.convolution import convolve, data_gradient, weight_gradient
 from mxdc.ops.vision.interpolation import Taps, linear_clamped, means
-from mxdc.ops.windows import Window
 
 
 def _single(value: float) -> float:

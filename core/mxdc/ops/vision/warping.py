@@ -10,13 +10,13 @@ from typing import Literal
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
-from mxdc.ops.attributes import Ints, attr
-from mxdc.ops.context import Given
-from mxdc.ops.layer_parts import match, require_length
-from mxdc.ops.op import Op
-from mxdc.ops.scope import OpError, ShapeScope
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.shape_rules import match, require_length
+from mxdc.ops.common.windows import Index, Window
 from mxdc.ops.vision.interpolation import Points, channels_first, channels_last, linear_fading
-from mxdc.ops.windows import Index, Window
 
 
 def _half_extent(shape: Shape, dtype: object) -> Array:

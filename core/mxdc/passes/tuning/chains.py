@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ops.accumulate import AddN
-from mxdc.ops.activation import Activation
-from mxdc.ops.binary import Binary
-from mxdc.ops.convolution import Convolution
-from mxdc.ops.elementwise import ADD
-from mxdc.ops.normalization import BatchNormalizing, BatchNormWithReLU
+from mxdc.ops.common.elementwise import ADD
+from mxdc.ops.math.binary import Binary
+from mxdc.ops.math.sums import AddN
+from mxdc.ops.math.unary import RELU_CURVE, Clip, Unary
+from mxdc.ops.nn.activation import Activation
+from mxdc.ops.nn.convolution import Convolution
+from mxdc.ops.nn.normalization import BatchNormalizing, BatchNormWithReLU
 from mxdc.ops.tuned.finish import RELU, UNBOUNDED, Bounds
-from mxdc.ops.unary import RELU_CURVE, Clip, Unary
 
 
 class Chain(NamedTuple):

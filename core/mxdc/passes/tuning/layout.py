@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from mxdc.ir.shapes import Shape
-from mxdc.ops.accumulate import AddN, Copy
-from mxdc.ops.activation import Activation
-from mxdc.ops.binary import Binary
-from mxdc.ops.dropout import Dropout
-from mxdc.ops.join import Concat
-from mxdc.ops.leaky import LeakyReLU
-from mxdc.ops.op import Op
-from mxdc.ops.scalar import Scalar
-from mxdc.ops.unary import BlockGrad, Elementwise
+from mxdc.ops.base.op import Op
+from mxdc.ops.math.binary import Binary
+from mxdc.ops.math.scalar import Scalar
+from mxdc.ops.math.sums import AddN, Copy
+from mxdc.ops.math.unary import BlockGrad, Elementwise
+from mxdc.ops.nn.activation import Activation
+from mxdc.ops.nn.dropout import Dropout
+from mxdc.ops.nn.leaky_relu import LeakyReLU
+from mxdc.ops.tensor.join import Concat
 
 _NEW_AXIS = (0, 3, 1, 2)
 

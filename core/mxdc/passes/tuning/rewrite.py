@@ -14,12 +14,12 @@ from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import DENSE_KERNEL, VARIABLE, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape
-from mxdc.ops.convolution import Convolution
-from mxdc.ops.normalization import BatchNormalizing
-from mxdc.ops.op import Op
-from mxdc.ops.pooling import Pooling
-from mxdc.ops.recurrent import RNN
-from mxdc.ops.registry import make
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import make
+from mxdc.ops.nn.convolution import Convolution
+from mxdc.ops.nn.normalization import BatchNormalizing
+from mxdc.ops.nn.pooling import Pooling
+from mxdc.ops.nn.recurrent import RNN
 from mxdc.ops.tuned import pooling, recurrent
 from mxdc.ops.tuned.batch_norm import Affine, FusedBatchNorm, ScaleAndShift
 from mxdc.ops.tuned.convolution import FusedConvolution, Method, PackFilters, WinogradBackward

@@ -10,10 +10,10 @@ from collections.abc import Mapping
 from mxdc.arrays import DENSE
 from mxdc.inference.fallbacks import fallback_text
 from mxdc.ir.graph import Node
-from mxdc.ops.accumulate import GradAdd, ZerosLike
-from mxdc.ops.backward import Backward
-from mxdc.planning.inner import inner_plans
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.math.sums import GradAdd, ZerosLike
 from mxdc.planning.plan import NULL, Plan
+from mxdc.planning.subgraphs import inner_plans
 from mxdc.render.picture.scene import Arrow, Box, Scene, value_label
 from mxdc.render.plan import backward_nodes, gradient_outputs, kept_values
 

@@ -8,7 +8,7 @@ from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from mxdc.diagnostics import counted
-from mxdc.ir.blocks import name_parts
+from mxdc.ir.name_blocks import name_parts
 from mxdc.planning.plan import NULL
 from mxdc.render.picture.scene import Arrow, Box, Scene
 

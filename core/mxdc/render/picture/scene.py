@@ -8,14 +8,15 @@ from typing import Literal
 
 from mxdc.arrays import DENSE
 from mxdc.inference.fallbacks import fallback_text
-from mxdc.inference.inner import inner_facts
+from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
-from mxdc.ops.op import Op
-from mxdc.ops.pooling import Pooling
-from mxdc.ops.special import Unknown
-from mxdc.ops.subgraph import HoldsGraphs, SubgraphOp
+from mxdc.ops.base.holds_graphs import HoldsGraphs
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
+from mxdc.ops.graphs.call import SubgraphOp
+from mxdc.ops.nn.pooling import Pooling
 from mxdc.render.words import ROLE_WORDS, compact_shape, entry_shape, operator_word, storage_word
 
 Kind = Literal["variable", "operator", "output", "block", "subgraph", "backward", "gradient"]

@@ -5,12 +5,12 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from mxdc.frontend.errors import lacking
+from mxdc.frontend.engine.errors import lacking
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock, SymbolBlock
 from mxdc.frontend.mxnet.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
 from mxdc.frontend.mxnet.gluon.trainer import Trainer
-from mxdc.frontend.program import hybridize
+from mxdc.frontend.tracing.hybridize import hybridize
 
 __all__ = [
     "Block", "Constant", "DeferredInitializationError", "HybridBlock", "Parameter", "ParameterDict", "SymbolBlock",

@@ -14,13 +14,13 @@ from typing import Any
 
 from mxdc.formats.values import without_role
 from mxdc.formats.writing import write_file
-from mxdc.frontend import array_files
-from mxdc.frontend.errors import lacks_the_rest, mxnet_errors
-from mxdc.frontend.models import is_watched
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.catalogue import is_watched
+from mxdc.frontend.engine.errors import lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.session import NameManager, Prefix, session
+from mxdc.frontend.engine.structure import flatten
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
-from mxdc.frontend.program import Subject, watched
-from mxdc.frontend.session import NameManager, Prefix, session
-from mxdc.frontend.structure import flatten
+from mxdc.frontend.tracing.hybridize import Subject, watched
 
 _hook_numbers = count()
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.arrays.namespaces import Namespace
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon import nn as layers
 from mxdc.frontend.mxnet.gluon import rnn as cells
 from mxdc.frontend.mxnet.gluon.nn import deformable
 from mxdc.frontend.mxnet.gluon.rnn import convolutional
-from mxdc.frontend.namespaces import Namespace
 
 __path__: list[str] = []
 

@@ -10,18 +10,26 @@ import numpy as np
 
 from mxdc.diagnostics import note, quoted
 from mxdc.formats.writing import write_files
-from mxdc.frontend import array_files, symbol
-from mxdc.frontend.errors import MXNetError, mxnet_errors
-from mxdc.frontend.graph_call import GraphFunction
+from mxdc.frontend.arrays import array_files, symbol
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
+from mxdc.frontend.engine.graph_call import GraphFunction
+from mxdc.frontend.engine.nodes import from_graph, substitute, to_graph, variables_of
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list, flatten, regroup
+from mxdc.frontend.engine.tensor import symbol_of
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
 from mxdc.frontend.mxnet.operators import nd, sym
-from mxdc.frontend.nodes import from_graph, substitute, to_graph, variables_of
-from mxdc.frontend.program import Program, Subject, circumstances, on_symbols, settle_parameters, trace_program, watched
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list, flatten, regroup
-from mxdc.frontend.tensor import symbol_of
-from mxdc.ops.special import Variable
+from mxdc.frontend.tracing.hybridize import (
+    Program,
+    Subject,
+    circumstances,
+    on_symbols,
+    settle_parameters,
+    trace_program,
+    watched,
+)
+from mxdc.ops.base.placeholders import Variable
 
 # Options of `hybridize` that tune MXNet's engine, and cannot change a result.
 _TUNING = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "partition_if_dynamic")
@@ -160,7 +168,7 @@ class HybridBlock(Block, sees_direct_calls=True):
                 self._subject(), self._traceable(), arrays, layout, self._takes_symbols(), state.flags
             )
             for backend, options in state.backends[program.backends :]:
-                from mxdc.frontend.optimizing import optimize_program
+                from mxdc.frontend.tracing.optimize_for import optimize_program
 
                 program = optimize_program(program, backend, options, arrays)
         except BaseException:

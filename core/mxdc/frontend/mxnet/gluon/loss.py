@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import pi
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
-from mxdc.frontend.session import session
 
 
 def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:

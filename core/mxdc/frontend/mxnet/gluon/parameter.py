@@ -10,15 +10,15 @@ import numpy as np
 
 from mxdc.arrays import DENSE, ROW_SPARSE, STYPES, Spec, to_stype, zeros
 from mxdc.formats.values import without_role
-from mxdc.frontend import array_files
-from mxdc.frontend.array_functions import array
-from mxdc.frontend.device import Context, as_devices
-from mxdc.frontend.errors import DeferredInitializationError, lacks_the_rest
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.arrays.array_functions import array
+from mxdc.frontend.arrays.symbol import var
+from mxdc.frontend.engine.device import Context, as_devices
+from mxdc.frontend.engine.errors import DeferredInitializationError, lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tape import leaf_of
+from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape, dtype_name
 from mxdc.frontend.mxnet import initializer
-from mxdc.frontend.session import session
-from mxdc.frontend.symbol import var
-from mxdc.frontend.tape import leaf_of
-from mxdc.frontend.tensor import BaseArray, array_of, as_shape, dtype_name
 
 __all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
 

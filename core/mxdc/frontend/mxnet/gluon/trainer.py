@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mxdc.arrays import add_values
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
-from mxdc.frontend.session import session
-from mxdc.frontend.tape import leaf_of
 
 
 class Trainer:

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.array_functions import array
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import BaseArray, array_of
+from mxdc.frontend.arrays.array_functions import array
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import BaseArray, array_of
 
 
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:

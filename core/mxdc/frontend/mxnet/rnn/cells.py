@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import Any
 
+from mxdc.frontend.engine.tensor import Tensor
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon import rnn as cells
 from mxdc.frontend.mxnet.gluon.rnn.cells import split_steps
 from mxdc.frontend.mxnet.operators import nd, sym
-from mxdc.frontend.rnn_weights import GATES, FlatLayout, with_gate
-from mxdc.frontend.tensor import Tensor
+from mxdc.frontend.training.rnn_weights import GATES, FlatLayout, with_gate
 
 __all__ = [
     "BidirectionalCell", "DropoutCell", "FusedRNNCell", "GRUCell", "LSTMCell", "RNNCell", "ResidualCell",

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.mxnet import callback, model
-from mxdc.frontend.structure import as_list
 
 __all__ = ["do_rnn_checkpoint", "load_rnn_checkpoint", "save_rnn_checkpoint"]
 

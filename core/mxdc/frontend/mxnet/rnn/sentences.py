@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mxdc.diagnostics import counted, note
+from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet.io import DataBatch, DataDesc, DataIter
-from mxdc.frontend.tensor import array_of
 
 __all__ = ["BucketSentenceIter", "encode_sentences"]
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.errors import lacking
+from mxdc.frontend.arrays.namespaces import Namespace
+from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import BaseArray, array_of, plain
 from mxdc.frontend.mxnet import recordio
-from mxdc.frontend.namespaces import Namespace
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import BaseArray, array_of, plain
 
 
 class Dataset:

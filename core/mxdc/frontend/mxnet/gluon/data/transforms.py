@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.engine.session import session
 from mxdc.frontend.mxnet import image
 from mxdc.frontend.mxnet.gluon import Block, HybridBlock
-from mxdc.frontend.session import session
 
 
 class Compose(Block):

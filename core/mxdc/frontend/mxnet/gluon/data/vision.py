@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import base, image, recordio
 from mxdc.frontend.mxnet.gluon.data import Dataset, RecordFileDataset, transforms
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import array_of
 
 __path__: list[str] = []
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset", "transforms"]

@@ -1,6 +1,6 @@
 """Ready-made networks."""
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon.model_zoo import vision
 
 get_model = vision.get_model

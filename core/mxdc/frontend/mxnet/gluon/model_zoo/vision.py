@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from mxdc.diagnostics import did_you_mean
-from mxdc.frontend.errors import MXNetError, lacking
+from mxdc.frontend.engine.errors import MXNetError, lacking
 from mxdc.frontend.mxnet import base
 from mxdc.frontend.mxnet.gluon.model_zoo import networks, resnet
 

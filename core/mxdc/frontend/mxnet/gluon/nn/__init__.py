@@ -1,6 +1,6 @@
 """Gluon's layers."""
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon import Block, HybridBlock, SymbolBlock  # noqa: F401
 from mxdc.frontend.mxnet.gluon.nn.basic import *  # noqa: F403
 from mxdc.frontend.mxnet.gluon.nn.deformable import *  # noqa: F403

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from inspect import signature
 from typing import Any
 
-from mxdc.frontend.invoke import call
+from mxdc.frontend.engine.invoke import call
+from mxdc.frontend.engine.session import session
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
 from mxdc.frontend.mxnet.operators import nd
-from mxdc.frontend.session import session
 
 __all__ = [
     "ELU", "GELU", "SELU", "Activation", "Concatenate", "Dense", "Dropout", "Embedding", "Flatten", "HybridConcatenate",

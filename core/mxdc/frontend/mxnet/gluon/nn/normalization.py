@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import dtype_name
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import dtype_name
 
 __all__ = ["BatchNorm", "BatchNormReLU", "GroupNorm", "InstanceNorm", "LayerNorm", "SyncBatchNorm"]
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import as_shape
 from mxdc.frontend.mxnet.gluon.nn.basic import Activation, Layer
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import as_shape
 
 __all__ = [
     "AvgPool1D", "AvgPool2D", "AvgPool3D", "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D",

@@ -1,6 +1,6 @@
 """Recurrent layers and cells."""
 
-from mxdc.frontend.errors import lacks_the_rest
+from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon.rnn.cells import *  # noqa: F403
 from mxdc.frontend.mxnet.gluon.rnn.convolutional import *  # noqa: F403
 from mxdc.frontend.mxnet.gluon.rnn.layers import *  # noqa: F403

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from mxdc.frontend.invoke import call, invoke
+from mxdc.frontend.engine.invoke import call, invoke
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import Tensor
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer, Stack
 from mxdc.frontend.mxnet.operators import nd, np, sym
-from mxdc.frontend.program import watched
-from mxdc.frontend.session import session
-from mxdc.frontend.tensor import Tensor
+from mxdc.frontend.tracing.hybridize import watched
 
 __all__ = [
     "BidirectionalCell", "DropoutCell", "GRUCell", "HybridRecurrentCell", "HybridSequentialRNNCell", "LSTMCell",

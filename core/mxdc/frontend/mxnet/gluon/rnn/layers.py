@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
 from mxdc.frontend.mxnet.gluon.rnn.cells import blank_states, states_like
-from mxdc.frontend.rnn_weights import FlatLayout
-from mxdc.frontend.session import session
-from mxdc.frontend.structure import as_list
-from mxdc.frontend.tensor import array_of
+from mxdc.frontend.training.rnn_weights import FlatLayout
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

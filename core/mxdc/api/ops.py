@@ -1,0 +1,117 @@
+"""What the registry says about operators, and what that means for one graph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from mxdc.onnx.registry import converter_of
+from mxdc.ops.base.attributes import REQUIRED, attribute_text
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
+from mxdc.ops.base.registry import all_ops
+
+if TYPE_CHECKING:
+    from mxdc.ir.graph import Graph
+    from mxdc.model.model import Model
+
+GradientSupport = Literal["yes", "defined", "loss", "zero", "none"]
+GRADIENT_MEANINGS: dict[GradientSupport, str] = {
+    "yes": "the derivative",
+    "defined": "MXNet's own definition, which is not the derivative",
+    "loss": "a loss head: it starts backward by itself, and ignores the incoming gradient",
+    "zero": "no gradient passes",
+    "none": "backward cannot pass through it",
+}
+ExportSupport = Literal["yes", "fixed", "no"]
+EXPORT_MEANINGS: dict[ExportSupport, str] = {
+    "yes": "it exports",
+    "fixed": "it exports when the shapes of its inputs are fixed",
+    "no": "it does not export",
+}
+
+
+class AttributeInfo(NamedTuple):
+    name: str
+    expects: str  # in words
+    default: str | None  # as a graph file would spell it; None if the attribute is required
+
+
+class OperatorInfo(NamedTuple):
+    name: str
+    aliases: tuple[str, ...]
+    summary: str
+    attributes: tuple[AttributeInfo, ...]
+    hints: tuple[str, ...]  # attributes that are accepted and cannot change a result
+    gradient: GradientSupport
+    sparse: bool  # whether it has kernels for sparse values; otherwise they are made dense first
+    refusal: str | None  # why it cannot run
+    export: ExportSupport  # to ONNX; `export` may still refuse certain attributes or dtypes
+    nodes: tuple[str, ...] = ()  # for a model: the paths of the nodes that use it
+    unknown_attributes: tuple[str, ...] = ()  # for a model: keys that those nodes have and it ignores
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"attributes": [attribute._asdict() for attribute in self.attributes]}
+
+
+def _gradient_support(cls: type[Op], op: Op | type[Op]) -> GradientSupport:
+    if op.gradient_kind in ("loss", "zero"):
+        return "loss" if op.gradient_kind == "loss" else "zero"
+    if op.refusal or (op.gradient_kind == "body" and cls.gradient is Op.gradient):
+        return "none"
+    return "defined" if op.by_definition else "yes"
+
+
+def _export_support(cls: type[Op], op: Op | type[Op]) -> ExportSupport:
+    converter = None if op.refusal else converter_of(cls)
+    return "no" if converter is None else "fixed" if converter.fixed_sizes else "yes"
+
+
+def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
+    """With `op`, the traits are those that its attributes lead to."""
+    traits = op or cls
+    return OperatorInfo(
+        name=op.label if isinstance(op, Unknown) else cls.name,
+        aliases=tuple(cls.aliases),
+        summary="" if cls is Unknown else " ".join(inspect.cleandoc(cls.__doc__ or "").split("\n\n")[0].split()),
+        attributes=tuple(
+            AttributeInfo(each.name, each.expects, None if each.default is REQUIRED else attribute_text(each.default))
+            for each in cls.attributes().values()
+        ),
+        hints=tuple(traits.hints),
+        gradient=_gradient_support(cls, traits),
+        sparse=cls.infer_storage is not Op.infer_storage,
+        refusal=traits.refusal,
+        export=_export_support(cls, traits),
+    )
+
+
+def _uses(graph: Graph) -> Iterator[tuple[str, Op]]:
+    for node in graph.depth_first(graph.heads):
+        yield node.name, node.op
+        for inner in node.op.subgraphs:
+            yield from ((f"{node.name}/{path}", each.op) for path, each in inner.walk())
+
+
+def operators(model: Model | None = None) -> list[OperatorInfo]:
+    """Every registered operator by name, or those that `model` needs, inside subgraphs too.
+
+    The model can run if none has a `refusal`. An operator of which only some nodes can run is listed twice.
+    """
+    if model is None:
+        return [_described(cls) for cls in all_ops() if not cls.internal]
+    descriptions: dict[Op, OperatorInfo] = {}
+    found: dict[OperatorInfo, tuple[list[str], set[str]]] = {}
+    for path, op in _uses(model._graph):
+        if not op.is_variable:
+            if op not in descriptions:
+                descriptions[op] = _described(type(op), op)
+            paths, unknown = found.setdefault(descriptions[op], ([], set()))
+            paths.append(path)
+            unknown.update(op.unknown_keys())
+    used = [
+        info._replace(nodes=tuple(paths), unknown_attributes=tuple(sorted(keys)))
+        for info, (paths, keys) in found.items()
+    ]
+    return sorted(used, key=lambda info: info.name)

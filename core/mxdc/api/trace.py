@@ -1,0 +1,127 @@
+"""Running an MXNet script, and keeping its model."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
+from mxdc.formats.files import PathLike, read_bytes
+from mxdc.model.model import Model
+
+if TYPE_CHECKING:
+    from mxdc.frontend.engine.catalogue import Sighting
+
+
+class ScriptError(MxdcError):
+    """The traced script failed. `traceback` is its own, without mxdc's frames."""
+
+    def __init__(self, message: str, traceback: str = "") -> None:
+        super().__init__("script-failed", message)
+        self.traceback = traceback
+
+
+class Seen(NamedTuple):
+    name: str
+    kind: str
+    place: str
+    chosen: bool
+
+
+class Trace(NamedTuple):
+    model: Model | None
+    seen: Sequence[Seen]  # in the order in which they were last used
+
+
+def trace(
+    script: PathLike,
+    args: Sequence[str] = (),
+    *,
+    select: str | None = None,
+    first_call: bool = False,
+    api: Literal[1, 2] | None = None,
+) -> Model | None:
+    """Execute `script` as `__main__` on the stand-in for MXNet, and return its last model, or the one named `select`.
+
+    `first_call` stops the script after the first forward pass. None, with a note, if there is no model to return.
+    """
+    return trace_script(script, args, select, first_call, api).model
+
+
+def trace_script(script: PathLike, args: Sequence[str], select: str | None, first_call: bool, api: int | None) -> Trace:
+    from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
+    from mxdc.frontend.engine.session import fresh_session, session
+    from mxdc.frontend.tracing.script import as_main, own_traceback, wants_numpy_api
+
+    path = os.fspath(script)
+    source = bytes(read_bytes(path))
+    try:
+        tree = ast.parse(source, path)
+    except (SyntaxError, ValueError) as error:
+        raise ScriptError(
+            f"`{path}` is not a Python script that can run", own_traceback(error.with_traceback(None))
+        ) from None
+
+    def is_wanted(sighting: Sighting) -> bool:
+        return sighting.name == select if select else not sighting.minor
+
+    with fresh_session(api):
+        if wants_numpy_api(tree):
+            session.uses_numpy()
+        catalogue = session.catalogue = Catalogue(is_wanted if first_call else None)
+        with as_main(path, args) as namespace:
+            try:
+                exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), namespace)
+            except FirstCallDone:
+                note("first-call", "the script was stopped after its first forward pass")
+            except SystemExit as ending:
+                if ending.code not in (0, None):
+                    how = f"status {ending.code}" if isinstance(ending.code, int) else f"the message: {ending.code}"
+                    raise ScriptError(f"`{path}` exited with {how}") from None
+            except Exception as error:
+                raise ScriptError(f"`{path}` failed with {type(error).__name__}", own_traceback(error)) from error
+            sightings = catalogue.sightings()
+            chosen = _choose(sightings, select)
+            model = None if chosen is None else _model(chosen)
+    return Trace(model, [Seen(each.name, each.kind, each.place, each is chosen) for each in sightings])
+
+
+def _choose(sightings: Sequence[Sighting], select: str | None) -> Sighting | None:
+    if select is not None:
+        names = [each.name for each in sightings]
+        if select not in names:
+            seen = f"its models are {quoted(names, 20)}" if names else "it has no model at all"
+            raise MxdcError(
+                "unknown-name", f"the script has no model `{select}`", notes=[seen], help=did_you_mean(select, names)
+            )
+        return sightings[names.index(select)]
+    if not sightings:
+        note(
+            "no-model",
+            "the script recorded no graph: it called no block on arrays, bound no symbol and exported no recording",
+            help="decorate a function of arrays with `@mx.hybridize` to get its graph",
+        )
+        return None
+    last = ([each for each in sightings if not each.minor] or sightings)[-1]
+    if last.part_of is not None:
+        warn(
+            "part-of-a-model",
+            f"the model is `{last.name}`, which the script called last, but that is only a part of a `{last.part_of}`",
+            place=last.place,
+            help="call the whole block last, as `net(x)`, or choose with --select",
+        )
+    return last
+
+
+def _model(sighting: Sighting) -> Model | None:
+    from mxdc.frontend.engine.catalogue import Untraceable
+    from mxdc.frontend.engine.errors import MXNetError
+
+    try:
+        graph, weights = sighting.build()
+    except (Untraceable, MXNetError) as reason:
+        note("no-model", f"`{sighting.name}` ({sighting.place}) cannot be traced: {reason}")
+        return None
+    return Model(graph, weights, "the script")

@@ -1,0 +1,1 @@
+"""Running a gradient body on stand-ins for arrays, so that it leaves nodes."""

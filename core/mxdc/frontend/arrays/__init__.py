@@ -1,0 +1,1 @@
+"""Arrays and symbols, and the functions of `mx.nd` and `mx.sym`."""

@@ -1,0 +1,1 @@
+"""What the stand-in runs on: its state, deferred values, the tape and recordings."""

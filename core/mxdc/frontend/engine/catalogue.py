@@ -1,0 +1,129 @@
+"""The models that a traced script shows: blocks called, symbols bound and recordings exported."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mxdc.arrays import Array, Spec, spec_of
+from mxdc.frontend.engine.nodes import Entry, LinkedNode, to_graph, variables_of
+from mxdc.frontend.engine.session import origin, session
+from mxdc.ir.builder import GraphBuilder
+from mxdc.ir.graph import Graph
+from mxdc.ir.roles import roles_by_place
+from mxdc.ops.base.placeholders import Variable
+
+_MODELS_KEPT = 200
+
+
+class Untraceable(Exception):
+    """Why a model has no graph."""
+
+
+class FirstCallDone(BaseException):
+    """Stops the script. It is no `Exception`, so that the script's own handlers let it through."""
+
+
+class Binding(NamedTuple):
+    """What a variable is in the traced model. An input has a `spec` and no `value`."""
+
+    name: str
+    spec: Spec | None
+    value: Array = None
+    grad_req: str | None = None
+
+    @staticmethod
+    def weight(name: str, value: Array, grad_req: str | None) -> Binding:
+        return Binding(name, spec_of(value), value, grad_req)
+
+
+class Traced(NamedTuple):
+    graph: Graph
+    weights: dict[str, Array]
+
+
+class Sighting(NamedTuple):
+    name: str
+    kind: str  # "block", "function", "symbol" or "recording"
+    place: str
+    minor: bool  # a loss or a data transform: it counts only if there is nothing else
+    build: Callable[[], Traced]  # called when the script has ended; raises Untraceable
+    part_of: str | None  # the class of a larger block that holds it
+
+
+class Catalogue:
+    def __init__(self, stop_at: Callable[[Sighting], bool] | None = None) -> None:
+        self._stop_at = stop_at
+        self._seen: dict[object, tuple[object, Sighting]] = {}  # in the order in which they were last used
+        self._names: set[str] = set()
+
+    def add(
+        self,
+        owner: object,
+        name: str,
+        kind: str,
+        build: Callable[[], Traced],
+        minor: bool = False,
+        ran: bool = True,
+        part_of: str | None = None,
+    ) -> None:
+        key = name if minor else id(owner)  # a loop may make a new loss block for each batch
+        _, earlier = self._seen.pop(key, (None, None))
+        name = earlier.name if earlier else distinct_name(name, self._names)
+        sighting = Sighting(name, kind, origin(), minor, build, part_of)
+        self._seen[key] = owner, sighting
+        if len(self._seen) > _MODELS_KEPT:
+            del self._seen[next(iter(self._seen))]
+        if ran and self._stop_at is not None and self._stop_at(sighting):
+            raise FirstCallDone
+
+    def sightings(self) -> list[Sighting]:
+        return [sighting for _, sighting in self._seen.values()]
+
+
+def is_watched() -> bool:
+    """Whether what is called now is an outermost model of a traced script."""
+    return session.catalogue is not None and session.block is None and session.recorder is None
+
+
+def distinct_name(name: str, taken: set[str]) -> str:
+    unique, count = name, 1
+    while unique in taken:
+        count += 1
+        unique = f"{name}_{count}"
+    taken.add(unique)
+    return unique
+
+
+def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]) -> Traced:
+    """The graph with distinct names, and with each variable's facts and `grad_req` in its attributes."""
+    graph = to_graph(heads)
+    bindings = dict(zip(graph.variables, map(binding_of, variables_of(heads)), strict=True))
+    roles = roles_by_place(graph)
+    builder, weights = GraphBuilder(graph.dialect), {}
+    taken = {binding.name for binding in bindings.values() if binding.value is None}
+    for node in graph.nodes:
+        if node not in bindings:
+            builder.add(node.op, distinct_name(node.name, taken), node.inputs, node.origin)
+            continue
+        name, spec, value, grad_req = bindings[node]
+        if value is not None:
+            name = distinct_name(name, taken)
+            weights[name] = value
+        text = {key: text for key, text in node.op.text.items() if key not in ("__shape__", "__origin__")}
+        op = Variable(text | ({"__grad_req__": grad_req} if grad_req else {}), 0, graph.dialect)
+        if spec is not None:  # a label's shape follows from the data's, and should do so for any batch size
+            op = op.declaring(None if roles[node.entry] == "label" else spec.shape, spec.dtype, spec.stype)
+        builder.add(op, name, (), node.origin)
+    return Traced(builder.finish(graph.heads), weights)
+
+
+def input_names(heads: Sequence[Entry]) -> set[str]:
+    """Which of a bound symbol's variables are fed anew on each call, where the script does not say."""
+    graph = to_graph(heads)
+    roles: Mapping[int, Any] = roles_by_place(graph)
+    free = {node.name for node in graph.variables if roles[node.entry] == "input"}
+    data = {name for name in free if re.match(r"data|.*label", name)}
+    labels = {node.name for node in graph.variables if roles[node.entry] == "label"}
+    return labels | (data if any(name.startswith("data") for name in data) else free)

@@ -1,0 +1,72 @@
+"""The exceptions that scripts catch, under MXNet's names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from mxdc.arrays import Spec
+from mxdc.diagnostics import MxdcError, did_you_mean
+from mxdc.ops.base.scope import OpError
+
+
+class MXNetError(RuntimeError):
+    """`help` says what to write instead."""
+
+    __module__ = "mxnet.base"
+
+    def __init__(self, message: str = "", help: str | None = None) -> None:
+        super().__init__(f"{message}\n   = help: {help}" if help else message)
+
+
+class DeferredInitializationError(MXNetError):
+    """A parameter's value was asked for before its shape was known."""
+
+    __module__ = "mxnet.gluon.parameter"
+
+
+class NotImplementedForSymbol(MXNetError):
+    __module__ = "mxnet.base"
+
+
+def as_mxnet_error(error: MxdcError | OpError, subject: str = "") -> MXNetError:
+    if isinstance(error, OpError):
+        return MXNetError(f"{subject}: {error}" if subject else str(error), error.help)
+    diagnostic = error.diagnostic
+    place = None if (diagnostic.place or "").startswith("node ") else diagnostic.place
+    advice = None if " --" in f" {diagnostic.help}" else diagnostic.help  # a script has no command line options
+    return MXNetError(str(diagnostic._replace(place=place, help=advice)).partition(": ")[2])
+
+
+def operator_error(error: MxdcError | OpError, operator: str, inputs: Iterable[Spec]) -> MXNetError:
+    """For one operator on arrays, where there is no graph to speak of."""
+    if isinstance(error, OpError) or not error.diagnostic.notes:
+        return as_mxnet_error(error, operator)
+    reason = error.diagnostic.notes[0].removeprefix(f"`{operator}` ({operator}): ")
+    given = ", ".join(f"{spec.shape} {spec.dtype}" for spec in inputs) or "none"
+    return MXNetError(f"Error in operator {operator}: {reason}\n   | its inputs: {given}")
+
+
+@contextmanager
+def mxnet_errors(subject: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (MxdcError, OpError) as error:
+        raise as_mxnet_error(error, subject) from None
+
+
+def lacking(owner: str, name: str, known: Iterable[str] = ()) -> AttributeError:
+    if name.startswith("__"):
+        return AttributeError(name)
+    hint = did_you_mean(name, (each for each in known if not each.startswith("_")))
+    return AttributeError(f"mxdc's stand-in for MXNet has no `{owner}.{name}`" + (f"; {hint}" if hint else ""))
+
+
+def lacks_the_rest(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, given its `__name__`."""
+
+    def missing(name: str) -> Any:
+        raise lacking(module.removeprefix("mxdc.frontend."), name)
+
+    return missing

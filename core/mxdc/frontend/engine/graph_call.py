@@ -1,0 +1,176 @@
+"""Calling a whole graph on arrays, as one step of the tape. The planner supplies its gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from mxdc.arrays import DENSE, Array, Sparse, Spec, to_dense, zeros
+from mxdc.diagnostics import counted
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
+from mxdc.frontend.engine.invoke import is_taped, put_off, should_wait
+from mxdc.frontend.engine.nodes import from_graph
+from mxdc.frontend.engine.recording import refuse_autograd
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tape import Leaf, Step, link_of
+from mxdc.frontend.engine.tensor import BaseArray, wrap
+from mxdc.frontend.engine.values import Value
+from mxdc.ir.graph import Graph
+from mxdc.passes.inline import inline_subgraphs
+from mxdc.planning.plan import WRITE, PlanOptions
+from mxdc.runtime.cached_op import CachedOp, Run
+from mxdc.runtime.compile import Compiled, compiled
+
+_BUFFERS_KEPT = 8
+
+
+class GraphFunction:
+    """A graph as a function of its arguments, planned for each mode, set of gradients and input shapes."""
+
+    def __init__(self, graph: Graph, static_alloc: bool = False, static_shape: bool = False) -> None:
+        if static_shape and not static_alloc:
+            raise MXNetError("static_alloc must be True when static_shape is True")
+        self.graph, self.static_alloc, self.static_shape = graph, static_alloc, static_shape
+        self.entries = [node.entry for node in graph.arguments]
+        self._op_for = lru_cache(_BUFFERS_KEPT)(self._new_op)
+
+    @cached_property
+    def has_loss(self) -> bool:
+        return any(op.gradient_kind == "loss" for op in self.graph.ops)
+
+    def _compiled(self, inputs: Sequence[BaseArray], wanted: tuple[int, ...] | None) -> Compiled:
+        reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
+        training = session.training
+        options = PlanOptions(self.static_alloc, training, reqs, update_states=training and reqs is not None)
+        return compiled(self.graph, options, {entry: x._spec for entry, x in zip(self.entries, inputs, strict=True)})
+
+    def _new_op(self, variant: Compiled) -> CachedOp:
+        """Each variant keeps its buffers, so that batches of a few alternating shapes are not bound again."""
+        return CachedOp(self.graph, variant.options, self.static_shape)
+
+    def own(self, value: Array) -> Array:
+        """A result that the next call does not overwrite."""
+        return value.copy() if self.static_alloc and not isinstance(value, Sparse) else value
+
+    def __call__(
+        self,
+        inputs: Sequence[BaseArray],
+        numpy: bool = False,
+        prefix: str = "",
+        updates_states: bool = True,
+    ) -> list[Any]:
+        """`prefix` goes before the nodes' names if the call is being recorded."""
+        if len(inputs) != len(self.entries):
+            raise MXNetError(f"the graph takes {counted(len(self.entries), 'input')}, but got {len(inputs)}")
+        if session.deferring:
+            refuse_autograd()
+        outputs = self._run(inputs, numpy)
+        if not updates_states and (link := outputs[0]._link) is not None and isinstance(link[0], Step):
+            link[0].has_updated = True
+        if (recorder := session.recorder) is not None:
+            recorder.bind(outputs, from_graph(self.graph, [recorder.entry(array) for array in inputs], prefix))
+        return outputs
+
+    @cached_property
+    def _opened(self) -> tuple[GraphFunction, list[int]] | None:
+        """Where a subgraph holds moving statistics: the graph without subgraphs, and the inputs that it takes."""
+        if not any(op.subgraphs and "aux" in op.roles() for op in self.graph.ops):
+            return None
+        opened = inline_subgraphs(self.graph)
+        original = dict(zip(opened.variables, self.graph.variables, strict=True))
+        taken = [self.entries.index(original[node].entry) for node in opened.arguments]
+        return None if opened is self.graph else (GraphFunction(opened, self.static_alloc), taken)
+
+    def _run(self, inputs: Sequence[BaseArray], numpy: bool) -> list[Any]:
+        taped = is_taped(inputs)
+        if taped and session.training and self._opened is not None:
+            function, taken = self._opened
+            return function._run([inputs[index] for index in taken], numpy)
+        wanted = tuple(entry for entry, array in zip(self.entries, inputs, strict=True) if _wants_gradient(array))
+        variant = self._compiled(inputs, wanted if taped else None)
+        with mxnet_errors():
+            facts = variant.facts
+        op = self._op_for(variant)
+        call = _Call(self, op, session.next_key())
+        pending = put_off(inputs, call.forward, "")
+        values = [
+            Value.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
+            for index, head in enumerate(self.graph.heads)
+        ]
+        if not should_wait(inputs):
+            pending.finish()
+        outputs = [wrap(value, numpy, inputs[0]._device if inputs else None) for value in values]
+        if taped:
+            GraphStep(call, inputs).attach(values, outputs)
+        return outputs
+
+
+def _wants_gradient(array: BaseArray) -> bool:
+    link = link_of(array)
+    return link is not None and not (isinstance(link[0], Leaf) and link[0].req == "null")
+
+
+class _Call:
+    """One forward run, which keeps its buffers until its backward pass."""
+
+    def __init__(self, function: GraphFunction, op: CachedOp, key: tuple[int, ...]) -> None:
+        self.function, self.op, self.key = function, op, key
+        self.run: Run | None = None
+        self.new_states: dict[int, Array] = {}
+
+    def forward(self, values: Sequence[Array]) -> list[Array]:
+        run = self.op.forward(dict(zip(self.function.entries, values, strict=True)), self.key)
+        outputs = [self.function.own(value) for value in run.outputs]
+        self.new_states = {entry: np.array(state) for entry, state in run.new_states.items()}
+        if self.op.options.reqs is None:
+            run.release()
+        else:
+            self.run = run
+        return outputs
+
+
+class GraphStep(Step):
+    name = "CachedOp"
+
+    def __init__(self, call: _Call, arrays: Sequence[BaseArray]) -> None:
+        super().__init__(arrays, call.key)
+        self.call, self.arrays, self.is_loss = call, arrays, call.function.has_loss
+
+    def differentiable(self) -> Sequence[bool]:
+        return [entry in (self.call.op.options.reqs or ()) for entry in self.call.function.entries[: len(self.inputs)]]
+
+    def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
+        call = self.call
+        outputs = [value.get() for value in self.outputs]
+        if call.run is None:  # the graph was retained: its forward values are made again, from the same random numbers
+            call.forward([value.get() for value in self.inputs])
+        assert call.run is not None
+        heads = [
+            zeros(Spec(y.shape, value.dtype, DENSE)) if dy is None else to_dense(dy)
+            for dy, y, value in zip(dys, outputs, self.outputs, strict=True)
+        ]
+        found = call.run.backward(heads)
+        grads = [call.function.own(found[entry]) if entry in found else None for entry in call.function.entries]
+        call.run.release()
+        call.run = None
+        return grads
+
+    def update_states(self) -> None:
+        function = self.call.function
+        for index, entry in enumerate(function.entries if self.call.new_states else ()):
+            if (state := self.call.new_states.get(entry)) is not None:
+                now, then = self.arrays[index]._data(), self.inputs[index].get()
+                if now is not then:  # another call of the same block has moved the average since this one ran
+                    ops = [reader.op for reader in function.graph.readers[entry]]
+                    state = state + np.prod([op.state_momentum() for op in ops]) * (now - then)
+                self.arrays[index]._store(state)
+
+    def graph(self) -> tuple[Graph, bool]:
+        return self.call.function.graph, self.call.op.options.training
+
+    def free(self) -> None:
+        super().free()
+        self.arrays, self.call.run = (), None

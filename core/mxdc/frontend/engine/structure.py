@@ -1,0 +1,63 @@
+"""Nested arguments and results, as a flat list of tensors and a description of the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mxdc.frontend.engine.tensor import BaseSymbol, Tensor, symbol_of
+
+_TENSOR = ("tensor",)
+
+
+def as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def flatten(nested: Any) -> tuple[list[Any], Any]:
+    """The tensors, depth first, and a layout that compares equal for calls of the same form."""
+    tensors: list[Any] = []
+
+    def layout(item: Any) -> Any:
+        if isinstance(item, BaseSymbol) and len(item._heads) > 1:
+            item = [symbol_of([head], item._numpy) for head in item._heads]
+        if isinstance(item, Tensor):
+            tensors.append(item)
+            return _TENSOR
+        if isinstance(item, list | tuple):
+            return ("tuple" if isinstance(item, tuple) else "list", *map(layout, item))
+        if isinstance(item, dict):
+            return ("dict", *((key, layout(value)) for key, value in item.items()))
+        return ("constant", _Constant(item))
+
+    return tensors, layout(nested)
+
+
+class _Constant:
+    """Numbers and text compare by value; anything else, such as a numpy array, by identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._key = (type(value), value) if isinstance(value, int | float | str | None) else id(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Constant) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+def regroup(tensors: Sequence[Any], layout: Any, tuples: type = tuple) -> Any:
+    """The inverse of `flatten`. MXNet's hybridized blocks give lists for tuples: `tuples=list`."""
+    source = iter(tensors)
+
+    def build(kind: str, *parts: Any) -> Any:
+        if kind == "tensor":
+            return next(source)
+        if kind == "constant":
+            return parts[0].value
+        if kind == "dict":
+            return {key: build(*part) for key, part in parts}
+        return (tuples if kind == "tuple" else list)([build(*part) for part in parts])
+
+    return build(*layout)

@@ -1,0 +1,251 @@
+"""Autograd's tape, and the sweep back over it. Gradients themselves come from the operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import lru_cache
+from itertools import compress
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mxdc.arrays import FLOATS, Array, Spec, add_values, zeros
+from mxdc.autodiff.flow import passes_integer_gradients
+from mxdc.autodiff.gradient import gradient_stypes
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
+from mxdc.frontend.engine.nodes import serials
+from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.tensor import BaseArray, wrap
+from mxdc.frontend.engine.values import Value
+from mxdc.ir.builder import GraphBuilder
+from mxdc.ir.graph import Graph
+from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import make
+from mxdc.runtime.bind import call_now
+from mxdc.runtime.context import RunContext
+
+Link: TypeAlias = "tuple[Step | Leaf, int]"
+_ROOT_CONTEXT = RunContext()
+
+
+def run_op(op: Op, inputs: Sequence[Array], key: tuple[int, ...], wanted: Sequence[bool] | None = None) -> list[Array]:
+    context = RunContext(key) if op.random or op.subgraphs or isinstance(op, Backward) else _ROOT_CONTEXT
+    return call_now(op, inputs, context, wanted)
+
+
+class Leaf:
+    """An array that wants its gradient."""
+
+    def __init__(self, grad: BaseArray, req: str) -> None:
+        if req not in ("write", "add", "null"):
+            raise ValueError(f"grad_req must be one of 'write', 'add', or 'null', but got {req!r}")
+        self.grad, self.req = grad, req
+        self.fresh = False  # a backward pass has reached it since the last update
+
+    def receive(self, gradient: Array | None) -> None:
+        self.fresh = True
+        if self.req == "write":
+            self.grad._store(zeros(self.grad._spec) if gradient is None else gradient)
+        elif self.req == "add" and gradient is not None:
+            self.grad._store(add_values(self.grad._data(), gradient))
+
+
+def link_of(array: BaseArray) -> Link | None:
+    link = array._link
+    return None if link is None or (isinstance(link[0], Step) and link[0].freed) else link
+
+
+def leaf_of(array: BaseArray) -> Leaf | None:
+    return array._link[0] if array._link is not None and isinstance(array._link[0], Leaf) else None
+
+
+class Step:
+    """One recorded call."""
+
+    name = ""
+    is_loss = False  # sends a gradient back although none arrives
+
+    def __init__(self, arrays: Sequence[BaseArray], key: tuple[int, ...] = ()) -> None:
+        recorder = session.recorder
+        self.serial = next(serials)
+        self.parents = [link_of(array) for array in arrays]
+        self.inputs: Sequence[Value] = [array._snapshot() for array in arrays]
+        self.recorded = [recorder and (recorder, recorder.entry(array)) for array in arrays]
+        self.outputs: Sequence[Value] = ()
+        self.retained: dict[int, Leaf] = {}  # by output: those whose own gradient is wanted too
+        self.visible = 0
+        self.key = key
+        self.freed = self.has_updated = False
+
+    def attach(self, values: Sequence[Value], arrays: Sequence[BaseArray]) -> None:
+        self.outputs, self.visible = values, len(arrays)
+        for value in values:
+            value.shared = True
+        for index, array in enumerate(arrays):
+            array._link = self, index
+
+    def input_arrays(self) -> list[BaseArray]:
+        """The inputs as they were, with their history."""
+        arrays = list(map(wrap, self.inputs))
+        for array, parent, recorded in zip(arrays, self.parents, self.recorded, strict=True):
+            array._link, array._recorded = parent, recorded
+        return arrays
+
+    def differentiable(self) -> Sequence[bool]:
+        return [True] * len(self.inputs)
+
+    def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
+        raise NotImplementedError
+
+    def update_states(self) -> None:
+        """Moving statistics change during the backward pass, as on MXNet's CPU."""
+
+    def graph(self) -> tuple[Graph, bool]:
+        """The call as a graph of its inputs, and whether it trains: what a second derivative is taken from."""
+        raise MXNetError(f"{self.name} does not support higher order gradients")
+
+    def free(self) -> None:
+        self.freed, self.parents, self.recorded, self.inputs, self.outputs = True, [], [], (), ()
+
+
+@lru_cache(maxsize=4096)
+def _backward_op(op: Op, specs: tuple[Spec, ...], arriving: tuple[bool, ...]) -> Backward:
+    late = [op.data_dependent and slot >= len(op.inputs) for slot in range(len(specs))]
+    return Backward(op, specs, late, arriving, gradient_stypes)
+
+
+@lru_cache(maxsize=256)
+def _graph_of(op: Op) -> Graph:
+    builder = GraphBuilder(op.dialect)
+    node = builder.add(op, op.spelling, [builder.add(make("null"), name).entry for name in op.inputs])
+    return builder.finish(node.outputs[: op.visible_outputs])
+
+
+class OperatorStep(Step):
+    def __init__(self, op: Op, arrays: Sequence[BaseArray], key: tuple[int, ...], training: bool) -> None:
+        super().__init__(arrays, key)
+        self.op, self.name, self.is_loss, self.training = op, op.spelling, op.gradient_kind == "loss", training
+        self.arrays = arrays if op.updates_states else ()
+
+    def differentiable(self) -> Sequence[bool]:
+        if self.op.gradient_kind == "zero":
+            return [False] * len(self.inputs)
+        return self.op.differentiable_inputs()
+
+    def _passed(self, dys: Sequence[Array | None]) -> Sequence[Array | None]:
+        """`dys` without those of indices and counts."""
+        sources = (value.dtype for value in compress(self.inputs, self.differentiable()))
+        if passes_integer_gradients(self.op, sources):
+            return dys
+        return [dy if value.dtype in FLOATS else None for dy, value in zip(dys, self.outputs, strict=False)]
+
+    def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
+        op, slots = self.op, [*self.inputs, *self.outputs]
+        if op.gradient_kind == "identity":
+            return [dys[0]] * len(wanted)
+        dys = self._passed(dys)
+        if not self.is_loss and all(dy is None for dy in dys):
+            return [None] * len(wanted)
+        if not op.has_gradient:
+            raise MXNetError(f"Operator {op.spelling} is non-differentiable: it has no gradient")
+        arrived = [] if self.is_loss else [dy for dy in dys if dy is not None]
+        arriving = tuple(dy is not None and not self.is_loss for dy in dys)
+        backward = _backward_op(op, tuple(value.spec for value in slots), arriving)
+        return run_op(backward, arrived + [slots[slot].get() for slot in backward.kept], self.key, wanted)
+
+    def update_states(self) -> None:
+        if self.arrays:
+            inputs = [
+                array._data() if role == "aux" else value.get()
+                for array, value, role in zip(self.arrays, self.inputs, self.op.roles(), strict=True)
+            ]
+            for index, state in self.op.new_states(inputs, [value.get() for value in self.outputs]).items():
+                self.arrays[index]._store(state)
+
+    def graph(self) -> tuple[Graph, bool]:
+        return _graph_of(self.op), self.training
+
+
+class History:
+    """The steps and leaves behind some arrays."""
+
+    def __init__(self, heads: Sequence[BaseArray]) -> None:
+        self.heads: list[Link] = []
+        for head in heads:
+            if (link := link_of(head)) is None:
+                raise MXNetError(
+                    "Cannot differentiate node because it is not in a computational graph.",
+                    help="compute it inside `autograd.record()`, from arrays that have `attach_grad()`; to "
+                    "differentiate the same graph twice, pass retain_graph=True to the first backward",
+                )
+            self.heads.append(link)
+        found = {node for node, _ in self.heads}
+        waiting = [node for node in found if isinstance(node, Step)]
+        while waiting:
+            for parent in waiting.pop().parents:
+                if parent is not None and parent[0] not in found:
+                    found.add(parent[0])
+                    if isinstance(parent[0], Step):
+                        waiting.append(parent[0])
+        self.steps = sorted((node for node in found if isinstance(node, Step)), key=lambda step: step.serial)
+        self.leaves = [node for node in found if isinstance(node, Leaf)]
+
+    def _wanted(self, targets: Collection[Link]) -> dict[Step, list[bool]]:
+        """By step, the inputs from which a target can be reached."""
+        wanted: dict[Any, list[bool]] = {}
+        for step in self.steps:
+            flags = [
+                passes and parent is not None and (parent in targets or parent[0] in wanted)
+                for parent, passes in zip(step.parents, step.differentiable(), strict=True)
+            ]
+            if any(flags):
+                wanted[step] = flags
+        return wanted
+
+    def sweep(
+        self,
+        head_grads: Sequence[Any],
+        targets: Collection[Link],
+        pull: Callable[[Step, Sequence[Any], Sequence[bool]], Sequence[Any]],
+        add: Callable[[Any, Any], Any],
+    ) -> Mapping[Link, Any]:
+        """The gradients that reach `targets`. `pull` takes gradients through one step.
+
+        Each term is added to its sum as it arrives, since a weight that is used at every step gets thousands.
+        """
+        sums: dict[Link, Any] = {}
+
+        def receive(link: Link, term: Any) -> None:
+            sums[link] = add(sums[link], term) if link in sums else term
+
+        def take(link: Link) -> Any:
+            return sums.get(link) if link in targets else sums.pop(link, None)
+
+        for link, grad in zip(self.heads, head_grads, strict=True):
+            receive(link, grad)
+        wanted = self._wanted(targets)
+        for step in reversed(self.steps):
+            dys = [take((step, index)) for index in range(step.visible)]
+            with mxnet_errors(f"the gradient of {step.name}"), np.errstate(all="ignore"):
+                if step in wanted and (step.is_loss or any(dy is not None for dy in dys)):
+                    grads = pull(step, dys, wanted[step])
+                    for parent, grad, is_wanted in zip(step.parents, grads, wanted[step], strict=True):
+                        if is_wanted and parent is not None and grad is not None:
+                            receive(parent, grad)
+                if not step.has_updated:
+                    step.update_states()
+                    step.has_updated = True
+        return {link: sums.get(link) for link in targets}
+
+    def free(self) -> None:
+        for step in self.steps:
+            step.free()
+
+
+def refuse_recorded_target(target: BaseArray) -> None:
+    if link_of(target) is not None:
+        raise MXNetError(
+            "Inplace operations (+=, -=, x[:]=, etc) are not supported when recording with autograd.",
+            help="make a new array (`y = y + 1` for `y += 1`), or write outside `autograd.record()`",
+        )

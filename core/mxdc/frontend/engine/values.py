@@ -1,0 +1,81 @@
+"""Contents that may not have been computed yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from mxdc.arrays import Array, Spec, dtype_of, spec_of, stype_of
+from mxdc.frontend.engine.errors import mxnet_errors
+from mxdc.ir.shapes import Shape, is_known
+
+
+class Pending:
+    """A computation that runs when one of its results is first needed."""
+
+    __slots__ = ("__weakref__", "compute", "depth", "inputs", "results", "subject")
+
+    def __init__(self, inputs: Sequence[Value], compute: Callable[[list[Array]], Sequence[Array]], subject: str):
+        self.inputs = inputs
+        self.compute: Callable[[list[Array]], Sequence[Array]] | None = compute
+        self.subject = subject
+        self.results: Sequence[Array] = ()
+        self.depth: int = 1 + max((value.source.depth for value in inputs if value.source is not None), default=0)
+
+    def finish(self) -> None:
+        """Run what this depends on, and then this. A loop, since unrolled networks are deep."""
+        stack = [self]
+        while stack:
+            top = stack[-1]
+            waiting = [value.source for value in top.inputs if value.source and value.source.compute]
+            if waiting:
+                stack += waiting
+                continue
+            stack.pop()
+            if top.compute is not None:
+                with mxnet_errors(top.subject), np.errstate(all="ignore"):
+                    top.results = top.compute([value.get() for value in top.inputs])
+                top.compute, top.inputs, top.depth = None, (), 0
+
+
+class Value:
+    """One state of an array. Once `shared` with a pending computation or a tape, it is copied before any write."""
+
+    __slots__ = ("_data", "_shape", "dtype", "index", "shared", "source", "stype")
+
+    def __init__(self, data: Array, shared: bool = False) -> None:
+        self._data = data
+        self._shape: Shape | None = data.shape
+        self.dtype, self.stype = dtype_of(data), stype_of(data)
+        self.source: Pending | None = None
+        self.index = 0
+        self.shared = shared
+
+    @staticmethod
+    def awaiting(source: Pending, index: int, shape: Shape | None, dtype: str, stype: str) -> Value:
+        value = object.__new__(Value)
+        value._data, value._shape = None, shape if is_known(shape) else None
+        value.dtype, value.stype, value.source, value.index, value.shared = dtype, stype, source, index, True
+        return value
+
+    @property
+    def is_pending(self) -> bool:
+        return self.source is not None and self.source.compute is not None
+
+    def get(self) -> Array:
+        if self.source is not None:
+            if self.source.compute is not None:
+                self.source.finish()
+            self._data, self.source = self.source.results[self.index], None
+            self._shape, self.dtype, self.stype = spec_of(self._data)
+        return self._data
+
+    @property
+    def shape(self) -> Shape:
+        """A shape that depends on values is found by computing them."""
+        return tuple(self.get().shape) if self._shape is None else self._shape
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype, self.stype)

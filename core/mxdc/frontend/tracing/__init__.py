@@ -1,0 +1,1 @@
+"""From a script, a block or a function to its graph."""

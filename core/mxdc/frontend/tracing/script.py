@@ -1,0 +1,108 @@
+"""Running a script with the stand-in under the name `mxnet`."""
+
+from __future__ import annotations
+
+import ast
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from mxdc.frontend.engine.session import is_ours
+
+STAND_IN = "mxdc.frontend.mxnet"
+_NUMPY_NAMES = {"np", "npx", "numpy", "numpy_extension", "_deferred_compute"}
+
+
+class Alias:
+    """An import hook that answers `NAME` and `NAME.a.b` with the stand-in's own modules, never with copies."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def owns(self, module: str) -> bool:
+        return module == self.name or module.startswith(self.name + ".")
+
+    def find_spec(self, module: str, *_: object) -> ModuleSpec | None:
+        if not self.owns(module):
+            return None
+        found: Any = import_module(STAND_IN)
+        try:
+            for part in module[len(self.name) :].split(".")[1:]:
+                found = getattr(found, part)
+        except AttributeError as error:
+            raise ModuleNotFoundError(str(error), name=module) from None
+        if not isinstance(found, ModuleType):
+            raise ModuleNotFoundError(f"`{module}` is not a module", name=module)
+        return ModuleSpec(module, self, loader_state=found, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, placeholder: ModuleType) -> None:
+        assert placeholder.__spec__ is not None
+        sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
+
+
+def wants_numpy_api(tree: ast.AST) -> bool:
+    """Whether a script names `mxnet.np`, `npx` or `_deferred_compute`."""
+    roots = {"mxnet"}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                first, *rest = (parent + alias.name).removeprefix("mxdc.").split(".")
+                if first == "mxnet" and rest[:1] and rest[0] in _NUMPY_NAMES:
+                    return True
+                if first == "mxnet" and not rest and alias.asname:
+                    roots.add(alias.asname)
+    return any(
+        isinstance(node, ast.Attribute)
+        and node.attr in _NUMPY_NAMES
+        and getattr(node.value, "id", None) in roots | {"F"}
+        for node in ast.walk(tree)
+    )
+
+
+@contextmanager
+def as_main(path: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """The globals of a new `__main__`, in a process set up as `python PATH ARGS` would; put back afterwards."""
+    alias, folder = Alias("mxnet"), os.path.dirname(os.path.abspath(path))
+    main = ModuleType("__main__")
+    main.__file__ = path
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if alias.owns(name) or name == "__main__"}
+    loaded, argv, search, directory = set(sys.modules), sys.argv, sys.path[:], os.getcwd()
+    root = logging.getLogger()
+    handlers, level = root.handlers[:], root.level
+    sys.modules["__main__"], sys.argv = main, [path, *args]
+    sys.path.insert(0, folder)
+    sys.meta_path.insert(0, alias)
+    try:
+        yield vars(main)
+    finally:
+        sys.meta_path.remove(alias)
+        for name in set(sys.modules) - loaded:  # the script's own modules hold the stand-in, and the next may differ
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+            own = os.path.join(folder, name.partition(".")[0])
+            if alias.owns(name) or name == "__main__" or file.startswith((own + ".py", own + os.sep)):
+                del sys.modules[name]
+        sys.modules.update(hidden)
+        sys.argv, sys.path[:], root.handlers[:] = argv, search, handlers
+        root.setLevel(level)
+        os.chdir(directory)
+
+
+def own_traceback(error: BaseException) -> str:
+    """The traceback as Python prints it, without mxdc's frames."""
+    report = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = report
+    while part is not None:
+        part.stack[:] = [frame for frame in part.stack if not (is_ours(frame.filename) or "<frozen " in frame.filename)]
+        part = part.__cause__ or part.__context__
+    return "".join(report.format())

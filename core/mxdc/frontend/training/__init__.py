@@ -1,0 +1,1 @@
+"""What optimizers, initializers and recurrent layers share."""

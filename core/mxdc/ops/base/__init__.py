@@ -1,0 +1,1 @@
+"""What an operator is, what it is handed, and the registry that finds it."""

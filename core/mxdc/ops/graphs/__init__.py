@@ -1,0 +1,1 @@
+"""Operators that hold graphs: calls, loops, branches and fused layers."""

@@ -1,0 +1,288 @@
+"""Convolution and its transpose, with plain kernels: one sample's windows as columns, then a matrix product.
+
+The output, the data gradient and the weight gradient are the three faces of one trilinear form, so the gradient
+of each is made of the other two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Literal, TypeVar
+
+from mxdc.arrays import Array
+from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
+from mxdc.lazy import np
+from mxdc.ops.base.attributes import Ints, attr
+from mxdc.ops.base.context import Given, invoke
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.ties import restore_ties
+from mxdc.ops.common.windows import (
+    Window,
+    from_channels_first,
+    is_channels_last,
+    join_shape,
+    per_axis,
+    split_shape,
+    to_channels_first,
+)
+
+Face = TypeVar("Face", bound="Convolving")
+
+
+def _columns(sample: Array, window: Window, counts: Shape, groups: int) -> Array:
+    """(groups, channels of a group x taps, windows), from one sample of (channels, *sizes)."""
+    frame = window.framed(sample, counts)
+    steps = frame.strides[1:]
+    within = [step * gap for step, gap in zip(steps, window.dilate, strict=True)]
+    between = [step * stride for step, stride in zip(steps, window.stride, strict=True)]
+    view = np.lib.stride_tricks.as_strided(
+        frame, (len(frame), *window.kernel, *counts), (frame.strides[0], *within, *between), writeable=False
+    )
+    return view.reshape(groups, len(frame) // groups * prod(window.kernel), prod(counts))
+
+
+def _grouped(array: Array, groups: int) -> Array:
+    return array.reshape(groups, len(array) // groups, prod(array.shape[1:]))
+
+
+def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
+    """Channels come first in these three functions."""
+    counts = window.counts(data.shape[2:])
+    output = np.empty((len(data), len(weight), *counts), data.dtype)
+    filters = _grouped(weight, groups)
+    for sample, result in zip(data, output, strict=True):
+        np.matmul(filters, _columns(sample, window, counts, groups), out=_grouped(result, groups))
+    restore_ties(np.moveaxis(data, 1, -1), window, np.moveaxis(output, 1, -1))
+    return output
+
+
+def data_gradient(dy: Array, weight: Array, window: Window, groups: int, sizes: Shape) -> Array:
+    counts, channels = dy.shape[2:], weight.shape[1] * groups
+    frames = np.zeros((len(dy), channels, *window.extent(sizes, counts)), dy.dtype)
+    filters = _grouped(weight, groups).transpose(0, 2, 1)
+    taps = list(window.taps(counts))
+    for sample, frame in zip(dy, frames, strict=True):
+        columns = (filters @ _grouped(sample, groups)).reshape(channels, len(taps), *counts)
+        for index, tap in enumerate(taps):
+            frame[tap] += columns[:, index]
+    return frames[window.interior(sizes)]
+
+
+def weight_gradient(dy: Array, data: Array, window: Window, groups: int) -> Array:
+    total = np.zeros((dy.shape[1], data.shape[1] // groups, *window.kernel), dy.dtype)
+    filters = _grouped(total, groups)
+    for sample, sample_dy in zip(data, dy, strict=True):
+        filters += _grouped(sample_dy, groups) @ _columns(sample, window, dy.shape[2:], groups).transpose(0, 2, 1)
+    return total
+
+
+class Convolving(Op):
+    """The attributes that all faces share."""
+
+    kernel: Ints = attr(min=1)
+    stride: Ints = attr((), min=1)
+    dilate: Ints = attr((), min=1)
+    pad: Ints = attr((), min=0)
+    num_group: int = attr(1, min=1)
+    layout: Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None = None
+
+    hints = ["workspace", "cudnn_tune", "cudnn_off"]
+    steady = True
+
+    def prepare(self) -> None:
+        self.window = Window.checked(self.kernel, self.stride, self.dilate, self.pad, self.layout)
+        self.stride, self.dilate, self.pad = self.window[1:]
+        self.channels_last = is_channels_last(self.layout)
+
+    def split(self, shape: Shape) -> tuple[int, int, Shape]:
+        return split_shape(shape, self.channels_last)
+
+    def join(self, batch: int, channels: int, sizes: Shape) -> Shape:
+        return join_shape(batch, channels, sizes, self.channels_last)
+
+    def _face(self, face: type[Face], window: Window, **more: object) -> Face:
+        return face.of(self.dialect, **window._asdict(), num_group=self.num_group, layout=self.layout, **more)
+
+    def output_of(self, data: Array, weight: Array, window: Window) -> Array:
+        return invoke(self._face(Convolution, window, num_filter=weight.shape[0], no_bias=True), data, weight)
+
+    def data_gradient_of(self, dy: Array, weight: Array, data: Array, window: Window) -> Array:
+        return invoke(self._face(DataGradient, window, sizes=self.split(data.shape)[2]), dy, weight)
+
+    def weight_gradient_of(self, dy: Array, data: Array, window: Window) -> Array:
+        return invoke(self._face(WeightGradient, window), dy, data)
+
+    def first(self, array: Array) -> Array:
+        return to_channels_first(array, self.channels_last)
+
+
+class _Layer(Convolving):
+    num_filter: int = attr(min=1)
+    no_bias: bool = False
+
+    keeps = ["data", "weight"]
+    keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.inputs = ["data", "weight"] if self.no_bias else ["data", "weight", "bias"]
+        if self.num_filter % self.num_group:
+            raise OpError(f"its {self.num_filter} filters cannot be divided into {self.num_group} groups")
+
+    def _data(self, s: ShapeScope) -> tuple[int, int, Shape]:
+        if not self.no_bias:
+            s.input(2, (self.num_filter,))
+        rank, data = len(self.kernel) + 2, s.inputs[0]
+        if data is not None and len(data) != rank:
+            raise OpError(
+                f"its data has the shape {shape_text(data)}, but a {rank - 2}-d kernel needs {rank} dimensions"
+            )
+        batch, channels, sizes = self.split(s.rank(0, rank))
+        if channels % self.num_group != 0:
+            raise OpError(f"the {channels} channels of its data cannot be divided into {self.num_group} groups")
+        return batch, channels, sizes
+
+    def _biased(self, output: Array, bias: Array) -> Array:
+        if bias is not None:
+            output += bias.reshape(-1, *(1,) * len(self.kernel))
+        return from_channels_first(output, self.channels_last)
+
+    def _bias_gradient(self, g: Given) -> tuple[Array, ...]:
+        if self.no_bias or not g.wanted[2]:
+            return ()
+        rank = len(self.kernel) + 2
+        return (np.sum(g.dy, axis=tuple(range(rank - 1)) if self.channels_last else (0, *range(2, rank))),)
+
+
+class Convolution(_Layer, name="Convolution", aliases=["_npx_convolution"]):
+    has_tuned_form = True
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        batch, channels, sizes = self._data(s)
+        weight = s.input(1, self.join(self.num_filter, channels // self.num_group, self.kernel)) or ()
+        batch, _, counts = self.split(s.output(self.join(batch, self.num_filter, self.window.counts(sizes))) or ())
+        # With a larger stride, several sizes give the same count.
+        sizes = tuple(
+            count + span - 1 - 2 * pad if step == 1 else UNKNOWN
+            for count, span, pad, step in zip(counts, self.window.span, self.pad, self.stride, strict=True)
+        )
+        s.input(0, self.join(batch, self.split(weight)[1] * self.num_group, sizes))
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(outputs[0]) * prod(inputs[1][1:])
+
+    def compute(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        return self._biased(convolve(self.first(data), self.first(weight), self.window, self.num_group), bias)
+
+    def gradient(self, g: Given) -> Array:
+        data, weight = g.inputs[:2]
+        return (
+            self.data_gradient_of(g.dy, weight, data, self.window) if g.wanted[0] else None,
+            self.weight_gradient_of(g.dy, data, self.window) if g.wanted[1] else None,
+            *self._bias_gradient(g),
+        )
+
+
+class ConvolutionV1(Convolution, name="Convolution_v1"):
+    pass
+
+
+class Deconvolution(_Layer, name="Deconvolution", aliases=["_npx_deconvolution"]):
+    no_bias: bool = True
+    adj: Ints = attr((), min=0)
+    target_shape: Ints = attr((), min=0)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.adj = per_axis("adj", self.adj, len(self.kernel))
+        if not any(self.target_shape):
+            self.target_shape = ()
+        per_axis("target_shape", self.target_shape, len(self.kernel))
+
+    def geometry(self, counts: Shape) -> tuple[Window, Shape]:
+        """The convolution that this transposes, and the output's sizes. `target_shape` overrides `pad` and `adj`."""
+        window, adj = self.window, self.adj
+        full = [(count - 1) * step + span for count, step, span in zip(counts, self.stride, window.span, strict=True)]
+        if self.target_shape:
+            spare = [size - target for size, target in zip(full, self.target_shape, strict=True)]
+            if any(size < 0 for size in spare):
+                target = shape_text(self.target_shape)
+                raise OpError(f"its `target_shape` is {target}, but its data reaches only {shape_text(tuple(full))}")
+            window = window._replace(pad=tuple((size + 1) // 2 for size in spare))
+            adj = tuple(size % 2 for size in spare)
+        if any(extra >= step for extra, step in zip(adj, self.stride, strict=True)):
+            raise OpError(f"its `adj`, {shape_text(adj)}, must be less than its stride, {shape_text(self.stride)}")
+        sizes = tuple(size - 2 * pad + extra for size, pad, extra in zip(full, window.pad, adj, strict=True))
+        return window, self.target_shape or sizes
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        batch, channels, counts = self._data(s)
+        weight = s.input(1, self.join(channels, self.num_filter // self.num_group, self.kernel)) or ()
+        batch, _, sizes = self.split(s.output(self.join(batch, self.num_filter, self.geometry(counts)[1])) or ())
+        s.input(0, self.join(batch, weight[0], counts if self.target_shape else self.window.counts(sizes)))
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(inputs[0]) * prod(inputs[1][1:])
+
+    def compute(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        window, sizes = self.geometry(self.split(data.shape)[2])
+        return self._biased(data_gradient(self.first(data), self.first(weight), window, self.num_group, sizes), bias)
+
+    def gradient(self, g: Given) -> Array:
+        data, weight = g.inputs[:2]
+        window, _ = self.geometry(self.split(data.shape)[2])
+        return (
+            self.output_of(g.dy, weight, window) if g.wanted[0] else None,
+            self.weight_gradient_of(data, g.dy, window) if g.wanted[1] else None,
+            *self._bias_gradient(g),
+        )
+
+
+class DataGradient(Convolving, name="_convolution_data_gradient", internal=True):
+    sizes: Ints = attr(min=0)  # of the convolution's data
+
+    inputs = ["output_grad", "weight"]
+    keeps = ["inputs"]
+    keeps_for = {"output_grad": ["weight"], "weight": ["output_grad"]}
+
+    def output_shape(self, dy: Shape, weight: Shape) -> Shape:
+        return self.join(dy[0], self.split(weight)[1] * self.num_group, self.sizes)
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(inputs[0]) * prod(inputs[1][1:])
+
+    def compute(self, dy: Array, weight: Array) -> Array:
+        result = data_gradient(self.first(dy), self.first(weight), self.window, self.num_group, self.sizes)
+        return from_channels_first(result, self.channels_last)
+
+    def gradient(self, g: Given) -> Array:
+        dy, weight = g.inputs
+        return (
+            self.output_of(g.dy, weight, self.window) if g.wanted[0] else None,
+            self.weight_gradient_of(dy, g.dy, self.window) if g.wanted[1] else None,
+        )
+
+
+class WeightGradient(Convolving, name="_convolution_weight_gradient", internal=True):
+    inputs = ["output_grad", "data"]
+    keeps = ["inputs"]
+    keeps_for = {"output_grad": ["data"], "data": ["output_grad"]}
+
+    def output_shape(self, dy: Shape, data: Shape) -> Shape:
+        return self.join(self.split(dy)[1], self.split(data)[1] // self.num_group, self.kernel)
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(inputs[0]) * prod(outputs[0][1:])
+
+    def compute(self, dy: Array, data: Array) -> Array:
+        result = weight_gradient(self.first(dy), self.first(data), self.window, self.num_group)
+        return from_channels_first(result, self.channels_last)
+
+    def gradient(self, g: Given) -> Array:
+        dy, data = g.inputs
+        return (
+            self.output_of(data, g.dy, self.window) if g.wanted[0] else None,
+            self.data_gradient_of(dy, g.dy, data, self.window) if g.wanted[1] else None,
+        )

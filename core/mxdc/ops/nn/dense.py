@@ -1,0 +1,90 @@
+"""The dense layer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from math import prod
+
+from mxdc.arrays import CSR, DENSE, Array, RowSparse, to_dense
+from mxdc.ir.shapes import UNKNOWN, Shape
+from mxdc.lazy import np
+from mxdc.ops.base.attributes import attr
+from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.tuned.dispatch import large_kernel
+
+
+class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected", "_sparse_FullyConnected"]):
+    num_hidden: int = attr(min=1)
+    no_bias: bool = False
+    flatten: bool = True
+
+    keeps = ["data", "weight"]
+    keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
+    shares_work = True
+    steady = True
+
+    def prepare(self) -> None:
+        self.inputs = ["data", "weight"] if self.no_bias else ["data", "weight", "bias"]
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        width = (s.input(1, (self.num_hidden, UNKNOWN)) or ())[1]
+        if not self.no_bias and s.inputs[2] != (self.num_hidden, 1):  # a row_sparse bias is a column
+            s.input(2, (self.num_hidden,))
+        if self.flatten:
+            s.output((UNKNOWN, self.num_hidden))
+        if (x := s.inputs[0]) is None:
+            return
+        if not x:
+            raise OpError("its data needs at least one dimension")
+        cut = 1 if self.flatten else len(x) - 1
+        s.input(1, (self.num_hidden, prod(x[cut:])))
+        y = s.output((*x[:cut], self.num_hidden)) or ()
+        s.input(0, (*y[:cut], *((width,) if len(x) - cut == 1 else x[cut:])))
+
+    def infer_storage(self, s: Scope[str]) -> None:
+        if s.inputs[0] == DENSE and CSR not in s.inputs:
+            s.output(DENSE)
+
+    def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
+        return prod(outputs[0]) * inputs[1][1]
+
+    def _leading(self, data: Array) -> Shape:
+        return tuple(data.shape[:1] if self.flatten else data.shape[:-1])
+
+    def compute(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        leading = self._leading(data)
+        y = data.reshape(prod(leading), weight.shape[1]) @ weight.T
+        return (y if bias is None else y + bias.reshape(-1)).reshape(*leading, self.num_hidden)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        data, weight, bias = *inputs[:2], None if self.no_bias else inputs[2].reshape(-1)
+        if call := large_kernel("dense", context, data, weight, bias, out[0]):
+            return call
+        rows = prod(self._leading(data))
+        y = out[0].reshape(rows, self.num_hidden)
+        product = partial(np.matmul, data.reshape(rows, weight.shape[1]), weight.T, y)
+        return product if bias is None else lambda: (product(), np.add(y, bias, y))
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        return large_kernel("dense_gradient", g.context, g.dy, *g.inputs[:2], *out)
+
+    def compute_sparse(self, data: Array, weight: Array, bias: Array = None) -> Array:
+        if not isinstance(weight, RowSparse):
+            return self.compute(data, weight, to_dense(bias))
+        leading = self._leading(data)
+        y = np.zeros((prod(leading), self.num_hidden), data.dtype)
+        y[:, weight.indices] = data.reshape(len(y), weight.shape[1]) @ weight.data.T
+        return (y if bias is None else y + to_dense(bias).reshape(-1)).reshape(*leading, self.num_hidden)
+
+    def gradient(self, g: Given) -> Array:
+        data, weight = g.inputs[:2]
+        rows = prod(self._leading(data))
+        dy = g.dy.reshape(rows, self.num_hidden)
+        return (
+            (dy @ weight).reshape(data.shape) if g.wanted[0] else None,
+            dy.T @ data.reshape(rows, weight.shape[1]) if g.wanted[1] else None,
+            None if self.no_bias or not g.wanted[2] else np.sum(dy, axis=0).reshape(g.inputs[2].shape),
+        )[: len(g.inputs)]

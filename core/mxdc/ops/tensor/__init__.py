@@ -1,0 +1,1 @@
+"""Making, reshaping, joining, cutting and indexing arrays."""

@@ -1,0 +1,22 @@
+"""The way from a user's operator to its blocked kernel in `tuned.rows`, which loads only when one is needed."""
+
+from __future__ import annotations
+
+from mxdc.arrays import Array, dtype_of
+from mxdc.ops.base.context import Context
+from mxdc.ops.base.op import BoundCall
+
+LEAST_SIZE = 1 << 14  # values; for fewer, binding takes longer than the plain kernel
+
+
+def large_kernel(name: str, context: Context, *arguments: Array) -> BoundCall | None:
+    """The bound call, or None unless the first argument is float32 or float64, one is large, and none is empty."""
+    sizes, dtype = [getattr(argument, "size", 1) for argument in arguments], dtype_of(arguments[0])
+    if max(sizes) < LEAST_SIZE or not min(sizes) or dtype not in ("float32", "float64"):
+        return None
+    from mxdc.ops.tuned import rows
+    from mxdc.ops.tuned.steps import Steps
+
+    steps = Steps(context, dtype)
+    getattr(rows, name)(steps, *arguments)
+    return steps.call()
