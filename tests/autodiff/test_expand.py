@@ -6,7 +6,7 @@ import pytest
 from mxdc.arrays import spec_of
 from mxdc.autodiff.expand import gradient_graph
 from mxdc.autodiff.tracing.array import Traced
-from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
+from mxdc.autodiff.tracing.emitter import Emitted, Emitter, Untraceable
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import GraphBuilder
@@ -46,8 +46,8 @@ def test_a_gradient_that_reads_a_loss_head_is_refused():
 
 def trace(body):
     builder = GraphBuilder()
-    x = Stored(builder.add(make("null"), "x").entry, X.shape, "float64")
-    result = body(Traced(Tape(builder, "body", None, "float64"), x, shared=True))
+    x = Emitted(builder.add(make("null"), "x").entry, X.shape, "float64")
+    result = body(Traced(Emitter(builder, "body", None, "float64"), x, shared=True))
     return builder.finish([result.stored(result.shape, result.dtype.name).entry])
 
 

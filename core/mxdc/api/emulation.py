@@ -9,7 +9,7 @@ from mxdc.api.backward import BackwardPlan
 from mxdc.api.run import initial_values, named_gradients
 from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
 from mxdc.compare.distance import relative_difference
-from mxdc.hazards.emulation import Comparison, Difference, compare_with_mxnet
+from mxdc.hazards.emulation import PlanPair, WrongGradient, compare_with_mxnet
 from mxdc.lazy import np
 from mxdc.model.running import run_as_planned, starting_values
 from mxdc.planning.plan import NULL
@@ -22,7 +22,7 @@ class Emulation:
     `differing` names the wrong ones.
     """
 
-    def __init__(self, comparison: Comparison, gradients: dict[str, Array], differences: list[Difference]) -> None:
+    def __init__(self, comparison: PlanPair, gradients: dict[str, Array], differences: list[WrongGradient]) -> None:
         self._comparison, self._differences = comparison, differences
         self.gradients = gradients
         self.differing = [difference.name for difference in differences]
@@ -77,7 +77,7 @@ def emulate_mxnet(
     entries = [each.variable.entry for each in comparison.ours.gradients if each.req != NULL]
     names = dict(zip(entries, named_gradients(comparison.ours, right), strict=True))
     differences = [
-        Difference(
+        WrongGradient(
             names[entry],
             right[entry],
             theirs[entry],

@@ -116,12 +116,12 @@ def _choose(sightings: Sequence[Sighting], select: str | None) -> Sighting | Non
 
 
 def _model(sighting: Sighting) -> Model | None:
-    from mxdc.frontend.engine.catalogue import Untraceable
+    from mxdc.frontend.engine.catalogue import NoGraph
     from mxdc.frontend.engine.errors import MXNetError
 
     try:
         graph, weights = sighting.build()
-    except (Untraceable, MXNetError) as reason:
+    except (NoGraph, MXNetError) as reason:
         note("no-model", f"`{sighting.name}` ({sighting.place}) cannot be traced: {reason}")
         return None
     return Model(graph, weights, "the script")

@@ -8,7 +8,7 @@ from typing import NoReturn, cast
 from mxdc.arrays import DTYPES, Array, dtype_of
 from mxdc.autodiff.gradient import differentiate
 from mxdc.autodiff.tracing.array import Traced, lift, outputs_of
-from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
+from mxdc.autodiff.tracing.emitter import Emitted, Emitter, Untraceable
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.builder import GraphBuilder, Rewriter, map_ops
 from mxdc.ir.facts import Facts
@@ -50,14 +50,14 @@ def _trace(new: Rewriter, node: Node, op: Backward, facts: Facts, needed: set[in
         raise Untraceable("has a shape that only a run can tell")
     wanted = [entry in needed for entry in node.outputs]
     dtype = op.specs[wanted.index(True)].dtype
-    tape = Tape(new, node.name, node.origin, "float32" if op.widens and dtype == "float16" else dtype)
+    tape = Emitter(new, node.name, node.origin, "float32" if op.widens and dtype == "float16" else dtype)
 
     def traced(entry: int) -> Traced:
-        value = Traced(tape, Stored(new[entry], facts.shapes[entry] or (), facts.dtypes[entry]))
+        value = Traced(tape, Emitted(new[entry], facts.shapes[entry] or (), facts.dtypes[entry]))
         return value.astype("float32") if op.widens and dtype_of(value) == "float16" else value
 
     split = len(op.outputs)
-    outputs = outputs_of(tape, op.forward, [Stored(-1, spec.shape, spec.dtype) for spec in op.specs[split:]])
+    outputs = outputs_of(tape, op.forward, [Emitted(-1, spec.shape, spec.dtype) for spec in op.specs[split:]])
     inputs: list[Array] = []
     for entry, slot, read in zip(node.inputs, [-1] * op.incoming + op.kept, _read_inputs(node, needed), strict=True):
         inputs.append(traced(entry) if read else op.unread_values[slot])

@@ -14,7 +14,7 @@ from mxdc.planning.arena import live_peak, place
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Buffer, Memory, Plan
 
 
-class Comparison(NamedTuple):
+class PlanPair(NamedTuple):
     """Two plans over the same nodes and entries."""
 
     ours: Plan
@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
     untouched: frozenset[int]  # the variable entries whose gradient buffer MXNet never writes
 
 
-class Difference(NamedTuple):
+class WrongGradient(NamedTuple):
     """A gradient that MXNet gets wrong."""
 
     name: str
@@ -47,7 +47,7 @@ class _LastTerm(Op):
         return rhs
 
 
-def compare_with_mxnet(plan: Plan) -> Comparison:
+def compare_with_mxnet(plan: Plan) -> PlanPair:
     ours, variables = as_mxnet_builds_it(plan)
     faults = find_faults(ours)
     stamps = {"null-shared": NULL, "max-pool": NULL, "bias-skipped": NULL, "add-shared": ADD, "add-ignored": WRITE}
@@ -70,7 +70,7 @@ def compare_with_mxnet(plan: Plan) -> Comparison:
         if gradient.variable.entry not in untouched
     }
     overwritten_sums = {fault.entry for fault in faults if fault.kind == "term-overwrites"}
-    return Comparison(
+    return PlanPair(
         ours, _stamped_plan(ours, stamped, shares, overwritten_sums), variables, faults, stamped, unwritten, untouched
     )
 

@@ -20,7 +20,7 @@ from mxdc.ops.math.scalar import constant
 OPSET = 18
 
 
-class Step:
+class OnnxNode:
     """One ONNX node. An optional input that is left out is None."""
 
     def __init__(
@@ -32,7 +32,7 @@ class Step:
 
 class Body(NamedTuple):
     inputs: Sequence[Value]
-    steps: Sequence[Step]
+    steps: Sequence[OnnxNode]
     outputs: Sequence[Value]
 
 
@@ -52,7 +52,7 @@ def _schema(op_type: str) -> tuple[Any, list[str], list[str]]:
     return schema, [slot.type_str for slot in schema.inputs], [slot.type_str for slot in schema.outputs]
 
 
-def _inferred(step: Step, count: int) -> list[tuple[Shape | None, str]]:
+def _inferred(step: OnnxNode, count: int) -> list[tuple[Shape | None, str]]:
     given = {f"x{index}": value for index, value in enumerate(step.inputs) if value is not None}
     names = [f"x{index}" if value is not None else "" for index, value in enumerate(step.inputs)]
     node = helper.make_node(step.op_type, names, [f"y{index}" for index in range(count)], **step.attributes)
@@ -81,7 +81,7 @@ class Builder:
     """Equal nodes are made once, and those that nothing needs are dropped when the graph is written."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[OnnxNode] = []
         self._made = ChainMap[object, list[Value]]()
         self._numbers: dict[object, Value] = {}
 
@@ -135,7 +135,7 @@ class Builder:
             else value
             for index, value in enumerate(values)
         ]  # fmt: skip
-        step = Step(op_type, values, [], {key: item for key, item in attributes.items() if item is not None})
+        step = OnnxNode(op_type, values, [], {key: item for key, item in attributes.items() if item is not None})
         key = (op_type, count, *values, repr(step.attributes))
         if key not in self._made:
             for found, found_dtype in _inferred(step, count):
@@ -155,7 +155,9 @@ class Builder:
 
     def holder(self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Array], **attributes: Any) -> list[Value]:
         """A node whose outputs are stated, by anything with a shape and a dtype. Its attributes may be bodies."""
-        self.steps.append(Step(op_type, inputs, [Value(self, each.shape, each.dtype) for each in outputs], attributes))
+        self.steps.append(
+            OnnxNode(op_type, inputs, [Value(self, each.shape, each.dtype) for each in outputs], attributes)
+        )
         return self.steps[-1].outputs
 
     def body(self, function: Callable[..., Sequence[Value]], inputs: Sequence[Array] = ()) -> Body:

@@ -14,7 +14,7 @@ from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
-from mxdc.onnx.symbolic import Linear, Place, sizes_following
+from mxdc.onnx.symbolic import LinearSize, Place, sizes_following
 from mxdc.ops.common.axes import with_size
 
 Table = Sequence[Shape | None]
@@ -121,7 +121,7 @@ class DynamicSizes:
         if place in self._multiples:
             return self._multiples[place]
         for other, formula in sizes_following(self.graph, self.facts.shapes, place).items():
-            if other[0] in among and formula == Linear(1):
+            if other[0] in among and formula == LinearSize(1):
                 return other, 1
         return None
 

@@ -20,13 +20,13 @@ from mxdc.ops.base.scope import OpError
 from mxdc.ops.common.axes import with_size
 
 Place: TypeAlias = tuple[int, int]  # an entry and an axis
-Shapes: TypeAlias = tuple[tuple[Any, ...] | None, ...]  # of a node's inputs and outputs; a size may be `Linear`
+Shapes: TypeAlias = tuple[tuple[Any, ...] | None, ...]  # of a node's inputs and outputs; a size may be `LinearSize`
 
 _EVERY_SIZE = range(1, 1 << 31)
 _MOST_PARTS = 200
 
 
-class Linear(NamedTuple):
+class LinearSize(NamedTuple):
     factor: int
     offset: int = 0
 
@@ -42,22 +42,22 @@ class _Split(Exception):
 
 
 def _size(factor: int, offset: int, part: range) -> Any:
-    formula = Linear(factor, offset)
+    formula = LinearSize(factor, offset)
     if factor == 0 or len(part) == 1:
         return formula.at(part[0])
-    return _Symbol(formula, part)
+    return _SizeSymbol(formula, part)
 
 
-def _formula(size: Any) -> Linear:
-    if isinstance(size, _Symbol):
+def _formula(size: Any) -> LinearSize:
+    if isinstance(size, _SizeSymbol):
         return size.formula
-    return Linear(0, operator.index(size))
+    return LinearSize(0, operator.index(size))
 
 
-class _Symbol:
+class _SizeSymbol:
     """A size for all `n` in `part`. Arithmetic that leaves the linear form gives `UNKNOWN`."""
 
-    def __init__(self, formula: Linear, part: range) -> None:
+    def __init__(self, formula: LinearSize, part: range) -> None:
         self.formula = formula
         self.part = part
 
@@ -68,7 +68,7 @@ class _Symbol:
         return _size(self.formula.factor + factor, self.formula.offset + offset, self.part)
 
     def __mul__(self, other: Any) -> Any:
-        if other is UNKNOWN or isinstance(other, _Symbol):
+        if other is UNKNOWN or isinstance(other, _SizeSymbol):
             return UNKNOWN
         times = operator.index(other)
         return _size(self.formula.factor * times, self.formula.offset * times, self.part)
@@ -89,7 +89,7 @@ class _Symbol:
         if other is UNKNOWN:
             return UNKNOWN
         factor, offset = self.formula
-        if isinstance(other, _Symbol):
+        if isinstance(other, _SizeSymbol):
             times = factor // other.formula.factor
             return times if _formula(other * times) == self.formula else UNKNOWN
         if factor % other:
@@ -102,7 +102,7 @@ class _Symbol:
     def _compare(self, test: Callable[[int, int], bool], other: Any) -> bool:
         if other is UNKNOWN:
             return False
-        if not isinstance(other, int | _Symbol):
+        if not isinstance(other, int | _SizeSymbol):
             return NotImplemented  # type: ignore[no-any-return]
         difference = _formula(self - other)
         if difference.factor:
@@ -130,7 +130,7 @@ def _run_rule(op: Op, shapes: Shapes, part: range) -> list[Any]:
     facts: list[Any] = list(shapes)
     for position, shape in enumerate(shapes):
         if shape is not None:
-            facts[position] = tuple(_size(*size, part) if isinstance(size, Linear) else size for size in shape)
+            facts[position] = tuple(_size(*size, part) if isinstance(size, LinearSize) else size for size in shape)
     for position, shape in Rules[Shape](SHAPES).derive(op, facts):
         facts[position] = shape
     return facts
@@ -155,9 +155,9 @@ def _outcomes(op: Op, shapes: Shapes) -> dict[range, list[Any]]:
     return {}
 
 
-def _agreed(sizes: dict[range, Any]) -> Linear | None:
+def _agreed(sizes: dict[range, Any]) -> LinearSize | None:
     """The formula that gives the size on every part."""
-    formula = next((size.formula for size in sizes.values() if isinstance(size, _Symbol)), None)
+    formula = next((size.formula for size in sizes.values() if isinstance(size, _SizeSymbol)), None)
     if formula is None:
         return None
     for part, size in sizes.items():
@@ -167,7 +167,7 @@ def _agreed(sizes: dict[range, Any]) -> Linear | None:
 
 
 @lru_cache(maxsize=4096)
-def _proven(op: Op, shapes: Shapes) -> list[tuple[int, int, Linear]]:
+def _proven(op: Op, shapes: Shapes) -> list[tuple[int, int, LinearSize]]:
     """What the operator's rule adds, as (position, axis, formula)."""
     outcomes = _outcomes(op, shapes)
     found = []
@@ -180,10 +180,10 @@ def _proven(op: Op, shapes: Shapes) -> list[tuple[int, int, Linear]]:
     return found
 
 
-def sizes_following(graph: Graph, shapes: Sequence[Shape | None], origin: Place) -> dict[Place, Linear]:
+def sizes_following(graph: Graph, shapes: Sequence[Shape | None], origin: Place) -> dict[Place, LinearSize]:
     """The unknown sizes among `shapes` that are proven to follow from the one at `origin`, before it or after."""
     table: list[Any] = list(shapes)
-    found: dict[Place, Linear] = {}
+    found: dict[Place, LinearSize] = {}
     waiting: set[int] = set()
 
     def learn(entry: int, axis: int, formula: Any) -> None:
@@ -192,7 +192,7 @@ def sizes_following(graph: Graph, shapes: Sequence[Shape | None], origin: Place)
             table[entry] = with_size(table[entry], axis, formula)
             waiting.update(node.index for node in (graph.producers[entry], *graph.readers[entry]))
 
-    learn(*origin, Linear(1))
+    learn(*origin, LinearSize(1))
     while waiting:
         node = graph.nodes[waiting.pop()]
         if node.is_variable:

@@ -15,7 +15,7 @@ from mxdc.arrays import Spec
 from mxdc.formats.stored import to_buffer
 from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import UNKNOWN
-from mxdc.onnx.builder import OPSET, Body, Step, element_type, type_of
+from mxdc.onnx.builder import OPSET, Body, OnnxNode, element_type, type_of
 from mxdc.onnx.values import Value
 
 IR_VERSION = 8  # the oldest that has this opset, so that old runtimes read the file
@@ -93,7 +93,7 @@ class Document:
                 info.type.tensor_type.shape.dim[axis].dim_param = name
         return info
 
-    def _node(self, step: Step, prefix: str) -> onnx.NodeProto:
+    def _node(self, step: OnnxNode, prefix: str) -> onnx.NodeProto:
         name = self._step_names.distinct(step.name or f"{prefix}/{step.op_type}")
         inputs = ["" if value is None else self._name(value, "constant") for value in step.inputs]
         attributes = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxdc.diagnostics import counted
-from mxdc.hazards.emulation import Comparison, Difference
+from mxdc.hazards.emulation import PlanPair, WrongGradient
 from mxdc.hazards.faults import Fault
 from mxdc.ops.base.backward import Backward
 from mxdc.planning.reasons import Reasons
@@ -27,7 +27,7 @@ _WHAT_MXNET_DOES = {
 }
 
 
-def _plans_table(screen: Screen, comparison: Comparison, selection: Selection) -> list[str]:
+def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> list[str]:
     plan, faulty = comparison.ours, {fault.entry for fault in comparison.faults}
     owners = {gradient.entry: gradient.variable.name for gradient in plan.gradients}
     shown = [
@@ -53,7 +53,7 @@ def _plans_table(screen: Screen, comparison: Comparison, selection: Selection) -
     return screen.table(["backward node", "for", "storage", "shape", "mxdc", "MXNet", ""], rows)
 
 
-def _fault_lines(screen: Screen, comparison: Comparison, fault: Fault, reasons: Reasons) -> list[str]:
+def _fault_lines(screen: Screen, comparison: PlanPair, fault: Fault, reasons: Reasons) -> list[str]:
     owner = fault.owner.variable.name if fault.owner else ""
     theirs = "raises an error here" if fault.raises else _WHAT_MXNET_DOES[fault.kind].replace("{owner}", owner)
     return [
@@ -63,7 +63,7 @@ def _fault_lines(screen: Screen, comparison: Comparison, fault: Fault, reasons: 
     ]
 
 
-def _difference_lines(screen: Screen, comparison: Comparison, difference: Difference) -> list[str]:
+def _difference_lines(screen: Screen, comparison: PlanPair, difference: WrongGradient) -> list[str]:
     if difference.unwritten is not None:
         why = f"it reads `{comparison.ours.graph.entry_name(difference.unwritten)}`, memory that was never written"
     else:
@@ -78,7 +78,7 @@ def _difference_lines(screen: Screen, comparison: Comparison, difference: Differ
 
 
 def emulation_lines(
-    screen: Screen, comparison: Comparison, differences: Sequence[Difference], selection: Selection, ran: bool
+    screen: Screen, comparison: PlanPair, differences: Sequence[WrongGradient], selection: Selection, ran: bool
 ) -> list[str]:
     reasons, faults = Reasons(comparison.ours), comparison.faults
     most = None if selection.everything else _MOST_EXPLAINED

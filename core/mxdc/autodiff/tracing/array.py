@@ -10,7 +10,7 @@ from math import prod
 from typing import Any, NoReturn
 
 from mxdc.arrays import FLOATS, Array, Spec, dtype_of
-from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
+from mxdc.autodiff.tracing.emitter import Emitted, Emitter, Untraceable
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.base.op import Op
@@ -69,7 +69,7 @@ class Traced:
     """Its entry may hold the values under another shape, and truth values as numbers, until a node needs them."""
 
     def __init__(
-        self, tape: Tape, stored: Stored, shape: Shape | None = None, dtype: str | None = None, shared: bool = False
+        self, tape: Emitter, stored: Emitted, shape: Shape | None = None, dtype: str | None = None, shared: bool = False
     ) -> None:
         self.tape, self._stored = tape, stored
         self.shape = stored.shape if shape is None else tuple(map(int, shape))
@@ -90,7 +90,7 @@ class Traced:
         """The dtype for classic operators, which have no truth values."""
         return self.tape.float_dtype if self._stored.dtype == "bool" else self._stored.dtype
 
-    def stored(self, shape: Shape | None = None, dtype: str | None = None) -> Stored:
+    def stored(self, shape: Shape | None = None, dtype: str | None = None) -> Emitted:
         """The entry, by default as classic operators take it: with at least one axis, and holding numbers."""
         if self.unusable:
             raise Untraceable(self.unusable)
@@ -197,7 +197,7 @@ class Traced:
         return FUNCTIONS[function.__name__](self.tape, *args, **kwargs)
 
 
-def outputs_of(tape: Tape, op: Op, outputs: Sequence[Stored]) -> list[Traced]:
+def outputs_of(tape: Emitter, op: Op, outputs: Sequence[Emitted]) -> list[Traced]:
     """A node's outputs. Those through which backward would not give the true derivative cannot be used."""
     values = [Traced(tape, stored) for stored in outputs]
     for index, value in enumerate(values):
@@ -217,7 +217,7 @@ def _narrowed(array: Array) -> Array:
     return array
 
 
-def lift(tape: Tape, value: Array, dtype: str | None = None) -> Traced:
+def lift(tape: Emitter, value: Array, dtype: str | None = None) -> Traced:
     """A traced value as it is, and a constant as nodes, by default of its own dtype."""
     if isinstance(value, Traced):
         return value
@@ -239,7 +239,7 @@ def stretched(value: Traced, shape: Shape) -> Traced:
     return value.viewed(value.reshape(at_least(value.shape, len(shape))).apply("broadcast_to", shape=shape))
 
 
-def common_dtype(tape: Tape, values: Sequence[Array]) -> str:
+def common_dtype(tape: Emitter, values: Sequence[Array]) -> str:
     """Constants never widen a float, as Python's numbers do not."""
     dtype = "bool"
     for value in values:
@@ -252,7 +252,7 @@ def common_dtype(tape: Tape, values: Sequence[Array]) -> str:
     return dtype
 
 
-def _binary(tape: Tape, name: str, a: Array, b: Array) -> Traced:
+def _binary(tape: Emitter, name: str, a: Array, b: Array) -> Traced:
     dtype = common_dtype(tape, (a, b))
     if dtype == "bool":
         name = _ON_TRUTH_VALUES.get(name, name)
@@ -274,7 +274,7 @@ def _binary(tape: Tape, name: str, a: Array, b: Array) -> Traced:
     return result if result.shape == shape else stretched(result, shape).copy()
 
 
-def _matmul(tape: Tape, a: Array, b: Array) -> Traced:
+def _matmul(tape: Emitter, a: Array, b: Array) -> Traced:
     dtype = common_dtype(tape, (a, b))
     a, b = lift(tape, a, dtype), lift(tape, b, dtype)
     batch = broadcast(a.shape[:-2], b.shape[:-2])
@@ -288,7 +288,7 @@ def _matmul(tape: Tape, a: Array, b: Array) -> Traced:
     )
 
 
-def _unary(tape: Tape, name: str, x: Traced) -> Any:
+def _unary(tape: Emitter, name: str, x: Traced) -> Any:
     if name == "logical_not" or (name == "invert" and dtype_of(x) == "bool"):
         return x == 0
     if name in ("isnan", "isfinite", "isinf"):
@@ -302,7 +302,7 @@ def _unary(tape: Tape, name: str, x: Traced) -> Any:
     return x.apply(_EXACT.get(name, name), x.shape)
 
 
-def _ufunc(tape: Tape, name: str, inputs: Sequence[Array]) -> Any:
+def _ufunc(tape: Emitter, name: str, inputs: Sequence[Array]) -> Any:
     if len(inputs) == 1:
         return _unary(tape, name, inputs[0])
     a, b = inputs

@@ -20,7 +20,7 @@ class Untraceable(Exception):
     """A gradient body did something that nodes cannot say. The message completes "its gradient ..."."""
 
 
-class Stored(NamedTuple):
+class Emitted(NamedTuple):
     """An entry of the new graph."""
 
     entry: int
@@ -28,13 +28,13 @@ class Stored(NamedTuple):
     dtype: str
 
 
-class Tape:
+class Emitter:
     def __init__(self, builder: GraphBuilder, prefix: str, origin: str | None, float_dtype: str) -> None:
         self.builder, self.prefix, self.origin = builder, prefix, origin
         self.float_dtype = float_dtype  # what whole numbers and truth values become beside a Python float
-        self._done: dict[tuple[object, ...], list[Stored]] = {}
+        self._done: dict[tuple[object, ...], list[Emitted]] = {}
 
-    def add(self, op: Op, inputs: Sequence[Stored]) -> list[Stored]:
+    def add(self, op: Op, inputs: Sequence[Emitted]) -> list[Emitted]:
         key = (op, *inputs)
         if key not in self._done:
             shapes, dtypes, _, _ = infer_call(op, tuple(Spec(value.shape, value.dtype) for value in inputs))
@@ -43,13 +43,13 @@ class Tape:
                 raise Untraceable("has a shape that only a run can tell")
             name = f"{self.prefix}_{op.name.lstrip('_').lower()}{len(self._done)}"
             node = self.builder.add(op, name, [value.entry for value in inputs], self.origin)
-            self._done[key] = [Stored(*fields) for fields in zip(node.outputs, known, dtypes, strict=True)]
+            self._done[key] = [Emitted(*fields) for fields in zip(node.outputs, known, dtypes, strict=True)]
         return self._done[key]
 
-    def apply(self, name: str, /, *inputs: Stored, **attributes: object) -> Stored:
+    def apply(self, name: str, /, *inputs: Emitted, **attributes: object) -> Emitted:
         return self.add(make(name, len(inputs), self.builder.dialect, **attributes), inputs)[0]
 
-    def converted(self, value: Stored, shape: Shape, dtype: str) -> Stored:
+    def converted(self, value: Emitted, shape: Shape, dtype: str) -> Emitted:
         if value.dtype != dtype:
             value = self.apply("Cast", value, dtype=dtype)
         if value.shape == shape:
@@ -58,11 +58,11 @@ class Tape:
             return self.apply("Reshape", value, shape=shape)
         return self.apply("_np_reshape", value, newshape=shape)  # the classic one has neither scalars nor empty arrays
 
-    def vector(self, values: Array, dtype: str) -> Stored:
+    def vector(self, values: Array, dtype: str) -> Emitted:
         """A constant, spelled as runs of equal or evenly spaced whole numbers, since graphs hold no arrays."""
         if values.size == 0:
             return self.apply("_npi_zeros", shape=(0,), dtype=dtype)
-        values, runs, start = values.astype(np.float64), list[Stored](), 0
+        values, runs, start = values.astype(np.float64), list[Emitted](), 0
         while start < len(values):
             if len(runs) == MOST_RUNS:
                 raise Untraceable("uses a constant array that is too irregular to be written as nodes")
@@ -77,5 +77,5 @@ class Tape:
             start += length
         return runs[0] if len(runs) == 1 else self.apply("Concat", *runs, dim=0, num_args=len(runs))
 
-    def filled(self, shape: Shape, number: float, dtype: str) -> Stored:
+    def filled(self, shape: Shape, number: float, dtype: str) -> Emitted:
         return self.apply("_full", shape=shape, value=number, dtype=dtype)

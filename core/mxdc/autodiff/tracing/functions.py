@@ -9,7 +9,7 @@ from typing import Any
 
 from mxdc.arrays import FLOATS, Array, dtype_of
 from mxdc.autodiff.tracing.array import Traced, common_dtype, lift, stretched
-from mxdc.autodiff.tracing.emitter import Tape, Untraceable
+from mxdc.autodiff.tracing.emitter import Emitter, Untraceable
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.base.registry import make
@@ -40,7 +40,7 @@ def _ghost(x: Traced) -> Array:
 
 
 def _reduction(name: str) -> Callable[..., Traced]:
-    def reduce(tape: Tape, x: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
+    def reduce(tape: Emitter, x: Traced, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Traced:
         if dtype is None and dtype_of(x) not in FLOATS and name not in ("max", "min"):
             dtype = tape.float_dtype if name == "mean" else "int64"
         x, axes = x.astype(dtype or x.dtype), _axes(axis, x.ndim)
@@ -55,7 +55,7 @@ def _reshaping(name: str) -> Callable[..., Traced]:
 
 
 def _filled(number: float | None) -> Callable[..., Array]:
-    def like(tape: Tape, x: Traced, *fill: float, dtype: Any = None, shape: Shape | None = None) -> Array:
+    def like(tape: Emitter, x: Traced, *fill: float, dtype: Any = None, shape: Shape | None = None) -> Array:
         return np.full(x.shape if shape is None else shape, fill[0] if number is None else number, dtype or x.dtype)
 
     return like
@@ -83,12 +83,12 @@ FUNCTIONS |= {
 
 
 @_function
-def _var(tape: Tape, x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _var(tape: Emitter, x: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return np.mean(np.square(x - np.mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
 
 
 @_function
-def _transpose(tape: Tape, x: Traced, axes: Sequence[int] | None = None) -> Traced:
+def _transpose(tape: Emitter, x: Traced, axes: Sequence[int] | None = None) -> Traced:
     order = axes_of(range(x.ndim)[::-1] if axes is None else _listed(axes), x.ndim)
     long = [axis for axis in order if x.shape[axis] != 1]
     if long == sorted(long):
@@ -97,49 +97,49 @@ def _transpose(tape: Tape, x: Traced, axes: Sequence[int] | None = None) -> Trac
 
 
 @_function
-def _moveaxis(tape: Tape, x: Traced, source: Any, destination: Any) -> Any:
+def _moveaxis(tape: Emitter, x: Traced, source: Any, destination: Any) -> Any:
     return x.transpose(moved_order(_listed(source), _listed(destination), x.ndim))
 
 
 @_function
-def _swapaxes(tape: Tape, x: Traced, axis1: int, axis2: int) -> Any:
+def _swapaxes(tape: Emitter, x: Traced, axis1: int, axis2: int) -> Any:
     order = list(range(x.ndim))
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return x.transpose(order)
 
 
 @_function
-def _flip(tape: Tape, x: Traced, axis: Any = None) -> Traced:
+def _flip(tape: Emitter, x: Traced, axis: Any = None) -> Traced:
     axes = _axes(axis, x.ndim)
     return x.viewed(x.apply("reverse", axis=axes)) if axes else x
 
 
 @_function
-def _roll(tape: Tape, x: Traced, shift: int, axis: int) -> Any:
+def _roll(tape: Emitter, x: Traced, shift: int, axis: int) -> Any:
     axis = axis_of(axis, x.ndim)
     cut = -shift % max(x.shape[axis], 1)
     return np.concatenate([x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]], axis)
 
 
 @_function
-def _repeat(tape: Tape, x: Traced, repeats: int, axis: int | None = None) -> Traced:
+def _repeat(tape: Emitter, x: Traced, repeats: int, axis: int | None = None) -> Traced:
     return x.apply("repeat", repeats=int(repeats), axis=axis)
 
 
 @_function
-def _cumsum(tape: Tape, x: Traced, axis: int | None = None) -> Traced:
+def _cumsum(tape: Emitter, x: Traced, axis: int | None = None) -> Traced:
     x = x if dtype_of(x) in FLOATS else x.astype("int64")
     return x.apply("cumsum", axis=None if axis is None else axis_of(axis, x.ndim))
 
 
 @_function
-def _clip(tape: Tape, x: Any, low: Any, high: Any) -> Any:
+def _clip(tape: Emitter, x: Any, low: Any, high: Any) -> Any:
     x = x if low is None else np.maximum(x, low)
     return x if high is None else np.minimum(x, high)
 
 
 @_function
-def _where(tape: Tape, condition: Array, x: Array, y: Array) -> Traced:
+def _where(tape: Emitter, condition: Array, x: Array, y: Array) -> Traced:
     shape, dtype = broadcast(*map(np.shape, (condition, x, y))), common_dtype(tape, (x, y))
 
     def whole(value: Array, dtype: str | None) -> Traced:
@@ -153,32 +153,32 @@ def _where(tape: Tape, condition: Array, x: Array, y: Array) -> Traced:
 
 
 @_function
-def _concatenate(tape: Tape, arrays: Sequence[Array], axis: int = 0) -> Traced:
+def _concatenate(tape: Emitter, arrays: Sequence[Array], axis: int = 0) -> Traced:
     dtype, axis = common_dtype(tape, arrays), axis_of(axis, arrays[0].ndim)
     parts = [lift(tape, x, dtype).stored(None, dtype) for x in [x for x in arrays if x.shape[axis]] or arrays[:1]]
     return Traced(tape, tape.apply("Concat", *parts, dim=axis, num_args=len(parts)) if parts[1:] else parts[0])
 
 
 @_function
-def _stack(tape: Tape, arrays: Sequence[Array], axis: int = 0) -> Any:
+def _stack(tape: Emitter, arrays: Sequence[Array], axis: int = 0) -> Any:
     return np.concatenate([np.expand_dims(x, axis) for x in arrays], axis)
 
 
 @_function
-def _split(tape: Tape, x: Traced, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+def _split(tape: Emitter, x: Traced, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     sizes = [piece.shape[axis] for piece in np.split(_ghost(x), indices_or_sections, axis)]
     return [x[along(axis_of(axis, x.ndim), slice(*span))] for span in pairwise(np.cumsum([0, *sizes]).tolist())]
 
 
 @_function
-def _pad(tape: Tape, x: Traced, pad_width: Any) -> Any:
+def _pad(tape: Emitter, x: Traced, pad_width: Any) -> Any:
     widths = np.broadcast_to(pad_width, (x.ndim, 2)).tolist()
     window = tuple(slice(before, before + size) for (before, _), size in zip(widths, x.shape, strict=True))
     return placed(x, window, tuple(size + sum(pair) for pair, size in zip(widths, x.shape, strict=True)))
 
 
 @_function
-def _take(tape: Tape, x: Array, indices: Array, axis: int | None = None) -> Traced:
+def _take(tape: Emitter, x: Array, indices: Array, axis: int | None = None) -> Traced:
     x, indices = lift(tape, x), lift(tape, indices)
     if indices.dtype.kind not in "iu":
         raise Untraceable("selects values with a mask")
@@ -188,7 +188,7 @@ def _take(tape: Tape, x: Array, indices: Array, axis: int | None = None) -> Trac
 
 
 @_function
-def _tensordot(tape: Tape, a: Array, b: Array, axes: Any = 2) -> Any:
+def _tensordot(tape: Emitter, a: Array, b: Array, axes: Any = 2) -> Any:
     summed = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     of_a, of_b = _axes(summed[0], a.ndim), _axes(summed[1], b.ndim)
     rows, columns, length = without(a.shape, of_a), without(b.shape, of_b), prod(a.shape[axis] for axis in of_a)
@@ -197,12 +197,12 @@ def _tensordot(tape: Tape, a: Array, b: Array, axes: Any = 2) -> Any:
 
 
 @_function
-def _dot(tape: Tape, a: Array, b: Array) -> Any:
+def _dot(tape: Emitter, a: Array, b: Array) -> Any:
     return np.tensordot(a, b, ([-1], [max(np.ndim(b) - 2, 0)])) if np.ndim(a) and np.ndim(b) else a * b
 
 
 @_function
-def _einsum(tape: Tape, subscripts: str, *operands: Array, optimize: object = False) -> Any:
+def _einsum(tape: Emitter, subscripts: str, *operands: Array, optimize: object = False) -> Any:
     dtype = common_dtype(tape, operands)
     op = make("_npi_einsum", len(operands), subscripts=subscripts)
     return op.compute(*(lift(tape, x, dtype).astype(dtype) for x in operands))  # its kernel is matrix products

@@ -17,7 +17,7 @@ from mxdc.frontend.engine.errors import mxnet_errors
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tensor import BaseArray, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 
 
 def _stored(array: Any) -> Stored:
@@ -65,7 +65,7 @@ def parameters_writer(arrays: Mapping[str, Any]) -> Writer:
 
 def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> Any:
     def array(stored: Stored) -> Any:
-        return wrap(Value(stored.load(), shared=True), numpy)
+        return wrap(Contents(stored.load(), shared=True), numpy)
 
     with mxnet_errors():
         found = read_arrays(data if isinstance(data, FileBytes) else bytes(data), name)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mxdc.arrays import CSR, ROW_SPARSE, Csr, RowSparse, Spec, to_dtype, to_stype, zeros
 from mxdc.frontend.arrays import array_files
-from mxdc.frontend.arrays.classic_functions import Classic
+from mxdc.frontend.arrays.classic_functions import ClassicFunctions
 from mxdc.frontend.arrays.namespaces import Operators
 from mxdc.frontend.arrays.ndarray import BaseSparseNDArray, CSRNDArray, NDArray, RowSparseNDArray
 from mxdc.frontend.engine.catalogue import Binding, assemble, input_names, is_watched
@@ -65,7 +65,7 @@ class CachedOp:
         return assemble(heads, binding)
 
 
-class ClassicArrays(Classic):
+class ClassicArrays(ClassicFunctions):
     NDArray = NDArray
     CachedOp = CachedOp
     array = staticmethod(array)

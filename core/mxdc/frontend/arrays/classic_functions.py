@@ -79,7 +79,7 @@ class Contrib(Operators):
         return abs(data) < float("inf")
 
 
-class Classic(Operators):
+class ClassicFunctions(Operators):
     split_v2 = staticmethod(split_v2)
 
     def __init__(self, name: str, symbolic: bool, /, **members: Any) -> None:

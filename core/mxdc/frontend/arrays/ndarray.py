@@ -19,7 +19,7 @@ from mxdc.frontend.engine.invoke import call, check_writable, invoke, is_tracked
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tape import Leaf, Step, leaf_of, link_of
 from mxdc.frontend.engine.tensor import BaseArray, array_of, dtype_name, plain, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 
 
 class NDArray(ClassicMethods, BaseArray, stype=DENSE):
@@ -219,7 +219,7 @@ class BaseSparseNDArray(NDArray):
     _reordered: Any = None  # its first value, if the script gave the indices out of order
 
     def _part(self, name: str) -> Any:
-        return wrap(Value(getattr(self._snapshot().get(), name), shared=True), device=self._device)
+        return wrap(Contents(getattr(self._snapshot().get(), name), shared=True), device=self._device)
 
     @property
     def data(self) -> Any:

@@ -17,7 +17,7 @@ from mxdc.ops.base.placeholders import Variable
 _MODELS_KEPT = 200
 
 
-class Untraceable(Exception):
+class NoGraph(Exception):
     """Why a model has no graph."""
 
 
@@ -38,7 +38,7 @@ class Binding(NamedTuple):
         return Binding(name, spec_of(value), value, grad_req)
 
 
-class Traced(NamedTuple):
+class TracedModel(NamedTuple):
     graph: Graph
     weights: dict[str, Array]
 
@@ -48,7 +48,7 @@ class Sighting(NamedTuple):
     kind: str  # "block", "function", "symbol" or "recording"
     place: str
     minor: bool  # a loss or a data transform: it counts only if there is nothing else
-    build: Callable[[], Traced]  # called when the script has ended; raises Untraceable
+    build: Callable[[], TracedModel]  # called when the script has ended; raises Untraceable
     part_of: str | None  # the class of a larger block that holds it
 
 
@@ -63,7 +63,7 @@ class Catalogue:
         owner: object,
         name: str,
         kind: str,
-        build: Callable[[], Traced],
+        build: Callable[[], TracedModel],
         minor: bool = False,
         ran: bool = True,
         part_of: str | None = None,
@@ -96,7 +96,7 @@ def distinct_name(name: str, taken: set[str]) -> str:
     return unique
 
 
-def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]) -> Traced:
+def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]) -> TracedModel:
     """The graph with distinct names, and with each variable's facts and `grad_req` in its attributes."""
     graph = to_graph(heads)
     bindings = dict(zip(graph.variables, map(binding_of, variables_of(heads)), strict=True))
@@ -116,7 +116,7 @@ def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]
         if spec is not None:  # a label's shape follows from the data's, and should do so for any batch size
             op = op.declaring(None if roles[node.entry] == "label" else spec.shape, spec.dtype, spec.stype)
         builder.add(op, name, (), node.origin)
-    return Traced(builder.finish(graph.heads), weights)
+    return TracedModel(builder.finish(graph.heads), weights)
 
 
 def input_names(heads: Sequence[Entry]) -> set[str]:

@@ -29,7 +29,7 @@ from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tape import History, Leaf, Link, Step, link_of, run_op
 from mxdc.frontend.engine.tensor import BaseArray, array_of, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
@@ -122,17 +122,17 @@ def grad(
             found = _differentiable_gradients(history, heads, _paired(heads, head_grads), set(links))
         else:
             raw = _first_order(history, heads, head_grads, set(links))
-            found = {link: None if value is None else Value(value, shared=True) for link, value in raw.items()}
+            found = {link: None if value is None else Contents(value, shared=True) for link, value in raw.items()}
         results = [_like(array, found[link]) for array, link in zip(arrays, links, strict=True)]
         if not (create_graph if retain_graph is None else retain_graph or create_graph):
             history.free()
     return results
 
 
-def _like(array: BaseArray, gradient: Value | BaseArray | None) -> Any:
+def _like(array: BaseArray, gradient: Contents | BaseArray | None) -> Any:
     if isinstance(gradient, BaseArray):
         return gradient._as_kind(array._numpy)  # type: ignore[attr-defined]
-    return wrap(gradient or Value(zeros(array._spec)), array._numpy, array._device)
+    return wrap(gradient or Contents(zeros(array._spec)), array._numpy, array._device)
 
 
 def _gradient_nodes(

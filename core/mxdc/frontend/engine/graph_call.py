@@ -17,7 +17,7 @@ from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tape import Leaf, Step, link_of
 from mxdc.frontend.engine.tensor import BaseArray, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 from mxdc.ir.graph import Graph
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.planning.plan import WRITE, PlanOptions
@@ -97,7 +97,7 @@ class GraphFunction:
         call = _Call(self, op, session.next_key())
         pending = put_off(inputs, call.forward, "")
         values = [
-            Value.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
+            Contents.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
             for index, head in enumerate(self.graph.heads)
         ]
         if not should_wait(inputs):

@@ -17,7 +17,7 @@ from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.tape import OperatorStep, link_of, refuse_recorded_target, run_op
 from mxdc.frontend.engine.tensor import BaseArray, BaseSymbol, dtype_name, symbol_of, wrap
-from mxdc.frontend.engine.values import Pending, Value
+from mxdc.frontend.engine.values import Contents, Pending
 from mxdc.inference.infer import infer_call
 from mxdc.ir.graph import Dialect
 from mxdc.ops.base import registry
@@ -204,11 +204,12 @@ def apply(
             shapes, dtypes, stypes, _ = infer_call(running, tuple(array._spec for array in inputs))
             pending = put_off(inputs, partial(run_op, running, key=key), op.spelling)
             values = [
-                Value.awaiting(pending, i, *facts) for i, facts in enumerate(zip(shapes, dtypes, stypes, strict=True))
+                Contents.awaiting(pending, i, *facts)
+                for i, facts in enumerate(zip(shapes, dtypes, stypes, strict=True))
             ]
         else:
             with np.errstate(all="ignore"):
-                values = [Value(result) for result in run_op(running, [array._data() for array in inputs], key)]
+                values = [Contents(result) for result in run_op(running, [array._data() for array in inputs], key)]
     except (MxdcError, OpError) as error:
         raise operator_error(error, op.spelling, (array._spec for array in inputs)) from None
     device = device or (inputs[0]._device if inputs else None)

@@ -14,7 +14,7 @@ from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, variable
 from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.tensor import BaseArray
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 from mxdc.ops.base.op import Op
 
 _BAKED = {
@@ -37,7 +37,7 @@ class Outside(NamedTuple):
     """An array that a recording used, but that was neither declared nor computed in it."""
 
     array: BaseArray
-    value: Value  # as it was then
+    value: Contents  # as it was then
 
 
 class Recorder:

@@ -16,7 +16,7 @@ from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.nodes import serials
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseArray, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph
 from mxdc.ops.base.backward import Backward
@@ -70,15 +70,15 @@ class Step:
         recorder = session.recorder
         self.serial = next(serials)
         self.parents = [link_of(array) for array in arrays]
-        self.inputs: Sequence[Value] = [array._snapshot() for array in arrays]
+        self.inputs: Sequence[Contents] = [array._snapshot() for array in arrays]
         self.recorded = [recorder and (recorder, recorder.entry(array)) for array in arrays]
-        self.outputs: Sequence[Value] = ()
+        self.outputs: Sequence[Contents] = ()
         self.retained: dict[int, Leaf] = {}  # by output: those whose own gradient is wanted too
         self.visible = 0
         self.key = key
         self.freed = self.has_updated = False
 
-    def attach(self, values: Sequence[Value], arrays: Sequence[BaseArray]) -> None:
+    def attach(self, values: Sequence[Contents], arrays: Sequence[BaseArray]) -> None:
         self.outputs, self.visible = values, len(arrays)
         for value in values:
             value.shared = True

@@ -13,7 +13,7 @@ from mxdc.frontend.engine.device import Context, current_context
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.nodes import Entry
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.values import Pending, Value
+from mxdc.frontend.engine.values import Contents, Pending
 from mxdc.ir.shapes import Shape
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ class BaseSymbol(Tensor):
         return self._heads[0]
 
 
-class Cell:
+class SharedMemory:
     """The memory that an array shares with its views."""
 
     __slots__ = ("value",)
 
-    def __init__(self, value: Value) -> None:
+    def __init__(self, value: Contents) -> None:
         self.value = value
 
 
@@ -65,8 +65,8 @@ class BaseArray(Tensor):
     _recorded: tuple[Recorder, Entry] | None = None
     _parameter: Any = None  # the parameter whose data it is
 
-    def __init__(self, value: Value, device: Context | None = None) -> None:
-        self._cell = Cell(value)
+    def __init__(self, value: Contents, device: Context | None = None) -> None:
+        self._cell = SharedMemory(value)
         self._device = device or current_context()
 
     @property
@@ -100,23 +100,23 @@ class BaseArray(Tensor):
     def _dense(self) -> Array:
         return to_dense(self._data())
 
-    def _snapshot(self) -> Value:
+    def _snapshot(self) -> Contents:
         """The contents now, safe from later writes, and not computed if they are pending."""
         value, window = self._cell.value, self._window
         value.shared = True
         if window is None:
             return value
         if not value.is_pending:
-            return Value(self._data(), shared=True)
+            return Contents(self._data(), shared=True)
         source = Pending([value], lambda whole: [_through(whole[0], window)], "a view")
-        return Value.awaiting(source, 0, window[1], value.dtype, DENSE)
+        return Contents.awaiting(source, 0, window[1], value.dtype, DENSE)
 
     def _writable(self) -> Array:
         """The dense contents, to be changed in place at once."""
         value = self._cell.value
         data = value.get()
         if value.shared or not (data.flags.writeable and data.flags.c_contiguous):
-            self._cell.value = Value(np.array(data, order="C"))
+            self._cell.value = Contents(np.array(data, order="C"))
         return self._data()
 
     def _store(self, data: Array) -> None:
@@ -124,7 +124,7 @@ class BaseArray(Tensor):
         if self._window is not None:
             self._writable()[...] = to_dense(data)
         else:
-            self._cell.value = Value(to_stype(to_dtype(data, self._dtype), self.stype), shared=True)
+            self._cell.value = Contents(to_stype(to_dtype(data, self._dtype), self.stype), shared=True)
 
     def _alias(self, numpy: bool | None = None) -> Any:
         """Another array on the same memory, with no history."""
@@ -143,7 +143,7 @@ def _through(data: Array, window: tuple[int, Shape] | None) -> Array:
     return data.reshape(-1)[offset : offset + prod(shape)].reshape(shape)
 
 
-def wrap(value: Value, numpy: bool = False, device: Context | None = None) -> Any:
+def wrap(value: Contents, numpy: bool = False, device: Context | None = None) -> Any:
     return _CLASSES[False, numpy and value.stype == DENSE, value.stype](value, device)
 
 
@@ -154,7 +154,7 @@ def array_of(data: Array, numpy: bool = False, device: Context | None = None) ->
         dtype_name(data.dtype)
         if not data.ndim and not (numpy or session.np_shape):
             data = data.reshape(1)
-    return wrap(Value(data), numpy, device)
+    return wrap(Contents(data), numpy, device)
 
 
 def symbol_of(heads: Sequence[Entry], numpy: bool = False) -> Any:

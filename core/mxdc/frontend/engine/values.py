@@ -16,7 +16,7 @@ class Pending:
 
     __slots__ = ("__weakref__", "compute", "depth", "inputs", "results", "subject")
 
-    def __init__(self, inputs: Sequence[Value], compute: Callable[[list[Array]], Sequence[Array]], subject: str):
+    def __init__(self, inputs: Sequence[Contents], compute: Callable[[list[Array]], Sequence[Array]], subject: str):
         self.inputs = inputs
         self.compute: Callable[[list[Array]], Sequence[Array]] | None = compute
         self.subject = subject
@@ -39,7 +39,7 @@ class Pending:
                 top.compute, top.inputs, top.depth = None, (), 0
 
 
-class Value:
+class Contents:
     """One state of an array. Once `shared` with a pending computation or a tape, it is copied before any write."""
 
     __slots__ = ("_data", "_shape", "dtype", "index", "shared", "source", "stype")
@@ -53,8 +53,8 @@ class Value:
         self.shared = shared
 
     @staticmethod
-    def awaiting(source: Pending, index: int, shape: Shape | None, dtype: str, stype: str) -> Value:
-        value = object.__new__(Value)
+    def awaiting(source: Pending, index: int, shape: Shape | None, dtype: str, stype: str) -> Contents:
+        value = object.__new__(Contents)
         value._data, value._shape = None, shape if is_known(shape) else None
         value.dtype, value.stype, value.source, value.index, value.shared = dtype, stype, source, index, True
         return value

@@ -14,7 +14,7 @@ from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tape import Leaf, Step
 from mxdc.frontend.engine.tensor import BaseArray, wrap
-from mxdc.frontend.engine.values import Value
+from mxdc.frontend.engine.values import Contents
 
 __all__ = [
     "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode", "record",
@@ -85,7 +85,7 @@ class _FunctionStep(Step):
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         given = [
-            wrap(Value(zeros(Spec(y.shape, y.dtype)) if dy is None else dy, shared=True), self.numpy)
+            wrap(Contents(zeros(Spec(y.shape, y.dtype)) if dy is None else dy, shared=True), self.numpy)
             for dy, y in zip(dys, self.outputs, strict=True)
         ]
         with session.untracked():

@@ -8,7 +8,7 @@ from typing import Any
 
 from mxdc.frontend.arrays import array_files, control_flow, symbol
 from mxdc.frontend.arrays.array_functions import ClassicArrays, SparseArrays, waitall
-from mxdc.frontend.arrays.classic_functions import Classic
+from mxdc.frontend.arrays.classic_functions import ClassicFunctions
 from mxdc.frontend.arrays.namespaces import Operators, operator_function
 from mxdc.frontend.arrays.ndarray import ndarray
 from mxdc.frontend.engine import device
@@ -102,7 +102,7 @@ nd = ClassicArrays(
     sparse=SparseArrays("mxnet.ndarray.sparse", False, ("_sparse_", "")),
     **_numpy_namespaces(False),
 )
-sym = Classic(
+sym = ClassicFunctions(
     "mxnet.symbol",
     True,
     sparse=Operators("mxnet.symbol.sparse", True, ("_sparse_", "")),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mxdc.diagnostics import quoted
 from mxdc.frontend.arrays.symbol import infer_by_name, script_shape
-from mxdc.frontend.engine.catalogue import Binding, Traced, Untraceable, assemble, distinct_name, is_watched
+from mxdc.frontend.engine.catalogue import Binding, NoGraph, TracedModel, assemble, distinct_name, is_watched
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, substitute, to_graph, variable, variables_of
@@ -22,7 +22,7 @@ from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known
 
 
-class Subject(NamedTuple):
+class TraceTarget(NamedTuple):
     """A block or a function, as tracing sees it."""
 
     owner: object
@@ -40,7 +40,7 @@ class Subject(NamedTuple):
         return [variable(name, source=index) for index, name in enumerate(names)]
 
 
-class Program(NamedTuple):
+class HybridProgram(NamedTuple):
     """A traced call. Each argument of the graph comes from an input, by its index, or from a parameter."""
 
     function: GraphFunction
@@ -122,13 +122,13 @@ def _deferred(
 
 
 def trace_program(
-    subject: Subject,
+    subject: TraceTarget,
     function: Callable[..., Any],
     arrays: Sequence[BaseArray],
     layout: Any,
     symbolic: bool,
     flags: Mapping[str, bool],
-) -> Program:
+) -> HybridProgram:
     inputs, recorder = subject.inputs(len(arrays)), Recorder(deferred=True)
     with session.using(path="", paths={}):
         heads, result_layout = (on_symbols if symbolic else partial(_deferred, recorder))(
@@ -151,10 +151,10 @@ def trace_program(
 
     graph = assemble(heads, binding).graph
     only_for = circumstances(arrays) if recorder.bakes_shapes else None
-    return Program(GraphFunction(graph, **flags), [node.source for node in nodes], result_layout, only_for)
+    return HybridProgram(GraphFunction(graph, **flags), [node.source for node in nodes], result_layout, only_for)
 
 
-def watched(subject: Callable[[], Subject], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call `function`. If it is an outermost model of a traced script, write down what it does."""
     if session.block is None:
         session.start_call()
@@ -192,12 +192,12 @@ def _twin(array: Any) -> Any:
     return twin
 
 
-def _traced(subject: Subject, recorder: Recorder, heads: Sequence[Entry], specs: Sequence[Any]) -> Traced:
+def _traced(subject: TraceTarget, recorder: Recorder, heads: Sequence[Entry], specs: Sequence[Any]) -> TracedModel:
     if recorder.failure or not heads:
-        raise Untraceable(recorder.failure or "it returns no array")
+        raise NoGraph(recorder.failure or "it returns no array")
     heads = _one_variable_each(heads)
     if not any(isinstance(node.source, int) for node in variables_of(heads)):
-        raise Untraceable("its results are not computed from its inputs by MXNet's operators")
+        raise NoGraph("its results are not computed from its inputs by MXNet's operators")
     recorder.warn()
     names = subject.parameter_names()
 
@@ -227,13 +227,13 @@ class HybridFunction:
     def __init__(self, function: Callable[..., Any], flags: Mapping[str, bool]) -> None:
         update_wrapper(self, function)
         self._function, self._flags = function, flags
-        self._programs: dict[Any, Program] = {}
+        self._programs: dict[Any, HybridProgram] = {}
 
     def __get__(self, instance: object, _: object = None) -> Any:
         return self if instance is None else partial(self, instance)
 
-    def _subject(self) -> Subject:
-        return Subject(self, getattr(self._function, "__name__", "function"), "function", dict)
+    def _subject(self) -> TraceTarget:
+        return TraceTarget(self, getattr(self._function, "__name__", "function"), "function", dict)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         return watched(self._subject, self._run, args, keywords)

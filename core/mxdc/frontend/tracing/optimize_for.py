@@ -15,7 +15,7 @@ from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.nodes import Entry, from_graph, to_graph
 from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape, dtype_name
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
-from mxdc.frontend.tracing.hybridize import Program
+from mxdc.frontend.tracing.hybridize import HybridProgram
 from mxdc.ir.graph import Graph
 from mxdc.passes.backends.registry import apply_backend
 
@@ -39,8 +39,8 @@ def _is_unchanged(old: Array | None, new: Array) -> bool:
 
 
 def optimize_program(
-    program: Program, backend: str, options: Mapping[str, Any], arrays: Sequence[BaseArray]
-) -> Program:
+    program: HybridProgram, backend: str, options: Mapping[str, Any], arrays: Sequence[BaseArray]
+) -> HybridProgram:
     """A weight that the backend changed becomes a new parameter, so that the block can go back to its own."""
     sources = dict(zip((node.name for node in program.graph.arguments), program.sources, strict=True))
     weights = {name: parameter._array()._snapshot().get() for name, parameter in program.parameters().items()}
@@ -59,7 +59,7 @@ def optimize_program(
         elif name in program.added:
             added[name] = program.added[name]
     function = GraphFunction(graph, program.function.static_alloc, program.function.static_shape)
-    return Program(
+    return HybridProgram(
         function,
         [sources[node.name] for node in graph.arguments],
         program.layout,

@@ -8,7 +8,7 @@ from typing import cast
 
 from mxdc.arrays import Spec
 from mxdc.autodiff.tracing.array import Traced, lift
-from mxdc.autodiff.tracing.emitter import Stored, Tape, Untraceable
+from mxdc.autodiff.tracing.emitter import Emitted, Emitter, Untraceable
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph
@@ -49,8 +49,8 @@ def assigned(call: Call, x: Value) -> Value:
 def _trace(call: Call, inputs: tuple[Value, ...]) -> tuple[Graph, list[tuple[int, ...]]]:
     """The kernel as ordinary nodes, and the shapes that its results have."""
     builder = GraphBuilder(call.op.dialect)
-    tape = Tape(builder, "", None, "float64" if call.dtype == "float64" else "float32")
-    arguments = [Traced(tape, Stored(builder.add(make("null"), "").entry, x.shape, x.dtype)) for x in inputs]
+    tape = Emitter(builder, "", None, "float64" if call.dtype == "float64" else "float32")
+    arguments = [Traced(tape, Emitted(builder.add(make("null"), "").entry, x.shape, x.dtype)) for x in inputs]
     try:
         with np.errstate(all="ignore"):
             result = call.op.evaluate(arguments, [True] * len(call.op.outputs), cast(Context, None))

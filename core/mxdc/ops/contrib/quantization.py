@@ -47,7 +47,7 @@ class Calibrated(Op):
         return self.calibration or ((np.min(values), np.max(values)) if values.size else (0, 1))
 
 
-class Conversion(Op):
+class RangeConversion(Op):
     inputs = ["data", "min_range", "max_range"]
     outputs = ["output0", "output1", "output2"]
     gradient_kind = "zero"
@@ -78,7 +78,7 @@ class Conversion(Op):
         return {1: range(-3, 0), 2: range(1, 4)} if len(shapes) > 1 else {}
 
 
-class Quantize(Conversion, name="_contrib_quantize", aliases=["_npx_contrib_quantize"]):
+class Quantize(RangeConversion, name="_contrib_quantize", aliases=["_npx_contrib_quantize"]):
     """Floats within a given range as bytes, and the range that those stand for."""
 
     out_type: Literal["int8", "uint8"] = "uint8"
@@ -90,7 +90,7 @@ class Quantize(Conversion, name="_contrib_quantize", aliases=["_npx_contrib_quan
         return _quantized(data, low, high, self.out_type, _WHOLE_LEVELS)
 
 
-class ToBytes(Calibrated, Conversion):
+class ToBytes(Calibrated, RangeConversion):
     out_type: Literal["auto", "int8", "uint8"] = "int8"
 
     def result_dtype(self) -> str:
@@ -125,7 +125,7 @@ class Requantize(ToBytes, name="_contrib_requantize", aliases=["_npx_requantize"
         return _quantized(values, 0, reach, self.result_dtype(), _WHOLE_LEVELS)
 
 
-class Dequantize(Conversion, name="_contrib_dequantize"):
+class Dequantize(RangeConversion, name="_contrib_dequantize"):
     """Quantized values as floats."""
 
     out_type: Literal["float32"] = "float32"
@@ -140,7 +140,7 @@ class Dequantize(Conversion, name="_contrib_dequantize"):
         return _real(data, low, high, _HALF_LEVELS)
 
 
-class QuantizeAsymmetric(Calibrated, Conversion, name="_contrib_quantize_asym"):
+class QuantizeAsymmetric(Calibrated, RangeConversion, name="_contrib_quantize_asym"):
     """Values as uint8, with the scale and the shift that led there."""
 
     inputs = ["data"]
@@ -203,52 +203,54 @@ class IntegerLayer(Calibrated):
             s.output("float32" if index else self.result_dtype(operands[: len(self.plain.inputs)]), index)
 
 
-class Convolution(IntegerLayer, name="_contrib_quantized_conv", aliases=["_npx_quantized_conv"]):
+class QuantizedConvolution(IntegerLayer, name="_contrib_quantized_conv", aliases=["_npx_quantized_conv"]):
     twin, ranged, result = "Convolution", ("data", "weight", "bias"), "int32"
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return self.plain.multiply_adds(inputs[: len(self.plain.inputs)], outputs[:1])
 
 
-class Dense(Convolution, name="_contrib_quantized_fully_connected", aliases=["_npx_quantized_fully_connected"]):
+class QuantizedDense(
+    QuantizedConvolution, name="_contrib_quantized_fully_connected", aliases=["_npx_quantized_fully_connected"]
+):
     twin = "FullyConnected"
 
 
-class Activation(IntegerLayer, name="_contrib_quantized_act", aliases=["_npx_quantized_act"]):
+class QuantizedActivation(IntegerLayer, name="_contrib_quantized_act", aliases=["_npx_quantized_act"]):
     twin = "Activation"
 
 
-class Pooling(IntegerLayer, name="_contrib_quantized_pooling", aliases=["_npx_quantized_pooling"]):
+class QuantizedPooling(IntegerLayer, name="_contrib_quantized_pooling", aliases=["_npx_quantized_pooling"]):
     twin = "Pooling"
 
 
-class BatchNorm(IntegerLayer, name="_contrib_quantized_batch_norm"):
+class QuantizedBatchNorm(IntegerLayer, name="_contrib_quantized_batch_norm"):
     twin, result = "BatchNorm", "int8"
 
 
-class Flatten(IntegerLayer, name="_contrib_quantized_flatten", aliases=["_npx_quantized_flatten"]):
+class QuantizedFlatten(IntegerLayer, name="_contrib_quantized_flatten", aliases=["_npx_quantized_flatten"]):
     twin = "Flatten"
 
 
-class Reshape(IntegerLayer, name="_contrib_quantized_reshape", aliases=["quantized_reshape"]):
+class QuantizedReshape(IntegerLayer, name="_contrib_quantized_reshape", aliases=["quantized_reshape"]):
     twin = "Reshape"
 
 
-class NumpyReshape(IntegerLayer, name="_npx_quantized_reshape"):
+class QuantizedNumpyReshape(IntegerLayer, name="_npx_quantized_reshape"):
     twin, ranged = "_npx_reshape", ("data", "a")
 
 
-class Transpose(
+class QuantizedTranspose(
     IntegerLayer, name="_contrib_quantized_transpose", aliases=["quantized_transpose", "_npx_quantized_transpose"]
 ):
     twin = "transpose"
 
 
-class Embedding(IntegerLayer, name="_contrib_quantized_embedding", aliases=["_npx_quantized_embedding"]):
+class QuantizedEmbedding(IntegerLayer, name="_contrib_quantized_embedding", aliases=["_npx_quantized_embedding"]):
     twin, ranged, result = "Embedding", ("weight",), "int8"
 
 
-class Concat(IntegerLayer, name="_contrib_quantized_concat"):
+class QuantizedConcat(IntegerLayer, name="_contrib_quantized_concat"):
     twin = "Concat"
 
     def twin_arity(self) -> int | None:
@@ -258,14 +260,14 @@ class Concat(IntegerLayer, name="_contrib_quantized_concat"):
         return "int8" if "int8" in operands else "uint8"
 
 
-class Add(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases=["_npx_quantized_elemwise_add"]):
+class QuantizedAdd(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases=["_npx_quantized_elemwise_add"]):
     twin, ranged = "elemwise_add", ("lhs", "rhs")
 
     def result_dtype(self, operands: Sequence[str | None]) -> str | None:
         return ("int8" if "int8" in operands else "uint8") if self.calibration else "int32"
 
 
-class Multiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", aliases=["_npx_quantized_elemwise_mul"]):
+class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", aliases=["_npx_quantized_elemwise_mul"]):
     enable_float_output: bool = False
 
     twin, ranged = "elemwise_mul", ("lhs", "rhs")
@@ -278,7 +280,7 @@ class Multiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", aliases=["_
         return "float32" if self.enable_float_output else "int8" if self.calibration else "int32"
 
 
-class Recurrent(IntegerLayer, name="_contrib_quantized_rnn"):
+class QuantizedRecurrent(IntegerLayer, name="_contrib_quantized_rnn"):
     twin, ranged, result = "RNN", (), "float32"
 
     def prepare(self) -> None:

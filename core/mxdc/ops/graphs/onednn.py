@@ -75,7 +75,7 @@ class _Fused(SubgraphOp):
         return "uint8" if never_negative else "int8"
 
 
-class FusedConvolution(_Fused, name="_sg_mkldnn_conv", aliases=["_sg_onednn_conv"]):
+class OneDnnConvolution(_Fused, name="_sg_mkldnn_conv", aliases=["_sg_onednn_conv"]):
     pass
 
 

@@ -191,7 +191,7 @@ class Einsum(Contraction, name="_npi_einsum"):
         return inputs, [[label] for label in (*before, *range(-widest, 0), *after)]
 
 
-class Pairing(Contraction):
+class AxisPairing(Contraction):
     def pairs(self, left: int, right: int) -> tuple[Sequence[int], Sequence[int]]:
         """The axes to sum over, given the ranks."""
         raise NotImplementedError
@@ -204,7 +204,7 @@ class Pairing(Contraction):
         return [a, b], [[label] for label in (*a, *b) if label not in partner.values()]
 
 
-class Tensordot(Pairing, name="_npi_tensordot"):
+class Tensordot(AxisPairing, name="_npi_tensordot"):
     a_axes_summed: Ints
     b_axes_summed: Ints
 
@@ -216,14 +216,14 @@ class Tensordot(Pairing, name="_npi_tensordot"):
         return self.a_axes_summed, self.b_axes_summed
 
 
-class TensordotCount(Pairing, name="_npi_tensordot_int_axes"):
+class TensordotCount(AxisPairing, name="_npi_tensordot_int_axes"):
     axes: int = attr(min=0)
 
     def pairs(self, left: int, right: int) -> tuple[Sequence[int], Sequence[int]]:
         return range(-self.axes, 0), range(self.axes)
 
 
-class NumpyDot(Pairing, name="_npi_dot", aliases=["_np_dot"]):
+class NumpyDot(AxisPairing, name="_npi_dot", aliases=["_np_dot"]):
     def pairs(self, left: int, right: int) -> tuple[Sequence[int], Sequence[int]]:
         return [-1], [max(right - 2, 0)]
 

@@ -168,7 +168,7 @@ class ClassicAxes(Reduction):
         return tuple(axis for axis in range(rank) if not named or (axis in named) != self.exclude)
 
 
-class Classic(ClassicAxes, Folding):
+class ClassicFolding(ClassicAxes, Folding):
     def infer_storage(self, s: Scope[str]) -> None:
         one_axis = self.axis in ((0,), (1,)) and not self.keepdims and not self.exclude
         if s.inputs[0] == CSR and one_axis and self.fold in (SUM, MEAN):
@@ -180,13 +180,13 @@ class Classic(ClassicAxes, Folding):
         return sums / data.shape[axis] if self.fold is MEAN else sums
 
 
-define(Classic, "sum", "_sparse_* sum_axis", fold=SUM)
-define(Classic, "mean", "_sparse_*", fold=MEAN)
-define(Classic, "prod", fold=PROD)
-define(Classic, "max", "max_axis", fold=MAX)
-define(Classic, "min", "min_axis", fold=MIN)
-define(Classic, "nansum", fold=NANSUM)
-define(Classic, "nanprod", fold=NANPROD)
+define(ClassicFolding, "sum", "_sparse_* sum_axis", fold=SUM)
+define(ClassicFolding, "mean", "_sparse_*", fold=MEAN)
+define(ClassicFolding, "prod", fold=PROD)
+define(ClassicFolding, "max", "max_axis", fold=MAX)
+define(ClassicFolding, "min", "min_axis", fold=MIN)
+define(ClassicFolding, "nansum", fold=NANSUM)
+define(ClassicFolding, "nanprod", fold=NANPROD)
 
 
 class NumpyAxes(Reduction):

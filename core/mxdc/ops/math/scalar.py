@@ -100,7 +100,7 @@ class Scalar(Op):
         return bind_scaled(g.dy, slope, a, b, out[0])
 
 
-class Linear(Scalar, HandsBackStorage):
+class ConstantSlope(Scalar, HandsBackStorage):
     """The slope is a constant, so a sparse gradient stays sparse."""
 
     def infer_storage(self, s: Scope[str]) -> None:
@@ -110,7 +110,7 @@ class Linear(Scalar, HandsBackStorage):
         return g.dy.with_data(scaled(g.dy.data, self._slope(), *self._operands(g.x, dtype_of(g.dy))))
 
 
-class Shift(Linear):
+class Shift(ConstantSlope):
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs[0] != DENSE:
             s.output(DENSE if self.scalar else s.inputs[0])
@@ -160,8 +160,8 @@ def _classic(base: type[Scalar], word: str, function: Function, aliases: str = "
 _classic(Shift, "plus", functions.ADD)
 _classic(Shift, "minus", functions.SUBTRACT)
 _classic(Scalar, "minus", functions.SUBTRACT, flipped=True)
-_classic(Linear, "mul", functions.MULTIPLY)
-_classic(Linear, "div", functions.DIVIDE)
+_classic(ConstantSlope, "mul", functions.MULTIPLY)
+_classic(ConstantSlope, "div", functions.DIVIDE)
 _classic(Scalar, "div", functions.DIVIDE, flipped=True)
 for _name in ("maximum", "minimum", "hypot"):
     _classic(Scalar, _name, getattr(functions, _name.upper()), "_npi*")
@@ -178,5 +178,5 @@ for _name, _numpy, _function in functions.TESTS:
     scalar(NumpyTest, f"_npi_{_numpy}_scalar", _function)
 
 # On a sparse array these two change the stored values alone.
-scalar(Linear, "_scatter_plus_scalar", functions.ADD)
-scalar(Linear, "_scatter_minus_scalar", functions.SUBTRACT)
+scalar(ConstantSlope, "_scatter_plus_scalar", functions.ADD)
+scalar(ConstantSlope, "_scatter_minus_scalar", functions.SUBTRACT)

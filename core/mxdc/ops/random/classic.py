@@ -83,7 +83,7 @@ class Sized(Sampler):
         s.output(self.dtype or s.outputs[0] or self.default_dtype)
 
 
-class Classic(Sampler):
+class ClassicSampler(Sampler):
     parameters: ClassVar[Sequence[str]]
     draw: ClassVar[Callable[..., Array]]
 
@@ -91,12 +91,12 @@ class Classic(Sampler):
         return [getattr(self, name) for name in self.parameters]
 
 
-class Fixed(Sized, Classic):
+class Fixed(Sized, ClassicSampler):
     def draw_in(self, rng: Generator, shape: Shape) -> Array:
         return type(self).draw(rng, shape, *self.values())
 
 
-class Like(Classic):
+class Like(ClassicSampler):
     unread = ["data"]
 
     def infer_shape(self, s: ShapeScope) -> None:
@@ -106,7 +106,7 @@ class Like(Classic):
         return type(self).draw(rng, data.shape, *self.values())
 
 
-class PerElement(Classic):
+class PerElement(ClassicSampler):
     shape: Ints = attr((), min=0)
     dtype: DType | None = None
 

@@ -64,7 +64,7 @@ class Density(Op):
         )
 
 
-class Uniform(Density, name="_random_pdf_uniform", aliases=["random_pdf_uniform"]):
+class UniformDensity(Density, name="_random_pdf_uniform", aliases=["random_pdf_uniform"]):
     """The uniform density. As in MXNet, samples outside the interval get it too."""
 
     inputs = ["sample", "low", "high"]
@@ -77,7 +77,7 @@ class Uniform(Density, name="_random_pdf_uniform", aliases=["random_pdf_uniform"
         return 0, 1 / (high - low), 1 / (low - high)
 
 
-class Normal(Density, name="_random_pdf_normal", aliases=["random_pdf_normal"]):
+class NormalDensity(Density, name="_random_pdf_normal", aliases=["random_pdf_normal"]):
     """The normal density."""
 
     inputs = ["sample", "mu", "sigma"]
@@ -91,7 +91,7 @@ class Normal(Density, name="_random_pdf_normal", aliases=["random_pdf_normal"]):
         return -z / sigma, z / sigma, (z * z - 1) / sigma
 
 
-class Gamma(Density, name="_random_pdf_gamma", aliases=["random_pdf_gamma"]):
+class GammaDensity(Density, name="_random_pdf_gamma", aliases=["random_pdf_gamma"]):
     """The gamma density. `beta` is a rate here, although it is a scale in the samplers."""
 
     inputs = ["sample", "alpha", "beta"]
@@ -103,7 +103,7 @@ class Gamma(Density, name="_random_pdf_gamma", aliases=["random_pdf_gamma"]):
         return (alpha - 1) / x - beta, np.log(beta * x) - scipy_special.digamma(alpha), alpha / beta - x
 
 
-class Exponential(Density, name="_random_pdf_exponential", aliases=["random_pdf_exponential"]):
+class ExponentialDensity(Density, name="_random_pdf_exponential", aliases=["random_pdf_exponential"]):
     """The exponential density."""
 
     inputs = ["sample", "lam"]
@@ -115,7 +115,7 @@ class Exponential(Density, name="_random_pdf_exponential", aliases=["random_pdf_
         return -lam, 1 / lam - x
 
 
-class Dirichlet(Density, name="_random_pdf_dirichlet", aliases=["random_pdf_dirichlet"]):
+class DirichletDensity(Density, name="_random_pdf_dirichlet", aliases=["random_pdf_dirichlet"]):
     """The Dirichlet density of the vectors along the last axis."""
 
     inputs = ["sample", "alpha"]
@@ -135,7 +135,7 @@ class Discrete(Density):
     valid: ClassVar[Mapping[int, Domain]] = {0: range(6), 1: "positive", 2: "positive"}
 
 
-class Poisson(Discrete, name="_random_pdf_poisson", aliases=["random_pdf_poisson"]):
+class PoissonDensity(Discrete, name="_random_pdf_poisson", aliases=["random_pdf_poisson"]):
     """The Poisson probability."""
 
     inputs = ["sample", "lam"]
@@ -147,7 +147,7 @@ class Poisson(Discrete, name="_random_pdf_poisson", aliases=["random_pdf_poisson
         return 0, x / lam - 1
 
 
-class NegativeBinomial(Discrete, name="_random_pdf_negative_binomial", aliases=["random_pdf_negative_binomial"]):
+class NegativeBinomialDensity(Discrete, name="_random_pdf_negative_binomial", aliases=["random_pdf_negative_binomial"]):
     """The probability of so many failures before `k` successes."""
 
     inputs = ["sample", "k", "p"]
@@ -160,8 +160,8 @@ class NegativeBinomial(Discrete, name="_random_pdf_negative_binomial", aliases=[
         return 0, scipy_special.digamma(x + k) - scipy_special.digamma(k) + np.log(p), k / p - x / (1 - p)
 
 
-class GeneralizedNegativeBinomial(
-    NegativeBinomial,
+class GeneralizedNegativeBinomialDensity(
+    NegativeBinomialDensity,
     name="_random_pdf_generalized_negative_binomial",
     aliases=["random_pdf_generalized_negative_binomial"],
 ):

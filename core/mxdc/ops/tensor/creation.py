@@ -208,7 +208,7 @@ class Identity(Filled, name="_npi_identity"):
         return np.eye(shape[0], shape[1], dtype=bool)
 
 
-class Window(Source):
+class WindowFunction(Source):
     M: int
 
     def output_shape(self) -> Shape:
@@ -219,7 +219,7 @@ class Window(Source):
 
 
 for _name in ("hanning", "hamming", "blackman"):
-    define(Window, f"_npi_{_name}")
+    define(WindowFunction, f"_npi_{_name}")
 
 
 class Indices(Source, name="_npi_indices"):

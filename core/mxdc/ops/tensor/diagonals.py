@@ -58,7 +58,7 @@ class Diagonal(_Diagonal, name="_npi_diagonal", aliases=["_np_diagonal"]):
         self._offset, self._plane = self.offset, (self.axis1, self.axis2)
 
 
-class Trace(Diagonal, name="_npi_trace", aliases=["_np_trace"]):
+class DiagonalSum(Diagonal, name="_npi_trace", aliases=["_np_trace"]):
     def output_shape(self, shape: Shape) -> Shape:
         return self.diagonal_shape(shape)[:-1]
 

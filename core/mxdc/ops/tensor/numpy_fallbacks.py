@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from numpy.random import Generator
 
 
-class Resize(Editing, name="Custom:resize_fallback"):
+class NumpyResize(Editing, name="Custom:resize_fallback"):
     """`np.resize`: the values, repeated or cut off to fill another shape."""
 
     new_shape: Ints = attr(min=0)

@@ -45,7 +45,7 @@ class ScaleAndShift(Tuned):
         steps.add(compute)
 
 
-class Affine(Tuned):
+class ScaledAndShifted(Tuned):
     """`clamp(data * scale + shift + residual)`: a predicting BatchNorm that follows no convolution."""
 
     name = spelling = "BatchNorm"

@@ -11,7 +11,7 @@ from mxdc.arrays import Array
 from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.steps import BLOCK, Steps, shaped
-from mxdc.ops.tuned.tiles import Frames, Tile, cut, largest
+from mxdc.ops.tuned.tiles import Frames, ImageTile, cut, largest
 
 _RUN = 1024  # values in einsum's inner loop: fewer do not pay for the loop, and more leave the first-level cache
 
@@ -37,7 +37,7 @@ class _Correlator:
         steps.add(np.copyto, repeated, filters[:, :, None])
         self.filters = repeated.reshape(*window.kernel, -1)
 
-    def correlate(self, frames: Frames, tile: Tile, out: Array) -> None:
+    def correlate(self, frames: Frames, tile: ImageTile, out: Array) -> None:
         runs = out.reshape(*tile.shape, self.width // self.merged, -1)
         frames.lane.add(np.einsum, "nhwijc,ijc->nhwc", frames.windows(tile, self.merged), self.filters, out=runs)
 

@@ -11,7 +11,7 @@ from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
-from mxdc.ops.tuned.tiles import Frames, Tile, by_sample, clear_samples, cut, largest, tap_places
+from mxdc.ops.tuned.tiles import Frames, ImageTile, by_sample, clear_samples, cut, largest, tap_places
 
 _FEW_CHANNELS = 16
 
@@ -42,7 +42,7 @@ class _Columns:
     """One lane's workspace for a tile's windows, a row for each."""
 
     def __init__(
-        self, lane: Steps, data: Array, window: Window, taps_last: bool, groups: int, tiles: list[Tile]
+        self, lane: Steps, data: Array, window: Window, taps_last: bool, groups: int, tiles: list[ImageTile]
     ) -> None:
         width = window.counts(data.shape[1:3])[1]
         self.taps_last = taps_last and window.kernel != (1, 1)
@@ -51,19 +51,19 @@ class _Columns:
         self.block = lane.scratch(prod(largest(tiles)) * width * prod(window.kernel) * data.shape[3])
         self.frames = Frames(lane, data, window, width, tiles)
 
-    def by_tap(self, tile: Tile) -> Array:
+    def by_tap(self, tile: ImageTile) -> Array:
         """(samples, rows, columns, kernel rows, kernel columns, groups, channels)"""
         if self.taps_last:
             columns = shaped(self.block, *tile.shape, self.width, self.groups, self.depth, *self.kernel)
             return columns.transpose(0, 1, 2, 5, 6, 3, 4)
         return np.moveaxis(shaped(self.block, *tile.shape, self.width, self.groups, *self.kernel, self.depth), 3, 5)
 
-    def matrices(self, tile: Tile) -> Array:
+    def matrices(self, tile: ImageTile) -> Array:
         return shaped(self.block, prod(tile.shape) * self.width, self.groups, prod(self.kernel) * self.depth).swapaxes(
             0, 1
         )
 
-    def gather(self, tile: Tile) -> Array:
+    def gather(self, tile: ImageTile) -> Array:
         source, target = self.frames.windows(tile), self.by_tap(tile)
         run = self.kernel[1] * self.depth * source.itemsize
         if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256 and not self.taps_last:
@@ -72,14 +72,14 @@ class _Columns:
         self.lane.add(np.copyto, target, source.reshape(target.shape))
         return self.matrices(tile)
 
-    def scatter(self, tile: Tile, dy: Array, panels: Array, dx: Array) -> None:
+    def scatter(self, tile: ImageTile, dy: Array, panels: Array, dx: Array) -> None:
         """Add the tile's share to the data's gradient, one place in the kernel at a time."""
         multiply_panels(self.lane, dy, panels, self.matrices(tile))
         by_tap, grouped = self.by_tap(tile), dx.reshape(*dx.shape[:3], self.groups, -1)
         for row, column, in_tile, in_data in tap_places(self.frames.window, dx.shape[1:3], tile, self.width):
             self.lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
 
-    def scatter_planes(self, tile: Tile, dy: Array, filters: Array, dx: Array, spare: Array) -> None:
+    def scatter_planes(self, tile: ImageTile, dy: Array, filters: Array, dx: Array, spare: Array) -> None:
         """`scatter` for few channels. They go first, so that numpy's inner loop runs along the pixels, and the
         kernel's rows are summed before the slow part, the strided adding into `dx`."""
         lane, window, (samples, rows) = self.lane, self.frames.window, tile.shape
@@ -92,7 +92,7 @@ class _Columns:
             target = summed[..., row * window.dilate[0] :: window.stride[0], :][..., :rows, :]
             lane.add(np.add, target, planes[:, row], target)
         across = window._replace(kernel=(1, self.kernel[1]), stride=(1, window.stride[1]))
-        grouped, reached = dx.reshape(*dx.shape[:3], self.groups, -1), Tile(tile.samples, slice(top, top + height))
+        grouped, reached = dx.reshape(*dx.shape[:3], self.groups, -1), ImageTile(tile.samples, slice(top, top + height))
         for _, column, in_tile, in_data in tap_places(across, dx.shape[1:3], reached, self.width):
             target = grouped[in_data].transpose(3, 4, 0, 1, 2)
             lane.add(np.add, target, summed[:, column][(..., *in_tile)], target)

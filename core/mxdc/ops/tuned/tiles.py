@@ -14,7 +14,7 @@ from mxdc.ops.common.windows import Index, Window
 from mxdc.ops.tuned.steps import Steps, shaped, spans, strided
 
 
-class Tile(NamedTuple):
+class ImageTile(NamedTuple):
     """Some rows of one sample, or whole samples, so that it is contiguous."""
 
     samples: slice
@@ -30,23 +30,23 @@ class Tile(NamedTuple):
         return slice(first * width, last * width)
 
 
-def cut(batch: int, height: int, rows: float, lanes: int = 1) -> list[Tile]:
+def cut(batch: int, height: int, rows: float, lanes: int = 1) -> list[ImageTile]:
     """Tiles of about `rows` rows, if possible in a number that `lanes` share evenly."""
     count = -(-max(1, round(batch * height / rows)) // lanes) * lanes
     if count <= batch:
-        return [Tile(samples, slice(0, height)) for samples in spans(batch, count)]
+        return [ImageTile(samples, slice(0, height)) for samples in spans(batch, count)]
     parts = spans(height, min(height, -(-count // batch)))
-    return [Tile(slice(sample, sample + 1), part) for sample in range(batch) for part in parts]
+    return [ImageTile(slice(sample, sample + 1), part) for sample in range(batch) for part in parts]
 
 
-def largest(tiles: Sequence[Tile]) -> tuple[int, int]:
+def largest(tiles: Sequence[ImageTile]) -> tuple[int, int]:
     return max(tile.shape[0] for tile in tiles), max(tile.shape[1] for tile in tiles)
 
 
 class Frames:
     """One lane's zero-padded copies of what each of its tiles reads. A window gives the tile one row and column."""
 
-    def __init__(self, lane: Steps, data: Array, window: Window, columns: int, tiles: Sequence[Tile]) -> None:
+    def __init__(self, lane: Steps, data: Array, window: Window, columns: int, tiles: Sequence[ImageTile]) -> None:
         self.lane, self.data, self.window, self.columns = lane, data, window, columns
         self.span = window.span
         self.width = (columns - 1) * window.stride[1] + self.span[1]
@@ -58,7 +58,7 @@ class Frames:
     def height(self, rows: int) -> int:
         return (rows - 1) * self.window.stride[0] + self.span[0]
 
-    def frame(self, tile: Tile) -> Array:
+    def frame(self, tile: ImageTile) -> Array:
         """A contiguous array that starts at the tile's first window. It is valid until the next one is asked for."""
         lane, (_, height, width, channels) = self.lane, self.data.shape
         top, left = tile.rows.start * self.window.stride[0] - self.window.pad[0], self.window.pad[1]
@@ -84,7 +84,7 @@ class Frames:
             if part.size:
                 self.lane.add(np.copyto, part.view(np.uint8), np.uint8(0))  # bytes take the memset path
 
-    def windows(self, tile: Tile, merged: int = 1) -> Array:
+    def windows(self, tile: ImageTile, merged: int = 1) -> Array:
         """(samples, rows, columns, kernel rows, kernel columns, channels), taking `merged` pixels as one column."""
         frame, (down, across), (gap_down, gap_across) = self.frame(tile), self.window.stride, self.window.dilate
         _, height, width, channels = frame.shape
@@ -106,7 +106,7 @@ def overlaps(offset: int, stride: int, size: int, windows: slice) -> tuple[slice
     return slice(first - windows.start, stop - windows.start), taps
 
 
-def tap_places(window: Window, sizes: Shape, tile: Tile, columns: int) -> Iterator[tuple[int, int, Index, Index]]:
+def tap_places(window: Window, sizes: Shape, tile: ImageTile, columns: int) -> Iterator[tuple[int, int, Index, Index]]:
     """For each place in the kernel, without padding anything: its row and column, where in the tile it meets data,
     and where in the data."""
     by_axis = [
@@ -117,14 +117,16 @@ def tap_places(window: Window, sizes: Shape, tile: Tile, columns: int) -> Iterat
         yield row, column, (slice(None), tile_rows, tile_columns), (tile.samples, data_rows, data_columns)
 
 
-def by_sample(steps: Steps, batch: int, height: int, rows: float, count: int) -> Iterator[tuple[Steps, list[Tile]]]:
+def by_sample(
+    steps: Steps, batch: int, height: int, rows: float, count: int
+) -> Iterator[tuple[Steps, list[ImageTile]]]:
     """Lanes that own whole samples, for kernels that add into overlapping windows."""
     for lane, (part,) in steps.lanes(spans(batch, min(count, batch)), count):
         tiles = cut(part.stop - part.start, height, rows)
-        yield lane, [Tile(slice(part.start + own.start, part.start + own.stop), rows) for own, rows in tiles]
+        yield lane, [ImageTile(slice(part.start + own.start, part.start + own.stop), rows) for own, rows in tiles]
 
 
-def clear_samples(lane: Steps, array: Array, tile: Tile) -> None:
+def clear_samples(lane: Steps, array: Array, tile: ImageTile) -> None:
     """Zero the samples that begin with this tile."""
     if tile.rows.start == 0:
         lane.add(array[tile.samples].view(np.uint8).fill, 0)

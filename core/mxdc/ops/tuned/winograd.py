@@ -18,7 +18,7 @@ from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped, strided
-from mxdc.ops.tuned.tiles import Frames, Tile, cut, largest
+from mxdc.ops.tuned.tiles import Frames, ImageTile, cut, largest
 
 # Where the polynomials are evaluated, besides 0 and infinity. These round less than the usual 1 and 2.
 _POINTS = {2: (1, -1), 4: (2 / 3, -2 / 3, 3 / 2, -3 / 2)}
@@ -88,14 +88,16 @@ def estimated_time(size: int, batch: int, height: int, width: int, depth: int, c
 class _Spreader:
     """One lane's workspace for the transformed patches of a tile."""
 
-    def __init__(self, lane: Steps, data: Array, matrix: Array, window: Window, across: int, tiles: Sequence[Tile]):
+    def __init__(
+        self, lane: Steps, data: Array, matrix: Array, window: Window, across: int, tiles: Sequence[ImageTile]
+    ):
         self.lane, self.matrix, self.across, self.size = lane, matrix, across, window.stride[0]
         self.frames = Frames(lane, data, window, across, tiles)
         rows, points = prod(largest(tiles)), len(matrix)
         self.half = lane.scratch(points * self.frames.width * data.shape[3])
         self.whole = lane.scratch(points * points * rows * across * data.shape[3])
 
-    def spread(self, tile: Tile) -> Array:
+    def spread(self, tile: ImageTile) -> Array:
         """(points², patches, channels). One row of patches at a time, so that the half-done values stay in cache."""
         frame, (points, span), item = self.frames.frame(tile), self.matrix.shape, self.half.itemsize
         (samples, rows), channels, width = tile.shape, frame.shape[3], self.frames.width
@@ -146,7 +148,7 @@ def forward(
             product = shaped(products, points * points, samples * rows * across, channels)
             multiply_panels(lane, spreader.spread(tile), filters, product)
             lines = product.reshape(points, points, samples, rows, -1).transpose(2, 3, 1, 0, 4)
-            pixels = Tile(tile.samples, slice(tile.rows.start * size, min(tile.rows.stop * size, height)))
+            pixels = ImageTile(tile.samples, slice(tile.rows.start * size, min(tile.rows.stop * size, height)))
             target = finish.target(lane, pixels.pixels(height, width)).reshape(samples, -1, width, channels)
             for sample in range(samples):
                 for row in range(rows):

@@ -161,7 +161,7 @@ class Reframing(ImageOp):
         return np.pad(resize_gradient(g.dy, (height, width), self.method()), [(0, 0)] * (g.x.ndim - 3) + margins)
 
 
-class Resize(Reframing, name="_image_resize"):
+class ImageResize(Reframing, name="_image_resize"):
     """Resizes to `size` (width, height). `interp` is OpenCV's: nearest, linear, cubic, area or Lanczos."""
 
     size: Ints = attr((), min=1)
@@ -191,7 +191,7 @@ class FixedSize(Reframing):
         return max(int(self.height * scale + 1e-6), 1), max(int(self.width * scale + 1e-6), 1)
 
 
-class Crop(FixedSize, name="_image_crop"):
+class ImageCrop(FixedSize, name="_image_crop"):
     """Cuts out a rectangle."""
 
     x: int = attr(min=0)

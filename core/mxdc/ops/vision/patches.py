@@ -18,7 +18,7 @@ from mxdc.ops.common.windows import Window
 from mxdc.ops.vision.interpolation import Linear, Points, linear_clamped, linear_fading
 
 
-class Windowed(Op):
+class Patchwise(Op):
     kernel: Ints = attr(min=1)
     stride: Ints = attr((), min=1)
     dilate: Ints = attr((), min=1)
@@ -29,7 +29,7 @@ class Windowed(Op):
         self.taps = prod(self.kernel)
 
 
-class ImageToColumns(Windowed, name="im2col"):
+class ImageToColumns(Patchwise, name="im2col"):
     """Each window as a column: (batch, channels * taps, windows)."""
 
     def infer_shape(self, s: ShapeScope) -> None:
@@ -47,7 +47,7 @@ class ImageToColumns(Windowed, name="im2col"):
         return invoke(ColumnsToImage.of(output_size=g.x.shape[2:], **self.window._asdict()), g.dy)
 
 
-class ColumnsToImage(Windowed, name="col2im"):
+class ColumnsToImage(Patchwise, name="col2im"):
     """Adds columns back into the windows that `im2col` took them from."""
 
     output_size: Ints = attr(min=1)
@@ -70,7 +70,7 @@ class ColumnsToImage(Windowed, name="col2im"):
         return invoke(ImageToColumns.of(**self.window._asdict()), g.dy)
 
 
-class DeformableConvolution(Windowed, name="_contrib_DeformableConvolution", aliases=["_npx_deformable_convolution"]):
+class DeformableConvolution(Patchwise, name="_contrib_DeformableConvolution", aliases=["_npx_deformable_convolution"]):
     """A 2-d convolution in which each tap of each window is moved by an offset, y before x."""
 
     num_filter: int = attr(min=1)

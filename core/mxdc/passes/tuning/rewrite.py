@@ -21,7 +21,7 @@ from mxdc.ops.nn.normalization import BatchNormalizing
 from mxdc.ops.nn.pooling import Pooling
 from mxdc.ops.nn.recurrent import RNN
 from mxdc.ops.tuned import pooling, recurrent
-from mxdc.ops.tuned.batch_norm import Affine, FusedBatchNorm, ScaleAndShift
+from mxdc.ops.tuned.batch_norm import FusedBatchNorm, ScaleAndShift, ScaledAndShifted
 from mxdc.ops.tuned.convolution import FusedConvolution, Method, PackFilters, WinogradBackward
 from mxdc.ops.tuned.layout import MoveChannels
 from mxdc.ops.tuned.steps import Tuned
@@ -158,7 +158,7 @@ class _Tuner:
             fused: Op = FusedBatchNorm(norm, bool(residual), chain.bounds)
             vectors: Sequence[int] = [self.entry(entry) for entry in node.inputs[1:]]
         else:
-            fused, vectors = Affine(bool(residual), chain.bounds), self.scale_and_shift(node)
+            fused, vectors = ScaledAndShifted(bool(residual), chain.bounds), self.scale_and_shift(node)
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, *vectors, *residual])[0], last)
 
 

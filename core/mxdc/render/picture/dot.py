@@ -9,7 +9,7 @@ import graphviz
 
 from mxdc.diagnostics import printable
 from mxdc.planning.plan import NULL
-from mxdc.render.picture.outline import View
+from mxdc.render.picture.outline import VisiblePart
 from mxdc.render.picture.scene import Arrow, Box
 
 FILLS = {
@@ -85,7 +85,7 @@ def _arrow_style(arrow: Arrow) -> dict[str, str]:
     return style | ({"dir": "back", "style": "dashed" if arrow.req == NULL else "solid"} if arrow.req else {})
 
 
-def _legend(view: View) -> list[str]:
+def _legend(view: VisiblePart) -> list[str]:
     cells = []
     if any(box.beside is not None for box in view.boxes):
         cells.append(_text("The forward pass runs down; the backward pass (white) runs up.", 10, _FAINT))
@@ -100,7 +100,7 @@ def _legend(view: View) -> list[str]:
     return cells
 
 
-def dot_source(view: View) -> str:
+def dot_source(view: VisiblePart) -> str:
     names = {box: f"n{index}" for index, box in enumerate(view.boxes)}
     children: dict[Box | None, list[Box]] = {}
     for box in view.boxes:

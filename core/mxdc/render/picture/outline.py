@@ -16,7 +16,7 @@ MOST_CHILDREN = 24
 _SMALLEST_BLOCK = 3
 
 
-class View(NamedTuple):
+class VisiblePart(NamedTuple):
     """The boxes to draw. A container that is no box's parent here is drawn folded."""
 
     boxes: list[Box]
@@ -131,7 +131,7 @@ def depth_within(scene: Scene, most: int) -> int | None:
     )
 
 
-def folded(scene: Scene, depth: int | None) -> View:
+def folded(scene: Scene, depth: int | None) -> VisiblePart:
     """Only `depth` levels of containers are open. The backward nodes of a folded one become a single box."""
     stand_in: dict[Box, Box] = {}
     backward_blocks: dict[Box, Box] = {}
@@ -155,10 +155,10 @@ def folded(scene: Scene, depth: int | None) -> View:
         key = (start, end, arrow.label if start is arrow.start and end is arrow.end else "")
         if start is not end and (key not in arrows or arrows[key].req == NULL or arrow.mxnet_req):
             arrows[key] = Arrow(start, end, arrow.label, arrow.sparse, arrow.req, arrow.mxnet_req)
-    return View(list(dict.fromkeys(stand_in.values())), list(arrows.values()))
+    return VisiblePart(list(dict.fromkeys(stand_in.values())), list(arrows.values()))
 
 
-def around(scene: Scene, centre: Sequence[Box], steps: int, most: int) -> View:
+def around(scene: Scene, centre: Sequence[Box], steps: int, most: int) -> VisiblePart:
     """The boxes within `steps` arrows of `centre`, the nearest `most` of them, with their backward boxes."""
     neighbours: dict[Box, list[Box]] = {}
     for arrow in scene.arrows:
@@ -175,7 +175,7 @@ def around(scene: Scene, centre: Sequence[Box], steps: int, most: int) -> View:
     shown = {each for box in scene.boxes if box in near or box.beside in near for each in (*ancestors(box), box)}
     for box in centre:
         box.marks.add("focus")
-    return View(
+    return VisiblePart(
         [box for box in scene.boxes if box in shown],
         [arrow for arrow in scene.arrows if {arrow.start, arrow.end} <= shown],
     )

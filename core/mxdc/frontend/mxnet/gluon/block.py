@@ -20,7 +20,7 @@ from mxdc.frontend.engine.errors import lacks_the_rest, mxnet_errors
 from mxdc.frontend.engine.session import NameManager, Prefix, session
 from mxdc.frontend.engine.structure import flatten
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
-from mxdc.frontend.tracing.hybridize import Subject, watched
+from mxdc.frontend.tracing.hybridize import TraceTarget, watched
 
 _hook_numbers = count()
 
@@ -254,11 +254,11 @@ class Block:
         for child in self._children.values():
             child.hybridize(active, **options)
 
-    def _subject(self) -> Subject:
+    def _subject(self) -> TraceTarget:
         def names() -> dict[int, str]:
             return {id(parameter): name for name, parameter in self.collect_params().items()}
 
-        return Subject(self, type(self).__name__, "block", names, minor=self._is_minor, part_of=self._part_of)
+        return TraceTarget(self, type(self).__name__, "block", names, minor=self._is_minor, part_of=self._part_of)
 
     @contextmanager
     def _entered(self) -> Iterator[None]:

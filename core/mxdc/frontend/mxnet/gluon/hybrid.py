@@ -21,8 +21,8 @@ from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
 from mxdc.frontend.mxnet.operators import nd, sym
 from mxdc.frontend.tracing.hybridize import (
-    Program,
-    Subject,
+    HybridProgram,
+    TraceTarget,
     circumstances,
     on_symbols,
     settle_parameters,
@@ -41,7 +41,7 @@ class _Compiled(NamedTuple):
     active: bool = False
     flags: Mapping[str, bool] = {}
     backends: Sequence[tuple[str, Mapping[str, Any]]] = ()
-    programs: Mapping[Any, Program] = {}  # by the form of the call; the last one is the last used
+    programs: Mapping[Any, HybridProgram] = {}  # by the form of the call; the last one is the last used
     before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
 
 
@@ -82,7 +82,7 @@ class HybridBlock(Block, sees_direct_calls=True):
         self._clear_cached_op()
         return super().share_parameters(shared)
 
-    def _last_program(self) -> Program | None:
+    def _last_program(self) -> HybridProgram | None:
         return next(reversed(list(self._compiled.programs.values())), None)
 
     def _added_params(self) -> Mapping[str, Parameter]:
@@ -153,7 +153,7 @@ class HybridBlock(Block, sees_direct_calls=True):
         """Gluon 1 traces with symbols. They have no shape, so any `forward` in the tree calls for deferred arrays."""
         return session.api == 1 and all(type(block).forward is HybridBlock.forward for _, block in self._tree())
 
-    def _program(self, arrays: Sequence[Any], layout: Any) -> Program:
+    def _program(self, arrays: Sequence[Any], layout: Any) -> HybridProgram:
         state = self._compiled
         # Gluon 1 never traces a `forward`, so its scripts count on it seeing every new shape.
         follows_shapes = session.api == 1 and not self._takes_symbols()
@@ -336,7 +336,7 @@ class SymbolBlock(HybridBlock):
     def __repr__(self) -> str:
         return f"SymbolBlock(\n{symbol_of(self._heads)!r} : {len(self._input_names)} -> {len(self._heads)}\n)"
 
-    def _subject(self) -> Subject:
+    def _subject(self) -> TraceTarget:
         return super()._subject()._replace(input_names=self._input_names)
 
     def _takes_symbols(self) -> bool:
