@@ -22,7 +22,9 @@ class Assignment(click.ParamType):  # type: ignore[type-arg, unused-ignore]  # g
     """NAME=VALUE. A name may hold `=` itself; `from_left` is for values that may (paths)."""
 
     def __init__(self, metavar: str, parse: Callable[[str], Any] = str, from_left: bool = False) -> None:
-        self.name, self.parse, self.from_left = metavar, parse, from_left
+        self.name = metavar
+        self.parse = parse
+        self.from_left = from_left
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
         return self.name  # click would put it in capitals

@@ -54,7 +54,8 @@ def showing_progress(first_stage: str) -> Iterator[None]:
     if not sys.stderr.isatty():
         yield
         return
-    done, started = threading.Event(), time.monotonic()
+    done = threading.Event()
+    started = time.monotonic()
 
     def tick() -> None:
         while not done.wait(0.25):

@@ -14,7 +14,9 @@ from mxdc.diagnostics import Diagnostic, MxdcError
 from mxdc.render.table import Screen
 from mxdc_cli.progress import out_of_the_way
 
-FOUND_SOMETHING, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FOUND_SOMETHING = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
 _SEVERITY_COLOURS = {"error": "1;31", "warning": "1;33", "note": "2"}
 
 

@@ -101,7 +101,9 @@ class RowSparse(Sparse):
     stype = ROW_SPARSE
 
     def __init__(self, data: Array, indices: Array, shape: tuple[int, ...]) -> None:
-        self.data, self.indices, self.shape = data, np.asarray(indices, np.int64), tuple(shape)
+        self.data = data
+        self.indices = np.asarray(indices, np.int64)
+        self.shape = tuple(shape)
 
     def with_data(self, data: Array) -> RowSparse:
         return RowSparse(data, self.indices, (self.shape[0], *data.shape[1:]))
@@ -119,8 +121,10 @@ class Csr(Sparse):
     stype = CSR
 
     def __init__(self, data: Array, indices: Array, indptr: Array, shape: tuple[int, ...]) -> None:
-        self.data, self.shape = data, tuple(shape)
-        self.indices, self.indptr = np.asarray(indices, np.int64), np.asarray(indptr, np.int64)
+        self.data = data
+        self.shape = tuple(shape)
+        self.indices = np.asarray(indices, np.int64)
+        self.indptr = np.asarray(indptr, np.int64)
 
     @staticmethod
     def from_scipy(matrix: Any) -> Csr:

@@ -36,7 +36,9 @@ class _Report:
     """What the steps of the command add to its output."""
 
     def __init__(self, planned: BackwardPlan, seed: int, given: dict[str, Any]) -> None:
-        self.planned, self.seed, self.given = planned, seed, given
+        self.planned = planned
+        self.seed = seed
+        self.given = given
         self.view = screen()
         self.keys: dict[str, Any] = {}
         self.sections: list[list[str]] = []
@@ -60,7 +62,8 @@ class _Report:
         self.gradients, seconds = best_of(repeat, lambda: runner.backward(**self.given))
         requested = [each.variable.entry for each in self.planned._plan.gradients if each.req != NULL]
         self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
-        self.keys["seconds"], self.memory = seconds, runner._memory()
+        self.keys["seconds"] = seconds
+        self.memory = runner._memory()
         if profile:
             self.gradients = deepcopy(self.gradients)  # the runner's next call overwrites them
             self.keys["profile"], lines = profiled(runner, lambda: runner.backward(**self.given), repeat)
@@ -127,7 +130,8 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
       mxdc backward model --shape data=32,3,224,224 --plan-only
       mxdc backward --static-alloc --grad-req b=null --emulate mxnet
     """
-    plan_only, selection = flags["plan_only"], selection._replace(everything=flags["everything"])
+    plan_only = flags["plan_only"]
+    selection = selection._replace(everything=flags["everything"])
     for flag, key in (
         ("-o", "out"),
         ("--repeat", "repeat"),

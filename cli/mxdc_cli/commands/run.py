@@ -49,13 +49,15 @@ def command(
     """
     runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
     outputs, seconds = best_of(repeat, runner.run)
-    values, problem = outputs, None
+    values = outputs
+    problem = None
     if every_node or check_finite:
         from mxdc.model.running import activations, first_non_finite
 
         values = activations(model, train=train, seed=seed) if every_node else outputs
         problem = first_non_finite(model, train=train, seed=seed) if check_finite else None
-    view, report = screen(), dict[str, Any](schema=SCHEMA, outputs=values_json(values), seconds=seconds)
+    view = screen()
+    report = dict[str, Any](schema=SCHEMA, outputs=values_json(values), seconds=seconds)
     sections = [values_table(view, "output", values)]
     if top or labels:
         from mxdc.api.classes import read_labels, top_classes
@@ -77,7 +79,10 @@ def command(
     if profile:
         report["profile"], lines = profiled(runner, runner.run, repeat)
         sections.append(lines)
-    show_json(report) if as_json else show_lines(joined([*sections, timing_line(repeat, seconds)]))
+    if as_json:
+        show_json(report)
+    else:
+        show_lines(joined([*sections, timing_line(repeat, seconds)]))
     if problem:
         show_diagnostic(problem)
     return FOUND_SOMETHING if problem else 0

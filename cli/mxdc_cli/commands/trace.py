@@ -69,7 +69,8 @@ def command(
 def _summary(traced: Trace, files: list[str]) -> list[str]:
     lines = []
     if traced.model is not None:
-        chosen, model = next(each for each in traced.seen if each.chosen), traced.model
+        chosen = next(each for each in traced.seen if each.chosen)
+        model = traced.model
         operators = sum(not node.is_variable for node in model._graph.nodes)
         contents = f"{counted(operators, 'operator')}, {counted(len(model._weights), 'weight')}"
         lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))

@@ -63,7 +63,10 @@ def command(
     stage("drawing")
     source = plan(model, **plan_options) if backward or asks_for_plan else model
     viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate))
-    show_json({"schema": SCHEMA, "written": [path]}) if as_json else show(printable(f"Wrote {path}"))
+    if as_json:
+        show_json({"schema": SCHEMA, "written": [path]})
+    else:
+        show(printable(f"Wrote {path}"))
     if open_after:
         import webbrowser
 

@@ -31,7 +31,9 @@ class BackwardPlan:
     """Made by `plan`; `backward` runs it, and `verify`, `check` and `viz` take it too."""
 
     def __init__(self, model: Model, plan: Plan, static_shape: bool, named: frozenset[int]) -> None:
-        self._model, self._plan, self._static_shape = model, plan, static_shape
+        self._model = model
+        self._plan = plan
+        self._static_shape = static_shape
         self._named = named  # the variable entries whose gradient was asked for by exact name
 
     @property
@@ -83,7 +85,8 @@ def _nodes_json(plan: Plan) -> Iterator[dict[str, Any]]:
 
 def plan_json(plan: Plan) -> dict[str, Any]:
     graph = plan.graph
-    memory, (variables, gradients) = plan.memory, beside_bytes(plan)
+    memory = plan.memory
+    variables, gradients = beside_bytes(plan)
     return {
         "schema": SCHEMA,
         "alloc": "static" if plan.options.static_alloc else "dynamic",
@@ -143,7 +146,10 @@ class _Arguments:
             for node in matches:
                 if node.entry in self.floats or (exact and node.entry not in self.excluded):
                     chosen[node.entry] = value
-                    named.add(node.entry) if exact else named.discard(node.entry)
+                    if exact:
+                        named.add(node.entry)
+                    else:
+                        named.discard(node.entry)
                 elif exact and value != NULL:
                     raise MxdcError("usage", f"`{pattern}` has no gradient: it is {self.excluded[node.entry]}")
         return chosen, named
@@ -163,7 +169,8 @@ def plan(
     """Plan forward and backward. Unless `grad_req` says, a float argument's req is write, or what `trace` recorded."""
     if static_shape and not static_alloc:
         raise MxdcError("usage", "static_alloc must be True when static_shape is True", help="add --static-alloc")
-    graph, facts = model._graph, facts_of(model)
+    graph = model._graph
+    facts = facts_of(model)
     if backend := next((op.text[PREDICT_ONLY] for op in graph.ops if PREDICT_ONLY in op.text), None):
         warn(
             "predict-only",

@@ -141,14 +141,17 @@ def _refuse_too_large(model: Model, weight_copies: int) -> None:
 
 def _compare_weights(a: Model, b: Model, pairing: Pairing, tolerance: float | None) -> int:
     """Each difference goes to the first layer that reads the weight. Returns how many were compared."""
-    graph, count = a._graph, 0
+    graph = a._graph
+    count = 0
     for node in graph.variables:
         if node.entry not in pairing.partner:
             continue
-        ours, theirs = a._weights.get(node.name), b._weights.get(b._graph.producers[pairing.partner[node.entry]].name)
+        ours = a._weights.get(node.name)
+        theirs = b._weights.get(b._graph.producers[pairing.partner[node.entry]].name)
         found = None
         if ours and theirs and ours.loaded_spec == theirs.loaded_spec:  # otherwise the facts differ too
-            found, count = _weight_difference(node.name, ours, theirs, tolerance), count + 1
+            found = _weight_difference(node.name, ours, theirs, tolerance)
+            count = count + 1
         elif (ours is None) != (theirs is None):
             found = Difference("missing", node.name, f"only the {'first' if ours else 'second'} has its values")
         if found:
@@ -209,7 +212,10 @@ def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -
     require_onnx("comparing with an ONNX file", "onnx", "onnxruntime")
     from mxdc.onnx.running import WEIGHT_COPIES, OnnxFile
 
-    file, graph, facts, roles = OnnxFile(path), model._graph, facts_of(model), roles_of(model)
+    file = OnnxFile(path)
+    graph = model._graph
+    facts = facts_of(model)
+    roles = roles_of(model)
     entries = {node.name: node.entry for node in graph.variables}
     spare = [name for name, entry in entries.items() if roles[entry] == "input" and name not in file.inputs]
     strange = [name for name in file.inputs if name not in entries]
@@ -219,11 +225,13 @@ def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -
     names = {name: name for name in file.inputs} | dict(zip(strange, spare, strict=False))
     shapes = {}
     for theirs, ours in names.items():
-        known, declared = facts.shapes[entries[ours]], file.inputs[theirs].shape
+        known = facts.shapes[entries[ours]]
+        declared = file.inputs[theirs].shape
         if not is_known(known) and declared is not None:
             shapes[ours] = merge_shapes(known or declared, declared) or declared
     model = with_fitting_shapes(model.given(shapes={name: to_optional(shape) or () for name, shape in shapes.items()}))
-    values, facts = trial_inputs(model, seed), facts_of(model)
+    values = trial_inputs(model, seed)
+    facts = facts_of(model)
     model = model.given(values)
 
     def fed(name: str) -> Array:

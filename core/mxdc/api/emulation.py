@@ -23,12 +23,14 @@ class Emulation:
     """
 
     def __init__(self, comparison: PlanPair, gradients: dict[str, Array], differences: list[WrongGradient]) -> None:
-        self._comparison, self._differences = comparison, differences
+        self._comparison = comparison
+        self._differences = differences
         self.gradients = gradients
         self.differing = [difference.name for difference in differences]
 
     def to_json(self) -> dict[str, Any]:
-        ours, faults = self._comparison.ours, self._comparison.faults
+        ours = self._comparison.ours
+        faults = self._comparison.faults
         return {
             "entries": [
                 {"name": ours.graph.entry_name(entry), "req": ours.reqs[entry], "mxnet_req": req}

@@ -97,7 +97,8 @@ def _without_values(model: Model) -> Model:
 
 def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node]) -> None:
     absent = [node for node in inputs if node.name not in model._inputs]
-    places, roles = roles_by_place(model._graph), roles_of(model)
+    places = roles_by_place(model._graph)
+    roles = roles_of(model)
     lacking = [node for node in absent if places[node.entry] in ("weight", "aux")]
     if lacking and model._weights_source is not None:
         raise missing_weights(model, lacking)
@@ -124,7 +125,8 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
     from mxdc.onnx.convert import Conversion, needed_nodes, refuse_unconvertible
     from mxdc.onnx.writing import Document
 
-    graph, builder = bare._graph, Builder()
+    graph = bare._graph
+    builder = Builder()
     variables = [node for node in needed_nodes(graph) if node.is_variable]
     inputs = [node for node in variables if node.name not in bare._weights]
     if any(facts.shapes[node.entry] is None for node in inputs):
@@ -136,7 +138,8 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
     values: dict[int, Value] = {}
     by_name: dict[str, Value] = {}  # variables of one name are one variable
     for node in variables:
-        dtype, stored = facts.dtypes[node.entry], bare._weights.get(node.name)
+        dtype = facts.dtypes[node.entry]
+        stored = bare._weights.get(node.name)
         if node.name not in by_name and stored is None:
             by_name[node.name] = Value(builder, facts.shapes[node.entry] or (), dtype, node.name)
         elif node.name not in by_name and stored is not None:
@@ -196,9 +199,12 @@ def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: 
     """`names` are ours for the file's inputs."""
     from mxdc.onnx.running import OnnxFile
 
-    file, graph, facts = OnnxFile(path), model._graph, facts_of(model)
+    file = OnnxFile(path)
+    graph = model._graph
+    facts = facts_of(model)
     values = trial_inputs(model, seed)
-    model, allowed = model.given(values), tolerance_for(facts.dtypes, tolerance)
+    model = model.given(values)
+    allowed = tolerance_for(facts.dtypes, tolerance)
     unread = {node.name: node.entry for node in graph.variables if node.name in names and node.name not in values}
     values |= {name: np.zeros(facts.shapes[entry] or (), facts.dtypes[entry]) for name, entry in unread.items()}
     feed = {theirs: to_dense(values[ours]) for theirs, ours in zip(file.inputs, names, strict=True)}
@@ -267,7 +273,8 @@ def export(
     require_onnx("verifying an export", *["onnxruntime"] * verify)
     from mxdc.onnx.builder import OPSET
 
-    name, bare = os.fspath(path), _without_values(model)
+    name = os.fspath(path)
+    bare = _without_values(model)
     if os.path.realpath(name) in map(os.path.realpath, model._files):
         raise MxdcError("cannot-write", f"`{name}` is an input, and would be overwritten", help="choose another name")
     facts = facts_of(bare)
@@ -282,7 +289,9 @@ def export(
     def described(values: Sequence[Value]) -> dict[str, TensorInfo]:
         return {document.names[value]: TensorInfo(to_optional(value.shape), value.dtype, DENSE) for value in values}
 
-    inputs, outputs, files = described(document.inputs), described(document.outputs), list(contents)
+    inputs = described(document.inputs)
+    outputs = described(document.outputs)
+    files = list(contents)
     names = [value.name for value in document.inputs]
     trials = _trials(trial_models, name, names, seed, tolerance)
     return Export(files, inputs, outputs, OPSET, dict(document.operators.most_common()), document.weight_bytes, trials)

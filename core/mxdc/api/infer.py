@@ -69,7 +69,8 @@ class Inference:
     """`inference["fc1"]` describes a variable, a node's first output, or an output by its own name."""
 
     def __init__(self, model: Model, facts: Facts) -> None:
-        self._model, self._facts = model, facts
+        self._model = model
+        self._facts = facts
 
     def __getitem__(self, name: str) -> TensorInfo:
         return tensor_info(self._facts, find_entries(self._model._graph, name)[0])
@@ -88,7 +89,9 @@ class Inference:
         return completed(self._json())
 
     def _json(self) -> dict[str, Any]:
-        graph, facts, roles = self._model._graph, self._facts, roles_of(self._model)
+        graph = self._model._graph
+        facts = self._facts
+        roles = roles_of(self._model)
         return {
             "schema": SCHEMA,
             "inputs": [
@@ -106,7 +109,9 @@ class Inference:
 
 @without_gc
 def inference_lines(screen: Screen, inference: Inference, selection: Selection) -> list[str]:
-    graph, facts, roles = inference._model._graph, inference._facts, roles_of(inference._model)
+    graph = inference._model._graph
+    facts = inference._facts
+    roles = roles_of(inference._model)
     table = (node_table if selection.depth is None else block_table)(screen, graph, facts, roles, selection)
     fallbacks = fallback_lines(screen, opened(graph, facts, selection.expand))
     return joined([table, fallbacks, totals_table(screen, graph, facts, roles, totals(graph, facts, roles))])

@@ -54,7 +54,8 @@ def backends() -> dict[str, str]:
 
 
 def _stage(backend: str | None, model: Model, difference: float | None) -> Stage:
-    graph, plan = model._graph, forward_plan(model, train=False)
+    graph = model._graph
+    plan = forward_plan(model, train=False)
     counts = totals(graph, plan.facts, roles_of(model))
     extras = sum(getattr(node.op, "extra_inputs", 0) for _, node in graph.walk())
     operators = len(graph.nodes) - len(graph.variables)
@@ -89,7 +90,8 @@ def _outputs(model: Model, inputs: Mapping[str, Array], seed: int) -> list[Array
 
 
 def _applied(model: Model, name: str, options: Mapping[str, str]) -> Model:
-    facts, graph = facts_of(model), model._graph
+    facts = facts_of(model)
+    graph = model._graph
     weights = {key: stored.load() for key, stored in model._weights.items() if key not in model._inputs}
     specs = {
         node.name: Spec(shape, facts.dtypes[node.entry], facts.stypes[node.entry])

@@ -52,12 +52,17 @@ class Runner:
         if threads is not None and not 1 <= threads <= _MOST_THREADS:
             raise MxdcError("usage", f"the number of threads is {threads}, but must be from 1 to {_MOST_THREADS}")
         if isinstance(source, Model):
-            self._model, static_shape = source, False
+            self._model = source
+            static_shape = False
             plan = make_plan(source._graph, facts_of(source), PlanOptions(static_alloc=True, training=train))
         else:
-            self._model, plan, static_shape = source._model, source._plan, source._static_shape
+            self._model = source._model
+            plan = source._plan
+            static_shape = source._static_shape
         refuse_unless_runnable(plan)
-        self._plan, self._seed, self._calls = plan, seed, 0
+        self._plan = plan
+        self._seed = seed
+        self._calls = 0
         self._values = variable_values(self._model, plan.facts, plan.needed_variables(), seed)
         roles = roles_of(self._model) if repeats and plan.options.reqs is None else {}
         constant = [
@@ -145,7 +150,8 @@ def head_values(plan: Plan, head_grads: Sequence[Any] | None) -> list[Array] | N
     if head_grads is None:
         return None
     if len(head_grads) != len(plan.graph.heads):
-        given, heads = counted(len(head_grads), "head gradient"), counted(len(plan.graph.heads), "output")
+        given = counted(len(head_grads), "head gradient")
+        heads = counted(len(plan.graph.heads), "output")
         raise MxdcError("head-gradient", f"{given} given, but the graph has {heads}")
     return [Stored.of(value, "a head gradient").load() for value in head_grads]
 
@@ -157,13 +163,15 @@ def _requested(plan: Plan) -> dict[str, Any]:
 
 def initial_values(plan: Plan, initial_grads: Mapping[str, Any] | None) -> dict[int, Array]:
     """Copies of the arrays that req add adds to, by variable entry."""
-    requested, into = _requested(plan) if initial_grads else {}, {}
+    requested = _requested(plan) if initial_grads else {}
+    into = {}
     for name, given in (initial_grads or {}).items():
         if name not in requested and all(node.name != name for node in plan.source.variables):
             message = f"an initial gradient is given for `{name}`, but the graph has no such variable"
             raise MxdcError("unknown-name", message, help=did_you_mean(name, requested))
         if name in requested and (gradient := requested[name]).req == ADD:
-            entry, value = gradient.variable.entry, Stored.of(given, f"the initial gradient of `{name}`").load()
+            entry = gradient.variable.entry
+            value = Stored.of(given, f"the initial gradient of `{name}`").load()
             if value.shape != plan.facts.shapes[entry]:
                 shapes = f"{shape_text(value.shape)}, but `{name}` has {shape_text(plan.facts.shapes[entry])}"
                 raise MxdcError("shape-conflict", f"the initial gradient of `{name}` has the shape {shapes}")

@@ -123,7 +123,8 @@ def verify(
     """Prove the plan, run both allocators with free memory poisoned, and compare with central differences."""
     shown = plan._plan
     plans = [shown, replanned(shown, static_alloc=not shown.options.static_alloc)]
-    checks, skipped = [_proof(plans)], ["everything that needs values, since nothing is run"] * plan_only
+    checks = [_proof(plans)]
+    skipped = ["everything that needs values, since nothing is run"] * plan_only
     if checks[0][1] and not plan_only:
         _refuse_too_large(shown)
         values = starting_values(plan._model, shown, seed)

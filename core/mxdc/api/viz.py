@@ -112,7 +112,8 @@ def viz(
         return
 
     planned = source if isinstance(source, BackwardPlan) else plan(model)
-    shown, mxnet_reqs = planned._plan, dict[int, str]()
+    shown = planned._plan
+    mxnet_reqs = dict[int, str]()
     if emulate_mxnet:
         from mxdc.hazards.emulation import compare_with_mxnet
 

@@ -62,7 +62,8 @@ def _trace(new: Rewriter, node: Node, op: Backward, facts: Facts, needed: set[in
     for entry, slot, read in zip(node.inputs, [-1] * op.incoming + op.kept, _read_inputs(node, needed), strict=True):
         inputs.append(traced(entry) if read else op.unread_values[slot])
         if read:
-            inputs[-1].shared, inputs[-1].unusable = True, outputs[slot - split].unusable if slot >= split else None
+            inputs[-1].shared = True
+            inputs[-1].unusable = outputs[slot - split].unusable if slot >= split else None
     with np.errstate(all="ignore"):
         grads = op.evaluate(inputs, wanted, cast(Context, _NoServices()))
     for entry, grad, spec in zip(node.outputs, grads, op.specs, strict=False):

@@ -104,7 +104,8 @@ class Differentiator:
         backward = self.backward_op(op, slots, tuple(dy is not None for dy in dys))
         inputs = [dy for dy in dys if dy is not None] + [slots[slot] for slot in backward.kept]
         new = self.emit(backward, f"{node.name}_backward", inputs, node.inputs)
-        new.origin, self.forward_of[new.index] = node.origin, node
+        new.origin = node.origin
+        self.forward_of[new.index] = node
         for index, entry in targets:
             self.add_term(entry, new.entry + index)
 

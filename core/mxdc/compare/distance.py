@@ -16,7 +16,8 @@ def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
     got, want = np.asarray(to_dense(got)), np.asarray(to_dense(want))
     if got.shape != want.shape:
         return inf
-    got, want = got.reshape(-1), want.reshape(-1)
+    got = got.reshape(-1)
+    want = want.reshape(-1)
     error = size = 0.0
     for start in range(0, want.size, _CHUNK):
         a, b = (values[start : start + _CHUNK].astype(np.float64) for values in (got, want))

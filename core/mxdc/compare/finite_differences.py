@@ -82,7 +82,8 @@ def _widened(value: Array) -> Array:
 
 def in_double_precision(plan: Plan, given: Mapping[int, Array]) -> tuple[Plan, dict[int, Array]]:
     """The plan and its starting values with every float widened."""
-    graph, values = in_float64(plan.source, plan.facts), {entry: _widened(value) for entry, value in given.items()}
+    graph = in_float64(plan.source, plan.facts)
+    values = {entry: _widened(value) for entry, value in given.items()}
     facts = infer_from_specs(graph, {entry: spec_of(value) for entry, value in values.items()})
     return make_plan(graph, facts, plan.options), values
 
@@ -136,7 +137,8 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
 
     predicted = [slope_along(direction_of(index)) for index in range(len(groups))]
     gradients.clear()  # the moved values need the room
-    worst, disagreeing = 0.0, []
+    worst = 0.0
+    disagreeing = []
     checked = []
     for index, (group, expected) in enumerate(zip(groups, predicted, strict=True)):
         if not np.isfinite(expected + noise):

@@ -33,7 +33,11 @@ class Pairing:
     """`partner` maps entries of the first graph to the second's. `found` holds (place in the first, difference)."""
 
     def __init__(self, a: Graph, facts_a: Facts, b: Graph, facts_b: Facts, prefix: str = "") -> None:
-        self.a, self.b, self.facts_a, self.facts_b, self.prefix = a, b, facts_a, facts_b, prefix
+        self.a = a
+        self.b = b
+        self.facts_a = facts_a
+        self.facts_b = facts_b
+        self.prefix = prefix
         self.partner: dict[int, int] = {}
         self.found: list[tuple[float, Difference]] = []
         self._taken: set[int] = set()
@@ -72,7 +76,8 @@ class Pairing:
         for node in first:
             if node.entry not in self.partner:
                 self._add(node, "missing", "only the first has it")
-        place, earlier = -1.0, {y.index: x.index for x, y in self.pairs}
+        place = -1.0
+        earlier = {y.index: x.index for x, y in self.pairs}
         for node in second:
             place = earlier.get(node.index, place)
             if node.index not in earlier:
@@ -89,8 +94,10 @@ class Pairing:
         return is_explained or self.partner.get(ours) == theirs
 
     def _fact_difference(self, ours: int, theirs: int) -> tuple[str, str] | None:
-        a, b = self.facts_a, self.facts_b
-        shape, other = a.shapes[ours], b.shapes[theirs]
+        a = self.facts_a
+        b = self.facts_b
+        shape = a.shapes[ours]
+        other = b.shapes[theirs]
         if shape is not None and other is not None and merge_shapes(shape, other) is None:
             return "shape", f"{shape_text(shape)} against {shape_text(other)}"
         for kind, mine, others in (("dtype", a.dtypes, b.dtypes), ("storage", a.stypes, b.stypes)):

@@ -147,7 +147,8 @@ def difference_past_ties(
 
     Each such operator is given the other side's input, which must itself agree with ours.
     """
-    graph, new = model._graph, Rewriter(model._graph)
+    graph = model._graph
+    new = Rewriter(model._graph)
     given: dict[str, Array] = {}
     checked = dict.fromkeys([*graph.heads, *witnesses])
     for node in graph.nodes:
@@ -155,7 +156,8 @@ def difference_past_ties(
         if decides(node):
             for index, entry in enumerate(node.inputs):
                 if entry in theirs and dtype_of(theirs[entry]) in _TOLERANCES:
-                    name, checked[entry] = f"<entry {entry}>", None
+                    name = f"<entry {entry}>"
+                    checked[entry] = None
                     given[name], inputs[index] = theirs[entry], new.add(make("null"), name).entry
         new.entries.update(zip(node.outputs, new.add(node.op, node.name, inputs).outputs, strict=True))
     if not given or not checked.keys() <= theirs.keys():

@@ -53,7 +53,8 @@ class Archive:
         raise NotImplementedError
 
     def _admit(self, size: int) -> None:
-        self._total, self._count = self._total + size, self._count + 1
+        self._total = self._total + size
+        self._count = self._count + 1
         if self._total > limits.ARCHIVE_BYTES:
             raise MxdcError(
                 "limit", f"`{self.name}` unpacks to more than the limit of {byte_size(limits.ARCHIVE_BYTES)}"
@@ -93,7 +94,8 @@ class TarArchive(Archive):
                 self._admit(member.size)
                 if member.isfile() or member.islnk() or member.issym():
                     path = member.name.removeprefix("./")
-                    self._members[path], self.sizes[path] = member, member.size
+                    self._members[path] = member
+                    self.sizes[path] = member.size
 
     def read(self, path: str, size: int = -1) -> Bytes:
         member = self._members[path]

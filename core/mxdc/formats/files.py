@@ -116,7 +116,8 @@ def read_bytes(path: PathLike) -> Bytes:
 
 
 def no_such_file(name: str) -> MxdcError:
-    folder, siblings = os.path.dirname(name), []
+    folder = os.path.dirname(name)
+    siblings = []
     with suppress(OSError, ValueError):
         siblings = [os.path.join(folder, each) for each in os.listdir(folder or ".")[:2000]]
     return MxdcError("bad-path", f"no such file: `{name}`", help=did_you_mean(name, siblings))

@@ -26,7 +26,8 @@ class Samples(NamedTuple):
 def _feature(word: str, width: int | None, place: str) -> tuple[int, float]:
     column_text, _, value_text = word.partition(":")
     try:
-        column, value = int(column_text), float(value_text)
+        column = int(column_text)
+        value = float(value_text)
     except ValueError:
         raise MxdcError("bad-file", f"{word!r:.40} is not a `column:value` pair", place=place) from None
     if not 0 <= column < (width or 1 << 62):

@@ -92,7 +92,8 @@ def read_npy(data: Bytes, name: str) -> Stored:
 class _Members:
     def __init__(self, data: Bytes, name: str) -> None:
         self.data = data
-        self.archive, self.name = ZipArchive(data, name), name
+        self.archive = ZipArchive(data, name)
+        self.name = name
         self.paths = {
             path.removesuffix(".npy"): path
             for path in self.archive.sizes
@@ -103,7 +104,8 @@ class _Members:
     def dense(self, key: str) -> Stored:
         if key not in self.paths:
             raise MxdcError("bad-file", f"`{self.name}` is damaged: a sparse array lacks its part `{key}`")
-        path, archive = self.paths[key], self.archive
+        path = self.paths[key]
+        archive = self.archive
         start = bytes(archive.read(path, _HEADER_BYTES))
         return _stored(start, archive.sizes[path], lambda: archive.read(path), f"`{key}` in `{self.name}`", self.name)
 
@@ -112,7 +114,8 @@ class _Members:
         what = f"`{prefix[:-1]}` in `{self.name}`" if prefix else f"`{self.name}`"
         # The header of Gluon's `format` is malformed, so only its last bytes are looked at.
         layout = bytes(self.archive.read(self.paths[prefix + "format"], _HEADER_BYTES)).replace(b"\0", b"")[-3:]
-        sizes, data = self.dense(prefix + "shape").load(), self.dense(prefix + "data")
+        sizes = self.dense(prefix + "shape").load()
+        data = self.dense(prefix + "data")
         if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or not 0 < len(sizes) <= limits.RANK or (sizes < 0).any():
             raise MxdcError("bad-file", f"{what} is damaged: its shape is not a list of sizes")
         is_matrix = prefix + "indptr" in self.paths or layout in (b"coo", b"dia")

@@ -16,16 +16,20 @@ from mxdc.formats.sniff import PARAMS_MAGIC
 from mxdc.formats.stored import Stored, checked_sparse, from_buffer, to_buffer
 from mxdc.ir.shapes import shape_text
 
-V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
+V1 = 0xF993FAC8
+V2 = 0xF993FAC9
+V3 = 0xF993FACA
 _CPU = (1, 0)
 
 
 class _Cursor:
     def __init__(self, data: Bytes, name: str) -> None:
-        self.data, self.name = data, name
+        self.data = data
+        self.name = name
         self.offset = 0
         self.reading = "its header"
-        self._window, self._window_start = b"", 0
+        self._window = b""
+        self._window_start = 0
 
     def skip(self, size: int, declared: str = "") -> int:
         """Step over `size` bytes, which must be there, and return where they start."""
@@ -43,7 +47,8 @@ class _Cursor:
         """The next bytes. A header has many small fields, so the file is read a window at a time."""
         start = self.skip(size)
         if self.offset > self._window_start + len(self._window):
-            self._window, self._window_start = self.data[start : start + max(size, 512)], start
+            self._window = self.data[start : start + max(size, 512)]
+            self._window_start = start
         return self._window[start - self._window_start : self.offset - self._window_start]
 
     def numbers(self, layout: str) -> tuple[int, ...]:
@@ -148,9 +153,11 @@ def _version(arrays: Collection[Stored], numpy_shapes: bool) -> int:
 def _write_array(file: BinaryIO, stored: Stored, magic: int) -> None:
     spec, value = stored.spec, stored.read()  # not `load`, which would keep every array in memory
     file.write(struct.pack("<Ii", magic, STYPES.index(spec.stype)))
-    data, indices = value, []
+    data = value
+    indices = []
     if isinstance(value, Sparse):
-        data, indices = value.data, [value.indptr, value.indices] if isinstance(value, Csr) else [value.indices]
+        data = value.data
+        indices = [value.indptr, value.indices] if isinstance(value, Csr) else [value.indices]
         file.write(_shape_bytes(data.shape))
     file.write(_shape_bytes(spec.shape) + struct.pack("<iii", *_CPU, DTYPES.index(spec.dtype)))
     for index in indices:

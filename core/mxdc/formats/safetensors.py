@@ -71,11 +71,13 @@ def _dense(data: Bytes, start: int, entry: Any, key: str, name: str) -> Stored:
 
 
 def _sparse(arrays: Mapping[str, Stored], entry: Any, key: str, name: str) -> Stored:
-    shape, stype = _sizes(entry, "shape", key, name), entry.get("stype")
+    shape = _sizes(entry, "shape", key, name)
+    stype = entry.get("stype")
     data, indices, indptr = (arrays.get(f"{key}/{part}") for part in ("data", "indices", "indptr"))
     if stype not in (CSR, ROW_SPARSE) or data is None or indices is None or (indptr is None) == (stype == CSR):
         raise _damaged(name, f"the sparse array `{key}` lacks a part")
-    spec, what = Spec(shape, data.spec.dtype, stype), f"`{key}` in `{name}`"
+    spec = Spec(shape, data.spec.dtype, stype)
+    what = f"`{key}` in `{name}`"
     return Stored(spec, lambda: checked_sparse(spec, data.load(), indices.load(), indptr and indptr.load(), what), name)
 
 
@@ -115,7 +117,8 @@ def write_safetensors(file: BinaryIO, arrays: Mapping[str, Stored]) -> None:
     parts.sort(key=lambda part: -ITEM_SIZES[part[2]])  # so that all are aligned, since gaps are not allowed
     end = 0
     for key, value, dtype in parts:
-        start, end = end, end + Spec(value.shape, dtype).nbytes
+        start = end
+        end = end + Spec(value.shape, dtype).nbytes
         header[key]["data_offsets"] = [start, end]
     text = json.dumps({key: entry for key, entry in header.items() if entry}, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)

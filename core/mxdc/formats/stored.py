@@ -19,7 +19,9 @@ class Stored:
     __slots__ = ("_read", "_value", "numpy_shapes", "source", "spec")
 
     def __init__(self, spec: Spec, read: Callable[[], Array], source: str, numpy_shapes: bool = False) -> None:
-        self.spec, self._read, self.source = spec, read, source
+        self.spec = spec
+        self._read = read
+        self.source = source
         self.numpy_shapes = numpy_shapes  # MXNet saved it in numpy mode, and loads it only in that mode
         self._value: Array = None
 

@@ -70,7 +70,8 @@ class _OutOfOrder(Exception):
 
 class _Reader:
     def __init__(self, source: str, dialect: Dialect) -> None:
-        self.source, self.dialect = source, dialect
+        self.source = source
+        self.dialect = dialect
         self.ops: dict[tuple[object, ...], Op] = {}  # each distinct set of attributes is parsed once
         self.unknown_keys: dict[tuple[str, str], tuple[str, Op]] = {}
         self.unknown_ops: dict[str, None] = {}
@@ -111,13 +112,17 @@ class _Reader:
 
     def _build(self, raw_nodes: list[Any], heads: list[Any], order: Any, prefix: str, depth: int) -> Graph:
         builder = GraphBuilder(self.dialect, self.source)
-        entry_of, op_of, add = self._entry, self._op, builder.add
+        entry_of = self._entry
+        op_of = self._op
+        add = builder.add
         made: list[Node | None] = [None] * len(raw_nodes)
         used_outputs: dict[int, int] | None = None
         for index in order:
             raw = raw_nodes[index]
             try:
-                name, op_name, references = raw["name"], raw["op"], raw.get("inputs", [])
+                name = raw["name"]
+                op_name = raw["op"]
+                references = raw.get("inputs", [])
                 if not (type(name) is type(op_name) is str and type(references) is list):
                     raise TypeError
             except (KeyError, TypeError):
@@ -244,9 +249,10 @@ class _Reader:
 
 def _pairs(references: Any) -> Iterator[tuple[int, int]]:
     """The well-formed entries; the others are reported when their node is built."""
-    for reference in references if type(references) is list else ():
-        if type(reference) is list and len(reference) >= 2 and type(reference[0]) is type(reference[1]) is int:
-            yield reference[0], reference[1]
+    if type(references) is list:
+        for reference in references:
+            if type(reference) is list and len(reference) >= 2 and type(reference[0]) is type(reference[1]) is int:
+                yield reference[0], reference[1]
 
 
 def _sources(raw: Any) -> Iterator[tuple[int, int]]:

@@ -30,7 +30,8 @@ def load_params(path: PathLike) -> dict[str, Array]:
 
 def write_arrays(path: PathLike, arrays: dict[str, Stored] | list[Stored]) -> None:
     name = expanded(path)
-    suffix, named = os.path.splitext(name)[1].lower(), by_name(arrays)
+    suffix = os.path.splitext(name)[1].lower()
+    named = by_name(arrays)
     if suffix == ".params":
         write_file(name, lambda file: write_params(file, arrays))
     elif suffix == ".safetensors":

@@ -115,11 +115,12 @@ def _swap_in(staged: Mapping[str, str]) -> None:
                 os.replace(target, backups[target])
             os.replace(temporary, target)
     except BaseException:
-        for target, temporary in staged.items() if len(staged) > 1 else ():
-            if target in backups and os.path.exists(backups[target]):
-                os.replace(backups[target], target)
-            elif target not in backups and not os.path.exists(temporary):
-                os.unlink(target)
+        if len(staged) > 1:
+            for target, temporary in staged.items():
+                if target in backups and os.path.exists(backups[target]):
+                    os.replace(backups[target], target)
+                elif target not in backups and not os.path.exists(temporary):
+                    os.unlink(target)
         raise
     for backup in backups.values():
         os.unlink(backup)

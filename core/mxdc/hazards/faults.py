@@ -55,7 +55,8 @@ def forward_name(node: Node) -> str | None:
 def overwritten_input(plan: Plan, entry: int) -> int | None:
     """The incoming gradient whose buffer MXNet's memory plan gives to `entry`, if it does."""
     node = plan.graph.producers[entry]
-    op, index = node.op, entry - node.entry
+    op = node.op
+    index = entry - node.entry
     if isinstance(op, Backward):
         forward = op.forward
         is_elementwise = (
@@ -88,9 +89,11 @@ def _right_by_luck(plan: Plan, entry: int) -> bool:
 
 
 def _ownership_faults(plan: Plan) -> Iterator[Fault]:
-    graph, inlined = plan.graph, is_inlined(plan)
+    graph = plan.graph
+    inlined = is_inlined(plan)
     for gradient in plan.gradients:
-        entry, maker = gradient.entry, graph.producers[gradient.entry]
+        entry = gradient.entry
+        maker = graph.producers[gradient.entry]
         if inlined and gradient.req != NULL and gradient.variable.entry in graph.heads:
             yield Fault("head-alias", entry, gradient, raises=True)
         elif maker.is_variable:
@@ -110,7 +113,8 @@ def _ownership_faults(plan: Plan) -> Iterator[Fault]:
 
 def _node_faults(plan: Plan, node: Node, frozen: set[int]) -> Iterator[Fault]:
     """`frozen` holds the entries that are gradients with the req null."""
-    op, reqs = node.op, plan.reqs[node.entry : node.outputs.stop]
+    op = node.op
+    reqs = plan.reqs[node.entry : node.outputs.stop]
     if isinstance(op, Backward):
         forward = op.forward
         if forward.name == "Pooling" and getattr(forward, "pool_type", "") == "max" and not plan.options.training:

@@ -30,7 +30,8 @@ def _text(fact: Any) -> str:
 
 
 def _label(solver: Solver[Any], slot: str, entry: int) -> tuple[str, str, str]:
-    source, graph = solver.sources[entry], solver.graph
+    source = solver.sources[entry]
+    graph = solver.graph
     producer = graph.producers[entry]
     if isinstance(source, Node):
         origin = f"from `{producer.name}`" if source is producer else f"`{producer.name}`, as `{source.name}` requires"
@@ -40,12 +41,15 @@ def _label(solver: Solver[Any], slot: str, entry: int) -> tuple[str, str, str]:
 
 
 def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
-    solver, node, error = failure.solver, failure.node, failure.error
+    solver = failure.solver
+    node = failure.node
+    error = failure.error
     outer_solver, outer_node = failure.enclosing[0] if failure.enclosing else (solver, node)
     kind = solver.rules.kind.kind
     who = f"`{'/'.join([*(outer.name for _, outer in failure.enclosing), node.name])}` ({node.op.spelling})"
     shown = dict(zip(node.op.inputs, node.inputs, strict=True))
-    message, notes = f"{who}: {error}", []
+    message = f"{who}: {error}"
+    notes = []
     if isinstance(error, Conflict):
         slot = (node.op.inputs if error.is_input else node.op.outputs)[error.index]
         entry = (node.inputs if error.is_input else node.outputs)[error.index]
@@ -53,7 +57,8 @@ def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
         message = f"`{solver.graph.entry_name(entry)}` does not fit {who}"
         notes.append(f"`{node.name}` needs its {slot} to be {_text(error.want)}, not {_text(error.have)}")
     labels = [_label(solver, slot, entry) for slot, entry in list(shown.items())[:7]]
-    place, help = graph.place(outer_node), error.help
+    place = graph.place(outer_node)
+    help = error.help
 
     if kind == "dtype":
         help = help or _dtype_help(graph, seeds, outer_node, outer_solver)
@@ -67,7 +72,8 @@ def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
         if variable.entry not in shown.values() or failure.enclosing:
             labels.insert(0, ("input", shape_text(given), f"`{variable.name}`, from {source}"))
         notes += [f"of `{variable.name}`, {sizes}" for sizes in [fit.sizes_text()] if sizes]
-        place, help = graph.place(variable), f"a shape that fits: {shape_option(variable.name, fit.shape)}"
+        place = graph.place(variable)
+        help = f"a shape that fits: {shape_option(variable.name, fit.shape)}"
 
     if kind == "shape" and _may_have_rounded_up(graph, outer_node):
         notes.append(

@@ -34,7 +34,8 @@ class Fit(NamedTuple):
             if len(self.free) == 1
             else f"axes {', '.join(map(str, self.free[:-1]))} and {self.free[-1]}"
         )
-        low, high = self.sizes[0], self.sizes[-1]
+        low = self.sizes[0]
+        high = self.sizes[-1]
         if high == LARGEST:
             sizes = "any size" if low == 1 else f"any size from {low}"
         else:
@@ -47,7 +48,9 @@ class Fitter:
     """Tries shapes for the variable `entry`, with the other seeds as they are."""
 
     def __init__(self, graph: Graph, seeds: Mapping[int, tuple[Shape, str]], entry: int) -> None:
-        self.graph, self.seeds, self.entry = graph, dict(seeds), entry
+        self.graph = graph
+        self.seeds = dict(seeds)
+        self.entry = entry
         self.rules = Rules[Shape](SHAPES)
         self.trials = _NODE_VISITS // len(graph.nodes)
 
@@ -78,10 +81,11 @@ class Fitter:
         for shape in rearranged:
             if len(shape) > 2 and shape != given and isinstance(self.attempt(None), tuple) and self.fits(shape):
                 return Fit(shape)
-        for axis in (*range(1, len(given)), 0) if given else ():
-            found = self.attempt((*given[:axis], UNKNOWN, *given[axis + 1 :]))
-            if isinstance(found, tuple) and found[axis] is not UNKNOWN:
-                return Fit(found)
+        if given:
+            for axis in (*range(1, len(given)), 0):
+                found = self.attempt((*given[:axis], UNKNOWN, *given[axis + 1 :]))
+                if isinstance(found, tuple) and found[axis] is not UNKNOWN:
+                    return Fit(found)
         return self.complete((*given[:1], *[UNKNOWN] * (len(given) - 1)), given) or self.complete(None)
 
     def complete(self, partial: Shape | None, near: Shape = ()) -> Fit | None:
@@ -98,7 +102,8 @@ class Fitter:
         if len(found) >= 4 and len(free) == len(found) - 1:  # channels that nothing fixes stay, or are a photo's
             if len(found) == 4 and not near and self._is_channels_last(batched[0]):
                 return self.complete((*found[:3], 3))
-            batched, free = (batched[0], near[1] if len(near) == len(found) else 3, *batched[2:]), free[1:]
+            batched = (batched[0], near[1] if len(near) == len(found) else 3, *batched[2:])
+            free = free[1:]
 
         def sized(size: int) -> Shape:
             return tuple(size if axis in free else each for axis, each in enumerate(batched))
@@ -132,7 +137,8 @@ class Fitter:
     def _sizes(self, sized: Callable[[int], Shape], usual: int) -> Iterator[int]:
         """The usual size; then bisection, since a dense layer's width grows with it; then round and nearby sizes."""
         yield usual
-        low, high = 1, LARGEST
+        low = 1
+        high = LARGEST
         while low <= high and self.trials > 0:
             middle = (low + high) // 2
             outcome = self.attempt(sized(middle))

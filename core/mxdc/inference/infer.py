@@ -91,7 +91,8 @@ def _keeps_default_dtype(op: Op) -> bool:
     """Whether the operator never asks for or makes another dtype. Most graphs have no other, and need no pass."""
     if type(op).infer_dtype is Op.infer_dtype:
         return True
-    rules, outputs = Rules[str](DTYPES), [None] * len(op.outputs)
+    rules = Rules[str](DTYPES)
+    outputs = [None] * len(op.outputs)
     try:
         trials = (
             []

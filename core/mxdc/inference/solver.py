@@ -23,7 +23,9 @@ class Failure(Exception):
 
     def __init__(self, solver: Solver[Any], node: Node, error: OpError) -> None:
         super().__init__(str(error))
-        self.solver, self.node, self.error = solver, node, error
+        self.solver = solver
+        self.node = node
+        self.error = error
         self.enclosing: list[tuple[Solver[Any], Node]] = []  # the subgraph nodes around it, outermost first
 
 
@@ -67,7 +69,8 @@ class Solver(Generic[Fact]):
 
     def seed(self, entry: int, fact: Fact | None, source: str) -> None:
         if fact is not None:
-            self.table[entry], self.sources[entry] = fact, source
+            self.table[entry] = fact
+            self.sources[entry] = source
 
     def narrow(self, entry: int, fact: Fact | None) -> bool:
         """Merge `fact` into an entry. A contradiction is left for the caller's own scope to report."""
@@ -76,7 +79,8 @@ class Solver(Generic[Fact]):
             merged = scope.input(0, fact)
         except OpError:
             return False
-        changed, self.table[entry] = merged != self.table[entry], merged
+        changed = merged != self.table[entry]
+        self.table[entry] = merged
         return changed
 
     def run(self) -> None:
@@ -85,7 +89,9 @@ class Solver(Generic[Fact]):
 
     def visit(self, nodes: Iterable[Node], outputs_too: bool) -> list[int]:
         """Apply each node's rule, and return the input entries (and output entries, if asked) that changed."""
-        table, sources, cache = self.table, self.sources, self.rules.cache
+        table = self.table
+        sources = self.sources
+        cache = self.rules.cache
         changed = []
         for node in nodes:
             op = node.op
@@ -134,7 +140,8 @@ class Solver(Generic[Fact]):
         while waiting:
             heap = [direction * index for index in waiting]
             heapify(heap)
-            queued, waiting = waiting, set()
+            queued = waiting
+            waiting = set()
             while heap:
                 current = heappop(heap)
                 for index in self._around(self.visit([self.graph.nodes[direction * current]], outputs_too=True)):

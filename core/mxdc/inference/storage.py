@@ -52,7 +52,8 @@ def can_hold(stype: str, shape: Shape | None) -> bool:
 
 def infer_storage(graph: Graph, facts: Facts, requested: Mapping[int, str] | None = None) -> None:
     """Fill in `facts` for the nodes that have no dispatch mode yet. Variables' types are already there."""
-    stypes, nodes = facts.stypes, graph.nodes[len(facts.dispatch) :]
+    stypes = facts.stypes
+    nodes = graph.nodes[len(facts.dispatch) :]
     requested = requested or {}
     if not requested and stypes.count(DENSE) == len(stypes) and not any(op.makes_sparse for op in graph.ops):
         facts.dispatch += [VARIABLE if node.op.is_variable else DENSE_KERNEL for node in nodes]

@@ -21,7 +21,8 @@ def seeds_of(model: Model) -> Seeds:
     seeds = Seeds(model._graph)
     doubles: list[Node] = []
     for node in model._graph.variables:
-        entry, name = node.entry, node.name
+        entry = node.entry
+        name = node.name
         if name in model._default_shapes:
             seeds.shapes[entry] = model._default_shapes[name]
         stored = model._inputs.get(name) or model._weights.get(name)
@@ -68,11 +69,12 @@ def _narrow_doubles(model: Model, seeds: Seeds, doubles: list[Node]) -> None:
     others = {entry: seed for entry, seed in seeds.dtypes.items() if entry not in entries}
     with suppress(Failure):  # the full inference reports it
         implied = solve_dtypes(model._graph, others).table if others else None
-        for node in doubles if implied else ():
-            dtype = implied and implied[node.entry]
-            if dtype and dtype in FLOATS and dtype != "float64":
-                seeds.dtypes[node.entry] = dtype, "the weights"
-                note("cast", f"`{node.name}` is given as float64 and is cast to {dtype}, like the weights")
+        if implied:
+            for node in doubles:
+                dtype = implied and implied[node.entry]
+                if dtype and dtype in FLOATS and dtype != "float64":
+                    seeds.dtypes[node.entry] = dtype, "the weights"
+                    note("cast", f"`{node.name}` is given as float64 and is cast to {dtype}, like the weights")
 
 
 def facts_of(model: Model) -> Facts:
@@ -85,8 +87,10 @@ def roles_of(model: Model) -> dict[int, Role]:
     for node in model._graph.variables:
         if roles[node.entry] == "input" and (node.name in model._weights or "__wd_mult__" in node.op.text):
             roles[node.entry] = "weight"
-    for node in model._graph.nodes if any(isinstance(op, Unknown) for op in model._graph.ops) else ():
-        for entry in node.inputs if isinstance(node.op, Unknown) else ():
-            if roles.get(entry) == "input":  # its place says nothing, but MXNet names a variable after its slot
-                roles[entry] = role_of_slot(model._graph.entry_name(entry).rpartition("_")[2])
+    if any(isinstance(op, Unknown) for op in model._graph.ops):
+        for node in model._graph.nodes:
+            if isinstance(node.op, Unknown):
+                for entry in node.inputs:
+                    if roles.get(entry) == "input":  # its place says nothing, but MXNet names a variable after its slot
+                        roles[entry] = role_of_slot(model._graph.entry_name(entry).rpartition("_")[2])
     return roles

@@ -45,9 +45,11 @@ def _converted(model: Model, name: str, data: Bytes, file: str, options: ImageOp
     """These files do not say what shape and dtype to take, so the model is asked."""
     if name not in model.variable_names:  # no output needs it, but a later `cut` may
         model = model._with_graph(model._whole_graph)
-    graph, seeds = model._graph, seeds_of(model)
+    graph = model._graph
+    seeds = seeds_of(model)
     entry = next(node.entry for node in graph.variables if node.name == name)
-    facts, fitter = infer_facts(graph, seeds), Fitter(graph, seeds.shapes, entry)
+    facts = infer_facts(graph, seeds)
+    fitter = Fitter(graph, seeds.shapes, entry)
     known = facts.shapes[entry]
     if not libsvm.is_libsvm(data):
         return to_dtype(_photo(name, data, file, options, known, fitter), facts.dtypes[entry])

@@ -41,14 +41,17 @@ def _description(
 
 def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
     """The inputs whose shapes must be given. One whose shape follows from an earlier one's is left out."""
-    graph, roles = model._graph, roles_of(model)
+    graph = model._graph
+    roles = roles_of(model)
     unknown = [
         node
         for node in graph.variables
         if not is_known(facts.shapes[node.entry]) and roles[node.entry] in ("input", "label")
     ]
     unknown.sort(key=lambda node: roles[node.entry] == "label")
-    seeds, shapes, needed = seeds_of(model).shapes, facts.shapes, list[NeededInput]()
+    seeds = seeds_of(model).shapes
+    shapes = facts.shapes
+    needed = list[NeededInput]()
     given = dict(seeds)
     for node in unknown:
         known = shapes[node.entry]

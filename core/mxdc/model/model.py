@@ -65,8 +65,9 @@ class Model:
     ) -> Model:
         """This model with values (numpy or scipy.sparse) or facts for variables, by name. None is an unknown size."""
         for what, names in (("a value", inputs), ("a shape", shapes), ("a dtype", dtypes), ("a storage type", stypes)):
-            for name in sorted(set(names).difference(self.variable_names)) if names else ():
-                self._require_variable(name, what)
+            if names:
+                for name in sorted(set(names).difference(self.variable_names)):
+                    self._require_variable(name, what)
         for kind, choices, chosen in (("dtype", DTYPES[:-1], dtypes), ("storage type", STYPES, stypes)):
             for name, value in (chosen or {}).items():
                 if value not in choices:
@@ -170,7 +171,9 @@ def _checked_shape(name: str, sizes: Sequence[int | None]) -> Shape:
 def distinct(names: Iterable[str]) -> list[str]:
     """The names in order, with a suffix on each repeat."""
     names = list(names)
-    taken, repeats, result = set(names), dict[str, int](), []
+    taken = set(names)
+    repeats = dict[str, int]()
+    result = []
     for name in names:
         unique = name
         while name in repeats and unique in taken:
@@ -232,7 +235,8 @@ def save(model: Model, path: PathLike) -> list[str]:
     from mxdc.formats.params import write_params
     from mxdc.formats.symbol_writer import graph_bytes
 
-    graph, name = model._graph, expanded(path)
+    graph = model._graph
+    name = expanded(path)
     contents: dict[str, bytes | Writer] = {name: graph_bytes(graph)}
     if model._weights_source is not None:
         roles = roles_by_place(graph)

@@ -125,7 +125,8 @@ def first_non_finite(
 ) -> Diagnostic | None:
     """Where the first NaN or infinity of a forward pass, or of a plan's forward and backward, comes from."""
     model, plan = (source, forward_plan(source, train)) if isinstance(source, Model) else (source._model, source._plan)
-    graph, values = plan.graph, starting_values(model, plan, seed)
+    graph = plan.graph
+    values = starting_values(model, plan, seed)
     found: list[Diagnostic] = []
     ranges: dict[int, str] = {}  # noted as values appear, since a node may overwrite its input
 

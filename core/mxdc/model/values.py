@@ -46,7 +46,8 @@ def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: in
         if stored := model._inputs.get(node.name) or model._weights.get(node.name):
             values[node.entry] = to_stype(to_dtype(stored.load(), facts.dtypes[node.entry]), facts.stypes[node.entry])
     if absent:
-        roles, domains = roles_of(model), value_domains(graph, facts)
+        roles = roles_of(model)
+        domains = value_domains(graph, facts)
         for node in absent:
             values[node.entry] = random_value(
                 node.name, values[node.entry], roles[node.entry], domains.get(node.entry), seed

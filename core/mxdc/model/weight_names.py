@@ -58,7 +58,8 @@ def _by_order(
     mapping = {}
     for kind, names in _by_kind(lacking).items():
         for name in _creation_order(names):
-            shape, candidates = shapes[name], offered.get(kind, [])
+            shape = shapes[name]
+            candidates = offered.get(kind, [])
             fitting = (
                 key
                 for key in candidates
@@ -71,7 +72,8 @@ def _by_order(
 
 
 def _lacking(model: Model) -> list[str]:
-    roles, given = roles_of(model), model._weights.keys() | model._inputs.keys()
+    roles = roles_of(model)
+    given = model._weights.keys() | model._inputs.keys()
     return list(
         dict.fromkeys(
             node.name

@@ -26,7 +26,10 @@ class OnnxNode:
     def __init__(
         self, op_type: str, inputs: Sequence[Value | None], outputs: list[Value], attributes: Mapping[str, Any]
     ) -> None:
-        self.op_type, self.inputs, self.outputs, self.attributes = op_type, inputs, outputs, attributes
+        self.op_type = op_type
+        self.inputs = inputs
+        self.outputs = outputs
+        self.attributes = attributes
         self.name = ""
 
 
@@ -163,7 +166,8 @@ class Builder:
     def body(self, function: Callable[..., Sequence[Value]], inputs: Sequence[Array] = ()) -> Body:
         """The subgraph that `function` builds. It may use the values around it."""
         outer = self.steps, self._made
-        self.steps, self._made = [], self._made.new_child()
+        self.steps = []
+        self._made = self._made.new_child()
         try:
             arguments = [Value(self, each.shape, each.dtype) for each in inputs]
             return Body(arguments, self.steps, [self.copy(value) for value in function(*arguments)])

@@ -87,7 +87,8 @@ class Conversion:
     """`sizes_of` gives the dimensions of an array that is made from nothing, from the values made so far."""
 
     def __init__(self, builder: Builder, sizes_of: Callable[[Node, Mapping[int, Value]], Sequence[Dim] | None]) -> None:
-        self.builder, self.sizes_of = builder, sizes_of
+        self.builder = builder
+        self.sizes_of = sizes_of
         self.refused: dict[tuple[str, str], list[str]] = {}
         self._inside: list[Node] = []
 
@@ -137,7 +138,8 @@ class Conversion:
             self._inside.pop()
 
     def _node(self, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
-        op, converter = node.op, converter_of(type(node.op))
+        op = node.op
+        converter = converter_of(type(node.op))
         inputs = [values[entry] for entry in read_entries(node)]
         if op.refusal:
             raise Refusal(op.refusal)
@@ -175,7 +177,8 @@ class Conversion:
 
     def _folded(self, node: Node, facts: Facts, inputs: Sequence[Value], at_any_size: bool) -> list[Value] | None:
         """The outputs as constants, if they follow from weights and fixed shapes alone."""
-        op, specs = node.op, [spec for entry in node.outputs if (spec := facts.spec(entry))]
+        op = node.op
+        specs = [spec for entry in node.outputs if (spec := facts.spec(entry))]
         if op.random or op.subgraphs or len(specs) < len(op.outputs) or len(inputs) < len(node.inputs):
             return None
         arrays: list[Any] = []

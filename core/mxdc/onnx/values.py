@@ -53,9 +53,12 @@ class Size:
 
     __add__ = __radd__ = _size_operator(add, 0)
     __mul__ = __rmul__ = _size_operator(mul, 1)
-    __sub__, __rsub__ = _size_operator(sub, 0), _size_operator(sub, None, True)
-    __floordiv__, __rfloordiv__ = _size_operator(_quotient, 1), _size_operator(_quotient, None, True)
-    __mod__, __rmod__ = _size_operator(_remainder, None), _size_operator(_remainder, None, True)
+    __sub__ = _size_operator(sub, 0)
+    __rsub__ = _size_operator(sub, None, True)
+    __floordiv__ = _size_operator(_quotient, 1)
+    __rfloordiv__ = _size_operator(_quotient, None, True)
+    __mod__ = _size_operator(_remainder, None)
+    __rmod__ = _size_operator(_remainder, None, True)
 
     def __neg__(self) -> Any:
         return 0 - self
@@ -94,7 +97,10 @@ class Value:
     __array_ufunc__ = None  # so that numpy leaves `array * value` to this class
 
     def __init__(self, builder: Builder, shape: Shape, dtype: str, name: str = "", constant: Array = None) -> None:
-        self.builder, self.shape, self.dtype, self.constant = builder, shape, dtype, constant
+        self.builder = builder
+        self.shape = shape
+        self.dtype = dtype
+        self.constant = constant
         self.name = name  # the wish; names become distinct when the graph is written
 
     @property
@@ -177,12 +183,15 @@ class Value:
         cuts = list(key) if isinstance(key, tuple) else [key]
         if ... in cuts:
             cuts[cuts.index(...) : cuts.index(...) + 1] = [slice(None)] * (self.ndim + 1 - len(cuts))
-        rows, shape = [], list(self.shape)
+        rows = []
+        shape = list(self.shape)
         for axis, cut in enumerate(cuts):
-            step, size = cut.step or 1, shape[axis]
+            step = cut.step or 1
+            size = shape[axis]
             if cut.start in (None, 0) and cut.stop is None and step == 1:
                 continue
-            start, stop = cut.start, cut.stop
+            start = cut.start
+            stop = cut.stop
             if size is UNKNOWN or isinstance(start, Size) or isinstance(stop, Size):
                 shape[axis] = UNKNOWN
             else:
@@ -250,14 +259,21 @@ class Value:
     def __invert__(self) -> Value:
         return self.apply("Not")
 
-    __add__, __radd__ = _operator("Add"), _operator("Add", True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", True)
+    __add__ = _operator("Add")
+    __radd__ = _operator("Add", True)
+    __sub__ = _operator("Sub")
+    __rsub__ = _operator("Sub", True)
+    __mul__ = _operator("Mul")
+    __rmul__ = _operator("Mul", True)
     __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", True)  # integers divide towards zero
-    __matmul__, __rmatmul__, __pow__ = _operator("MatMul"), _operator("MatMul", True), _operator("Pow")
+    __matmul__ = _operator("MatMul")
+    __rmatmul__ = _operator("MatMul", True)
+    __pow__ = _operator("Pow")
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
-    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+    __and__ = _operator("And")
+    __or__ = _operator("Or")
+    __xor__ = _operator("Xor")
 
 
 def concatenate(parts: Sequence[Value], axis: int) -> Value:

@@ -26,7 +26,8 @@ _ALIGNMENT = 1 << 12
 
 class _Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
-        self.taken, self.repeats = set(taken), Counter[str]()
+        self.taken = set(taken)
+        self.repeats = Counter[str]()
 
     def distinct(self, wish: str) -> str:
         name = wish = wish.encode(errors="backslashreplace").decode()
@@ -68,9 +69,12 @@ class Document:
     """`names` are those of the inputs and outputs, and `size_names` those of their dynamic dimensions."""
 
     def __init__(self, body: Body, names: Mapping[Value, str], size_names: Mapping[Value, Sequence[str]]) -> None:
-        self._value_names, self._step_names = _Names(), _Names()
+        self._value_names = _Names()
+        self._step_names = _Names()
         self.names = {value: self._value_names.distinct(name) for value, name in names.items()}
-        self.inputs, self.outputs, self._size_names = body.inputs, body.outputs, size_names
+        self.inputs = body.inputs
+        self.outputs = body.outputs
+        self._size_names = size_names
         self.constants: list[Value] = []
         self.operators = Counter[str]()
         self._graph = self._body(_pruned(body, set()), "main")
@@ -118,7 +122,8 @@ class Document:
             producer_name="mxdc",
             producer_version=mxdc.__version__,
         )
-        is_large, data_path = self.weight_bytes > MOST_EMBEDDED, f"{path}.data"
+        is_large = self.weight_bytes > MOST_EMBEDDED
+        data_path = f"{path}.data"
         offsets: dict[Value, int] = {}
         embedded: dict[Value, bytes] = {}  # with all that comes before its bytes
         end = 0

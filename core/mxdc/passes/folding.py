@@ -87,13 +87,16 @@ def _scaled(op: Layer, weight: Array, scale: Array) -> Array:
 
 
 def fold_batch_norms(job: Job) -> Job:
-    graph, weights = job.graph, NewWeights(job)
-    new, by_norm = Rewriter(graph), {folded.norm.index: folded for folded in foldable(job)}
+    graph = job.graph
+    weights = NewWeights(job)
+    new = Rewriter(graph)
+    by_norm = {folded.norm.index: folded for folded in foldable(job)}
     for node in graph.nodes:
         if (folded := by_norm.get(node.index)) is None:
             new.copy(node)
             continue
-        layer, inputs = folded.layer, [new[folded.layer.inputs[0]]]
+        layer = folded.layer
+        inputs = [new[folded.layer.inputs[0]]]
         for slot, value in (("weight", folded.weight), ("bias", folded.bias)):
             name, variable = weights.add(f"{layer.name}_folded_{slot}", value)
             inputs.append(new.add(variable, name).entry)
@@ -108,7 +111,8 @@ def _constants(job: Job) -> dict[int, Array]:
 
     Input shapes are withheld, so no batch size is baked in.
     """
-    graph, seeds = job.graph, job.seeds()
+    graph = job.graph
+    seeds = job.seeds()
     seeds.shapes = {entry: seed for entry, seed in seeds.shapes.items() if entry in seeds.weights}
     facts = infer_facts(graph, seeds)
     values = {node.entry: value for node in graph.variables if (value := job.constant(node.entry)) is not None}

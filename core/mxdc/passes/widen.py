@@ -15,7 +15,8 @@ def in_float64(graph: Graph, facts: Facts) -> Graph:
     """The same nodes and entries, with every float variable and every attribute that picks a float type widened."""
 
     def widened(node: Node) -> Op:
-        op, is_float = node.op, any(facts.dtypes[entry] in FLOATS for entry in node.outputs)
+        op = node.op
+        is_float = any(facts.dtypes[entry] in FLOATS for entry in node.outputs)
         if isinstance(op, Variable):
             return op.declaring(dtype="float64") if is_float else op
         keys = [

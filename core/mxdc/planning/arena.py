@@ -22,7 +22,8 @@ def live_peak(buffers: Sequence[Buffer], node_count: int) -> tuple[int, int]:
     for index, step in enumerate(change):
         alive += step
         if alive > peak:
-            peak, peak_node = alive, index
+            peak = alive
+            peak_node = index
     return peak, peak_node
 
 
@@ -103,7 +104,10 @@ def _largest_first(buffers: Sequence[Buffer], sizes: Sequence[int]) -> list[int]
     placed: list[tuple[int, int, int, int]] = []
     offsets = [0] * len(buffers)
     for buffer in sorted(buffers, key=lambda buffer: (-buffer.size, buffer.first)):
-        size, offset, born, dies = sizes[buffer.index], 0, buffer.first, buffer.last
+        size = sizes[buffer.index]
+        offset = 0
+        born = buffer.first
+        dies = buffer.last
         for start, end, first, last in placed:
             if first <= dies and born <= last:
                 if start - offset >= size:

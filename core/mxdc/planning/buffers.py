@@ -10,7 +10,8 @@ from mxdc.planning.reqs import Liveness
 
 
 def last_uses(full: FullGraph, live: Liveness, options: PlanOptions) -> list[int]:
-    graph, end = full.graph, len(full.graph.nodes)
+    graph = full.graph
+    end = len(full.graph.nodes)
     last_use = [node.index for node in graph.producers]
     for index, read in enumerate(live.reads):
         for entry in read:
@@ -40,7 +41,9 @@ def assign_buffers(
     full: FullGraph, live: Liveness, last_use: list[int], sizes: list[int | None]
 ) -> tuple[list[Buffer | None], list[Buffer], dict[int, int]]:
     """The buffer of each entry, all buffers, and the input that each in-place entry takes over. Marks those reqs."""
-    graph, facts, reqs = full.graph, full.facts, live.reqs
+    graph = full.graph
+    facts = full.facts
+    reqs = live.reqs
     external = {gradient.entry for gradient in live.gradients if gradient.direct}
     buffer_of: list[Buffer | None] = [None] * graph.entry_count
     buffers: list[Buffer] = []
@@ -48,9 +51,11 @@ def assign_buffers(
     for node in graph.nodes:
         if not live.runs[node.index]:
             continue
-        op, read = node.op, live.reads[node.index]
+        op = node.op
+        read = live.reads[node.index]
         for source_index, output_index in [(0, 0)] if op.view else op.inplace:
-            source, entry = node.inputs[source_index], node.entry + output_index
+            source = node.inputs[source_index]
+            entry = node.entry + output_index
             buffer = buffer_of[source]
             if buffer is None or buffer_of[entry] or reqs[entry] == NULL or entry in external:
                 continue
@@ -61,7 +66,9 @@ def assign_buffers(
             if fits and free and not taken and source in read and facts.dispatch[node.index] == DENSE_KERNEL:
                 buffer.entries.append(entry)
                 buffer.last = max(buffer.last, last_use[entry])
-                buffer_of[entry], reqs[entry], shares[entry] = buffer, INPLACE, source
+                buffer_of[entry] = buffer
+                reqs[entry] = INPLACE
+                shares[entry] = source
         for entry in range(node.entry, node.entry + len(op.outputs)):
             size = sizes[entry]
             if reqs[entry] != NULL and buffer_of[entry] is None and size is not None and entry not in external:

@@ -35,7 +35,8 @@ class _Memory:
         low -= low > 0 and self.ranges[low - 1][0] > start
         high = bisect_right(self.starts, end - 1)
         lost = [each for _, entries in self.ranges[low:high] for each in entries]
-        self.starts[low:high], self.ranges[low:high] = [start], [(end, [entry])]
+        self.starts[low:high] = [start]
+        self.ranges[low:high] = [(end, [entry])]
         self.intact.difference_update(lost)
         return lost
 
@@ -48,13 +49,15 @@ class _Memory:
 
 class _Proof:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.memory = plan, _Memory(plan)
+        self.plan = plan
+        self.memory = _Memory(plan)
         self.written = {node.entry for node in plan.graph.variables}
         self.memory.intact |= self.written
         self.problems: list[str] = []
 
     def require_value(self, entry: int, reader: str, moment: int) -> None:
-        plan, name = self.plan, self.plan.graph.entry_name(entry)
+        plan = self.plan
+        name = self.plan.graph.entry_name(entry)
         if entry not in self.written:
             self.problems.append(f"{reader} reads `{name}`, which is never written")
         elif entry not in self.memory.intact:
@@ -65,7 +68,9 @@ class _Proof:
             self.problems.append(f"{reader} reads `{name}`, whose buffer also holds the gradient's old value")
 
     def step(self, node: Node) -> None:
-        plan, op, who = self.plan, node.op, f"`{node.name}`"
+        plan = self.plan
+        op = node.op
+        who = f"`{node.name}`"
         wanted = [plan.reqs[entry] != NULL for entry in node.outputs]
         needs = op.reads(wanted) or [True] * len(node.inputs)
         read = {entry for entry, needed in zip(node.inputs, needs, strict=True) if needed}
@@ -78,8 +83,10 @@ class _Proof:
                 self.write(node, index, entry, read)
 
     def write(self, node: Node, index: int, entry: int, read: set[int]) -> None:
-        plan, memory = self.plan, self.memory
-        extent, name = memory.extent(entry), plan.graph.entry_name(entry)
+        plan = self.plan
+        memory = self.memory
+        extent = memory.extent(entry)
+        name = plan.graph.entry_name(entry)
         self.written.add(entry)
         if extent and plan.options.static_alloc and extent[1] > plan.memory.planned:
             self.problems.append(f"`{name}` lies outside the arena")
@@ -103,7 +110,8 @@ class _Proof:
             self.require_value(head, "the caller", len(plan.graph.nodes))
         added = set()
         for gradient in plan.gradients:
-            name, req = gradient.variable.name, plan.reqs[gradient.entry]
+            name = gradient.variable.name
+            req = plan.reqs[gradient.entry]
             if gradient.req == NULL:
                 continue
             if gradient.entry not in self.written:

@@ -54,7 +54,10 @@ class Buffer:
     __slots__ = ("entries", "first", "index", "last", "offset", "size")
 
     def __init__(self, index: int, size: int, first: int, last: int, entry: int) -> None:
-        self.index, self.size, self.first, self.last = index, size, first, last
+        self.index = index
+        self.size = size
+        self.first = first
+        self.last = last
         self.entries = [entry]
         self.offset = 0  # in the arena, under static allocation
 

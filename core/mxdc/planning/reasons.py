@@ -14,7 +14,9 @@ class Reasons:
 
     def __call__(self, entry: int) -> str:
         """Such as "write: the gradient of `b` is null, but `sin0_backward` reads this entry"."""
-        plan, graph, req = self.plan, self.plan.graph, self.plan.reqs[entry]
+        plan = self.plan
+        graph = self.plan.graph
+        req = self.plan.reqs[entry]
         if req == NULL:
             return f"null: {self._why_null(entry)}"
         why = self._why_needed(entry)
@@ -40,7 +42,8 @@ class Reasons:
         return f"the gradient of `{owner.variable.name}` is null, and {readers}" if owner else readers
 
     def _why_needed(self, entry: int) -> str:
-        plan, owner = self.plan, self.owners.get(entry)
+        plan = self.plan
+        owner = self.owners.get(entry)
         readers = dict.fromkeys(node.name for node in plan.graph.readers[entry] if plan.runs[node.index])
         read = f"{quoted(readers, 3)} {'reads' if len(readers) == 1 else 'read'} this entry"
         if owner is None:

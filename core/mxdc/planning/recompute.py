@@ -64,7 +64,8 @@ def _is_cheap(node: Node, facts: Facts) -> bool:
 
 def _dropped(plan: Plan, only: Callable[[Node], bool] | None) -> set[int]:
     """The forward entries to make again: those that a few cheap nodes give from values that are kept anyway."""
-    graph, split = plan.graph, plan.forward_nodes
+    graph = plan.graph
+    split = plan.forward_nodes
     read_later = {entry for reads in plan.reads[split:] for entry in reads}
     run_length = dict.fromkeys((*graph.heads, *(node.entry for node in graph.variables)), 0)
     dropped = set()
@@ -89,10 +90,14 @@ def with_recomputation(plan: Plan, only: Callable[[Node], bool] | None = None) -
     """
     if plan.options.reqs is None:
         return plan
-    old, known, split, dropped = plan.graph, plan.facts, plan.forward_nodes, _dropped(plan, only)
+    old = plan.graph
+    known = plan.facts
+    split = plan.forward_nodes
+    dropped = _dropped(plan, only)
     if not dropped:
         return plan
-    builder, facts = GraphBuilder(old.dialect, old.source), Facts([], [], [], [])
+    builder = GraphBuilder(old.dialect, old.source)
+    facts = Facts([], [], [], [])
     forward_of: dict[int, Node] = {}
     moved: dict[int, int] = {}
 
@@ -107,7 +112,8 @@ def with_recomputation(plan: Plan, only: Callable[[Node], bool] | None = None) -
             if entry in dropped and entry not in moved:
                 producer = old.producers[entry]
                 again = append(producer, f"{producer.name}_again", inputs_of(producer))
-                moved[entry], forward_of[again.index] = again.entry, producer
+                moved[entry] = again.entry
+                forward_of[again.index] = producer
         return [moved.get(entry, entry) for entry in node.inputs]
 
     for node in old.nodes[:split]:

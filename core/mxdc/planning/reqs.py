@@ -19,7 +19,8 @@ class Liveness(NamedTuple):
 
 def assign_reqs(full: FullGraph, options: PlanOptions) -> Liveness:
     """One sweep from the last node to the first, so that null travels up a chain until it meets a use."""
-    graph, facts = full.graph, full.facts
+    graph = full.graph
+    facts = full.facts
     asked = options.reqs or {}
     has_reader = bytearray(graph.entry_count)
     reqs = [NULL] * graph.entry_count
@@ -49,7 +50,8 @@ def assign_reqs(full: FullGraph, options: PlanOptions) -> Liveness:
         )
         # A backward plan is shown node by node, and no input in it may be unwritten, even one used for its shape.
         for entry in read if options.reqs is None else node.inputs:
-            reqs[entry], has_reader[entry] = WRITE, True
+            reqs[entry] = WRITE
+            has_reader[entry] = True
 
     gradients = []
     for variable in (node for node in graph.variables if node.entry in full.gradients):

@@ -54,7 +54,8 @@ def arrays_json(arrays: Mapping[str, Stored]) -> dict[str, Any]:
         {"name": name, **stored.spec._asdict(), "bytes": _stored_bytes(stored), **statistics(stored.load())}
         for name, stored in arrays.items()
     ]
-    values, size = sum(stored.spec.size for stored in arrays.values()), sum(each["bytes"] for each in described)
+    values = sum(stored.spec.size for stored in arrays.values())
+    size = sum(each["bytes"] for each in described)
     return {"arrays": described, "totals": {"arrays": len(arrays), "values": values, "bytes": size}}
 
 

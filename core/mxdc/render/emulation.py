@@ -28,7 +28,8 @@ _WHAT_MXNET_DOES = {
 
 
 def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> list[str]:
-    plan, faulty = comparison.ours, {fault.entry for fault in comparison.faults}
+    plan = comparison.ours
+    faulty = {fault.entry for fault in comparison.faults}
     owners = {gradient.entry: gradient.variable.name for gradient in plan.gradients}
     shown = [
         (node, entry, slot) for node in backward_nodes(plan) for entry, slot in gradient_outputs(plan, node, owners)
@@ -80,7 +81,8 @@ def _difference_lines(screen: Screen, comparison: PlanPair, difference: WrongGra
 def emulation_lines(
     screen: Screen, comparison: PlanPair, differences: Sequence[WrongGradient], selection: Selection, ran: bool
 ) -> list[str]:
-    reasons, faults = Reasons(comparison.ours), comparison.faults
+    reasons = Reasons(comparison.ours)
+    faults = comparison.faults
     most = None if selection.everything else _MOST_EXPLAINED
     explained = [_fault_lines(screen, comparison, fault, reasons) for fault in faults[:most]]
     verdict = [line for difference in differences[:most] for line in _difference_lines(screen, comparison, difference)]

@@ -40,7 +40,8 @@ def export_lines(screen: Screen, result: Export) -> list[str]:
         for role, tensors in (("input", result.inputs), ("output", result.outputs))
         for name, info in tensors.items()
     ]
-    nodes, weights = counted(sum(result.operators.values()), "node"), byte_size(result.weight_bytes)
+    nodes = counted(sum(result.operators.values()), "node")
+    weights = byte_size(result.weight_bytes)
     ending = f"Wrote {' and '.join(result.files)}: opset {result.opset}, {nodes}, {weights} of weights."
     ending += " --verify checks it." * (not result.trials)
     return joined([screen.table([""] * 4, rows), _trial_lines(screen, result.trials), screen.paragraph(ending)])

@@ -22,7 +22,8 @@ def _finding_lines(screen: Screen, finding: Finding) -> list[str]:
 
 
 def findings_lines(screen: Screen, findings: Sequence[Finding]) -> list[str]:
-    seen, sections = Counter[str](), []
+    seen = Counter[str]()
+    sections = []
     for finding in findings:
         seen[finding.rule] += 1
         if seen[finding.rule] <= _MOST_PER_RULE:

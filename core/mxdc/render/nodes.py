@@ -33,7 +33,8 @@ def node_table(
     screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int, Role], selection: Selection, stop: int | None = None
 ) -> list[str]:
     """`stop` ends the table before that node. Columns in which all entries agree are left to the totals."""
-    show_dtype, show_stype = len(set(facts.dtypes)) > 1, set(facts.stypes) != {DENSE}
+    show_dtype = len(set(facts.dtypes)) > 1
+    show_stype = set(facts.stypes) != {DENSE}
     rows: list[list[Cell]] = []
     for path, owner, known, node in opened(graph, facts, selection.expand):
         if node.index == stop and owner is graph:
@@ -46,10 +47,8 @@ def node_table(
         for index in range(node.op.visible_outputs):
             entry = node.entry + index
             first = [path, kind] if not index else [f"  {node.op.outputs[index]}", ""]
-            dtype, stype = (
-                known.dtypes[entry] * (show_dtype or known is not facts),
-                storage_word(known.stypes[entry]) * show_stype,
-            )
+            dtype = known.dtypes[entry] * (show_dtype or known is not facts)
+            stype = storage_word(known.stypes[entry]) * show_stype
             cells = [*first, entry_shape(known, entry), dtype, stype, short_count(work) if work and not index else ""]
             rows.append([Styled(cell, style) for cell in cells] if style and screen.colour else list(cells))
         if show_stype and fallback_text(owner, known, node):
@@ -65,7 +64,8 @@ def block_table(
     for node, name in zip(operators, block_names([node.name for node in operators], selection.depth or 1), strict=True):
         if not selection.patterns or matches(selection.patterns, name, node.name, node.op.spelling):
             blocks.setdefault(name, []).append(node)
-    rows, seen = [], set[int]()
+    rows = []
+    seen = set[int]()
     for name, nodes in blocks.items():
         weights = {entry for node in nodes for entry in node.inputs if roles.get(entry) == "weight"} - seen
         seen |= weights

@@ -27,7 +27,8 @@ REQ_STYLES = {NULL: "dim", WRITE: "green", INPLACE: "blue", ADD: "magenta"}
 
 def backward_nodes(plan: Plan) -> list[Node]:
     """Without head gradients, and without the zeros that stand for gradients nobody can want (auxiliary states')."""
-    graph, asked = plan.graph, plan.options.reqs or {}
+    graph = plan.graph
+    asked = plan.options.reqs or {}
     pointless = {gradient.entry for gradient in plan.gradients if gradient.variable.entry not in asked}
     return [
         node
@@ -57,7 +58,8 @@ def gradient_outputs(plan: Plan, node: Node, owners: Mapping[int, str]) -> Itera
 
 
 def heading(screen: Screen, plan: Plan) -> list[str]:
-    nodes, options = backward_nodes(plan), plan.options
+    nodes = backward_nodes(plan)
+    options = plan.options
     running = sum(plan.runs[node.index] for node in nodes)
     title = (
         f"Backward plan: {'static' if options.static_alloc else 'dynamic'} allocation, "
@@ -79,13 +81,15 @@ def _buffer_text(plan: Plan, entry: int) -> str:
 def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[list[Cell]]:
     owners = {gradient.entry: gradient.variable.name for gradient in plan.gradients}
     for node in backward_nodes(plan):
-        runs, forward = plan.runs[node.index], plan.forward_of.get(node.index, node)
+        runs = plan.runs[node.index]
+        forward = plan.forward_of.get(node.index, node)
         if not selection.patterns or matches(
             selection.patterns, prefix + node.name, forward.name, node.op.spelling, forward.op.spelling
         ):
             kept = ", ".join(dict.fromkeys(kept_values(plan, node).values()))
             for index, (entry, slot) in enumerate(gradient_outputs(plan, node, owners)):
-                req, dim = plan.reqs[entry], "" if runs else "dim"
+                req = plan.reqs[entry]
+                dim = "" if runs else "dim"
                 yield [
                     Styled((prefix + node.name) * (not index), dim),
                     Styled(slot if isinstance(node.op, Backward) else node.op.spelling, dim),
@@ -105,7 +109,8 @@ def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[l
 def _grouped_table(
     screen: Screen, plan: Plan, title: str, keys: Callable[[Sequence[Node]], Sequence[str]], most: int | None
 ) -> list[str]:
-    nodes, groups = backward_nodes(plan), dict[str, list[Node]]()
+    nodes = backward_nodes(plan)
+    groups = dict[str, list[Node]]()
     for node, key in zip(nodes, keys(nodes), strict=True):
         groups.setdefault(key, []).append(node)
     if most is not None:
@@ -142,7 +147,8 @@ def _gradient_lines(screen: Screen, plan: Plan, selection: Selection, norms: Map
         )
     rows = []
     for each in gradients:
-        maker, variable = plan.graph.producers[each.entry], each.variable.entry
+        maker = plan.graph.producers[each.entry]
+        variable = each.variable.entry
         source = (
             "the head gradient"
             if maker.is_variable
@@ -171,7 +177,8 @@ def beside_bytes(plan: Plan) -> tuple[int, int]:
 
 
 def memory_lines(screen: Screen, plan: Plan, ran: RunMemory | None = None) -> list[str]:
-    memory, graph = plan.memory, plan.graph
+    memory = plan.memory
+    graph = plan.graph
     ratios = peak = ""
     if memory.lower_bound:
         ratios = f"{memory.planned / memory.lower_bound:.2f} x the lower bound"
@@ -244,7 +251,9 @@ def plan_lines(
 
 
 def explanation_lines(screen: Screen, plan: Plan, entries: Sequence[int]) -> list[str]:
-    reasons, graph, lines = Reasons(plan), plan.graph, []
+    reasons = Reasons(plan)
+    graph = plan.graph
+    lines = []
     for entry in entries:
         node = graph.producers[entry]
         facts = f"{entry_shape(plan.facts, entry)} {plan.facts.dtypes[entry]} {storage_word(plan.facts.stypes[entry])}"

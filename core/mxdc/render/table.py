@@ -70,7 +70,8 @@ class Screen(NamedTuple):
             texts = [list(map(printable, column)) for column in texts]
         shown = [index for index, column in enumerate(texts) if any(column[any(header) :])]
         sizes = [sorted(map(len if is_plain else display_width, texts[index])) for index in shown]
-        layout, start = [], 0
+        layout = []
+        start = 0
         for index, width in zip(shown, self._fitted(sizes), strict=True):
             layout.append((index, start, width))
             start += width + _GAP
@@ -102,7 +103,9 @@ class Screen(NamedTuple):
     def _row(
         self, row: Sequence[tuple[str, str]], layout: Sequence[tuple[int, int, int]], right: Collection[int]
     ) -> list[str]:
-        lines, line, used = [], "", 0
+        lines = []
+        line = ""
+        used = 0
         for index, start, width in layout:
             text, style = row[index]
             if not text:

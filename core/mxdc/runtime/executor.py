@@ -84,7 +84,8 @@ class Executor:
 
         A head gradient of None is all ones. Without an array in `into`, add starts from zero.
         """
-        plan, into = self.plan, into or {}
+        plan = self.plan
+        into = into or {}
         self._results = {}
         for gradient in self._requested:
             variable = gradient.variable.entry
@@ -105,7 +106,8 @@ class Executor:
 
     def _head_grad(self, index: int, entry: int, given: Array | None) -> Array:
         plan = self.plan
-        shape, dtype = self.values[plan.graph.heads[index]].shape, plan.facts.dtypes[entry]
+        shape = self.values[plan.graph.heads[index]].shape
+        dtype = plan.facts.dtypes[entry]
         if given is None:
             return to_stype(np.ones(shape, dtype), plan.facts.stypes[entry])
         if given.shape != shape:
@@ -141,7 +143,8 @@ class Executor:
         raise NotImplementedError
 
     def _inputs(self, node: Node) -> list[Array]:
-        read, values = self.plan.reads[node.index], self.values
+        read = self.plan.reads[node.index]
+        values = self.values
         if read is node.inputs:
             return [values[entry] for entry in read]
         return [values[entry] if entry in read else Unread(*self._spec(entry)) for entry in node.inputs]
@@ -161,7 +164,8 @@ class Executor:
         return bind(node.op, self._inputs(node), out, reqs, self.context)
 
     def _run_late(self, node: Node) -> None:
-        plan, outputs = self.plan, node.outputs
+        plan = self.plan
+        outputs = node.outputs
         wanted = [plan.reqs[entry] != NULL for entry in outputs]
         planned = plan.facts.stypes[outputs.start : outputs.stop], plan.facts.dispatch[node.index]
         for entry, result in zip(
@@ -191,7 +195,8 @@ class Executor:
 
     def _hand_over(self, node: Node) -> None:
         for gradient in self._handed_over.get(node.index, ()):
-            value, old = self.values[gradient.entry], self._results[gradient.variable.entry]
+            value = self.values[gradient.entry]
+            old = self._results[gradient.variable.entry]
             if gradient.stype != DENSE:
                 value = to_stype(value, gradient.stype)
                 if gradient.req == ADD and old is not None:
@@ -199,12 +204,16 @@ class Executor:
             elif old is None:
                 value = value.copy() if stype_of(value) == DENSE else to_dense(value)
             else:
-                add_into(old, value) if gradient.req == ADD else store(old, to_dense(value), WRITE)
+                if gradient.req == ADD:
+                    add_into(old, value)
+                else:
+                    store(old, to_dense(value), WRITE)
                 value = old
             self._results[gradient.variable.entry] = value
 
     def _failure(self, node: Node, error: Exception) -> MxdcError:
-        graph, who = self.plan.graph, f"`{node.name}` ({node.op.spelling})"
+        graph = self.plan.graph
+        who = f"`{node.name}` ({node.op.spelling})"
         place = graph.place(self.plan.forward_of.get(node.index, node))
         if isinstance(error, MxdcError):
             inner = error.diagnostic
@@ -227,7 +236,8 @@ def usable(value: Array) -> Array:
 
 class DynamicExecutor(Executor):
     def _run(self, phase: int) -> None:
-        plan, values = self.plan, self.values
+        plan = self.plan
+        values = self.values
         for node in self.phases[phase]:
             try:
                 started = perf_counter()
@@ -250,7 +260,8 @@ class DynamicExecutor(Executor):
                     self._release(entry, node)
 
     def _release(self, entry: int, node: Node) -> None:
-        buffer, value = self.plan.buffer_of[entry], self.values[entry]
+        buffer = self.plan.buffer_of[entry]
+        value = self.values[entry]
         if self.poison and buffer is not None and buffer.last == node.index and value is not None:
             value.reshape(-1).view(np.uint8).fill(POISON)
         self.values[entry] = None
@@ -295,9 +306,10 @@ class StaticExecutor(Executor):
         if self.values[entry] is not value:
             self.values[entry] = value
             graph = self.plan.graph
-            for node in (graph.producers[entry], *graph.readers[entry]) if self._calls else ():
-                if self._calls.pop(node.index, None) is not None:
-                    self._schedules[node.index >= self.plan.forward_nodes] = None
+            if self._calls:
+                for node in (graph.producers[entry], *graph.readers[entry]):
+                    if self._calls.pop(node.index, None) is not None:
+                        self._schedules[node.index >= self.plan.forward_nodes] = None
 
     def _calls_of(self, node: Node) -> list[BoundCall]:
         if node.index not in self._calls:
@@ -316,7 +328,8 @@ class StaticExecutor(Executor):
         if self.context.workspace.outgrown == outgrown:
             return schedule
         # Bind everything again, so that no call keeps an earlier workspace alive.
-        self._calls, self._schedules = {}, [None, None]
+        self._calls = {}
+        self._schedules = [None, None]
         return [call for node in nodes for call in self._calls_of(node)]
 
     def _run(self, phase: int) -> None:
@@ -347,7 +360,8 @@ class StaticExecutor(Executor):
             self.observer(node, self.values, seconds)
         if self.poison:
             self.context.workspace.poison(POISON)
-        for entry in (*self.plan.reads[node.index], *node.outputs) if self.poison else ():
-            buffer = self.plan.buffer_of[entry]
-            if buffer is not None and buffer.last == node.index:
-                self.arena[buffer.offset : buffer.offset + buffer.size] = POISON
+        if self.poison:
+            for entry in (*self.plan.reads[node.index], *node.outputs):
+                buffer = self.plan.buffer_of[entry]
+                if buffer is not None and buffer.last == node.index:
+                    self.arena[buffer.offset : buffer.offset + buffer.size] = POISON

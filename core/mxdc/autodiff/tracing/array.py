@@ -71,7 +71,8 @@ class Traced:
     def __init__(
         self, tape: Emitter, stored: Emitted, shape: Shape | None = None, dtype: str | None = None, shared: bool = False
     ) -> None:
-        self.tape, self._stored = tape, stored
+        self.tape = tape
+        self._stored = stored
         self.shape = stored.shape if shape is None else tuple(map(int, shape))
         self.dtype = np.dtype(dtype or stored.dtype)
         self.shared = shared  # numpy's array would be a view or have one, so changing it would change another
@@ -141,16 +142,35 @@ class Traced:
     swapaxes, squeeze, ravel, repeat, take = map(_method, ("swapaxes", "squeeze", "ravel", "repeat", "take"))
     clip, cumsum, dot, diagonal, var = map(_method, ("clip", "cumsum", "dot", "diagonal", "var"))
 
-    __add__, __radd__, __iadd__ = _operator("add"), _operator("add", True), _in_place("add")
-    __sub__, __rsub__, __isub__ = _operator("subtract"), _operator("subtract", True), _in_place("subtract")
-    __mul__, __rmul__, __imul__ = _operator("multiply"), _operator("multiply", True), _in_place("multiply")
-    __truediv__, __rtruediv__, __itruediv__ = _operator("divide"), _operator("divide", True), _in_place("divide")
-    __mod__, __rmod__, __imod__ = _operator("remainder"), _operator("remainder", True), _in_place("remainder")
-    __pow__, __rpow__, __ipow__ = _operator("power"), _operator("power", True), _in_place("power")
-    __and__, __rand__, __iand__ = _operator("bitwise_and"), _operator("bitwise_and", True), _in_place("bitwise_and")
-    __or__, __ror__, __ior__ = _operator("bitwise_or"), _operator("bitwise_or", True), _in_place("bitwise_or")
-    __floordiv__, __ifloordiv__ = _operator("floor_divide"), _in_place("floor_divide")
-    __matmul__, __rmatmul__, __imatmul__ = _operator("matmul"), _operator("matmul", True), _in_place("matmul")
+    __add__ = _operator("add")
+    __radd__ = _operator("add", True)
+    __iadd__ = _in_place("add")
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", True)
+    __isub__ = _in_place("subtract")
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", True)
+    __imul__ = _in_place("multiply")
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", True)
+    __itruediv__ = _in_place("divide")
+    __mod__ = _operator("remainder")
+    __rmod__ = _operator("remainder", True)
+    __imod__ = _in_place("remainder")
+    __pow__ = _operator("power")
+    __rpow__ = _operator("power", True)
+    __ipow__ = _in_place("power")
+    __and__ = _operator("bitwise_and")
+    __rand__ = _operator("bitwise_and", True)
+    __iand__ = _in_place("bitwise_and")
+    __or__ = _operator("bitwise_or")
+    __ror__ = _operator("bitwise_or", True)
+    __ior__ = _in_place("bitwise_or")
+    __floordiv__ = _operator("floor_divide")
+    __ifloordiv__ = _in_place("floor_divide")
+    __matmul__ = _operator("matmul")
+    __rmatmul__ = _operator("matmul", True)
+    __imatmul__ = _in_place("matmul")
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")
 
@@ -223,7 +243,8 @@ def lift(tape: Emitter, value: Array, dtype: str | None = None) -> Traced:
         return value
     array = np.asarray(value)
     dtype = dtype or dtype_of(array)
-    narrow, number_dtype = _narrowed(array), tape.float_dtype if dtype == "bool" else dtype
+    narrow = _narrowed(array)
+    number_dtype = tape.float_dtype if dtype == "bool" else dtype
     if narrow.size == 1:
         return Traced(tape, tape.filled(array.shape or (1,), float(narrow.item()), number_dtype), array.shape, dtype)
     return stretched(Traced(tape, tape.vector(narrow.reshape(-1), number_dtype), narrow.shape, dtype), array.shape)
@@ -261,7 +282,8 @@ def _binary(tape: Emitter, name: str, a: Array, b: Array) -> Traced:
     if dtype == "bool" or (name in ("divide", "hypot") and dtype not in FLOATS):
         dtype = tape.float_dtype
     of_arrays, *of_number = _ARITHMETIC.get(name) or _TESTS[name]
-    shape, result_dtype = broadcast(np.shape(a), np.shape(b)), "bool" if name in _TESTS else dtype
+    shape = broadcast(np.shape(a), np.shape(b))
+    result_dtype = "bool" if name in _TESTS else dtype
     a, b = (x if isinstance(x, Traced) else _narrowed(np.asarray(x)) for x in (a, b))
     for array, other, operator in zip((a, b), (b, a), of_number, strict=True):
         if not isinstance(other, Traced) and other.size == 1:

@@ -30,7 +30,9 @@ class Emitted(NamedTuple):
 
 class Emitter:
     def __init__(self, builder: GraphBuilder, prefix: str, origin: str | None, float_dtype: str) -> None:
-        self.builder, self.prefix, self.origin = builder, prefix, origin
+        self.builder = builder
+        self.prefix = prefix
+        self.origin = origin
         self.float_dtype = float_dtype  # what whole numbers and truth values become beside a Python float
         self._done: dict[tuple[object, ...], list[Emitted]] = {}
 
@@ -62,11 +64,14 @@ class Emitter:
         """A constant, spelled as runs of equal or evenly spaced whole numbers, since graphs hold no arrays."""
         if values.size == 0:
             return self.apply("_npi_zeros", shape=(0,), dtype=dtype)
-        values, runs, start = values.astype(np.float64), list[Emitted](), 0
+        values = values.astype(np.float64)
+        runs = list[Emitted]()
+        start = 0
         while start < len(values):
             if len(runs) == MOST_RUNS:
                 raise Untraceable("uses a constant array that is too irregular to be written as nodes")
-            first, steps = float(values[start]), np.diff(values[start:])
+            first = float(values[start])
+            steps = np.diff(values[start:])
             step = float(steps[0]) if len(steps) and first.is_integer() and float(steps[0]).is_integer() else 0.0
             breaks = np.flatnonzero(steps != step)
             length = int(breaks[0] if len(breaks) else len(steps)) + 1

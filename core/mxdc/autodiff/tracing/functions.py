@@ -140,7 +140,8 @@ def _clip(tape: Emitter, x: Any, low: Any, high: Any) -> Any:
 
 @_function
 def _where(tape: Emitter, condition: Array, x: Array, y: Array) -> Traced:
-    shape, dtype = broadcast(*map(np.shape, (condition, x, y))), common_dtype(tape, (x, y))
+    shape = broadcast(*map(np.shape, (condition, x, y)))
+    dtype = common_dtype(tape, (x, y))
 
     def whole(value: Array, dtype: str | None) -> Traced:
         return (
@@ -154,7 +155,8 @@ def _where(tape: Emitter, condition: Array, x: Array, y: Array) -> Traced:
 
 @_function
 def _concatenate(tape: Emitter, arrays: Sequence[Array], axis: int = 0) -> Traced:
-    dtype, axis = common_dtype(tape, arrays), axis_of(axis, arrays[0].ndim)
+    dtype = common_dtype(tape, arrays)
+    axis = axis_of(axis, arrays[0].ndim)
     parts = [lift(tape, x, dtype).stored(None, dtype) for x in [x for x in arrays if x.shape[axis]] or arrays[:1]]
     return Traced(tape, tape.apply("Concat", *parts, dim=axis, num_args=len(parts)) if parts[1:] else parts[0])
 
@@ -191,7 +193,9 @@ def _take(tape: Emitter, x: Array, indices: Array, axis: int | None = None) -> T
 def _tensordot(tape: Emitter, a: Array, b: Array, axes: Any = 2) -> Any:
     summed = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     of_a, of_b = _axes(summed[0], a.ndim), _axes(summed[1], b.ndim)
-    rows, columns, length = without(a.shape, of_a), without(b.shape, of_b), prod(a.shape[axis] for axis in of_a)
+    rows = without(a.shape, of_a)
+    columns = without(b.shape, of_b)
+    length = prod(a.shape[axis] for axis in of_a)
     left = np.moveaxis(a, of_a, range(-len(of_a), 0)).reshape(prod(rows), length)
     return (left @ np.moveaxis(b, of_b, range(len(of_b))).reshape(length, prod(columns))).reshape((*rows, *columns))
 

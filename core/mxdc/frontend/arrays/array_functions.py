@@ -55,7 +55,8 @@ class CachedOp:
         return out
 
     def _traced(self, arrays: Sequence[BaseArray]) -> Any:
-        heads, remaining = self._symbol._heads, iter(arrays)
+        heads = self._symbol._heads
+        remaining = iter(arrays)
         inputs = input_names(heads)
 
         def binding(node: Any) -> Binding:
@@ -115,14 +116,17 @@ def _from_parts(value: Csr | RowSparse, device: Context | None) -> Any:
     order = np.lexsort(keys)
     reordered = bool((np.diff(order) < 0).any()) and len(value.data) == len(order)
     if reordered:
-        value.data, value.indices = value.data[order], value.indices[order]
+        value.data = value.data[order]
+        value.indices = value.indices[order]
     result = array_of(value, device=device)
     result._reordered = value if reordered else None
     return result
 
 
 class SparseArrays(Operators):
-    BaseSparseNDArray, CSRNDArray, RowSparseNDArray = BaseSparseNDArray, CSRNDArray, RowSparseNDArray
+    BaseSparseNDArray = BaseSparseNDArray
+    CSRNDArray = CSRNDArray
+    RowSparseNDArray = RowSparseNDArray
     array = staticmethod(array)
 
     def zeros(self, stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
@@ -141,7 +145,9 @@ class SparseArrays(Operators):
 
     def csr_matrix(self, arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
         if isinstance(arg1, tuple) and len(arg1) == 3:
-            data, indices, indptr = _values(arg1[0], dtype), _positions(arg1[1]), _positions(arg1[2])
+            data = _values(arg1[0], dtype)
+            indices = _positions(arg1[1])
+            indptr = _positions(arg1[2])
             shape = shape or (len(indptr) - 1, int(indices.max()) + 1)
             return _from_parts(Csr(data, indices, indptr, as_shape(shape)), ctx)
         if isinstance(arg1, tuple) and isinstance(arg1[1], tuple):
@@ -152,7 +158,8 @@ class SparseArrays(Operators):
 
     def row_sparse_array(self, arg1: Any, shape: Any = None, ctx: Context | None = None, dtype: Any = None) -> Any:
         if isinstance(arg1, tuple) and not isinstance(arg1[0], int | np.integer):
-            data, indices = _values(arg1[0], dtype), _positions(arg1[1])
+            data = _values(arg1[0], dtype)
+            indices = _positions(arg1[1])
             if not (shape or len(indices)):
                 raise ValueError("unable to infer the shape of a row_sparse array without rows")
             shape = shape or (int(indices.max()) + 1, *data.shape[1:])

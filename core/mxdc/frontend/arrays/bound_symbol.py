@@ -50,7 +50,10 @@ class Executor:
         owner: object = None,
     ) -> None:
         """`inputs` are the variables that are no weights. `owner` is the model that it is part of, if any."""
-        self._symbol, self.arg_dict, self.grad_dict, self.aux_dict = symbol, args, grads, states
+        self._symbol = symbol
+        self.arg_dict = args
+        self.grad_dict = grads
+        self.aux_dict = states
         self._reqs = {name: "null" if grads[name] is None else req for name, req in reqs.items()}
         self._inputs, self._owner = inputs, owner or self
         graph = to_graph(symbol._heads)
@@ -61,7 +64,8 @@ class Executor:
             raise MXNetError(f"Duplicate names detected: {quoted(repeated)}", help="give each variable its own name")
         self._outputs: list[Any] = []
         self._taped: list[Any] | None = None
-        self._training, self._same_draws = False, session.same_draws()
+        self._training = False
+        self._same_draws = session.same_draws()
         self._announce(ran=False)
 
     def _announce(self, ran: bool) -> None:
@@ -75,7 +79,8 @@ class Executor:
         trains = any(req != "null" for req in self._reqs.values())
 
         def binding(node: LinkedNode) -> Binding:
-            array, req = arrays[node.name], self._reqs.get(node.name) if trains else None
+            array = arrays[node.name]
+            req = self._reqs.get(node.name) if trains else None
             if node.name in inputs:
                 return Binding(node.name, array._spec)
             return Binding.weight(node.name, array._data(), req)
@@ -125,7 +130,8 @@ class Executor:
                 needed = self.arg_dict[name].shape
                 raise ValueError(f"Shape not match! Argument {name}, need: {needed}, received: {value.shape}")
             copy_into(self.arg_dict[name], value)
-        self._training, self._same_draws = bool(is_train), session.same_draws()
+        self._training = bool(is_train)
+        self._same_draws = session.same_draws()
         results = self._run(self._training, self._training)
         self._taped = results if is_train else None
         if len(self._outputs) != len(results) or any(
@@ -195,7 +201,8 @@ def bind(
     static_alloc: bool = False,
 ) -> Executor:
     names, state_names = symbol.list_arguments(), symbol.list_auxiliary_states()
-    arrays, states = _by_name(args, names, "args"), _by_name(aux_states or [], state_names, "aux_states")
+    arrays = _by_name(args, names, "args")
+    states = _by_name(aux_states or [], state_names, "aux_states")
     infer_by_name(to_graph(symbol._heads), shapes={name: array.shape for name, array in (arrays | states).items()})
     return Executor(symbol, arrays, _by_name(args_grad, names, "args_grad", True), _reqs(grad_req, names), states)
 
@@ -242,7 +249,8 @@ def allocate(
     reqs = _reqs(grad_req, arguments)
 
     def array(existing: Mapping[str, Any], name: str, stype: str | None = None) -> Any:
-        old, spec = existing.get(name), specs[name]
+        old = existing.get(name)
+        spec = specs[name]
         if old is not None and old.shape == spec.shape:
             return old
         return array_of(zeros(spec._replace(stype=stype or spec.stype)), symbol._numpy, ctx)

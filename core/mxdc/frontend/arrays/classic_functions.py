@@ -37,7 +37,8 @@ class ClassicRandom(Operators):
         values = [keywords.pop(name, default) for name, _, default in parameters]
         if distribution == "exponential":
             values = [1.0 / values[0]]
-        shape, out = keywords.pop("shape", None), keywords.get("out")
+        shape = keywords.pop("shape", None)
+        out = keywords.get("out")
         if isinstance(values[0], Tensor):
             return self._call(f"_sample_{distribution}", *values, shape=() if shape is None else shape, **keywords)
         if shape is None or shape == ():

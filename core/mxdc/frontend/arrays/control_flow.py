@@ -29,7 +29,9 @@ class _Subgraphs:
     """Traces the functions of one loop or branch, and gathers the node's inputs: first its own, then what they use."""
 
     def __init__(self, name: str, own: Sequence[Any], symbolic: bool, numpy: bool) -> None:
-        self.name, self.symbolic, self.numpy = session.names.get(None, name), symbolic, numpy
+        self.name = session.names.get(None, name)
+        self.symbolic = symbolic
+        self.numpy = numpy
         self.inputs: list[Any] = list(own)
         self.positions: dict[Entry, int] = {}  # by a placeholder, or by an entry from outside
         self.graphs: list[Graph] = []
@@ -48,7 +50,8 @@ class _Subgraphs:
 
     def trace(self, function: Callable[[], Any], keep: Sequence[Any] = ()) -> list[Any]:
         """Add the graph of `function`, which returns a tuple. It must have `keep` among its variables."""
-        start, recorder = next(serials), None if self.symbolic else session.recorder
+        start = next(serials)
+        recorder = None if self.symbolic else session.recorder
         outer_used = recorder.used if recorder else None
         used: dict[Entry, Any] = {}
         if recorder:
@@ -120,9 +123,11 @@ def _stacked(steps: Sequence[Sequence[Any]]) -> list[Any]:
 
 
 def foreach(body: Callable[..., Any], data: Any, init_states: Any, name: str = "foreach") -> tuple[Any, Any]:
-    (sequences, data_layout), (states, state_layout) = flatten(data), flatten(init_states)
+    sequences, data_layout = flatten(data)
+    states, state_layout = flatten(init_states)
     if not _builds_graph(sequences):
-        steps, current = [], init_states
+        steps = []
+        current = init_states
         for index in range(len(sequences[0])):
             outputs, current = body(regroup([each[index] for each in sequences], data_layout), current)
             flat, layout = flatten(outputs)
@@ -164,7 +169,8 @@ def while_loop(
 
     if not _builds_graph(states):
         steps: list[list[Any]] = []
-        current, layout = loop_vars, flatten([])[1]
+        current = loop_vars
+        layout = flatten([])[1]
         while len(steps) < max_iterations and bool(cond(*as_list(current))):
             outputs, current = step(current)
             flat, layout = flatten(outputs)

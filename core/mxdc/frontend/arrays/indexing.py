@@ -145,7 +145,8 @@ def _gather(x: BaseArray, parts: Sequence[Any]) -> Any:
 
 
 def set_item(x: BaseArray, key: Any, value: Any) -> None:
-    parts, recorder = _parts(key), session.recorder
+    parts = _parts(key)
+    recorder = session.recorder
     if recorder is not None:
         recorder.before_write(x)
     operands = [each for each in (x, value) if isinstance(each, BaseArray)]
@@ -159,7 +160,8 @@ def set_item(x: BaseArray, key: Any, value: Any) -> None:
         data = plain(value)
     if isinstance(data, Tensor):
         raise TypeError("a symbol cannot be written into an array")
-    target, index = x._writable(), _numpy_key(parts)
+    target = x._writable()
+    index = _numpy_key(parts)
     extra = np.ndim(data) - (_skeleton(x.shape)[index].ndim if np.ndim(data) else 0)
     if extra > 0 and prod(np.shape(data)[:extra]) == 1:
         data = np.reshape(data, np.shape(data)[extra:])

@@ -130,7 +130,9 @@ class Operators(Namespace):
         **members: Any,
     ) -> None:
         super().__init__(name, **members)
-        self._symbolic, self._prefixes, self._numpy = symbolic, prefixes, numpy
+        self._symbolic = symbolic
+        self._prefixes = prefixes
+        self._numpy = numpy
 
     def _names(self) -> list[str]:
         registry.all_ops()

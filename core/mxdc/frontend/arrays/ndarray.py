@@ -171,7 +171,9 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
         if numpy == self._numpy:
             return self
         twin = self._alias(numpy)
-        twin._link, twin._recorded, twin._parameter = self._link, self._recorded, self._parameter
+        twin._link = self._link
+        twin._recorded = self._recorded
+        twin._parameter = self._parameter
         if session.recorder is not None:
             session.recorder.bind([twin], [session.recorder.entry(self)])
         return twin
@@ -190,7 +192,8 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
         if session.api == 2 and link is not None and isinstance(link[0], Step):  # 1.x cuts the history here
             self._retained = link[0].retained[link[1]] = Leaf(grad, grad_req)
         else:
-            self._link, self._retained = (Leaf(grad, grad_req), 0), None
+            self._link = (Leaf(grad, grad_req), 0)
+            self._retained = None
 
     @property
     def grad(self) -> Any:

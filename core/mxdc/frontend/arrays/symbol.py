@@ -295,7 +295,8 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
 
         return simple_bind(self, ctx or options.pop("device", None), *more, **options)
 
-    _bind, _simple_bind = bind, simple_bind
+    _bind = bind
+    _simple_bind = simple_bind
 
     def eval(self, ctx: Any = None, **arrays: Any) -> Any:
         return self.bind(ctx, arrays).forward()

@@ -88,7 +88,8 @@ def is_watched() -> bool:
 
 
 def distinct_name(name: str, taken: set[str]) -> str:
-    unique, count = name, 1
+    unique = name
+    count = 1
     while unique in taken:
         count += 1
         unique = f"{name}_{count}"
@@ -101,7 +102,8 @@ def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]
     graph = to_graph(heads)
     bindings = dict(zip(graph.variables, map(binding_of, variables_of(heads)), strict=True))
     roles = roles_by_place(graph)
-    builder, weights = GraphBuilder(graph.dialect), {}
+    builder = GraphBuilder(graph.dialect)
+    weights = {}
     taken = {binding.name for binding in bindings.values() if binding.value is None}
     for node in graph.nodes:
         if node not in bindings:

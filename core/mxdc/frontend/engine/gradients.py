@@ -219,7 +219,8 @@ def _expose_dropout_masks(heads: Sequence[Entry]) -> None:
             dialect = node.op.dialect
             ones = LinkedNode(make("ones_like", None, dialect), f"{node.name}_ones", node.inputs, node.origin)
             mask = LinkedNode(node.op, f"{node.name}_mask", [(ones, 0)], node.origin)
-            node.op, node.inputs = make("elemwise_mul", None, dialect), [*node.inputs, (mask, 0)]
+            node.op = make("elemwise_mul", None, dialect)
+            node.inputs = [*node.inputs, (mask, 0)]
 
 
 def _differentiable_gradients(
@@ -234,7 +235,8 @@ def _differentiable_gradients(
                 array_of(np.ones(y.shape, y.dtype)) if dy is None else dy
                 for dy, y in zip(dys, step.outputs, strict=False)
             ]
-        specs, arriving = tuple(value.spec for value in step.inputs), tuple(dy is not None for dy in dys)
+        specs = tuple(value.spec for value in step.inputs)
+        arriving = tuple(dy is not None for dy in dys)
         function, places, draws = _gradient_function(graph, specs, tuple(wanted), arriving, training)
         operands = [*step.input_arrays(), *dys, *(draw.array(step.key) for draw in draws)]
         with session.using(training=training):
@@ -265,7 +267,8 @@ def _recorded_at(
 ) -> list[Any]:
     def stand_in(array: BaseArray) -> LinkedNode:
         node = variable(recorder.entry(array)[0].name or "parameter")
-        node.declared, originals[node] = array._snapshot(), recorder.entry(array)
+        node.declared = array._snapshot()
+        originals[node] = recorder.entry(array)
         return node
 
     originals: dict[LinkedNode, Entry] = {}

@@ -33,7 +33,9 @@ class GraphFunction:
     def __init__(self, graph: Graph, static_alloc: bool = False, static_shape: bool = False) -> None:
         if static_shape and not static_alloc:
             raise MXNetError("static_alloc must be True when static_shape is True")
-        self.graph, self.static_alloc, self.static_shape = graph, static_alloc, static_shape
+        self.graph = graph
+        self.static_alloc = static_alloc
+        self.static_shape = static_shape
         self.entries = [node.entry for node in graph.arguments]
         self._op_for = lru_cache(_BUFFERS_KEPT)(self._new_op)
 
@@ -117,7 +119,9 @@ class _Call:
     """One forward run, which keeps its buffers until its backward pass."""
 
     def __init__(self, function: GraphFunction, op: CachedOp, key: tuple[int, ...]) -> None:
-        self.function, self.op, self.key = function, op, key
+        self.function = function
+        self.op = op
+        self.key = key
         self.run: Run | None = None
         self.new_states: dict[int, Array] = {}
 
@@ -137,7 +141,9 @@ class GraphStep(Step):
 
     def __init__(self, call: _Call, arrays: Sequence[BaseArray]) -> None:
         super().__init__(arrays, call.key)
-        self.call, self.arrays, self.is_loss = call, arrays, call.function.has_loss
+        self.call = call
+        self.arrays = arrays
+        self.is_loss = call.function.has_loss
 
     def differentiable(self) -> Sequence[bool]:
         return [entry in (self.call.op.options.reqs or ()) for entry in self.call.function.entries[: len(self.inputs)]]
@@ -173,4 +179,5 @@ class GraphStep(Step):
 
     def free(self) -> None:
         super().free()
-        self.arrays, self.call.run = (), None
+        self.arrays = ()
+        self.call.run = None

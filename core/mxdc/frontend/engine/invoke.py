@@ -65,9 +65,10 @@ def _shared_op(
         text.setdefault("num_args", str(arity))
     is_own_spelling = name == "Custom" or name.startswith(("_np_", "_npi_")) or cls.name.startswith("_np")
     op = cls(text | dict(extra), arity, dialect, name if is_own_spelling else cls.name)
-    for key in op.unknown_keys() if known else ():
-        if key in text:
-            raise MXNetError(f"Cannot find argument '{key}' of {name}", help=did_you_mean(key, known))
+    if known:
+        for key in op.unknown_keys():
+            if key in text:
+                raise MXNetError(f"Cannot find argument '{key}' of {name}", help=did_you_mean(key, known))
     return op
 
 
@@ -160,7 +161,8 @@ def _compose(op: Op, name: str, slots: Sequence[BaseSymbol | None]) -> list[Entr
     entries = []
     for slot, symbol in zip(op.inputs, slots, strict=True):
         entries.append((variable(f"{name}_{slot}", inherited), 0) if symbol is None else symbol._entry)
-        node, initial = entries[-1][0], initializer_of(op, slot)
+        node = entries[-1][0]
+        initial = initializer_of(op, slot)
         if initial and node.op.is_variable and node.source is None and "__init__" not in node.op.text:
             node.op = node.op.with_text({"__init__": initial})
     return LinkedNode(op, name, entries, origin()).visible()

@@ -22,7 +22,11 @@ class LinkedNode:
     __slots__ = ("__weakref__", "declared", "inputs", "name", "op", "origin", "serial", "source", "varies")
 
     def __init__(self, op: Op, name: str, inputs: Sequence[Entry], place: str | None, source: Any = None) -> None:
-        self.op, self.name, self.inputs, self.origin, self.source = op, name, inputs, place, source
+        self.op = op
+        self.name = name
+        self.inputs = inputs
+        self.origin = place
+        self.source = source
         self.serial = next(serials)
         self.declared: Any = None  # for an input of deferred compute: the value of its array
         self.varies: bool = op.is_variable or op.random or any(node.varies for node, _ in inputs)

@@ -81,7 +81,8 @@ class Session:
         self.seed(0)
 
     def seed(self, seed: int) -> None:
-        self._seed, self._draws = seed % (1 << 63), 0
+        self._seed = seed % (1 << 63)
+        self._draws = 0
         self.rng = np.random.default_rng(self._seed)
 
     def next_key(self) -> tuple[int, ...]:
@@ -103,7 +104,9 @@ class Session:
     def uses_numpy(self) -> None:
         """Code that reaches for what 2.0 brought gets 2.0's behaviour."""
         if self.api == 1 and not self.api_is_fixed:
-            self.api, self.np_shape, self.np_array = 2, True, True
+            self.api = 2
+            self.np_shape = True
+            self.np_array = True
 
     def dialect(self, numpy: bool = False) -> Dialect:
         return Dialect(_VERSIONS[self.api], numpy or self.np_shape)

@@ -40,7 +40,8 @@ class Leaf:
     def __init__(self, grad: BaseArray, req: str) -> None:
         if req not in ("write", "add", "null"):
             raise ValueError(f"grad_req must be one of 'write', 'add', or 'null', but got {req!r}")
-        self.grad, self.req = grad, req
+        self.grad = grad
+        self.req = req
         self.fresh = False  # a backward pass has reached it since the last update
 
     def receive(self, gradient: Array | None) -> None:
@@ -79,7 +80,8 @@ class Step:
         self.freed = self.has_updated = False
 
     def attach(self, values: Sequence[Contents], arrays: Sequence[BaseArray]) -> None:
-        self.outputs, self.visible = values, len(arrays)
+        self.outputs = values
+        self.visible = len(arrays)
         for value in values:
             value.shared = True
         for index, array in enumerate(arrays):
@@ -89,7 +91,8 @@ class Step:
         """The inputs as they were, with their history."""
         arrays = list(map(wrap, self.inputs))
         for array, parent, recorded in zip(arrays, self.parents, self.recorded, strict=True):
-            array._link, array._recorded = parent, recorded
+            array._link = parent
+            array._recorded = recorded
         return arrays
 
     def differentiable(self) -> Sequence[bool]:
@@ -106,7 +109,11 @@ class Step:
         raise MXNetError(f"{self.name} does not support higher order gradients")
 
     def free(self) -> None:
-        self.freed, self.parents, self.recorded, self.inputs, self.outputs = True, [], [], (), ()
+        self.freed = True
+        self.parents = []
+        self.recorded = []
+        self.inputs = ()
+        self.outputs = ()
 
 
 @lru_cache(maxsize=4096)
@@ -125,7 +132,10 @@ def _graph_of(op: Op) -> Graph:
 class OperatorStep(Step):
     def __init__(self, op: Op, arrays: Sequence[BaseArray], key: tuple[int, ...], training: bool) -> None:
         super().__init__(arrays, key)
-        self.op, self.name, self.is_loss, self.training = op, op.spelling, op.gradient_kind == "loss", training
+        self.op = op
+        self.name = op.spelling
+        self.is_loss = op.gradient_kind == "loss"
+        self.training = training
         self.arrays = arrays if op.updates_states else ()
 
     def differentiable(self) -> Sequence[bool]:
@@ -141,7 +151,8 @@ class OperatorStep(Step):
         return [dy if value.dtype in FLOATS else None for dy, value in zip(dys, self.outputs, strict=False)]
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
-        op, slots = self.op, [*self.inputs, *self.outputs]
+        op = self.op
+        slots = [*self.inputs, *self.outputs]
         if op.gradient_kind == "identity":
             return [dys[0]] * len(wanted)
         dys = self._passed(dys)

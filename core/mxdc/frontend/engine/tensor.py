@@ -102,7 +102,8 @@ class BaseArray(Tensor):
 
     def _snapshot(self) -> Contents:
         """The contents now, safe from later writes, and not computed if they are pending."""
-        value, window = self._cell.value, self._window
+        value = self._cell.value
+        window = self._window
         value.shared = True
         if window is None:
             return value
@@ -129,11 +130,13 @@ class BaseArray(Tensor):
     def _alias(self, numpy: bool | None = None) -> Any:
         """Another array on the same memory, with no history."""
         twin = wrap(self._cell.value, self._numpy if numpy is None else numpy, self._device)
-        twin._cell, twin._window = self._cell, self._window
+        twin._cell = self._cell
+        twin._window = self._window
         return twin
 
     def _become_view(self, base: BaseArray, offset: int, shape: Shape) -> None:
-        self._cell, self._window = base._cell, (offset + (base._window[0] if base._window else 0), shape)
+        self._cell = base._cell
+        self._window = (offset + (base._window[0] if base._window else 0), shape)
 
 
 def _through(data: Array, window: tuple[int, Shape] | None) -> Array:

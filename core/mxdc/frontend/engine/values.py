@@ -36,7 +36,9 @@ class Pending:
             if top.compute is not None:
                 with mxnet_errors(top.subject), np.errstate(all="ignore"):
                     top.results = top.compute([value.get() for value in top.inputs])
-                top.compute, top.inputs, top.depth = None, (), 0
+                top.compute = None
+                top.inputs = ()
+                top.depth = 0
 
 
 class Contents:
@@ -47,7 +49,8 @@ class Contents:
     def __init__(self, data: Array, shared: bool = False) -> None:
         self._data = data
         self._shape: Shape | None = data.shape
-        self.dtype, self.stype = dtype_of(data), stype_of(data)
+        self.dtype = dtype_of(data)
+        self.stype = stype_of(data)
         self.source: Pending | None = None
         self.index = 0
         self.shared = shared
@@ -55,8 +58,13 @@ class Contents:
     @staticmethod
     def awaiting(source: Pending, index: int, shape: Shape | None, dtype: str, stype: str) -> Contents:
         value = object.__new__(Contents)
-        value._data, value._shape = None, shape if is_known(shape) else None
-        value.dtype, value.stype, value.source, value.index, value.shared = dtype, stype, source, index, True
+        value._data = None
+        value._shape = shape if is_known(shape) else None
+        value.dtype = dtype
+        value.stype = stype
+        value.source = source
+        value.index = index
+        value.shared = True
         return value
 
     @property
@@ -67,7 +75,8 @@ class Contents:
         if self.source is not None:
             if self.source.compute is not None:
                 self.source.finish()
-            self._data, self.source = self.source.results[self.index], None
+            self._data = self.source.results[self.index]
+            self.source = None
             self._shape, self.dtype, self.stype = spec_of(self._data)
         return self._data
 

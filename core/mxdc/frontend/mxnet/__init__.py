@@ -52,7 +52,8 @@ class AttrScope:
         _session.session.attributes = self._outer
 
 
-ndarray, symbol = nd, sym
+ndarray = nd
+symbol = sym
 context = device = _Namespace("mxnet.context", **{name: globals()[name] for name in __all__ if hasattr(_device, name)})
 base = error = _Namespace(
     "mxnet.base",

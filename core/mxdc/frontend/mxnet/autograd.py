@@ -31,12 +31,14 @@ def is_training() -> bool:
 
 
 def set_recording(is_recording: bool) -> bool:
-    before, session.recording = session.recording, bool(is_recording)
+    before = session.recording
+    session.recording = bool(is_recording)
     return before
 
 
 def set_training(train_mode: bool) -> bool:
-    before, session.training = session.training, bool(train_mode)
+    before = session.training
+    session.training = bool(train_mode)
     return before
 
 
@@ -81,7 +83,9 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> 
 class _FunctionStep(Step):
     def __init__(self, function: Function, arrays: Sequence[BaseArray]) -> None:
         super().__init__(arrays)
-        self.function, self.name, self.numpy = function, type(function).__name__, arrays[0]._numpy
+        self.function = function
+        self.name = type(function).__name__
+        self.numpy = arrays[0]._numpy
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         given = [

@@ -49,7 +49,9 @@ def log_train_metric(period: int, auto_reset: bool = False) -> Callable[[BatchEn
 
 class Speedometer:
     def __init__(self, batch_size: int, frequent: int = 50, auto_reset: bool = True) -> None:
-        self.batch_size, self.frequent, self.auto_reset = batch_size, frequent, auto_reset
+        self.batch_size = batch_size
+        self.frequent = frequent
+        self.auto_reset = auto_reset
         self._since = perf_counter()
 
     def __call__(self, param: BatchEndParam) -> None:

@@ -29,10 +29,16 @@ class FeedForward:
         begin_epoch: int = 0,
         **optimizer_params: Any,
     ) -> None:
-        self.symbol, self.ctx, self.num_epoch, self.begin_epoch = symbol, ctx, num_epoch, begin_epoch
-        self.optimizer, self.kwargs = optimizer, optimizer_params
-        self.initializer, self.numpy_batch_size = initializer or initializers.Uniform(0.01), numpy_batch_size
-        self.arg_params, self.aux_params = arg_params, aux_params
+        self.symbol = symbol
+        self.ctx = ctx
+        self.num_epoch = num_epoch
+        self.begin_epoch = begin_epoch
+        self.optimizer = optimizer
+        self.kwargs = optimizer_params
+        self.initializer = initializer or initializers.Uniform(0.01)
+        self.numpy_batch_size = numpy_batch_size
+        self.arg_params = arg_params
+        self.aux_params = aux_params
 
     @staticmethod
     def load(prefix: str, epoch: int, ctx: Any = None, **settings: Any) -> FeedForward:

@@ -68,7 +68,8 @@ def scale_down(src_size: Any, size: Any) -> tuple[int, int]:
     """`size`, shrunk in proportion until it fits in `src_size`."""
     width, height = size
     if height > src_size[1]:
-        width, height = width * src_size[1] / height, src_size[1]
+        width = width * src_size[1] / height
+        height = src_size[1]
     if width > src_size[0]:
         width, height = src_size[0], height * src_size[0] / width
     return int(width), int(height)

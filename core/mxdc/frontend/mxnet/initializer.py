@@ -19,7 +19,8 @@ from mxdc.frontend.training.by_name import Kinds
 from mxdc.frontend.training.rnn_weights import FlatLayout
 
 _KINDS = Kinds("initializer")
-register, alias = _KINDS.register, _KINDS.alias
+register = _KINDS.register
+alias = _KINDS.alias
 # What a variable gets by the end of its name, if it has no initializer of its own. A weight gets the rule itself.
 _BY_SUFFIX = {
     "weight": "_init_weight", "parameters": "_init_weight", "bias": "_init_bias", "gamma": "_init_gamma",
@@ -47,7 +48,8 @@ class InitDesc(str):
 
     def __new__(cls, name: str, attrs: Mapping[str, Any] | None = None, global_init: Any = None) -> InitDesc:
         described = super().__new__(cls, name)
-        described.attrs, described.global_init = attrs or {}, global_init
+        described.attrs = attrs or {}
+        described.global_init = global_init
         return described
 
 
@@ -170,7 +172,8 @@ class Xavier(Initializer):
     def _values(self, name: str, shape: tuple[int, ...]) -> Any:
         if len(shape) < 2:
             raise ValueError(f"Xavier initializer cannot be applied to vector {name}. It requires at least 2D.")
-        fan_in, fan_out = prod(shape[1:]), shape[0] * prod(shape[2:])
+        fan_in = prod(shape[1:])
+        fan_out = shape[0] * prod(shape[2:])
         fan = {"avg": (fan_in + fan_out) / 2, "in": fan_in, "out": fan_out}[self.factor_type]
         return (_uniform if self.rnd_type == "uniform" else _normal)(sqrt(self.magnitude / fan), shape)
 
@@ -212,7 +215,8 @@ class FusedRNN(Initializer):
         bidirectional: bool = False,
         forget_bias: float = 1.0,
     ) -> None:
-        self._inner, self._layout = create(init), FlatLayout(mode, num_hidden, num_layers, 1 + bool(bidirectional))
+        self._inner = create(init)
+        self._layout = FlatLayout(mode, num_hidden, num_layers, 1 + bool(bidirectional))
         sizes = {"num_hidden": num_hidden, "num_layers": num_layers, "mode": mode, "bidirectional": bidirectional}
         super().__init__(init=self._inner and self._inner.dumps(), **sizes, forget_bias=forget_bias)
 

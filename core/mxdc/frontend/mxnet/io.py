@@ -26,7 +26,8 @@ class DataDesc(_NameAndShape):
 
     def __new__(cls, name: str, shape: Any, dtype: Any = np.float32, layout: str = "NCHW") -> DataDesc:
         described = super().__new__(cls, name, tuple(shape))
-        described.dtype, described.layout = dtype, layout
+        described.dtype = dtype
+        described.layout = layout
         return described
 
     def __repr__(self) -> str:
@@ -48,8 +49,13 @@ class DataBatch:
         provide_data: Any = None,
         provide_label: Any = None,
     ) -> None:
-        self.data, self.label, self.pad, self.index, self.bucket_key = data, label, pad, index, bucket_key
-        self.provide_data, self.provide_label = provide_data, provide_label
+        self.data = data
+        self.label = label
+        self.pad = pad
+        self.index = index
+        self.bucket_key = bucket_key
+        self.provide_data = provide_data
+        self.provide_label = provide_label
 
     def __str__(self) -> str:
         shapes = [arrays and [each.shape for each in arrays] for arrays in (self.data, self.label)]
@@ -110,8 +116,11 @@ class NDArrayIter(DataIter):
         if last_batch_handle not in ("pad", "discard", "roll_over"):
             raise ValueError(f"last_batch_handle must be pad, discard or roll_over, but got {last_batch_handle}")
         super().__init__(batch_size)
-        self.data, self.label = _named(data, data_name), _named(label, label_name)
-        self.shuffle, self.last_batch_handle, self.num_data = shuffle, last_batch_handle, self.data[0][1].shape[0]
+        self.data = _named(data, data_name)
+        self.label = _named(label, label_name)
+        self.shuffle = shuffle
+        self.last_batch_handle = last_batch_handle
+        self.num_data = self.data[0][1].shape[0]
         self.idx = np.arange(self.num_data)
         self.hard_reset()
 
@@ -133,8 +142,10 @@ class NDArrayIter(DataIter):
     def reset(self) -> None:
         if self.shuffle:
             np.random.shuffle(self.idx)
-        self._order, self._rolled = np.concatenate([self._left_over, self.idx]), len(self._left_over)
-        self._left_over, self.cursor = self.idx[:0], -self.batch_size
+        self._order = np.concatenate([self._left_over, self.idx])
+        self._rolled = len(self._left_over)
+        self._left_over = self.idx[:0]
+        self.cursor = -self.batch_size
 
     def iter_next(self) -> bool:
         self.cursor += self.batch_size
@@ -168,8 +179,12 @@ class ResizeIter(DataIter):
 
     def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
         super().__init__(data_iter.batch_size)
-        self.data_iter, self.size, self.reset_internal, self.cur = data_iter, size, reset_internal, 0
-        self.provide_data, self.provide_label = data_iter.provide_data, data_iter.provide_label
+        self.data_iter = data_iter
+        self.size = size
+        self.reset_internal = reset_internal
+        self.cur = 0
+        self.provide_data = data_iter.provide_data
+        self.provide_label = data_iter.provide_label
 
     def reset(self) -> None:
         self.cur = 0

@@ -16,7 +16,9 @@ class LRScheduler:
         if warmup_mode not in ("linear", "constant") or warmup_steps < 0 or warmup_begin_lr > base_lr:
             raise ValueError("a warm-up is linear or constant, takes 0 or more steps, and starts below base_lr")
         self.base_lr = self.warmup_final_lr = base_lr
-        self.warmup_steps, self.warmup_begin_lr, self.warmup_mode = warmup_steps, warmup_begin_lr, warmup_mode
+        self.warmup_steps = warmup_steps
+        self.warmup_begin_lr = warmup_begin_lr
+        self.warmup_mode = warmup_mode
 
     def get_warmup_lr(self, num_update: int) -> float:
         share = num_update / self.warmup_steps if self.warmup_mode == "linear" else 0
@@ -38,7 +40,10 @@ class FactorScheduler(LRScheduler):
         super().__init__(*args, **warmup)
         if step < 1 or factor > 1:
             raise ValueError("step must be at least 1, and factor at most 1")
-        self.step, self.factor, self.stop_factor_lr, self.count = step, factor, stop_factor_lr, 0
+        self.step = step
+        self.factor = factor
+        self.stop_factor_lr = stop_factor_lr
+        self.count = 0
 
     def _advance(self, num_update: int) -> None:
         while num_update > self.count + self.step:
@@ -51,7 +56,9 @@ class MultiFactorScheduler(LRScheduler):
         super().__init__(*args, **warmup)
         if list(step) != sorted(set(step)) or step[0] < 1 or factor > 1:
             raise ValueError("step must be an increasing list of positive numbers, and factor at most 1")
-        self.step, self.factor, self.cur_step_ind = step, factor, 0
+        self.step = step
+        self.factor = factor
+        self.cur_step_ind = 0
 
     def _advance(self, num_update: int) -> None:
         while self.cur_step_ind < len(self.step) and num_update > self.step[self.cur_step_ind]:
@@ -64,7 +71,9 @@ class CosineScheduler(LRScheduler):
         super().__init__(base_lr, *args, **warmup)
         if max_update < 1:
             raise ValueError("maximum number of updates must be strictly positive")
-        self.max_update, self.base_lr_orig, self.final_lr = max_update, base_lr, final_lr
+        self.max_update = max_update
+        self.base_lr_orig = base_lr
+        self.final_lr = final_lr
 
     def _remaining(self, progress: float) -> float:
         return (1 + cos(pi * progress)) / 2

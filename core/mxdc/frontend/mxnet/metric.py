@@ -17,7 +17,8 @@ from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("metric")
-register, alias = _KINDS.register, _KINDS.alias
+register = _KINDS.register
+alias = _KINDS.alias
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
@@ -35,7 +36,9 @@ class EvalMetric:
     def __init__(
         self, name: str | None = None, output_names: Any = None, label_names: Any = None, **kwargs: Any
     ) -> None:
-        self.name, self.output_names, self.label_names = str(name or self._NAME), output_names, label_names
+        self.name = str(name or self._NAME)
+        self.output_names = output_names
+        self.label_names = label_names
         self._kwargs = kwargs
         self.reset()
 
@@ -155,7 +158,8 @@ class TopKAccuracy(EvalMetric):
 
     def __init__(self, top_k: int = 1, *args: Any, **names: Any) -> None:
         super().__init__(*args, **names)
-        self.top_k, self.name = top_k, f"{self.name}_{top_k}"
+        self.top_k = top_k
+        self.name = f"{self.name}_{top_k}"
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
         return (numpy.argsort(pred, axis=1)[:, -self.top_k :] == label.reshape(-1, 1).astype(int)).sum(), len(pred)
@@ -185,7 +189,8 @@ class F1(EvalMetric):
         if names.pop("class_type", "binary") != "binary":
             raise NotImplementedError("mxdc's stand-in for MXNet has this metric only for two classes")
         super().__init__(*args, **names)
-        self._pooled, self.threshold = average != "macro" or session.api == 2, threshold
+        self._pooled = average != "macro" or session.api == 2
+        self.threshold = threshold
 
     def reset(self) -> None:
         super().reset()
@@ -265,10 +270,14 @@ class CrossEntropy(EvalMetric):
         **names: Any,
     ) -> None:
         super().__init__(*args, **names)
-        self.eps, self.ignore_label, self.axis, self.from_logits = eps, ignore_label, axis, from_logits
+        self.eps = eps
+        self.ignore_label = ignore_label
+        self.axis = axis
+        self.from_logits = from_logits
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
-        rows, label = numpy.moveaxis(pred, self.axis, -1).reshape(label.size, -1), label.ravel().astype(int)
+        rows = numpy.moveaxis(pred, self.axis, -1).reshape(label.size, -1)
+        label = label.ravel().astype(int)
         if self.from_logits:
             rows = numpy.exp(rows - rows.max(axis=1, keepdims=True))
             rows /= rows.sum(axis=1, keepdims=True)
@@ -328,7 +337,8 @@ class CustomMetric(EvalMetric):
         self, feval: Callable[..., Any], name: str | None = None, allow_extra_outputs: bool = False, **names: Any
     ) -> None:
         super().__init__(name or (f"custom({feval.__name__})" if "<" in feval.__name__ else feval.__name__), **names)
-        self._feval, self._allow_extra_outputs = feval, allow_extra_outputs
+        self._feval = feval
+        self._allow_extra_outputs = allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:
         labels, preds = as_list(labels), as_list(preds)

@@ -47,9 +47,13 @@ class Module:
         state_names: Sequence[str] | None = None,
         group2ctxs: Any = None,
     ) -> None:
-        self.symbol, self.logger, self._merges = symbol, logger, len(as_list(context)) > 1
-        self.data_names, self.label_names = list(data_names or ()), list(label_names or ())
-        self._fixed_names, self._state_names = list(fixed_param_names or ()), list(state_names or ())
+        self.symbol = symbol
+        self.logger = logger
+        self._merges = len(as_list(context)) > 1
+        self.data_names = list(data_names or ())
+        self.label_names = list(label_names or ())
+        self._fixed_names = list(fixed_param_names or ())
+        self._state_names = list(state_names or ())
         arguments = symbol.list_arguments()
         if unknown := [
             name for name in (*self.data_names, *self._fixed_names, *self._state_names) if name not in arguments
@@ -67,7 +71,8 @@ class Module:
     def load(cls, prefix: str, epoch: int, load_optimizer_states: bool = False, **settings: Any) -> Module:
         symbol, args, states = model.load_checkpoint(prefix, epoch)
         module = cls(symbol, **settings)
-        module._loaded, module.params_initialized = (args, states), True
+        module._loaded = (args, states)
+        module.params_initialized = True
         module._states_file = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None
         return module
 
@@ -92,7 +97,8 @@ class Module:
         if self.binded and not force_rebind:
             self.logger.warning("Already bound, ignoring bind()")
             return
-        self.for_training, self.inputs_need_grad = for_training, inputs_need_grad
+        self.for_training = for_training
+        self.inputs_need_grad = inputs_need_grad
         trained = [name for name in self._param_names if for_training and name not in self._fixed_names]
         trained += self.data_names if inputs_need_grad else []
         self._reqs = {name: grad_req if isinstance(grad_req, str) else grad_req.get(name, "write") for name in trained}
@@ -105,7 +111,8 @@ class Module:
             self._loaded = None
 
     def _allocate(self, data_shapes: Any, label_shapes: Any, shared: Any) -> None:
-        self.data_shapes, self.label_shapes = _described(data_shapes), _described(label_shapes) or None
+        self.data_shapes = _described(data_shapes)
+        self.label_shapes = _described(label_shapes) or None
         if sorted(each.name for each in self.data_shapes) != sorted(self.data_names):
             raise ValueError(
                 f"Data provided by data_shapes don't match names specified by data_names ({self.data_names})"
@@ -205,7 +212,9 @@ class Module:
             }
             optimizer = optimizers.create(optimizer, sym=self.symbol, param_idx2name=names, **settings)
         optimizer.idx2name = optimizer.idx2name or names
-        self._optimizer, self._updater, self.optimizer_initialized = optimizer, optimizers.Updater(optimizer), True
+        self._optimizer = optimizer
+        self._updater = optimizers.Updater(optimizer)
+        self.optimizer_initialized = True
         if self._states_file is not None:
             self.load_optimizer_states(self._states_file)
 
@@ -293,7 +302,8 @@ class Module:
         reset: bool = True,
         epoch: int = 0,
     ) -> Any:
-        eval_metric, number = metric.create(eval_metric), -1
+        eval_metric = metric.create(eval_metric)
+        number = -1
         eval_metric.reset()
         for number, batch in self._batches(eval_data, num_batch, reset):
             self.update_metric(eval_metric, batch.label)
@@ -353,7 +363,8 @@ class Module:
         self.bind(train_data.provide_data, train_data.provide_label, force_rebind=force_rebind)
         self.init_params(initializer, arg_params, aux_params, allow_missing, force_init)
         self.init_optimizer(kvstore, optimizer, optimizer_params)
-        validation_metric, eval_metric = validation_metric or eval_metric, metric.create(eval_metric)
+        validation_metric = validation_metric or eval_metric
+        eval_metric = metric.create(eval_metric)
         for epoch in range(begin_epoch, num_epoch):
             eval_metric.reset()
             for nbatch, data_batch in enumerate(train_data):
@@ -378,7 +389,9 @@ class BucketingModule(Module):
     def __init__(
         self, sym_gen: Callable[[Any], Any], default_bucket_key: Any = None, *args: Any, **settings: Any
     ) -> None:
-        self._sym_gen, self._default_key, self._key = sym_gen, default_bucket_key, default_bucket_key
+        self._sym_gen = sym_gen
+        self._default_key = default_bucket_key
+        self._key = default_bucket_key
         super().__init__(*self._generate(default_bucket_key), *args, **settings)
         self._buckets: dict[Any, tuple[Any, ...]] = {}
 

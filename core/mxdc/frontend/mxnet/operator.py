@@ -67,7 +67,8 @@ class _ScriptOp(Op):
         self.prop = self.describe(**{k: v for k, v in self.text.items() if k != "op_type" and not k.startswith("__")})
         if self.prop.list_auxiliary_states():
             raise OpError("mxdc's stand-in for MXNet has no auxiliary states in a CustomOp")
-        self.inputs, self.outputs = list(self.prop.list_arguments()), list(self.prop.list_outputs())
+        self.inputs = list(self.prop.list_arguments())
+        self.outputs = list(self.prop.list_outputs())
         self.gradient_kind = "body" if self.prop.need_top_grad_ else "loss"
 
     def unknown_keys(self) -> list[str]:
@@ -91,9 +92,11 @@ class _ScriptOp(Op):
             s.output(convert(fact), index)
 
     def _forward(self, inputs: Sequence[Array]) -> tuple[Any, list[Any], list[Any]]:
-        shapes, dtypes = [list(x.shape) for x in inputs], [x.dtype.type for x in inputs]
+        shapes = [list(x.shape) for x in inputs]
+        dtypes = [x.dtype.type for x in inputs]
         described = zip(self.prop.infer_shape(shapes)[1], self.prop.infer_type(dtypes)[1], strict=True)
-        given, outputs = [array_of(x.copy()) for x in inputs], [array_of(np.zeros(*each)) for each in described]
+        given = [array_of(x.copy()) for x in inputs]
+        outputs = [array_of(np.zeros(*each)) for each in described]
         instance = self.prop.create_operator(current_context(), shapes, dtypes)
         instance.forward(self.training, ["write"] * len(outputs), given, outputs, [])
         return instance, given, outputs

@@ -117,4 +117,5 @@ sym = ClassicFunctions(
 )
 vars(nd).update(ndarray=nd, utils=nd)
 vars(sym).update(symbol=sym)
-np, npx = nd.np, nd.npx
+np = nd.np
+npx = nd.npx

@@ -18,7 +18,8 @@ from mxdc.frontend.training import updates
 from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("optimizer")
-register, create = _KINDS.register, _KINDS.create
+register = _KINDS.register
+create = _KINDS.create
 
 
 class Optimizer:
@@ -42,14 +43,20 @@ class Optimizer:
         aggregate_num: int | None = None,
         use_fused_step: bool | None = None,
     ) -> None:
-        self.rescale_grad, self.wd, self.clip_gradient = rescale_grad, wd, clip_gradient
-        self.lr, self.lr_scheduler = 0.01 if learning_rate is None else learning_rate, lr_scheduler
+        self.rescale_grad = rescale_grad
+        self.wd = wd
+        self.clip_gradient = clip_gradient
+        self.lr = 0.01 if learning_rate is None else learning_rate
+        self.lr_scheduler = lr_scheduler
         if lr_scheduler is not None and learning_rate is not None:
             lr_scheduler.base_lr = learning_rate
         self.begin_num_update = self.num_update = begin_num_update
         self._index_update_count: dict[Any, int] = {}
-        self.multi_precision, self.use_fused_step, self.aggregate_num = multi_precision, use_fused_step, aggregate_num
-        self.idx2name, self.param_dict = dict(param_idx2name or {}), param_dict or {}
+        self.multi_precision = multi_precision
+        self.use_fused_step = use_fused_step
+        self.aggregate_num = aggregate_num
+        self.idx2name = dict(param_idx2name or {})
+        self.param_dict = param_dict or {}
         self._attributes = {} if sym is None else sym.attr_dict()
         self.set_lr_mult({})
         self.set_wd_mult({})
@@ -273,7 +280,8 @@ class Adamax(Adam):
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         g = self._decayed(w, g)
-        mean, peak = self.beta1 * states[0] + (1 - self.beta1) * g, np.maximum(self.beta2 * states[1], abs(g))
+        mean = self.beta1 * states[0] + (1 - self.beta1) * g
+        peak = np.maximum(self.beta2 * states[1], abs(g))
         floor = self.epsilon if self._is_2 else 0
         return w - self._rate / (1 - self.beta1**self._t) * mean / (peak + floor), mean, peak
 

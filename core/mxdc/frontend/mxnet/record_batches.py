@@ -116,8 +116,11 @@ class ImageRecordIter(NDArrayIter):
             lacking.append("max_aspect_ratio")
         if lacking:
             raise NotImplementedError(f"mxdc's stand-in for MXNet has no {quoted(lacking)} in ImageRecordIter")
-        self._records, self._shape, self._dtype = recordio.MXRecordIO(path_imgrec, "r"), tuple(data_shape), dtype
-        starts, labels = [0], []
+        self._records = recordio.MXRecordIO(path_imgrec, "r")
+        self._shape = tuple(data_shape)
+        self._dtype = dtype
+        starts = [0]
+        labels = []
         while (record := self._records.read()) is not None:
             starts.append(self._records.tell())
             labels.append(np.ravel(recordio.unpack(record)[0].label))

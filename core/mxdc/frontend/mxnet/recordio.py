@@ -24,7 +24,10 @@ class MXRecordIO:
     def __init__(self, uri: str, flag: str) -> None:
         if flag not in ("r", "w"):
             raise ValueError(f"Invalid flag {flag}")
-        self.uri, self.flag, self.writable, self.is_open = uri, flag, flag == "w", False
+        self.uri = uri
+        self.flag = flag
+        self.writable = flag == "w"
+        self.is_open = False
         self.open()
 
     def open(self) -> None:
@@ -76,7 +79,8 @@ class MXIndexedRecordIO(MXRecordIO):
     """The index has a line for each record: its key, a tab, and where it starts."""
 
     def __init__(self, idx_path: str, uri: str, flag: str, key_type: Callable[[Any], Any] = int) -> None:
-        self.idx_path, self.key_type = idx_path, key_type
+        self.idx_path = idx_path
+        self.key_type = key_type
         super().__init__(uri, flag)
 
     def open(self) -> None:
@@ -94,7 +98,8 @@ class MXIndexedRecordIO(MXRecordIO):
         return self.read()
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
-        key, start = self.key_type(idx), self.tell()
+        key = self.key_type(idx)
+        start = self.tell()
         self.write(buf)
         self.idx[key] = start
         self.keys.append(key)
@@ -131,7 +136,8 @@ def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") ->
     formats = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
     if img_fmt.lower() not in formats:
         raise ValueError(f"img_fmt must be .jpg or .png, but is {img_fmt}")
-    pixels, encoded = np.atleast_3d(np.asarray(img, np.uint8)), io.BytesIO()
+    pixels = np.atleast_3d(np.asarray(img, np.uint8))
+    encoded = io.BytesIO()
     picture = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels[..., 2::-1])
     picture.save(encoded, formats[img_fmt.lower()], quality=quality)
     return pack(header, encoded.getvalue())

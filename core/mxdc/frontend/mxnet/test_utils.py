@@ -221,7 +221,8 @@ def check_numeric_gradient(
     dtype: Any = np.float32,
 ) -> None:
     """Compare the gradients with central differences, both in double precision."""
-    executor, step = _bound(sym, location, aux_states, np.float64), numeric_eps or 1e-5
+    executor = _bound(sym, location, aux_states, np.float64)
+    step = numeric_eps or 1e-5
     weights = [np.random.rand(*output.shape) + 0.1 for output in executor.forward(use_forward_train)]
     executor.backward([array(each, dtype=np.float64) for each in weights])
 

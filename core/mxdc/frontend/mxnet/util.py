@@ -16,7 +16,9 @@ def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:
     if array and not shape:
         raise ValueError("NumPy Shape semantics is required in using NumPy array semantics.")
     session.uses_numpy()
-    session.np_shape, session.np_array, session.default_dtype = shape, array, "float64" if dtype else "float32"
+    session.np_shape = shape
+    session.np_array = array
+    session.default_dtype = "float64" if dtype else "float32"
 
 
 def reset_np() -> None:
@@ -24,7 +26,8 @@ def reset_np() -> None:
 
 
 def set_np_shape(active: bool) -> bool:
-    before, session.np_shape = session.np_shape, bool(active)
+    before = session.np_shape
+    session.np_shape = bool(active)
     return before
 
 

@@ -80,8 +80,12 @@ _DROPPED_BY_NUMPY: dict[str, Any] = {"in1d": in1d, "msort": msort, "trapz": trap
 class Numpy(NumpyLike):
     bool = np.bool_
     newaxis = None
-    NaN, NAN, PINF, NINF = np.nan, np.nan, np.inf, -np.inf
-    PZERO, NZERO = 0.0, -0.0
+    NaN = np.nan
+    NAN = np.nan
+    PINF = np.inf
+    NINF = -np.inf
+    PZERO = 0.0
+    NZERO = -0.0
     shape = staticmethod(lambda a: a.shape if isinstance(a, BaseArray) else np.shape(a))
     ndim = staticmethod(lambda a: a.ndim if isinstance(a, BaseArray) else np.ndim(a))
     size = staticmethod(lambda a: a.size if isinstance(a, BaseArray) else np.size(a))
@@ -421,7 +425,8 @@ class Numpy(NumpyLike):
         return self._apply("_npi_bincount", *inputs, minlength=minlength, has_weights=weights is not None)
 
     def ediff1d(self, ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-        inputs, attributes = [ary], {}
+        inputs = [ary]
+        attributes = {}
         for name, end in (("to_begin", to_begin), ("to_end", to_end)):
             if is_scalar(end):
                 attributes[f"{name}_scalar"] = end

@@ -26,13 +26,15 @@ class NumpyLinalg(NumpyLike):
         return super()._find(name)
 
     def norm(self, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-        x, axes = as_tensor(x), None if axis is None else as_shape(axis)
+        x = as_tensor(x)
+        axes = None if axis is None else as_shape(axis)
         is_matrix = len(axes) == 2 if axes else not x._symbolic and x.ndim == 2
         if not is_matrix or ord in (None, "fro"):
             return self._vector_norm(x, ord, axes, keepdims)
         axes = axes or (0, 1)
         if ord in _INFINITE:  # the largest or smallest row sum is the transposed matrix's column sum
-            ord, axes = np.sign(float(ord)), axes[::-1]
+            ord = np.sign(float(ord))
+            axes = axes[::-1]
         attributes = {"flag": 2} if ord == "nuc" else {"ord": float(ord)}
         return self._call("_npi_norm", x, axis=axes, keepdims=keepdims, **attributes)
 

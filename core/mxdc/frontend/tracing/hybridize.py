@@ -129,7 +129,8 @@ def trace_program(
     symbolic: bool,
     flags: Mapping[str, bool],
 ) -> HybridProgram:
-    inputs, recorder = subject.inputs(len(arrays)), Recorder(deferred=True)
+    inputs = subject.inputs(len(arrays))
+    recorder = Recorder(deferred=True)
     with session.using(path="", paths={}):
         heads, result_layout = (on_symbols if symbolic else partial(_deferred, recorder))(
             function, inputs, arrays, layout
@@ -140,7 +141,8 @@ def trace_program(
     if unused := [node.name for node in inputs if node not in nodes]:
         warnings.warn(f"The {quoted(unused)} input to {subject.name} is not used by any computation.", stacklevel=5)
     settle_parameters(heads, inputs, arrays)
-    names, taken = subject.parameter_names(), {node.name for node in inputs}
+    names = subject.parameter_names()
+    taken = {node.name for node in inputs}
 
     def binding(node: LinkedNode) -> Binding:
         if isinstance(node.source, int):
@@ -166,7 +168,8 @@ def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], ar
     if len(set(map(id, arrays))) < len(arrays):  # attention(x, x, x) has three inputs
         arrays = [_twin(array) if id(array) in map(id, arrays[:i]) else array for i, array in enumerate(arrays)]
         args, keywords = regroup(arrays, layout)
-    model, recorder = subject(), Recorder(deferred=False)
+    model = subject()
+    recorder = Recorder(deferred=False)
     for array, node in zip(arrays, model.inputs(len(arrays)), strict=True):
         recorder.declare(array, node)
     specs = [array._spec for array in arrays]
@@ -226,7 +229,8 @@ class HybridFunction:
 
     def __init__(self, function: Callable[..., Any], flags: Mapping[str, bool]) -> None:
         update_wrapper(self, function)
-        self._function, self._flags = function, flags
+        self._function = function
+        self._flags = flags
         self._programs: dict[Any, HybridProgram] = {}
 
     def __get__(self, instance: object, _: object = None) -> Any:

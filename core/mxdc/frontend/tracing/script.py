@@ -73,14 +73,20 @@ def wants_numpy_api(tree: ast.AST) -> bool:
 @contextmanager
 def as_main(path: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
     """The globals of a new `__main__`, in a process set up as `python PATH ARGS` would; put back afterwards."""
-    alias, folder = Alias("mxnet"), os.path.dirname(os.path.abspath(path))
+    alias = Alias("mxnet")
+    folder = os.path.dirname(os.path.abspath(path))
     main = ModuleType("__main__")
     main.__file__ = path
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if alias.owns(name) or name == "__main__"}
-    loaded, argv, search, directory = set(sys.modules), sys.argv, sys.path[:], os.getcwd()
+    loaded = set(sys.modules)
+    argv = sys.argv
+    search = sys.path[:]
+    directory = os.getcwd()
     root = logging.getLogger()
-    handlers, level = root.handlers[:], root.level
-    sys.modules["__main__"], sys.argv = main, [path, *args]
+    handlers = root.handlers[:]
+    level = root.level
+    sys.modules["__main__"] = main
+    sys.argv = [path, *args]
     sys.path.insert(0, folder)
     sys.meta_path.insert(0, alias)
     try:
@@ -93,7 +99,9 @@ def as_main(path: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
             if alias.owns(name) or name == "__main__" or file.startswith((own + ".py", own + os.sep)):
                 del sys.modules[name]
         sys.modules.update(hidden)
-        sys.argv, sys.path[:], root.handlers[:] = argv, search, handlers
+        sys.argv = argv
+        sys.path[:] = search
+        root.handlers[:] = handlers
         root.setLevel(level)
         os.chdir(directory)
 

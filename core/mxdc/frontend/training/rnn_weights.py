@@ -21,7 +21,8 @@ class FlatLayout(NamedTuple):
 
     def parts(self, input_size: int) -> Iterator[tuple[str, Shape]]:
         """Names such as `l0_i2h_weight`, and shapes, in order."""
-        rows, width = len(GATES[self.mode]) * self.hidden_size, self.projection_size or self.hidden_size
+        rows = len(GATES[self.mode]) * self.hidden_size
+        width = self.projection_size or self.hidden_size
         weights = ("i2h_weight", "h2h_weight", "h2r_weight")[: 3 if self.projection_size else 2]
         for kinds in (weights, ("i2h_bias", "h2h_bias")):
             for layer in range(self.layers):

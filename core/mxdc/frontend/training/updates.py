@@ -15,11 +15,13 @@ Rule = Callable[..., Sequence[Array]]
 
 
 def apply_rule(rule: Rule, weight: BaseArray, grad: BaseArray, states: Sequence[BaseArray], lazy: bool) -> None:
-    gradient, targets = grad._data(), [weight, *states]
+    gradient = grad._data()
+    targets = [weight, *states]
     rows = gradient.indices if lazy and isinstance(gradient, RowSparse) else None
     gradient = to_dense(gradient) if rows is None else gradient.data
     before = [target._dense() if rows is None else target._dense()[rows] for target in targets]
-    before, gradient = [_widened(value) for value in before], _widened(gradient)
+    before = [_widened(value) for value in before]
+    gradient = _widened(gradient)
     with np.errstate(all="ignore"):
         after = rule(before[0], gradient, *before[1:])
     for target, value in zip(targets, after, strict=True):
@@ -55,7 +57,8 @@ def sgd(
 def adam(
     weight: Array, grad: Array, mean: Array, variance: Array, *, lr: float, beta1: float, beta2: float, epsilon: float
 ) -> Sequence[Array]:
-    mean, variance = beta1 * mean + (1 - beta1) * grad, beta2 * variance + (1 - beta2) * grad * grad
+    mean = beta1 * mean + (1 - beta1) * grad
+    variance = beta2 * variance + (1 - beta2) * grad * grad
     return weight - lr * mean / (np.sqrt(variance) + epsilon), mean, variance
 
 

@@ -121,7 +121,8 @@ def device_copy(subject: Subject) -> Iterator[Found]:
 
 
 def _why_zero(plan: Plan, gradient: Gradient) -> str | None:
-    graph, maker = plan.graph, plan.graph.producers[gradient.entry]
+    graph = plan.graph
+    maker = plan.graph.producers[gradient.entry]
     if (
         isinstance(maker.op, Backward)
         and isinstance(maker.op.forward, BatchNormalizing)

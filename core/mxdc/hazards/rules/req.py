@@ -157,10 +157,12 @@ def add_ignored(subject: Subject) -> Iterator[Found]:
     plan = subject.mxnet
     for fault, forward, spoiled in _faults(subject, "add-ignored", "term-overwrites"):
         if fault.owner is not None:
-            spoiled, lost = [fault.owner.variable.name], "its old value"
+            spoiled = [fault.owner.variable.name]
+            lost = "its old value"
         else:
             term = plan.graph.producers[plan.graph.producers[fault.entry].inputs[1]]
-            forward, lost = plan.forward_of[term.index].name, "the other terms of a long sum"
+            forward = plan.forward_of[term.index].name
+            lost = "the other terms of a long sum"
         yield Found(
             [forward, *spoiled],
             f"MXNet gets {_of(spoiled)} wrong: the backward of `{forward}` overwrites {lost} instead of adding. "
@@ -187,10 +189,8 @@ def add_ignored(subject: Subject) -> Iterator[Found]:
 def predict_max_pool(subject: Subject) -> Iterator[Found]:
     found = list(_faults(subject, "max-pool"))
     if found:
-        pools, spoiled = (
-            [forward for _, forward, _ in found],
-            list(dict.fromkeys(name for *_, names in found for name in names)),
-        )
+        pools = [forward for _, forward, _ in found]
+        spoiled = list(dict.fromkeys(name for *_, names in found for name in names))
         yield Found(
             pools,
             f"MXNet with oneDNN computes {_of(spoiled)} from positions that {quoted(pools, 3)} never stored in "
@@ -245,7 +245,8 @@ def _long_sums(plan: Plan) -> Iterator[tuple[Node, list[int]]]:
 
 def _waits_for_itself(plan: Plan, terms: list[int]) -> bool:
     """MXNet makes each term's node wait for the sum so far, which closes a cycle if that sum needs the node."""
-    graph, needed = plan.graph, set[int]()
+    graph = plan.graph
+    needed = set[int]()
 
     def mxnet_node(entry: int) -> int:
         node = graph.producers[entry]
@@ -281,7 +282,8 @@ def _waits_for_itself(plan: Plan, terms: list[int]) -> bool:
 )
 def long_sum(subject: Subject) -> Iterator[Found]:
     plan = subject.mxnet
-    names, risky = [], []
+    names = []
+    risky = []
     for last, terms in _long_sums(plan):
         if _waits_for_itself(plan, terms):
             names.append(plan.forward_of[last.index].name)

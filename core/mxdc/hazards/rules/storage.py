@@ -110,15 +110,16 @@ def fallback(subject: Subject) -> Iterator[Found]:
 )
 def idle_fallback(subject: Subject) -> Iterator[Found]:
     plan = subject.mxnet
-    for node in plan.graph.nodes[plan.forward_nodes :] if not is_inlined(plan) else ():
-        if not plan.runs[node.index] and fallback_text(plan.graph, plan.facts, node):
-            forward = plan.forward_of[node.index].name
-            yield Found(
-                [node.name, forward],
-                f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which "
-                "never runs",
-                f"ignore that line, or put BlockGrad after `{forward}`",
-            )
+    if not is_inlined(plan):
+        for node in plan.graph.nodes[plan.forward_nodes :]:
+            if not plan.runs[node.index] and fallback_text(plan.graph, plan.facts, node):
+                forward = plan.forward_of[node.index].name
+                yield Found(
+                    [node.name, forward],
+                    f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which "
+                    "never runs",
+                    f"ignore that line, or put BlockGrad after `{forward}`",
+                )
 
 
 @rule(
@@ -146,7 +147,8 @@ def dense_gradient(subject: Subject) -> Iterator[Found]:
             yield Found([path], message, f"apply `{path}` after the lookup or product, not to the whole table")
     plan = subject.plan
     for gradient in plan.gradients:
-        name, maker = gradient.variable.name, plan.graph.producers[gradient.entry]
+        name = gradient.variable.name
+        maker = plan.graph.producers[gradient.entry]
         is_table = plan.facts.stypes[gradient.variable.entry] == ROW_SPARSE and forward_name(maker) == "Embedding"
         was_sparse = (
             gradient.variable.entry in (plan.options.grad_stypes or {})
@@ -164,10 +166,12 @@ def dense_gradient(subject: Subject) -> Iterator[Found]:
 def sparser_than_mxnet(plan: Plan) -> Iterator[Found]:
     """The gradients that we keep sparse where MXNet raises or turns dense."""
     for gradient in plan.gradients:
-        name, maker = gradient.variable.name, plan.graph.producers[gradient.entry]
+        name = gradient.variable.name
+        maker = plan.graph.producers[gradient.entry]
         if gradient.req == NULL or gradient.stype == DENSE or not isinstance(maker.op, Backward):
             continue
-        forward, stays = maker.op.forward, f"the gradient of `{name}` stays {gradient.stype} here, but MXNet"
+        forward = maker.op.forward
+        stays = f"the gradient of `{name}` stays {gradient.stype} here, but MXNet"
         if forward.name == "Embedding" and not getattr(forward, "sparse_grad", True):
             yield Found([name], f"{stays} raises, since the Embedding lacks sparse_grad", "set sparse_grad=True")
         elif forward.name in ("Embedding", "_contrib_SparseEmbedding") and gradient.req == ADD:

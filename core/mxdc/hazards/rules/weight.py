@@ -30,7 +30,8 @@ from mxdc.passes.inline import inline_subgraphs
 )
 def missing_weight(subject: Subject) -> Iterator[Found]:
     if subject.weights is not None:
-        roles, present = roles_by_place(subject.graph), subject.given.union(subject.weights)
+        roles = roles_by_place(subject.graph)
+        present = subject.given.union(subject.weights)
         if names := [
             node.name
             for node in subject.graph.variables
@@ -82,7 +83,9 @@ def weight_mismatch(subject: Subject) -> Iterator[Found]:
     facts = subject.plan.facts
     for node in subject.graph.variables:
         if node.name not in subject.given and (stored := (subject.weights or {}).get(node.name)):
-            spec, shape, dtype = stored.loaded_spec, facts.shapes[node.entry], facts.dtypes[node.entry]
+            spec = stored.loaded_spec
+            shape = facts.shapes[node.entry]
+            dtype = facts.dtypes[node.entry]
             if shape is not None and merge_shapes(shape, spec.shape) is None:
                 message = (
                     f"`{node.name}` is stored as {shape_text(spec.shape)}, but the graph needs {shape_text(shape)}"
@@ -126,11 +129,12 @@ def not_finite(subject: Subject) -> Iterator[Found]:
 def _stored_inputs(subject: Subject, slot: str) -> Iterator[tuple[Node, str, Array]]:
     """The nodes with a stored input called `slot`, with that weight's name and value."""
     graph = inline_subgraphs(subject.graph, predicting=True)
-    for node in graph.nodes if subject.weights else ():
-        if slot in node.op.inputs and "moving_var" in node.op.inputs:
-            source = graph.producers[node.inputs[node.op.inputs.index(slot)]]
-            if source.is_variable and (stored := (subject.weights or {}).get(source.name)):
-                yield node, source.name, to_dense(stored.load())
+    if subject.weights:
+        for node in graph.nodes:
+            if slot in node.op.inputs and "moving_var" in node.op.inputs:
+                source = graph.producers[node.inputs[node.op.inputs.index(slot)]]
+                if source.is_variable and (stored := (subject.weights or {}).get(source.name)):
+                    yield node, source.name, to_dense(stored.load())
 
 
 @rule(

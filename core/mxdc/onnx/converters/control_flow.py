@@ -73,7 +73,8 @@ def foreach(call: Call, *inputs: Value) -> list[Value]:
 
 def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
     """The last states, then the stacked rows with zeros after them."""
-    op, builder = call.op, call.builder
+    op = call.op
+    builder = call.builder
     states = [inputs[source] for source in op.carried]
 
     def step(_: Value, __: Value, *arguments: Value) -> list[Value]:
@@ -91,7 +92,9 @@ def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
 
 @converts("_while_loop")
 def while_loop(call: Call, *inputs: Value) -> list[Value]:
-    op, builder, starts = call.op, call.builder, _holds(call, inputs)
+    op = call.op
+    builder = call.builder
+    starts = _holds(call, inputs)
     if len(_stacked_heads(call)) > op.num_out_data:
         raise Refusal("has a state that its body never reads")
     body, facts = call.subgraphs[1]

@@ -14,7 +14,8 @@ from mxdc.onnx.values import Dim, Refusal, Value, concatenate, fixed, smaller, s
 
 
 def _to_corners(boxes: Value) -> Value:
-    centre, half = boxes[..., :2], boxes[..., 2:] / 2
+    centre = boxes[..., :2]
+    half = boxes[..., 2:] / 2
     return concatenate([centre - half, centre + half], -1)
 
 
@@ -24,7 +25,8 @@ def to_centres(boxes: Value) -> Value:
 
 
 def decoded(offsets: Value, anchors: Value, most: float = -1) -> Value:
-    sizes, scales = anchors[..., 2:], offsets[..., 2:].minimum(most) if most > 0 else offsets[..., 2:]
+    sizes = anchors[..., 2:]
+    scales = offsets[..., 2:].minimum(most) if most > 0 else offsets[..., 2:]
     return _to_corners(concatenate([offsets[..., :2] * sizes + anchors[..., :2], scales.exp() * sizes], -1))
 
 
@@ -81,7 +83,8 @@ def survivors(boxes: Value, valid: Value, classes: Value | None, threshold: floa
     """Of (batch, count) corner boxes, best first, those that no better survivor of their class overlaps."""
     if threshold < 0:
         raise Refusal("has a negative threshold of overlap")
-    builder, (batch, count) = boxes.builder, valid.dims
+    builder = boxes.builder
+    batch, count = valid.dims
     # ONNX would turn an inverted box the right way round; in MXNet it is empty.
     boxes = concatenate([boxes[..., :2], boxes[..., 2:].maximum(boxes[..., :2])], -1).astype("float32")
     competes = valid.expand_dims(1)
@@ -126,7 +129,8 @@ def box_nms(call: Call, x: Value) -> Value:
 
 @converts("_contrib_MultiBoxPrior", floats_only=True)
 def multibox_prior(call: Call, x: Value) -> Value:
-    op, builder = call.op, call.builder
+    op = call.op
+    builder = call.builder
     if is_known(x.shape[2:]):
         return builder.constant(op.compute(np.broadcast_to(np.zeros((), x.dtype), (1, 1, *x.shape[2:]))))
     height, width = (builder.scalar(size, "float64") for size in x.dims[2:])
@@ -137,17 +141,20 @@ def multibox_prior(call: Call, x: Value) -> Value:
     )
     centres = stack([across.broadcast_to(x.dims[2:]), down.expand_dims(1).broadcast_to(x.dims[2:])], -1)
     wide, tall = np.array([(size * sqrt(ratio), size / sqrt(ratio)) for size, ratio in op.kinds]).T / 2
-    halves, centres = stack([height / width * wide, builder.constant(tall)], -1), centres.expand_dims(2)
+    halves = stack([height / width * wide, builder.constant(tall)], -1)
+    centres = centres.expand_dims(2)
     boxes = concatenate([centres - halves, centres + halves], -1).reshape(1, -1, 4)
     return boxes.clip(0, 1) if op.clip else boxes
 
 
 @converts("_contrib_MultiBoxDetection", floats_only=True)
 def multibox_detection(call: Call, probabilities: Value, offsets: Value, anchors: Value) -> Value:
-    op, (batch, _, count) = call.op, probabilities.dims
+    op = call.op
+    batch, _, count = probabilities.dims
     boxes = decoded(offsets.reshape(batch, count, 4) * np.array(op.variances), to_centres(anchors))
     objects = probabilities[:, 1:].swapaxes(1, 2)
-    classes, scores = objects.apply("ArgMax", axis=2).astype(boxes.dtype), objects.reduce("Max", [2])
+    classes = objects.apply("ArgMax", axis=2).astype(boxes.dtype)
+    scores = objects.reduce("Max", [2])
     found = concatenate([classes, scores, boxes.clip(0, 1) if op.clip else boxes], 2)
     confident = scores.squeeze(2) >= op.threshold
     rows = _packed(found, confident)
@@ -177,7 +184,8 @@ def roi_pooling(call: Call, x: Value, rois: Value) -> Value:
 
 @converts("_contrib_ROIAlign", floats_only=True)
 def roi_align(call: Call, x: Value, rois: Value) -> Value:
-    op, (rois, is_real) = call.op, real_regions(rois)
+    op = call.op
+    rois, is_real = real_regions(rois)
     boxes = rois[:, 1:]
     if op.aligned:  # an empty region still has one sample
         low, high = boxes[:, :2], boxes[:, 2:]
@@ -193,7 +201,8 @@ def roi_align(call: Call, x: Value, rois: Value) -> Value:
         coordinate_transformation_mode="half_pixel" if op.aligned else "output_half_pixel",
     )
     if op.position_sensitive:
-        (channels,), bins = fixed(x.dims[1:2], "channels"), prod(op.bins)
+        (channels,) = fixed(x.dims[1:2], "channels")
+        bins = prod(op.bins)
         own = pooled.reshape(rois.dims[0], channels // bins, bins * bins).take(np.arange(bins) * (bins + 1), 2)
         pooled = own.reshape(rois.dims[0], channels // bins, *op.bins)
     return is_real.where(pooled, 0)
@@ -204,14 +213,17 @@ def _bin_edges(op: Any, low: Value, high: Value, size: Dim) -> tuple[Value, Valu
     start = round_away(low) * float(op.spatial_scale)
     extent = ((round_away(high) + 1) * float(op.spatial_scale) - start).maximum(0.1)
     edges = extent / op.pooled_size * low.builder.arange(op.pooled_size + 1, low.dtype) + start
-    starts, ends = edges[:, :-1].floor().clip(0, size), edges[:, 1:].apply("Ceil").clip(0, size)
+    starts = edges[:, :-1].floor().clip(0, size)
+    ends = edges[:, 1:].apply("Ceil").clip(0, size)
     return starts.astype("int64"), ends.astype("int64")
 
 
 @converts("_contrib_PSROIPooling", floats_only=True)
 def position_sensitive_pooling(call: Call, x: Value, rois: Value) -> Value:
     """From the four corners of each bin in a table of running sums."""
-    op, builder, (rois, is_real) = call.op, call.builder, real_regions(rois)
+    op = call.op
+    builder = call.builder
+    rois, is_real = real_regions(rois)
     _, channels, height, width = x.dims
     sums = x.astype("float64").padded([(1, 0), (1, 0)])
     for axis in (2, 3):

@@ -14,12 +14,15 @@ from mxdc.onnx.values import Value, concatenate
 
 def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Value]:
     """For (batch, rows, columns): each row's column and each column's row, or -1. A Loop takes the best pair left."""
-    builder, (batch, rows, columns) = scores.builder, scores.dims
+    builder = scores.builder
+    batch, rows, columns = scores.dims
 
     def step(_: Value, __: Value, left: Value, of_row: Value, of_column: Value) -> list[Value]:
         flat = left.reshape(batch, rows * columns)
-        at, is_found = flat.apply("ArgMax", axis=1, keepdims=0), flat.reduce("Max", [1]) > -inf
-        row, column = at / columns, at.apply("Mod", columns)
+        at = flat.apply("ArgMax", axis=1, keepdims=0)
+        is_found = flat.reduce("Max", [1]) > -inf
+        row = at / columns
+        column = at.apply("Mod", columns)
         in_row, in_column = is_at(row, rows) & is_found, is_at(column, columns) & is_found
         return [
             is_found.astype("int32").reduce("Sum", [0, 1], keepdims=False) > 0,
@@ -39,16 +42,19 @@ def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Val
 
 @converts("_contrib_bipartite_matching", floats_only=True)
 def bipartite_matching(call: Call, x: Value) -> list[Value]:
-    op, (*batch, rows, columns) = call.op, x.dims
+    op = call.op
+    *batch, rows, columns = x.dims
     scores = (-x if op.is_ascend else x).reshape(prod(batch), rows, columns)
-    threshold, most = -op.threshold if op.is_ascend else op.threshold, op.topk + 1 if op.topk > 0 else -1
+    threshold = -op.threshold if op.is_ascend else op.threshold
+    most = op.topk + 1 if op.topk > 0 else -1
     of_row, of_column = _greedy_matches(scores, threshold, most)
     return [of_row.reshape((*batch, rows)), of_column.reshape((*batch, columns))]
 
 
 def _hardest(far: Value, positive: Value, predictions: Value, ratio: float) -> Value:
     """The far anchors that look least like background, `ratio` for each positive one."""
-    background, count = predictions.apply("Softmax", axis=1).take(0, 1), far.dims[1]
+    background = predictions.apply("Softmax", axis=1).take(0, 1)
+    count = far.dims[1]
     order = ranked(far.where(background, inf), count, ascending=True)[1]
     wanted = (positive.astype("float32").reduce("Sum", [1]) * ratio).astype("int64")
     return far & (ranked(order, count, ascending=True)[1] < wanted)
@@ -56,15 +62,18 @@ def _hardest(far: Value, positive: Value, predictions: Value, ratio: float) -> V
 
 @converts("_contrib_MultiBoxTarget", floats_only=True)
 def multibox_target(call: Call, anchors: Value, label: Value, predictions: Value) -> list[Value]:
-    op, batch = call.op, label.dims[0]
+    op = call.op
+    batch = label.dims[0]
     padding = label.take(0, 2).equals(-1).astype("int32").apply("CumSum", call.builder.scalar(1, "int64")) > 0
     overlaps = padding.expand_dims(1).where(-1, overlap(anchors.expand_dims(2), label[..., 1:5].expand_dims(1)))
-    matches, best = _greedy_matches(overlaps, 1e-6)[0], overlaps.reduce("Max", [2], keepdims=False)
+    matches = _greedy_matches(overlaps, 1e-6)[0]
+    best = overlaps.reduce("Max", [2], keepdims=False)
     if op.overlap_threshold > 0:
         matches = ((matches < 0) & (best > op.overlap_threshold)).where(
             overlaps.apply("ArgMax", axis=2, keepdims=0), matches
         )
-    positive, matched = matches >= 0, rows_at(label, matches.maximum(0))
+    positive = matches >= 0
+    matched = rows_at(label, matches.maximum(0))
     negative = ~positive & ~padding[:, :1]  # an image without objects is ignored
     if op.negative_mining_ratio > 0:
         negative = _hardest(
@@ -82,17 +91,22 @@ def multibox_target(call: Call, anchors: Value, label: Value, predictions: Value
 
 def _candidates(call: Call, probabilities: Value, offsets: Value, info: Value) -> Value:
     """Rows of (score, corners) for each image. Those in the padding, or too small, score -1 but stay."""
-    op, builder, (batch, _, height, width) = call.op, call.builder, probabilities.dims
+    op = call.op
+    builder = call.builder
+    batch, _, height, width = probabilities.dims
     kinds = len(op.scales) * len(op.ratios)
     scores = probabilities[:, kinds:].moveaxis(1, -1).expand_dims(4)
     offsets = offsets.reshape(batch, kinds, 4, height, width).transpose([0, 3, 4, 1, 2])
-    rows, columns = builder.arange(height).expand_dims(1, 2, 3), builder.arange(width).expand_dims(1, 2)
+    rows = builder.arange(height).expand_dims(1, 2, 3)
+    columns = builder.arange(width).expand_dims(1, 2)
     cells = (columns * np.array([1, 0, 1, 0]) + rows * np.array([0, 1, 0, 1])) * op.feature_stride
     anchors = cells.astype(scores.dtype) + builder.constant(op._anchors(1, 1), scores.dtype)
-    grow, info = builder.constant([-0.5, -0.5, 0.5, 0.5], scores.dtype), info.expand_dims(1, 2, 3)
+    grow = builder.constant([-0.5, -0.5, 0.5, 0.5], scores.dtype)
+    info = info.expand_dims(1, 2, 3)
     boxes = anchors + offsets if op.iou_loss else decoded(offsets, to_centres(anchors + grow)) - grow
     boxes = boxes.minimum(info.take([1, 0, 1, 0], 4) - 1).maximum(0)
-    filled, least = (info[..., :2].maximum(0) / op.feature_stride).astype("int64"), info[..., 2:3] * op.rpn_min_size
+    filled = (info[..., :2].maximum(0) / op.feature_stride).astype("int64")
+    least = info[..., 2:3] * op.rpn_min_size
     small = (boxes[..., 2:] - boxes[..., :2] + 1).reduce("Min", [4]) < least
     is_out = small | (rows >= filled[..., :1]) | (columns >= filled[..., 1:])
     return concatenate([is_out.where(-1, scores), small.where(boxes + grow * least, boxes)], 4).reshape(batch, -1, 5)
@@ -100,8 +114,11 @@ def _candidates(call: Call, probabilities: Value, offsets: Value, info: Value) -
 
 @converts("_contrib_Proposal _contrib_MultiProposal", floats_only=True)
 def proposal(call: Call, probabilities: Value, offsets: Value, info: Value) -> list[Value]:
-    op, builder, found = call.op, call.builder, _candidates(call, probabilities, offsets, info)
-    batch, count = found.dims[0], op.rpn_post_nms_top_n
+    op = call.op
+    builder = call.builder
+    found = _candidates(call, probabilities, offsets, info)
+    batch = found.dims[0]
+    count = op.rpn_post_nms_top_n
     best, valid = best_first(
         found, found.take(0, 2), builder.full(found.dims[:2], 1, "bool"), op.rpn_pre_nms_top_n or -1
     )

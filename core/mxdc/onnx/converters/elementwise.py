@@ -161,7 +161,8 @@ def _binary(function: Pair, call: Call, a: Value, b: Value) -> Value:
 def _with_number(function: Pair, call: Call, x: Value) -> Value:
     _refuse_scattering(call)
     dtype = call.op.working_dtype(x.dtype)
-    x, number = x.astype(dtype), call.builder.scalar(call.op.scalar, dtype)
+    x = x.astype(dtype)
+    number = call.builder.scalar(call.op.scalar, dtype)
     return function(number, x) if call.op.flipped else function(x, number)
 
 
@@ -204,7 +205,8 @@ def multicast(call: Call, *values: Value) -> list[Value]:
 
 @converts("clip")
 def clip(call: Call, x: Value) -> Value:
-    low, high = call.op.a_min, call.op.a_max
+    low = call.op.a_min
+    high = call.op.a_max
     wide = x if x.is_float else x.astype("float64")
     return wide.clip(low, high) if low <= high else (wide > high).where(high, wide.maximum(low))
 
@@ -216,13 +218,15 @@ def hard_sigmoid(call: Call, x: Value) -> Value:
 
 @converts("smooth_l1")
 def smooth_l1(call: Call, x: Value) -> Value:
-    x, steepness = f.real(x), float(call.op.scalar) ** 2
+    x = f.real(x)
+    steepness = float(call.op.scalar) ** 2
     return (abs(x) * steepness > 1).where(abs(x) - (0.5 / steepness if steepness else inf), x * x * (0.5 * steepness))
 
 
 @converts("_contrib_quadratic")
 def quadratic(call: Call, x: Value) -> Value:
-    x, (a, b, c) = f.real(x), map(float, (call.op.a, call.op.b, call.op.c))
+    x = f.real(x)
+    a, b, c = map(float, (call.op.a, call.op.b, call.op.c))
     return x * (x * a + b) + c
 
 
@@ -238,7 +242,8 @@ def around(call: Call, x: Value) -> Value:
 def nan_to_num(call: Call, x: Value) -> Value:
     if not x.is_float:
         return x
-    op, most = call.op, float(np.finfo(x.dtype).max)
+    op = call.op
+    most = float(np.finfo(x.dtype).max)
     result = x.equals(inf).where(most if op.posinf is None else op.posinf, x)
     return f.isnan(x).where(op.nan, x.equals(-inf).where(-most if op.neginf is None else op.neginf, result))
 

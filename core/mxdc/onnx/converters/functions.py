@@ -83,7 +83,8 @@ def power(a: Value, b: Value) -> Value:
 
 
 def hypot(a: Value, b: Value) -> Value:
-    a, b = a.astype("float64"), b.astype("float64")
+    a = a.astype("float64")
+    b = b.astype("float64")
     return (a * a + b * b).sqrt()
 
 

@@ -162,7 +162,8 @@ def nonzero(call: Call, x: Value) -> Value:
 
 @converts("_ravel_multi_index")
 def ravel_index(call: Call, x: Value) -> Value:
-    sizes, whole = call.op.shape, x.astype("int64")
+    sizes = call.op.shape
+    whole = x.astype("int64")
     at = whole.take(0)
     for axis, size in enumerate(sizes[1:], 1):
         at = at * size + whole.take(axis)
@@ -171,7 +172,8 @@ def ravel_index(call: Call, x: Value) -> Value:
 
 @converts("_unravel_index")
 def unravel_index(call: Call, x: Value) -> Value:
-    sizes, whole = call.op.shape, x.astype("int64")
+    sizes = call.op.shape
+    whole = x.astype("int64")
     quotients = [whole / prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
     return stack([part.apply("Mod", size) if size > 0 else part for part, size in zip(quotients, sizes, strict=True)])
 
@@ -190,6 +192,7 @@ def ordering(call: Call, x: Value) -> Value | list[Value]:
     values, order = ranked(work, op._count or dims[axis], axis, op.is_ascend)
     kind = {"sort": "value", "argsort": "indices"}.get(op.name) or op.ret_typ
     if kind == "mask":
-        zeros, ones = call.builder.full(dims, 0, x.dtype), call.builder.full(order.dims, 1, x.dtype)
+        zeros = call.builder.full(dims, 0, x.dtype)
+        ones = call.builder.full(order.dims, 1, x.dtype)
         return zeros.apply("ScatterElements", order, ones, axis=axis).reshape(x.dims)
     return [values, order] if kind == "both" else values if kind == "value" else order

@@ -38,8 +38,10 @@ def convolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
 
 @converts("Deconvolution", keeps_half=True, floats_only=True)
 def deconvolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
-    op, x = call.op, _first(call, x)
-    window, extra = op.window, op.adj
+    op = call.op
+    x = _first(call, x)
+    window = op.window
+    extra = op.adj
     if op.target_shape:
         counts = fixed(x.dims[2:], "spatial sizes, since it has a `target_shape`")
         window, sizes = op.geometry(counts)
@@ -89,7 +91,8 @@ def _means(op: Any, x: Value) -> Value:
 
 
 def _averages(op: Any, x: Value) -> Value:
-    frame, counts_padding = _frame(op, x), op.count_include_pad is not False
+    frame = _frame(op, x)
+    counts_padding = op.count_include_pad is not False
     if op.first_version:
         return _means(op, x)
     if _is_plain(op, frame):
@@ -105,12 +108,14 @@ def _averages(op: Any, x: Value) -> Value:
 
 @converts("Pooling Pooling_v1", keeps_half=True)
 def pooling(call: Call, x: Value) -> Value:
-    op, x = call.op, _first(call, x)
+    op = call.op
+    x = _first(call, x)
     if op.pool_type == "max":
         return _back(call, x.reduce("Max", range(2, x.ndim)) if op.global_pool else _maxima(op, x))
     if not x.is_float and ITEM_SIZES[x.dtype] < 4:
         raise Refusal(f"sums in {x.dtype}, which wraps around")
-    whole, power = not x.is_float, op.p_value if op.pool_type == "lp" else 1
+    whole = not x.is_float
+    power = op.p_value if op.pool_type == "lp" else 1
     x = x.astype("float32") if whole or (x.dtype == "float16" and op.pool_type != "avg") else x
     if op.pool_type == "avg":
         result = _averages(op, x) if not op.global_pool else x.reduce("Mean", range(2, x.ndim))
@@ -150,7 +155,8 @@ def _standardized(x: Value, axis: int, eps: float) -> tuple[Value, Value, Value]
 
 @converts("LayerNorm", floats_only=True)
 def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
-    axis, eps = call.op.axis % x.ndim, float(call.op.eps)
+    axis = call.op.axis % x.ndim
+    eps = float(call.op.eps)
     unit, mean, deviation = _standardized(x, axis, eps)
     if axis == x.ndim - 1 and x.dtype == "float32":
         return [x.apply("LayerNormalization", gamma, beta, axis=-1, epsilon=eps), mean, deviation]
@@ -159,7 +165,8 @@ def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
 
 @converts("InstanceNorm GroupNorm", floats_only=True)
 def group_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
-    op, (batch, channels) = call.op, x.dims[:2]
+    op = call.op
+    batch, channels = x.dims[:2]
     if op.name == "InstanceNorm" and x.ndim > 2 and x.dtype == "float32":
         return [x.apply("InstanceNormalization", gamma, beta, epsilon=float(op.eps))]
     unit, mean, deviation = _standardized(x.reshape(batch, op.groups(channels), -1), 2, op.eps)

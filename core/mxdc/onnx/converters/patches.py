@@ -15,7 +15,8 @@ from mxdc.onnx.values import Value, fixed, stack
 @converts("im2col")
 def to_columns(call: Call, x: Value) -> Value:
     window = call.op.window
-    counts, frame = window.counts(x.dims[2:]), x.padded([(pad, pad) for pad in window.pad])
+    counts = window.counts(x.dims[2:])
+    frame = x.padded([(pad, pad) for pad in window.pad])
     starts = product(*(range(0, span, gap) for span, gap in zip(window.span, window.dilate, strict=True)))
     taps = [
         frame[
@@ -32,9 +33,11 @@ def to_columns(call: Call, x: Value) -> Value:
 @converts("col2im")
 def from_columns(call: Call, x: Value) -> Value:
     """Each value is added at its place in the padded image."""
-    op, window = call.op, call.op.window
+    op = call.op
+    window = call.op.window
     counts = window.counts(op.output_size)
-    extent, planes = window.extent(op.output_size, counts), (x.dims[0], x.dims[1] // op.taps)
+    extent = window.extent(op.output_size, counts)
+    planes = (x.dims[0], x.dims[1] // op.taps)
     places = np.arange(prod(extent)).reshape(extent)
     at = call.builder.constant(np.concatenate([places[tap].ravel() for tap in window.taps(counts)]), "int64")
     values = x.reshape(*planes, at.shape[0])
@@ -45,9 +48,11 @@ def from_columns(call: Call, x: Value) -> Value:
 
 @converts("Correlation", floats_only=True)
 def correlation(call: Call, a: Value, b: Value) -> Value:
-    op, sizes = call.op, a.dims[2:]
+    op = call.op
+    sizes = a.dims[2:]
     first, second = (x.padded([(op.pad_size,) * 2] * 2) for x in (a, b))
-    first, others = first[op._part(sizes)], [second[part] for part in op._displaced(sizes)]
+    first = first[op._part(sizes)]
+    others = [second[part] for part in op._displaced(sizes)]
     terms = (first * other if op.is_multiply else abs(first - other) for other in others)
     by_pixel = stack([term.reduce("Mean", [1], keepdims=False) for term in terms], 1)
     return by_pixel.apply("AveragePool", kernel_shape=op.window.kernel, strides=op.window.stride)
@@ -57,7 +62,8 @@ def _neighbours(positions: Value, size: int, fades: bool) -> list[tuple[Value, V
     """The pixels on both sides, with their weights. Outside, the image fades to zero or ends at once."""
     inside = None if fades else ((positions >= 0) & (positions < size)).astype(positions.dtype)
     positions = positions.clip(-2, size + 1) if fades else positions.clip(0, size - 1)
-    low, pairs = positions.floor(), []
+    low = positions.floor()
+    pairs = []
     for place, weight in ((low, 1 - (positions - low)), (low + 1, positions - low)):
         counted = inside or ((place >= 0) & (place < size)).astype(positions.dtype)
         pairs.append((place.clip(0, size - 1).astype("int64"), weight * counted))
@@ -66,12 +72,16 @@ def _neighbours(positions: Value, size: int, fades: bool) -> list[tuple[Value, V
 
 @converts("_contrib_DeformableConvolution _contrib_ModulatedDeformableConvolution", floats_only=True)
 def deformable_convolution(call: Call, *inputs: Value) -> Value:
-    op, (x, offset) = call.op, inputs[:2]
-    batch, groups, is_modulated = x.dims[0], op.num_deformable_group, "mask" in op.inputs
+    op = call.op
+    x, offset = inputs[:2]
+    batch = x.dims[0]
+    groups = op.num_deformable_group
+    is_modulated = "mask" in op.inputs
     channels, *sizes = fixed(x.dims[1:], "channels and spatial sizes")
     counts = op.window.counts(sizes)
     offset = offset.reshape(batch, groups, op.taps, 2, prod(counts))
-    taps, windows = np.indices(op.kernel).reshape(2, -1, 1), np.indices(counts).reshape(2, 1, -1)
+    taps = np.indices(op.kernel).reshape(2, -1, 1)
+    windows = np.indices(counts).reshape(2, 1, -1)
     _, stride, dilate, pad = op.window
     rows, columns = (
         _neighbours(

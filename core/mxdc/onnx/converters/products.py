@@ -28,7 +28,8 @@ def dot(call: Call, a: Value, b: Value) -> Value:
     op = call.op
     left, right = op.stacks(a.dims, b.dims)
     rows, columns = op._free(a.dims, b.dims)
-    a, b = a if a.ndim == 2 else a.reshape(left), b if b.ndim == 2 else b.reshape(right)
+    a = a if a.ndim == 2 else a.reshape(left)
+    b = b if b.ndim == 2 else b.reshape(right)
     product = _turned(a, op.transpose_a) @ _turned(b, op.transpose_b)
     return product if len(rows) == len(columns) == 1 else product.reshape((*rows, *columns))
 
@@ -64,7 +65,8 @@ def einsum(call: Call, *values: Value) -> Value:
     """With every axis spelled out, since runtimes read `...` and implicit results differently."""
     inputs, groups, sizes = call.op._layout([x.shape for x in values])
     letters = dict(zip(sizes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", strict=False))
-    operands, terms = [], []
+    operands = []
+    terms = []
     for x, labels in zip(values, inputs, strict=True):
         stretched = [axis for axis, label in enumerate(labels) if x.shape[axis] == 1 and sizes[label] != 1]
         operands.append(x.squeeze(*stretched).astype("float32" if call.dtype == "float16" else call.dtype))

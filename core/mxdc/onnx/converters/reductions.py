@@ -42,7 +42,9 @@ def _norm(call: Call, x: Value, axes: Axes) -> Value:
 
 
 def _numpy_norm(call: Call, x: Value, axes: Axes) -> Value:
-    kind, power, size = call.op._kind(axes), float(call.op._power), abs(x.astype("float64"))
+    kind = call.op._kind(axes)
+    power = float(call.op._power)
+    size = abs(x.astype("float64"))
     if kind == "singular":
         raise Refusal("needs singular values, which ONNX cannot compute")
     if kind == "columns":

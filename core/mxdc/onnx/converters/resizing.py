@@ -57,15 +57,18 @@ def bilinear_resize(call: Call, x: Value, like: Value | None = None) -> Value:
 
 def _bin_means(x: Value, bins: int) -> Value:
     """Along the last axis."""
-    size, builder = x.builder.scalar(x.dims[-1], "int64"), x.builder
-    edges, places = builder.arange(bins + 1) * size, builder.arange(x.dims[-1]).expand_dims(1)
+    size = x.builder.scalar(x.dims[-1], "int64")
+    builder = x.builder
+    edges = builder.arange(bins + 1) * size
+    places = builder.arange(x.dims[-1]).expand_dims(1)
     inside = ((places >= edges[:-1] / bins) & (places < (edges[1:] + (bins - 1)) / bins)).astype(x.dtype)
     return x @ (inside / inside.reduce("Sum", [0]))
 
 
 @converts("_contrib_AdaptiveAvgPooling2D", floats_only=True)
 def adaptive_pooling(call: Call, x: Value) -> Value:
-    x, (rows, columns) = real(x), call.shape[2:]
+    x = real(x)
+    rows, columns = call.shape[2:]
     if rows == columns == 1:
         return x.reduce("Mean", (2, 3))
     if x.shape[2] % rows == 0 and x.shape[3] % columns == 0 and x.dtype == "float32":
@@ -100,7 +103,8 @@ def grid(call: Call, x: Value) -> Value:
         return (x.reshape(-1, 2, 3) @ call.builder.constant(call.op._homogeneous(x.dtype))).reshape(
             x.dims[0], 2, *call.op.target_shape
         )
-    builder, (height, width) = call.builder, x.dims[2:]
+    builder = call.builder
+    height, width = x.dims[2:]
     across = (x.take(0, 1) + builder.arange(width, x.dtype)) / (width - 1)
     down = (x.take(1, 1) + builder.arange(height, x.dtype).expand_dims(1)) / (height - 1)
     return stack([across, down], 1) * 2 - 1
@@ -140,7 +144,9 @@ def _in_fixed_point(x: Value, rows: Taps, columns: Taps) -> Value:
 
 @converts("_image_resize")
 def resize_image(call: Call, x: Value) -> Value:
-    sizes, new_sizes, method = fixed(x.dims[-3:-1], "image sizes"), call.shape[-3:-1], call.op.interp
+    sizes = fixed(x.dims[-3:-1], "image sizes")
+    new_sizes = call.shape[-3:-1]
+    method = call.op.interp
     if sizes == new_sizes:
         return x
     rows, columns = _both_taps(sizes, new_sizes, method)

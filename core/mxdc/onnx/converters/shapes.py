@@ -65,7 +65,8 @@ def window(call: Call, x: Value, *others: Value) -> Value:
     for axis, cut in enumerate(cuts):
         # Going backwards from before the first value gives nothing, but ONNX would start at the first.
         if x.shape[axis] is UNKNOWN and (cut.step or 1) < 0 and (cut.start or 0) < -1:
-            x, cuts[axis] = flipped(x, axis), slice(~cut.start, None if cut.stop is None else ~cut.stop, -cut.step)
+            x = flipped(x, axis)
+            cuts[axis] = slice(~cut.start, None if cut.stop is None else ~cut.stop, -cut.step)
     return x[tuple(cuts)]
 
 
@@ -135,7 +136,8 @@ def blocks(call: Call, x: Value) -> Value:
 
 @converts("Pad _npi_pad")
 def pad(call: Call, x: Value) -> Value:
-    mode, widths = call.op.mode, call.op.widths(x.ndim)
+    mode = call.op.mode
+    widths = call.op.widths(x.ndim)
     if mode in ("constant", "edge"):
         return x.padded(widths, call.op.constant_value, mode)
     if mode == "reflect" and not any(max(pair) >= size for pair, size in zip(widths, x.shape, strict=True)):
@@ -216,7 +218,8 @@ def index_array(call: Call, x: Value) -> Value:
 def difference(call: Call, x: Value) -> Value:
     axis = axis_of(call.op.axis, x.ndim)
     for _ in range(call.op.n):
-        later, earlier = x.cut(axis, 1, None), x.cut(axis, 0, -1)
+        later = x.cut(axis, 1, None)
+        earlier = x.cut(axis, 0, -1)
         x = later ^ earlier if x.dtype == "bool" else later - earlier
     return x
 

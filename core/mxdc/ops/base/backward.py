@@ -37,8 +37,10 @@ class Backward(Op):
         self.gradient_stypes = gradient_stypes
         forward_name = forward.name if forward.has_gradient else forward.spelling
         self.spelling = forward.backward_name or "_backward_" + forward_name.lstrip("_")
-        self.text, self.dialect = forward.text, forward.dialect
-        self.widens, self.makes_sparse = forward.widens, forward.makes_sparse
+        self.text = forward.text
+        self.dialect = forward.dialect
+        self.widens = forward.widens
+        self.makes_sparse = forward.makes_sparse
         self.slot_names = [*forward.inputs, *forward.outputs]
         self.kept = [slot for slot in range(len(specs)) if late[slot] or self._names(forward.keeps, slot)]
         self.inputs = [f"{name}_grad" for name, arrives in zip(forward.outputs, arriving, strict=False) if arrives]

@@ -31,7 +31,10 @@ class Conflict(OpError):
 
     def __init__(self, is_input: bool, index: int, have: object, want: object) -> None:
         super().__init__(f"{'input' if is_input else 'output'} {index} is {have}, but must be {want}")
-        self.is_input, self.index, self.have, self.want = is_input, index, have, want
+        self.is_input = is_input
+        self.index = index
+        self.have = have
+        self.want = want
 
 
 class Inner(Protocol[Fact]):

@@ -23,7 +23,8 @@ def restore_ties(data: Array, window: Window, output: Array) -> None:
     ordered = hashes.reshape(-1)[order].reshape(hashes.shape)
     is_first = np.ones(hashes.shape, bool)
     is_first[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    firsts, repeats = np.flatnonzero(is_first), np.flatnonzero(~is_first)
+    firsts = np.flatnonzero(is_first)
+    repeats = np.flatnonzero(~is_first)
     leaders = firsts[np.searchsorted(firsts, repeats) - 1]
     places = output.shape[:-1]
     output[np.unravel_index(order[repeats], places)] = output[np.unravel_index(order[leaders], places)]

@@ -24,7 +24,8 @@ def _reach(low: Array, high: Array) -> Array:
 
 def _quantized(values: Array, low: Array, high: Array, dtype: str, levels: Mapping[str, float]) -> Array:
     """The bytes, and the range that they stand for."""
-    reach, limits = _reach(low, high), np.iinfo(dtype)
+    reach = _reach(low, high)
+    limits = np.iinfo(dtype)
     scale = np.float32(levels[dtype]) / reach if reach else 0
     result = np.clip(np.rint(np.nan_to_num(values * scale)), limits.min, limits.max).astype(dtype)
     return result, *np.array((low, high) if dtype == "uint8" else (-reach, reach), np.float32).reshape(2, 1)
@@ -40,7 +41,8 @@ class Calibrated(Op):
 
     @property
     def calibration(self) -> tuple[float, float] | None:
-        low, high = self.min_calib_range, self.max_calib_range
+        low = self.min_calib_range
+        high = self.max_calib_range
         return None if low is None or high is None else (low, high)
 
     def range_of(self, values: Array) -> tuple[float, float]:
@@ -151,7 +153,8 @@ class QuantizeAsymmetric(Calibrated, RangeConversion, name="_contrib_quantize_as
         return "uint8"
 
     def compute(self, data: Array) -> Array:
-        scale, shift = np.float32(1), np.float32(128 * (data.dtype == np.int8))
+        scale = np.float32(1)
+        shift = np.float32(128 * (data.dtype == np.int8))
         if data.dtype.kind == "f":
             low, high = np.array(self.range_of(data), np.float32)
             scale = np.float32(255 / (high - low))
@@ -183,7 +186,8 @@ class IntegerLayer(Calibrated):
         self.inputs = [*self.plain.inputs, *(f"{end}_{name}" for name in self.bytes for end in ("min", "max"))]
 
     def infer_shape(self, s: ShapeScope) -> None:
-        count, shown = len(self.plain.inputs), max(len(self.outputs) - 2, 1) if self.bytes else len(self.outputs)
+        count = len(self.plain.inputs)
+        shown = max(len(self.outputs) - 2, 1) if self.bytes else len(self.outputs)
         inner = ShapeScope(s.inputs[:count], [*s.outputs[:shown], *[None] * (len(self.plain.outputs) - shown)], s.inner)
         self.plain.infer_shape(inner)
         for index in range(len(self.inputs)):
@@ -204,7 +208,9 @@ class IntegerLayer(Calibrated):
 
 
 class QuantizedConvolution(IntegerLayer, name="_contrib_quantized_conv", aliases=["_npx_quantized_conv"]):
-    twin, ranged, result = "Convolution", ("data", "weight", "bias"), "int32"
+    twin = "Convolution"
+    ranged = ("data", "weight", "bias")
+    result = "int32"
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return self.plain.multiply_adds(inputs[: len(self.plain.inputs)], outputs[:1])
@@ -237,7 +243,8 @@ class QuantizedReshape(IntegerLayer, name="_contrib_quantized_reshape", aliases=
 
 
 class QuantizedNumpyReshape(IntegerLayer, name="_npx_quantized_reshape"):
-    twin, ranged = "_npx_reshape", ("data", "a")
+    twin = "_npx_reshape"
+    ranged = ("data", "a")
 
 
 class QuantizedTranspose(
@@ -247,7 +254,9 @@ class QuantizedTranspose(
 
 
 class QuantizedEmbedding(IntegerLayer, name="_contrib_quantized_embedding", aliases=["_npx_quantized_embedding"]):
-    twin, ranged, result = "Embedding", ("weight",), "int8"
+    twin = "Embedding"
+    ranged = ("weight",)
+    result = "int8"
 
 
 class QuantizedConcat(IntegerLayer, name="_contrib_quantized_concat"):
@@ -261,7 +270,8 @@ class QuantizedConcat(IntegerLayer, name="_contrib_quantized_concat"):
 
 
 class QuantizedAdd(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases=["_npx_quantized_elemwise_add"]):
-    twin, ranged = "elemwise_add", ("lhs", "rhs")
+    twin = "elemwise_add"
+    ranged = ("lhs", "rhs")
 
     def result_dtype(self, operands: Sequence[str | None]) -> str | None:
         return ("int8" if "int8" in operands else "uint8") if self.calibration else "int32"
@@ -270,7 +280,8 @@ class QuantizedAdd(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases
 class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", aliases=["_npx_quantized_elemwise_mul"]):
     enable_float_output: bool = False
 
-    twin, ranged = "elemwise_mul", ("lhs", "rhs")
+    twin = "elemwise_mul"
+    ranged = ("lhs", "rhs")
 
     def prepare(self) -> None:
         super().prepare()
@@ -281,7 +292,9 @@ class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", al
 
 
 class QuantizedRecurrent(IntegerLayer, name="_contrib_quantized_rnn"):
-    twin, ranged, result = "RNN", (), "float32"
+    twin = "RNN"
+    ranged = ()
+    result = "float32"
 
     def prepare(self) -> None:
         super().prepare()

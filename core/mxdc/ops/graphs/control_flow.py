@@ -77,7 +77,8 @@ class _Loop(_ControlFlow):
         raise NotImplementedError
 
     def infer_shape(self, s: ShapeScope) -> None:
-        length, stacked = self.length(s), self.num_out_data
+        length = self.length(s)
+        stacked = self.num_out_data
         self._infer(
             s, [(shape and shape[1:]) or None for shape in s.outputs[:stacked]] + s.outputs[stacked:], (length,)
         )

@@ -75,7 +75,9 @@ class QR(Cubic, name="_npi_qr"):
     takes_integers = True
 
     def refine(self, s: ShapeScope, sizes: dict[str, int]) -> None:
-        m, n, stack = sizes["m"], sizes["n"], known(s.inputs[0])[:-2]
+        m = sizes["m"]
+        n = sizes["n"]
+        stack = known(s.inputs[0])[:-2]
         k = UNKNOWN if UNKNOWN in (m, n) else min(m, n)
         s.output((*stack, m, k), 0)
         s.output((*stack, k, n), 1)
@@ -84,7 +86,9 @@ class QR(Cubic, name="_npi_qr"):
         return tuple(np.linalg.qr(a))
 
     def gradient(self, g: Given) -> Array:
-        (q, r), (dq, dr), k = g.outputs, g.dys, min(g.x.shape[-2:])
+        q, r = g.outputs
+        dq, dr = g.dys
+        k = min(g.x.shape[-2:])
         rest = dr[..., k:]  # the columns of a wide matrix past the square are only rotated
         square = _qr_gradient(q, r[..., :k], dq + g.x[..., k:] @ turned(rest), dr[..., :k])
         return np.concatenate([square, q @ rest], axis=-1)
@@ -121,9 +125,12 @@ class SVD(Wide, name="_npi_svd"):
         return u * turned(signs), values, v * signs
 
     def gradient(self, g: Given) -> Array:
-        (u, values, v), (du, dvalues, dv) = g.outputs, g.dys
-        gaps, by_row = inverse_gaps(values * values), values[..., None]
-        left, right = gaps * (turned(u) @ du), gaps * (v @ turned(dv))
+        u, values, v = g.outputs
+        du, dvalues, dv = g.dys
+        gaps = inverse_gaps(values * values)
+        by_row = values[..., None]
+        left = gaps * (turned(u) @ du)
+        right = gaps * (v @ turned(dv))
         inner = 2 * (symmetric(left) * turned(by_row) + by_row * symmetric(right)) + diagonal_matrices(dvalues)
         outside = (dv - dv @ turned(v) @ v) / np.where(by_row == 0, np.inf, by_row)
         return u @ (inner @ v + outside)
@@ -201,10 +208,8 @@ class Eig(Cubic, name="_npi_eig"):
         inner = diagonal_matrices(g.dy)
         if len(g.dys) > 1:
             # Each vector stays of unit length, with its largest entry real: only changes within those limits count.
-            along, leading = (
-                np.sum(g.dys[1] * columns, axis=-2, keepdims=True),
-                np.argmax(np.abs(columns), -2)[..., None, :],
-            )
+            along = np.sum(g.dys[1] * columns, axis=-2, keepdims=True)
+            leading = np.argmax(np.abs(columns), -2)[..., None, :]
             pinned = (np.arange(values.shape[-1])[:, None] == leading) / np.take_along_axis(columns, leading, -2)
             dcolumns = g.dys[1] - np.real(along) * np.conj(columns) - 1j * np.imag(along) * pinned
             inner = inner + inverse_gaps(values) * (turned(columns) @ dcolumns)

@@ -86,7 +86,8 @@ class Solve(Promoting, Cubic, name="_npi_solve"):
     keeps = ["A", "output"]
 
     def infer_shape(self, s: ShapeScope) -> None:
-        a, b = s.inputs[0], s.same([1])
+        a = s.inputs[0]
+        b = s.same([1])
         if a is not None and b is not None:
             other = "n" if len(b) < len(a) else "nk"
             match_stacked(s, ["nn", other], [other])
@@ -244,7 +245,8 @@ class LeastSquares(Promoting, Cubic, name="_npi_lstsq"):
     def gradient(self, g: Given) -> Array:
         a = g.x
         b, x, dx = (value.reshape(len(value), prod(value.shape[1:])) for value in (g.inputs[1], g.y, g.dy))
-        inverse, (u, _, v) = np.linalg.pinv(a, self._cutoff(a)), np.linalg.svd(a, full_matrices=False)
+        inverse = np.linalg.pinv(a, self._cutoff(a))
+        u, _, v = np.linalg.svd(a, full_matrices=False)
         pull = 2 * (a @ x - b) * (g.dys[1] if g.dys[1].size else 0)
         da = _pseudo_inverse_gradient(a, inverse, dx @ b.T) + pull @ x.T + (u * g.dys[3]) @ v
         return da, (inverse.T @ dx - pull).reshape(g.inputs[1].shape)

@@ -29,7 +29,8 @@ class Binary(Op):
 
     def prepare(self) -> None:
         lhs, rhs = ([_ARGUMENTS[letter] for letter in letters] for letters in self.function.reads)
-        self.keeps, self.keeps_for = sorted({*lhs, *rhs}), {"lhs": lhs, "rhs": rhs}
+        self.keeps = sorted({*lhs, *rhs})
+        self.keeps_for = {"lhs": lhs, "rhs": rhs}
         self.steady = self.function.is_steady
 
     @property
@@ -64,7 +65,8 @@ class Binary(Op):
         )
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        dy, (lhs, rhs) = g.dy, g.inputs
+        dy = g.dy
+        lhs, rhs = g.inputs
         if not dtype_of(lhs) == dtype_of(rhs) == dtype_of(dy):
             return None
         calls = [

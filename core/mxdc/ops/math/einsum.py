@@ -44,7 +44,8 @@ def _count(labels: Iterable[Hashable], sizes: Sizes) -> int:
 
 def _diagonal_steps(labels: Labels) -> tuple[list[tuple[list[Hashable], int, int]], list[Hashable]]:
     """How repeated labels go: the labels before each diagonal and its two axes, and the labels in the end."""
-    steps, current = [], list(labels)
+    steps = []
+    current = list(labels)
     while len(set(current)) < len(current):
         second = next(axis for axis, label in enumerate(current) if label in current[:axis])
         first = current.index(current[second])
@@ -124,7 +125,9 @@ class Contraction(Op):
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         labels, groups, sizes = self._layout(inputs)
-        terms, result, cost = list(labels), [label for group in groups for label in group], 0
+        terms = list(labels)
+        result = [label for group in groups for label in group]
+        cost = 0
         while len(terms) > 1:
             first, second, kept = _next_pair(terms, result, sizes)
             cost += _count(kept | (set(terms[first]) & set(terms[second])), sizes)
@@ -200,7 +203,8 @@ class AxisPairing(Contraction):
         left, right = ranks
         of_a, of_b = self.pairs(left, right) if left and right else ((), ())
         partner = dict(zip(axes_of(of_b, right), axes_of(of_a, left), strict=True))
-        a, b = range(left), [partner.get(axis, left + axis) for axis in range(right)]
+        a = range(left)
+        b = [partner.get(axis, left + axis) for axis in range(right)]
         return [a, b], [[label] for label in (*a, *b) if label not in partner.values()]
 
 

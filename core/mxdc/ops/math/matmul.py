@@ -62,7 +62,8 @@ class Product(Op):
     def _factors(self, g: Given, index: int) -> tuple[Array, Array, Shape]:
         """The two stacks whose product is the gradient of one operand, and that operand's own stack."""
         *stacks, result, _ = self._layout(g.inputs[0].shape, g.inputs[1].shape)
-        own, dy = self._flips[index], turned(g.dy.reshape(result), self._flips[index])
+        own = self._flips[index]
+        dy = turned(g.dy.reshape(result), self._flips[index])
         other = turned(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
         return (dy, other, stacks[index]) if index == own else (other, dy, stacks[index])
 
@@ -123,8 +124,10 @@ class Dot(Transposable, name="dot", aliases=["_sparse_dot"]):
         if lhs is None or rhs is None:
             return
         result = s.output(self.output_shape(lhs, rhs)) or ()
-        rows, columns = result[: len(lhs) - 1], result[len(lhs) - 1 :][: len(rhs) - 1]
-        left, right = lhs[0 if self.transpose_a else -1], rhs[-1 if self.transpose_b else 0]
+        rows = result[: len(lhs) - 1]
+        columns = result[len(lhs) - 1 :][: len(rhs) - 1]
+        left = lhs[0 if self.transpose_a else -1]
+        right = rhs[-1 if self.transpose_b else 0]
         s.input(0, (right, *rows) if self.transpose_a else (*rows, right))
         s.input(1, (*columns, left) if self.transpose_b else (left, *columns))
 
@@ -146,7 +149,8 @@ class Dot(Transposable, name="dot", aliases=["_sparse_dot"]):
             return _csr_transposed_times(lhs, rhs) if self.transpose_a else _csr_times(lhs, rhs)
         if not isinstance(rhs, Csr) or isinstance(lhs, Sparse) or self.transpose_a:
             return self.compute(to_dense(lhs), to_dense(rhs))
-        rows, shape = lhs.reshape(prod(lhs.shape[:-1]), lhs.shape[-1]), self.output_shape(lhs.shape, rhs.shape)
+        rows = lhs.reshape(prod(lhs.shape[:-1]), lhs.shape[-1])
+        shape = self.output_shape(lhs.shape, rhs.shape)
         if self.transpose_b:
             return _csr_times(rhs, rows.T).T.reshape(shape)
         columns = _csr_transposed_times(rhs, rows.T)
@@ -205,7 +209,8 @@ def _csr_transposed_times(matrix: Csr, other: Array) -> RowSparse:
     """One row for each column of `matrix` that stores something."""
     columns, narrow = _used_columns(matrix)
     if isinstance(other, RowSparse):
-        narrow, rows = narrow[other.indices], other.data
+        narrow = narrow[other.indices]
+        rows = other.data
     else:
         rows = other
     data = (narrow.T @ _as_matrix(rows)).reshape(len(columns), *other.shape[1:])

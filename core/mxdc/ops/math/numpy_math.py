@@ -176,7 +176,9 @@ class Polyval(Op, name="_npi_polyval"):
     def gradient(self, g: Given) -> Array:
         p, x = g.inputs
         degree = p.shape[0] - 1
-        slope, weighted, sums = 0, g.dy, []
+        slope = 0
+        weighted = g.dy
+        sums = []
         for index in range(degree + 1):
             sums.append(sum_to(weighted, ()).reshape(1))
             weighted = weighted * x
@@ -214,11 +216,14 @@ class Interp(Op, name="_npi_interp"):
 
     def gradient(self, g: Given) -> Array:
         xp, fp = map(np.asarray, g.inputs[:2])
-        x, dy = np.ravel(self.x_scalar if self.x_is_scalar else g.inputs[2]), g.dy.reshape(-1)
-        points, knots = np.arange(len(xp)), xp
+        x = np.ravel(self.x_scalar if self.x_is_scalar else g.inputs[2])
+        dy = g.dy.reshape(-1)
+        points = np.arange(len(xp))
+        knots = xp
         if self.period is not None:  # one period, with a neighbour from the next at each end
             period = abs(self.period)
-            x, order = x % period, np.argsort(xp % period)
+            x = x % period
+            order = np.argsort(xp % period)
             points = np.r_[order[-1], order, order[0]]
             knots = xp[points] % period + np.r_[-period, np.zeros(len(xp)), period]
         else:
@@ -226,7 +231,8 @@ class Interp(Op, name="_npi_interp"):
         after = np.searchsorted(knots, x, "right")
         low, high = np.maximum(after - 1, 0), np.minimum(after, len(knots) - 1)  # the same knot, beyond the ends
         width = np.where(low == high, np.inf, knots[high] - knots[low])
-        share, dx = (x - knots[low]) / width, dy * (fp[points[high]] - fp[points[low]]) / width
+        share = (x - knots[low]) / width
+        dx = dy * (fp[points[high]] - fp[points[low]]) / width
         dxp, dfp = (
             scatter_sum(points[[low, high]], np.stack([1 - share, share]) * each, xp.shape) for each in (-dx, dy)
         )

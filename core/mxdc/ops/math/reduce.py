@@ -90,9 +90,11 @@ def mean(data: Array, axes: Axes) -> Array:
 def _product_of_others(x: Array, axes: Axes) -> Array:
     """Right where values are zero too, which dividing the product would not be."""
     is_zero = (x == 0).astype(x.dtype)
-    zeros, safe = np.sum(is_zero, axis=axes, keepdims=True), x + is_zero
+    zeros = np.sum(is_zero, axis=axes, keepdims=True)
+    safe = x + is_zero
     # One zero among the others stays a factor, so that the next derivative sees it.
-    other_zeros, factor = zeros - is_zero, np.sum(x * is_zero, axis=axes, keepdims=True) - x * is_zero
+    other_zeros = zeros - is_zero
+    factor = np.sum(x * is_zero, axis=axes, keepdims=True) - x * is_zero
     others = np.prod(safe, axis=axes, keepdims=True) / safe
     return others * ((other_zeros == 0) + (other_zeros == 1) * factor)
 
@@ -133,7 +135,8 @@ class Folding(Reduction):
     steady = True
 
     def prepare(self) -> None:
-        self.keeps, self.needs_values = list(self.fold.keeps), self.fold in (MAX, MIN)
+        self.keeps = list(self.fold.keeps)
+        self.needs_values = self.fold in (MAX, MIN)
 
     def as_derivative(self) -> Op:
         """MXNet gives each of several equal extremes the whole gradient; the twin shares it among them."""
@@ -147,7 +150,8 @@ class Folding(Reduction):
         return self.fold.reduce(data, axes)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        data, axes = inputs[0], self.axes(inputs[0].ndim)
+        data = inputs[0]
+        axes = self.axes(inputs[0].ndim)
         if not self.fold.ufunc or data.dtype.kind != "f" or data.dtype != out[0].dtype or data.size > 4096:
             return None  # beyond that size the cost of a call is no concern
         result = out[0].reshape(with_ones(data.shape, axes))
@@ -296,7 +300,8 @@ class SquareSum(ClassicAxes, name="_square_sum"):
             s.output(ROW_SPARSE)
 
     def sparse_gradient(self, g: Given) -> Array:
-        x, axes = g.x, self.axes(g.x.ndim)
+        x = g.x
+        axes = self.axes(g.x.ndim)
         dy = to_dense(g.dy) if 0 in axes else rows_of(g.dy, x.indices)
         return RowSparse(2 * dy.reshape(with_ones(x.data.shape, axes)) * x.data, x.indices, x.shape)
 

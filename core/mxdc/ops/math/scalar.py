@@ -76,7 +76,8 @@ class Scalar(Op):
         return data.with_data(self.compute(data.data))
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        data, name = inputs[0], self.function.ufunc
+        data = inputs[0]
+        name = self.function.ufunc
         if name is None or data.dtype.kind != "f":
             return None
         if self.flipped:
@@ -94,7 +95,8 @@ class Scalar(Op):
         return scaled(g.dy, self._slope(), *self._operands(g.x, dtype_of(g.dy)))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        slope, (a, b) = self._slope(), self._operands(g.x, dtype_of(g.dy))
+        slope = self._slope()
+        a, b = self._operands(g.x, dtype_of(g.dy))
         if callable(slope) and not self.keeps:
             return partial(np.multiply, g.dy, np.asarray(slope(a, b), g.dy.dtype), out[0])
         return bind_scaled(g.dy, slope, a, b, out[0])

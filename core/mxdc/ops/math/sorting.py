@@ -39,7 +39,8 @@ def _leaders(rows: Array, count: int, ascending: bool) -> Array:
 
 def unsorted(dy: Array, order: Array, shape: Shape, axis: int) -> Array:
     """The gradient of `take_along_axis`: zeros of `shape`, plus `dy` at the positions `order` along `axis`."""
-    others, size = with_size(shape, axis), shape[axis]
+    others = with_size(shape, axis)
+    size = shape[axis]
     at = np.moveaxis(order, axis, -1) + (np.arange(prod(others)) * size).reshape(*others, 1)
     flat = scatter_rows(np.moveaxis(dy.reshape(order.shape), axis, -1), at, (prod(shape),))
     return np.moveaxis(flat.reshape(*others, size), -1, axis)

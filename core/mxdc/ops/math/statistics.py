@@ -63,7 +63,8 @@ class Moments(Op, name="moments"):
         return [with_ones(shape, axes) if self.keepdims else without(shape, axes) or (1,)] * 2
 
     def compute(self, data: Array) -> Array:
-        axes, shape = self._axes(data.ndim), self.output_shape(data.shape)[0]
+        axes = self._axes(data.ndim)
+        shape = self.output_shape(data.shape)[0]
         return mean(data, axes).reshape(shape), mean(np.square(_centred(data, axes)), axes).reshape(shape)
 
     def gradient(self, g: Given) -> Array:
@@ -117,7 +118,8 @@ class NumpyNorm(NumpyAxes, name="_npi_norm"):
         return np.ones(count) if self.flag == 2 else np.arange(count) == (0 if self.ord > 0 else count - 1)
 
     def reduce(self, data: Array, axes: Axes) -> Array:
-        kind, size = self._kind(axes), np.abs(data).astype(np.float64)
+        kind = self._kind(axes)
+        size = np.abs(data).astype(np.float64)
         if kind == "columns":
             return (np.max if self.ord > 0 else np.min)(total(size, axes[:1]), axes[1], keepdims=True)
         if kind == "singular":
@@ -218,7 +220,8 @@ class Percentile(Op, name="_npi_percentile"):
 
     def _neighbours(self, data: Array, q: Array = None) -> list[tuple[Array, Array]]:
         """For the values just below and just above each percentile, their flat positions and their weights."""
-        axes, q = self._axes(data.ndim), np.asarray(self.q_scalar if q is None else q, np.float64).reshape(-1, 1)
+        axes = self._axes(data.ndim)
+        q = np.asarray(self.q_scalar if q is None else q, np.float64).reshape(-1, 1)
         size = count(data.shape, axes)
         if size == 0 or not ((q >= 0) & (q <= 100)).all():
             raise OpError("it needs at least one value, and percentiles from 0 to 100")
@@ -393,7 +396,8 @@ class AllClose(Verdict, name="_contrib_allclose"):
     equal_nan: bool = True
 
     inputs = ["a", "b"]
-    _shape, _dtype = (), "uint8"
+    _shape = ()
+    _dtype = "uint8"
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same(outputs=())
@@ -406,7 +410,8 @@ class AllClose(Verdict, name="_contrib_allclose"):
 class ConstraintCheck(Verdict, name="_npx_constraint_check"):
     msg: str = "Constraint violated."
 
-    _shape, _dtype = (), "bool"
+    _shape = ()
+    _dtype = "bool"
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: range(1, 2)}

@@ -51,8 +51,9 @@ class AddN(Op, name="add_n", aliases=["ElementWiseSum", "_npx_add_n", "_sparse_E
         return (g.dy,) * len(self.inputs)
 
     def gradient_storage(self, s: Scope[str], dys: Sequence[str | None], inputs: Sequence[Spec]) -> None:
-        for index in range(len(inputs)) if dys[0] != DENSE else ():
-            s.output(dys[0], index)
+        if dys[0] != DENSE:
+            for index in range(len(inputs)):
+                s.output(dys[0], index)
 
     sparse_gradient = gradient
 

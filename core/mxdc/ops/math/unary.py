@@ -49,7 +49,10 @@ class Elementwise(Op):
         return times_slope(g.dy, self.slope(self.kept(g)))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        dy, kept, slope, dx = g.dy, self.kept(g), self.slope, out[0]
+        dy = g.dy
+        kept = self.kept(g)
+        slope = self.slope
+        dx = out[0]
         return lambda: np.multiply(dy, slope(kept), dx)
 
 
@@ -77,7 +80,8 @@ class Unary(Elementwise):
         return self.values(data).astype(data.dtype, copy=False)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        kernel, data = self.curve.kernel, inputs[0]
+        kernel = self.curve.kernel
+        data = inputs[0]
         if data.dtype.kind != "f":
             return None
         if kernel is _relu:
@@ -317,7 +321,8 @@ class SmoothL1(Elementwise, name="smooth_l1", aliases=["_npx_smooth_l1"]):
     hints = ["is_int"]
 
     def compute(self, data: Array) -> Array:
-        steepness, size = np.square(self.scalar, dtype=as_float(dtype_of(data))), np.abs(data)
+        steepness = np.square(self.scalar, dtype=as_float(dtype_of(data)))
+        size = np.abs(data)
         return np.where(size * steepness > 1, size - 0.5 / steepness, 0.5 * steepness * data * data)
 
     def slope(self, kept: Array) -> Array:

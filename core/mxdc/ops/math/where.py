@@ -73,7 +73,8 @@ class Where(NumpyWhere, name="where", aliases=["_sparse_where"]):
     """The condition has the shape of the branches, or is a vector that chooses whole rows."""
 
     def infer_shape(self, s: ShapeScope) -> None:
-        condition, shape = s.inputs[0], s.same([1, 2])
+        condition = s.inputs[0]
+        shape = s.same([1, 2])
         if condition is None or len(condition) != 1:
             s.same()
         elif shape:

@@ -256,5 +256,6 @@ class WindowMask(SlidingWindow, name="_contrib_sldwin_atten_mask_like", aliases=
 
     def compute(self, score: Array, dilation: Array, valid_length: Array) -> Array:
         steps = score.shape[1]
-        seen, ends = self.seen_steps(steps, dilation), np.minimum(valid_length, steps).reshape(-1, 1, 1, 1)
+        seen = self.seen_steps(steps, dilation)
+        ends = np.minimum(valid_length, steps).reshape(-1, 1, 1, 1)
         return ((seen >= 0) & (seen < ends) & (np.arange(steps)[:, None, None] < ends)).astype(np.float32)

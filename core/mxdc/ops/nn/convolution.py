@@ -59,7 +59,8 @@ def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
 
 
 def data_gradient(dy: Array, weight: Array, window: Window, groups: int, sizes: Shape) -> Array:
-    counts, channels = dy.shape[2:], weight.shape[1] * groups
+    counts = dy.shape[2:]
+    channels = weight.shape[1] * groups
     frames = np.zeros((len(dy), channels, *window.extent(sizes, counts)), dy.dtype)
     filters = _grouped(weight, groups).transpose(0, 2, 1)
     taps = list(window.taps(counts))
@@ -134,7 +135,8 @@ class _Layer(Convolving):
     def _data(self, s: ShapeScope) -> tuple[int, int, Shape]:
         if not self.no_bias:
             s.input(2, (self.num_filter,))
-        rank, data = len(self.kernel) + 2, s.inputs[0]
+        rank = len(self.kernel) + 2
+        data = s.inputs[0]
         if data is not None and len(data) != rank:
             raise OpError(
                 f"its data has the shape {shape_text(data)}, but a {rank - 2}-d kernel needs {rank} dimensions"
@@ -203,7 +205,8 @@ class Deconvolution(_Layer, name="Deconvolution", aliases=["_npx_deconvolution"]
 
     def geometry(self, counts: Shape) -> tuple[Window, Shape]:
         """The convolution that this transposes, and the output's sizes. `target_shape` overrides `pad` and `adj`."""
-        window, adj = self.window, self.adj
+        window = self.window
+        adj = self.adj
         full = [(count - 1) * step + span for count, step, span in zip(counts, self.stride, window.span, strict=True)]
         if self.target_shape:
             spare = [size - target for size, target in zip(full, self.target_shape, strict=True)]

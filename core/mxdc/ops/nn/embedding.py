@@ -56,7 +56,8 @@ class Embedding(Op, name="Embedding", aliases=["_npx_embedding", "_sparse_Embedd
     compute_sparse = compute
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        (data, weight), rows = inputs, out[0].reshape(-1, self.output_dim)
+        data, weight = inputs
+        rows = out[0].reshape(-1, self.output_dim)
         return lambda: weight.take(self._rows(data), 0, rows, "clip")  # the default mode would buffer the result
 
     def gradient(self, g: Given) -> Array:

@@ -125,7 +125,8 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
         return np.maximum(x, 0) + self._slopes(inputs, context) * np.minimum(x, 0)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        x, y = inputs[0], out[0]
+        x = inputs[0]
+        y = out[0]
         if self.act_type == "gelu" and x.dtype == np.float32:
             return partial(_gelu_into, x.reshape(-1), y.reshape(-1), context.scratch(*_CDF_SCRATCH))
         if self.act_type != "leaky" or not 0 < self.slope <= 1 or x.dtype.kind != "f":

@@ -176,7 +176,8 @@ class LRN(Op, name="LRN"):
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         """In blocks of channels that stay in the cache, each with the squares of its neighbours around it."""
-        data, reach = inputs[0], self.nsize // 2
+        data = inputs[0]
+        reach = self.nsize // 2
         if data.dtype.kind != "f" or not data.size or not 0 < reach < data.shape[1] or self.beta != 0.75:
             return None
         x, y = (values.reshape(*data.shape[:2], -1) for values in (data, out[0]))
@@ -188,8 +189,11 @@ class LRN(Op, name="LRN"):
 
         def normalize() -> None:
             for sample, start in product(range(len(x)), range(0, channels, height)):
-                count, seen = min(height, channels - start), x[sample, max(start - reach, 0) : start + height + reach]
-                first, base, root = max(reach - start, 0), bases[:count], squares[:count]
+                count = min(height, channels - start)
+                seen = x[sample, max(start - reach, 0) : start + height + reach]
+                first = max(reach - start, 0)
+                base = bases[:count]
+                root = squares[:count]
                 squares[:first] = squares[first + len(seen) :] = 0
                 np.square(seen, out=squares[first : first + len(seen)])
                 np.add(squares[:count], squares[1 : count + 1], out=base)

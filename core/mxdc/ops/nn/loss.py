@@ -61,7 +61,8 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
     smooth_alpha: float = 0.0
 
     def infer_shape(self, s: ShapeScope) -> None:
-        data, label = s.same([0]), s.inputs[1]
+        data = s.same([0])
+        label = s.inputs[1]
         if data is None:
             return
         require_rank(data, 2 if self.multi_output else 1)
@@ -97,10 +98,12 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
         """One pass over the scores, and then only the labelled places."""
-        label, layout = g.inputs[1], self._layout(g.y.shape)
+        label = g.inputs[1]
+        layout = self._layout(g.y.shape)
         if label.shape == g.y.shape or self.out_grad or self.smooth_alpha or g.y.dtype.kind != "f":
             return None
-        scores, dx = g.y.reshape(layout), out[0].reshape(layout)
+        scores = g.y.reshape(layout)
+        dx = out[0].reshape(layout)
 
         def write() -> None:
             wanted, counts, scale = self._targets(g.y, label)
@@ -145,7 +148,8 @@ class Regression(LossHead):
     inplace = [(0, 0)]
 
     def infer_shape(self, s: ShapeScope) -> None:
-        data, label = s.same([0]), s.inputs[1]
+        data = s.same([0])
+        label = s.inputs[1]
         if data is None:
             return
         require_rank(data, 1)
@@ -344,5 +348,6 @@ class KLSparseRegularizer(Op, name="IdentityAttachKLSparseReg"):
         return {1: outputs[1]}
 
     def gradient(self, g: Given) -> Array:
-        mean, target = g.outputs[1], self.sparseness_target
+        mean = g.outputs[1]
+        target = self.sparseness_target
         return g.dy + self.penalty * ((1 - target) / (1 - mean) - target / mean)

@@ -31,7 +31,8 @@ class MaskedSoftmax(Op, name="masked_softmax", aliases=["_npx_masked_softmax"]):
         self.scale = 1 / (self.temperature or 1)
 
     def infer_shape(self, s: ShapeScope) -> None:
-        data, mask = s.same([0]), s.inputs[1]
+        data = s.same([0])
+        mask = s.inputs[1]
         if data is None:
             return
         axis_of(self.axis, len(data))

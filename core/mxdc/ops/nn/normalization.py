@@ -113,7 +113,9 @@ class BatchNormalizing(Op):
         if self.uses_batch:
             mean, centred, var = _corrected_moments(data, _other_axes(self.axis, data.ndim))
         else:
-            mean, centred, var = moving_mean, data - _along(moving_mean, self.axis, data.ndim), moving_var
+            mean = moving_mean
+            centred = data - _along(moving_mean, self.axis, data.ndim)
+            var = moving_var
         inverse_std = 1 / np.sqrt(var + self.eps)
         centred *= _along(inverse_std if self.fix_gamma else inverse_std * gamma, self.axis, data.ndim)
         centred += _along(beta, self.axis, data.ndim)
@@ -240,7 +242,8 @@ class LayerNorm(Op, name="LayerNorm", aliases=["_npx_layer_norm"]):
 
     def gradient(self, g: Given) -> Array:
         rank = len(g.x.shape)
-        axis, others = self.axis % rank, _other_axes(self.axis, rank)
+        axis = self.axis % rank
+        others = _other_axes(self.axis, rank)
         dx = dgamma = None
         if g.wanted[0] or g.wanted[1]:
             _, centred, var = _moments(g.x, (axis,))

@@ -52,7 +52,8 @@ class _Pool(Op):
         if 0 in self.kernel or 0 in self.stride:
             raise OpError("its `kernel` and `stride` must be positive")
         self.window = Window.checked(self.kernel, self.stride, (), self.pad, self.layout)
-        self.stride, self.pad = self.window.stride, self.window.pad
+        self.stride = self.window.stride
+        self.pad = self.window.pad
         if self.pooling_convention == "same" and (len(self.kernel) != 1 or any(self.pad)):
             raise OpError("the convention `same` is for 1-d pooling without `pad`")
 
@@ -116,7 +117,8 @@ class _Pool(Op):
     def _winners(self, data: Array) -> Iterator[tuple[Index, Array]]:
         """Each place in the kernel, with the windows whose maximum it holds. Of equal values the first wins."""
         window, counts = self.geometry(data.shape[2:])
-        frame, maxima = window.framed(data, counts, self.fill(data)), self._maxima(data)
+        frame = window.framed(data, counts, self.fill(data))
+        maxima = self._maxima(data)
         undecided = np.ones(maxima.shape, bool)
         for tap in window.taps(counts):
             wins = frame[tap] == maxima

@@ -75,7 +75,8 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
     has_tuned_form = True
 
     def prepare(self) -> None:
-        low, high = self.lstm_state_clip_min, self.lstm_state_clip_max
+        low = self.lstm_state_clip_min
+        high = self.lstm_state_clip_max
         self.has_cell = self.mode == "lstm"
         if not self.has_cell and (self.projection_size, low, high) != (None, None, None):
             raise OpError("projection and state clipping are for the mode lstm only")
@@ -161,9 +162,11 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         if self.use_sequence_length:
             running = [inputs[-1].reshape(batch, 1) >= step + 1 for step in range(steps)]
         masks = self.dropout_masks((steps, batch, self.directions * self.width), data.dtype, context)
-        cells, last = self.cells(parameters, features), []
+        cells = self.cells(parameters, features)
+        last = []
         for layer, mask in enumerate(masks):
-            data, outputs = data if mask is None else data * mask, []
+            data = data if mask is None else data * mask
+            outputs = []
             for index in range(layer * self.directions, (layer + 1) * self.directions):
                 order = range(steps)[:: -1 if index % self.directions else 1]
                 state_cell = inputs[3][index] if self.has_cell else None
@@ -187,11 +190,14 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         steps, batch, _ = data.shape
         input_gates = (_rows(data) @ cell.input_weight.T + cell.input_bias).reshape(steps, batch, self.gate_width)
         step = {"lstm": self._lstm, "gru": self._gru}.get(self.mode, self._simple)
-        outputs, before, undo_steps = {}, {}, {}
+        outputs = {}
+        before = {}
+        undo_steps = {}
         for t in order:
             new_h, new_c, undo_step = step(cell, input_gates[t], h @ cell.hidden_weight.T + cell.hidden_bias, h, c)
             if tape is not None:
-                before[t], undo_steps[t] = h, undo_step
+                before[t] = h
+                undo_steps[t] = undo_step
             outputs[t] = _where(running[t], new_h, 0)
             h, c = _where(running[t], new_h, h), _where(running[t], new_c, c)
 
@@ -258,7 +264,8 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         def undo(dh: Array, dc: Array) -> _Undone:
             by_projection = None
             if self.projection_size:
-                by_projection, dh = dh.T @ unprojected, dh @ cell.projection
+                by_projection = dh.T @ unprojected
+                dh = dh @ cell.projection
             dc = dc + dh * emit * (1 - squashed * squashed)
             if self.lstm_state_clip_min is not None:
                 dc = dc * (new_c == unclipped)
@@ -276,7 +283,8 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
     def gradient(self, g: Given) -> Array:
         tape: list[_UndoSweep] = []
         _, masks = self._forward(g.inputs, g.context, tape)
-        dy, found = g.dy, {}
+        dy = g.dy
+        found = {}
         ends = g.dys[1:] or [np.zeros(state.shape, state.dtype) for state in g.inputs[2 : 3 + self.has_cell]]
         for layer in reversed(range(self.num_layers)):
             indices = range(layer * self.directions, (layer + 1) * self.directions)

@@ -79,7 +79,8 @@ class SequenceReverse(SequenceOp, name="SequenceReverse", aliases=["_npx_sequenc
     def compute(self, data: Array, lengths: Array = None) -> Array:
         if lengths is None:
             return data[::-1]
-        ends, steps = self.checked(lengths, 0, len(data)), np.arange(len(data))[:, None]
+        ends = self.checked(lengths, 0, len(data))
+        steps = np.arange(len(data))[:, None]
         return data[np.where(steps < ends, ends - 1 - steps, steps), np.arange(len(ends))]
 
     def gradient(self, g: Given) -> Array:

@@ -34,7 +34,8 @@ class _Trellis(NamedTuple):
         arrivals = np.full(emissions.shape, -np.inf)
         arrivals[:1, :, :2] = 0
         for step in range(1, len(arrivals)):
-            before, now = arrivals[step - 1] + emissions[step - 1], arrivals[step]
+            before = arrivals[step - 1] + emissions[step - 1]
+            now = arrivals[step]
             now[:] = before
             now[:, 1:] = np.logaddexp(now[:, 1:], before[:, :-1])
             now[:, 2:] = np.logaddexp(now[:, 2:], before[:, :-2] + skips)
@@ -92,7 +93,8 @@ class CTCLoss(Guided, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc
     def _trellis(self, inputs: Sequence[Array]) -> _Trellis:
         data = inputs[0].astype(np.float64)
         given = {name: value.astype(np.int64) for name, value in zip(self.inputs[1:], inputs[1:], strict=True)}
-        (steps, batch, classes), label = data.shape, given["label"]
+        steps, batch, classes = data.shape
+        label = given["label"]
         unpadded = np.sum(np.logical_and.accumulate(label != self.first_symbol - 1, axis=1), axis=1)
         lengths = require_range(given.get("label_lengths", unpadded), 0, label.shape[1], "a label length")
         blank = 0 if self.first_symbol else classes - 1
@@ -177,11 +179,13 @@ class HawkesLikelihood(Op, name="_contrib_hawkesll"):
         events, waits, memory, rates = self._history(g.inputs)
         dy = g.dy[:, None]
         by_rate = dy * events / rates
-        by_memory, carried = by_rate * alpha * beta, g.dys[1] + dy * alpha
+        by_memory = by_rate * alpha * beta
+        carried = g.dys[1] + dy * alpha
         for step in reversed(range(len(waits))):
             by_memory[step] += carried
             carried = by_memory[step] * np.exp(-beta * waits[step])
-        excited, by_wait = np.sum(by_rate * memory, axis=(0, 1)), -np.sum(by_memory * memory * beta, axis=2)
+        excited = np.sum(by_rate * memory, axis=(0, 1))
+        by_wait = -np.sum(by_memory * memory * beta, axis=2)
         return (
             np.sum(by_rate, axis=0) - dy * max_time[:, None],
             excited * beta - np.sum(dy * (state + np.sum(events, axis=0) - memory[-1]), axis=0),

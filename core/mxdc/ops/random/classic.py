@@ -207,7 +207,9 @@ class Categorical(Sampler, name="_sample_categorical", aliases=["_npx__random_ca
 
     def prepare(self) -> None:
         if self.get_prob:
-            self.outputs, self.keeps, self.gradient_kind = ["output0", "output1"], ["data", "output0"], "body"
+            self.outputs = ["output0", "output1"]
+            self.keeps = ["data", "output0"]
+            self.gradient_kind = "body"
 
     def drawn_shape(self, data: Shape) -> Shape:
         require_rank(data, 1)
@@ -224,7 +226,8 @@ class Categorical(Sampler, name="_sample_categorical", aliases=["_npx__random_ca
         return {0: "positive"}
 
     def sample(self, rng: Generator, data: Array) -> Array:
-        rows, shape = data.reshape(-1, data.shape[-1]), self.drawn_shape(data.shape)
+        rows = data.reshape(-1, data.shape[-1])
+        shape = self.drawn_shape(data.shape)
         drawn = pick_classes(rng, rows, prod(self.shape))
         return drawn.reshape(shape), np.log(np.take_along_axis(rows, drawn, 1)).reshape(shape)
 
@@ -295,14 +298,16 @@ class UniqueZipfian(Sampler, name="_sample_unique_zipfian"):
 
     def sample(self, rng: Generator) -> Array:
         rows, count = self.shape
-        classes, tries = np.zeros(self.shape, np.int64), np.zeros(rows, np.int64)
+        classes = np.zeros(self.shape, np.int64)
+        tries = np.zeros(rows, np.int64)
         for row in range(rows if count else 0):
             drawn = firsts = np.zeros(0, np.int64)
             while len(firsts) < count:
                 more = np.rint(np.exp(rng.random(count + len(drawn)) * log(self.range_max))).astype(np.int64) - 1
                 drawn = np.concatenate([drawn, more])
                 firsts = np.sort(np.unique(drawn, return_index=True)[1])[:count]
-            classes[row], tries[row] = drawn[firsts], firsts[-1] + 1
+            classes[row] = drawn[firsts]
+            tries[row] = firsts[-1] + 1
         return classes, tries
 
 

@@ -25,7 +25,8 @@ class Density(Op):
 
     def infer_shape(self, s: ShapeScope) -> None:
         others = range(1, len(self.inputs))
-        sample, parameters = s.inputs[0], s.same(others, [])
+        sample = s.inputs[0]
+        parameters = s.same(others, [])
         if sample is None:
             return
         require_rank(sample, 1 + self.event_axes, "sample")
@@ -173,6 +174,7 @@ class GeneralizedNegativeBinomialDensity(
         return super().log_density(x, 1 / alpha, 1 / (1 + mu * alpha))
 
     def slopes(self, x: Array, mu: Array, alpha: Array) -> Sequence[Array]:
-        k, p = 1 / alpha, 1 / (1 + mu * alpha)
+        k = 1 / alpha
+        p = 1 / (1 + mu * alpha)
         _, by_k, by_p = super().slopes(x, k, p)
         return 0, -by_p * p * p * alpha, -by_k * k * k - by_p * p * p * mu

@@ -297,7 +297,8 @@ class Choice(Counting, name="_npi_choice"):
         return {len(shapes) - 1: "positive"} if self.weighted else {}
 
     def sample(self, rng: Generator, *inputs: Array) -> Array:
-        count, size = len(inputs[0]) if self.a is None else self.a, self.size or ()
+        count = len(inputs[0]) if self.a is None else self.a
+        size = self.size or ()
         if self.weighted and self.replace:
             return pick_classes(rng, inputs[-1][None], prod(size)).reshape(size)
         weights = inputs[-1].astype(np.float64) if self.weighted else None

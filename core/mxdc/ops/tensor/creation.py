@@ -292,7 +292,8 @@ class FullLike(OnesLike, name="_npi_full_like"):
     hints = ["ctx"]
 
     def prepare(self) -> None:
-        self._number, self._dtype = self.fill_value, self.dtype
+        self._number = self.fill_value
+        self._dtype = self.dtype
 
 
 class ArangeLike(FromShape, name="_contrib_arange_like", aliases=["_npx_arange_like"]):

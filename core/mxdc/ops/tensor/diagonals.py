@@ -20,7 +20,9 @@ def diagonal_of(data: Array, offset: int, first: int, second: int) -> Array:
 
 def on_diagonal(values: Array, shape: Shape, offset: int, first: int, second: int) -> Array:
     """The transpose of `diagonal_of`: zeros of `shape`, with the last axis of `values` laid along a diagonal."""
-    rows, columns, others = shape[first], shape[second], without(shape, (first, second))
+    rows = shape[first]
+    columns = shape[second]
+    others = without(shape, (first, second))
     at = np.arange(values.shape[-1]) * (columns + 1) + (offset if offset >= 0 else -offset * columns)
     flat = scatter_rows(np.moveaxis(values, -1, 0), at, (rows * columns, *others))
     return np.moveaxis(flat.reshape(rows, columns, *others), (0, 1), (first, second))
@@ -55,7 +57,8 @@ class Diagonal(_Diagonal, name="_npi_diagonal", aliases=["_np_diagonal"]):
     axis2: int = 1
 
     def prepare(self) -> None:
-        self._offset, self._plane = self.offset, (self.axis1, self.axis2)
+        self._offset = self.offset
+        self._plane = (self.axis1, self.axis2)
 
 
 class DiagonalSum(Diagonal, name="_npi_trace", aliases=["_np_trace"]):
@@ -78,7 +81,8 @@ class Diag(_Diagonal, name="diag", aliases=["_npi_diag", "_np_diag"]):
     axis2: int = 1
 
     def prepare(self) -> None:
-        self._offset, self._plane = self.k, (self.axis1, self.axis2)
+        self._offset = self.k
+        self._plane = (self.axis1, self.axis2)
 
     def builds(self, rank: int) -> bool:
         return rank == 1

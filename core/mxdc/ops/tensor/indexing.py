@@ -75,7 +75,8 @@ class Take(Indexed, name="take", aliases=["_npi_take"]):
         return csr_rows(data, positions(indices, data.shape[0], self.mode))
 
     def gradient(self, g: Given) -> Array:
-        shape, axis = g.x.shape, axis_of(self.axis, g.x.ndim)
+        shape = g.x.shape
+        axis = axis_of(self.axis, g.x.ndim)
         at = positions(g.inputs[1], shape[axis], self.mode)
         rows = np.moveaxis(g.dy.reshape(with_size(shape, axis, at.size)), axis, 0)
         return np.moveaxis(scatter_rows(rows, at, (shape[axis], *rows.shape[1:])), 0, axis)
@@ -117,7 +118,8 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
 
     def gradient(self, g: Given) -> Array:
         at = self._at(g.x.shape, g.inputs[1])
-        axis, size = axis_of(self.axis, at.ndim), g.x.shape[self.axis]
+        axis = axis_of(self.axis, at.ndim)
+        size = g.x.shape[self.axis]
         places = np.arange(size).reshape(with_size((1,) * at.ndim, axis, size))
         return np.where(at == places, g.dy.reshape(at.shape), 0)
 
@@ -139,7 +141,8 @@ class BatchTake(Indexed, name="batch_take"):
         return below(shapes[0][-1], 1)
 
     def infer_shape(self, s: ShapeScope) -> None:
-        data, indices = s.inputs[0], s.same([1])
+        data = s.inputs[0]
+        indices = s.same([1])
         if data is not None:
             require_rank(data, 2)
             if indices is None:
@@ -225,7 +228,8 @@ def coordinate_domain(shape: Shape, indices: Shape, index: int) -> dict[int, Dom
 
 def added_at(rows: Array, indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, plus `rows` at the coordinates."""
-    depth, count = len(indices), prod(indices.shape[1:])
+    depth = len(indices)
+    count = prod(indices.shape[1:])
     at = np.zeros(indices.shape[1:], np.int64)
     for coordinate, size in zip(coordinates(indices, shape), shape, strict=False):
         at = at * size + coordinate

@@ -215,10 +215,11 @@ class Split(Op):
 
     def infer_shape(self, s: ShapeScope) -> None:
         source = s.inputs[0]
-        for result in dict.fromkeys(s.outputs) if not is_known(source) else ():
-            if result is not None and not (self.squeeze_axis and len(result if source is None else source) == 1):
-                axis = self.split_axis(len(result) + self.squeeze_axis)
-                source = s.input(0, (*result[:axis], UNKNOWN, *result[axis + (not self.squeeze_axis) :]))
+        if not is_known(source):
+            for result in dict.fromkeys(s.outputs):
+                if result is not None and not (self.squeeze_axis and len(result if source is None else source) == 1):
+                    axis = self.split_axis(len(result) + self.squeeze_axis)
+                    source = s.input(0, (*result[:axis], UNKNOWN, *result[axis + (not self.squeeze_axis) :]))
         if source is None:
             return
         axis = self.split_axis(len(source))
@@ -244,7 +245,8 @@ class Split(Op):
         return _copy_each(out, self.compute(inputs[0]))
 
     def _arriving(self, g: Given) -> tuple[list[Array], int]:
-        shape, axis = g.x.shape, self.split_axis(g.x.ndim)
+        shape = g.x.shape
+        axis = self.split_axis(g.x.ndim)
         sizes = self.sizes(shape[axis])
         return [dy.reshape(with_size(shape, axis, size)) for dy, size in zip(g.dys, sizes, strict=True)], axis
 

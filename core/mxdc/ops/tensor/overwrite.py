@@ -53,7 +53,8 @@ class Editing(Op):
                 inputs[index] = np.asarray(x)
             else:
                 inputs[index] = np.arange(start, start + x.size).reshape(x.shape)
-                spans[index], start = slice(start, start + x.size), start + x.size
+                spans[index] = slice(start, start + x.size)
+                start = start + x.size
         sources = self._edited(np.zeros(len(self._numbers), np.int64), inputs)
         flat = invoke(make("_backward_gather_nd", shape=(start,)), g.dy.reshape(g.dy.size), sources.reshape(1, -1))
         return tuple(flat[spans[index]].reshape(x.shape) if index in spans else None for index, x in enumerate(inputs))

@@ -41,9 +41,11 @@ class Padding(Op):
         return self._padded(data, self.widths(data.ndim))
 
     def gradient(self, g: Given) -> Array:
-        widths, dx = self.widths(g.x.ndim), g.dy
+        widths = self.widths(g.x.ndim)
+        dx = g.dy
         for axis in reversed(range(g.x.ndim)):
-            before, size = widths[axis][0], g.x.shape[axis]
+            before = widths[axis][0]
+            size = g.x.shape[axis]
             inner = dx[(slice(None),) * axis + (slice(before, before + size),)]
             if self.mode != "constant" and any(widths[axis]):
                 border = np.r_[:before, before + size : dx.shape[axis]]

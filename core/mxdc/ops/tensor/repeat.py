@@ -170,7 +170,8 @@ class Repeats(Moving, name="_npi_repeats"):
             return np.sum(g.dy.reshape(with_size(shape, axis, shape[axis], *self.repeats)), axis=axis + 1).reshape(
                 g.x.shape
             )
-        rows, at = np.moveaxis(g.dy, axis, 0), np.repeat(np.arange(shape[axis]), self.repeats)
+        rows = np.moveaxis(g.dy, axis, 0)
+        at = np.repeat(np.arange(shape[axis]), self.repeats)
         return np.moveaxis(scatter_rows(rows, at, (shape[axis], *rows.shape[1:])), 0, axis).reshape(g.x.shape)
 
 

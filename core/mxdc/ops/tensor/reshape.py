@@ -88,7 +88,9 @@ class _Recipe(View):
     def _follow(self, recipe: list[int], sizes: list[int]) -> Shape:
         result: list[int] = []
         # The dimensions that codes carry over cancel out, so -1 can be known even when they are not.
-        freed, stated, inferred = 1, 1, None
+        freed = 1
+        stated = 1
+        inferred = None
         while recipe:
             code = recipe.pop(0)
             action = self.codes.get(code)
@@ -102,7 +104,8 @@ class _Recipe(View):
                     inferred = len(result)
                 result.append(code)
             elif action == "rest":
-                result, sizes = result + sizes, []
+                result = result + sizes
+                sizes = []
             elif action == "split":
                 result += _split(sizes.pop(0), recipe.pop(0), recipe.pop(0))
             elif action == "drop":
@@ -138,10 +141,12 @@ class Reshape(_Recipe, name="Reshape", aliases=["reshape"]):
     backward_name = "_backward_reshape"
 
     def prepare(self) -> None:
-        self._recipe, self._backwards = self.shape, self.reverse
+        self._recipe = self.shape
+        self._backwards = self.reverse
         if not self.shape:
             sizes = tuple(size or -1 for size in self.target_shape)
-            self._recipe, self._backwards = (0, *sizes[1:]) if self.keep_highest and sizes else sizes, False
+            self._recipe = (0, *sizes[1:]) if self.keep_highest and sizes else sizes
+            self._backwards = False
 
     def output_shape(self, shape: Shape) -> Shape | None:
         """Without any target, the shape comes from whoever reads the result."""
@@ -156,7 +161,8 @@ class ExtendedReshape(_Recipe, name="_npx_reshape", aliases=["_npi_reshape"]):
     codes = {-1: "infer", -2: "copy", -3: "drop", -4: "rest", -5: "merge", -6: "split"}
 
     def prepare(self) -> None:
-        self._recipe, self._backwards = self.newshape, self.reverse
+        self._recipe = self.newshape
+        self._backwards = self.reverse
 
 
 class NumpyReshape(_Recipe, name="_np_reshape"):
@@ -228,7 +234,8 @@ class ReshapeLike(View, name="reshape_like", aliases=["_npx_reshape_like"]):
 
 
 def _span(begin: int | None, end: int | None, rank: int) -> tuple[int, int]:
-    first, last = begin or 0, rank if end is None else end
+    first = begin or 0
+    last = rank if end is None else end
     first, last = first + rank * (first < 0), last + rank * (last < 0)
     if not 0 <= first <= last <= rank:
         raise OpError(f"the axes from {begin} to {end} are out of range for an array of rank {rank}")
@@ -302,5 +309,6 @@ class RollAxis(Permutation, name="_npi_rollaxis"):
     start: int = 0
 
     def order(self, rank: int) -> Axes:
-        axis, start = axis_of(self.axis, rank), rank if self.start == rank else axis_of(self.start, rank)
+        axis = axis_of(self.axis, rank)
+        start = rank if self.start == rank else axis_of(self.start, rank)
         return moved_order([axis], [start - (axis < start)], rank)

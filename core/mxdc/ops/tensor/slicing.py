@@ -26,7 +26,9 @@ def _length(cut: slice, size: int) -> int:
         return size
     if size is not UNKNOWN:
         return len(range(size)[cut])
-    start, stop, step = cut.start, cut.stop, cut.step or 1
+    start = cut.start
+    stop = cut.stop
+    step = cut.step or 1
     if step > 0 and stop is not None and ((start or 0) < 0) == (stop < 0) and stop - (start or 0) == 1:
         return 1  # a wider window might overhang the end
     return UNKNOWN
@@ -137,7 +139,8 @@ class SliceAxis(Windowed, name="slice_axis"):
         return (*(WHOLE,) * axis, slice(self.begin, self.end))
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        result, axis = super().output_shape(*shapes), axis_of(self.axis, len(shapes[0]))
+        result = super().output_shape(*shapes)
+        axis = axis_of(self.axis, len(shapes[0]))
         if result[axis] is UNKNOWN and self.end is not None and (self.begin < 0) == (self.end < 0):
             return (*result[:axis], self.end - self.begin, *result[axis + 1 :])  # it may not overhang
         return result

@@ -75,9 +75,13 @@ class FusedBatchNorm(Tuned):
     state_momentum = BatchNormalizing.state_momentum
 
     def __init__(self, norm: BatchNormalizing, has_residual: bool, bounds: Bounds) -> None:
-        self.eps, self.momentum, self.fix_gamma = norm.eps, norm.momentum, norm.fix_gamma
-        self.training, self.uses_batch = norm.training, norm.uses_batch
-        self.has_residual, self.bounds = has_residual, bounds
+        self.eps = norm.eps
+        self.momentum = norm.momentum
+        self.fix_gamma = norm.fix_gamma
+        self.training = norm.training
+        self.uses_batch = norm.uses_batch
+        self.has_residual = has_residual
+        self.bounds = bounds
         self.inputs = [*norm.inputs, *["residual"] * has_residual]
         self.inplace = [(0, 0), (5, 0)][: 1 + has_residual]
         self.keeps = ["data", "gamma", "beta", "mean", "inverse_std"]
@@ -105,7 +109,8 @@ class FusedBatchNorm(Tuned):
         rows, channels = data.shape
         count = steps.lane_count(data.size)
         blocks = row_blocks(rows, channels, count)
-        sums, pivot = steps.scratch(len(blocks), 2, channels), steps.scratch(channels)
+        sums = steps.scratch(len(blocks), 2, channels)
+        pivot = steps.scratch(channels)
         sample = data[:: max(1, rows // _PIVOT_ROWS)]
         steps.add(lambda: np.add(np.mean(sample - data[0], axis=0), data[0], pivot))
         pattern = steps.repeated(pivot, rows)
@@ -129,7 +134,9 @@ class FusedBatchNorm(Tuned):
         channels = g.x.shape[-1]
         data, dy = g.x.reshape(-1, channels), g.dy.reshape(-1, channels)
         dx, dgamma, dbeta = out[:3]
-        gamma, (mean, inverse_std), rows = None if self.fix_gamma else g.inputs[1], g.outputs[1:], len(data)
+        gamma = None if self.fix_gamma else g.inputs[1]
+        mean, inverse_std = g.outputs[1:]
+        rows = len(data)
         scale, shift, of_data, constant = steps.scratch(4, channels)
         steps.add(_terms, gamma, g.inputs[2], mean, inverse_std, scale, shift)
         scales = steps.repeated(scale, rows)
@@ -150,7 +157,8 @@ class FusedBatchNorm(Tuned):
             flags = lane.scratch(2, longest(blocks), channels, dtype="bool")
             for index, part in numbered:
                 size = part.stop - part.start
-                work, masked = spare[0, :size], spare[1, :size] if passed is None else passed[part]
+                work = spare[0, :size]
+                masked = spare[1, :size] if passed is None else passed[part]
                 if self.bounds != UNBOUNDED:
                     if not self.has_residual:  # the same arithmetic as the forward pass, so the output need not be kept
                         lane.along(np.multiply, data[part], scales, work)
@@ -175,7 +183,9 @@ class FusedBatchNorm(Tuned):
         steps.add(conclude)
         if dx is None:
             return
-        dx, of_datas, constants = dx.reshape(dy.shape), steps.repeated(of_data, rows), steps.repeated(constant, rows)
+        dx = dx.reshape(dy.shape)
+        of_datas = steps.repeated(of_data, rows)
+        constants = steps.repeated(constant, rows)
         for lane, parts in steps.lanes(blocks[::-1], count):  # the last blocks are still in the cache
             spare = lane.scratch(longest(blocks), channels)
             for part in parts:

@@ -100,7 +100,8 @@ class PackFilters(Tuned):
         return self.method.filter_shape
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
-        method, weight = self.method, inputs[0]
+        method = self.method
+        weight = inputs[0]
         if len(inputs) > 1:
             weight = steps.scratch(*weight.shape)
             steps.add(np.multiply, inputs[0], inputs[1].reshape(-1, 1, 1, 1), weight)
@@ -117,7 +118,8 @@ class PackFilters(Tuned):
             steps.add(np.copyto, out[0], matrices.reshape(count, panels, width, depth).swapaxes(2, 3))
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
-        method, dw = self.method, out[0]
+        method = self.method
+        dw = out[0]
         assert not (method.panels or method.patch) and len(self.inputs) == 1, "prepared filters get no gradient"
         if method.is_depthwise:
             steps.add(np.copyto, dw[:, 0], g.dy.transpose(2, 0, 1))
@@ -153,7 +155,9 @@ class FusedConvolution(Tuned):
         return prod(outputs[0]) * prod(self.method.weight[1:])
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
-        method, (data, filters), named = self.method, inputs[:2], dict(zip(self.inputs, inputs, strict=True))
+        method = self.method
+        data, filters = inputs[:2]
+        named = dict(zip(self.inputs, inputs, strict=True))
         finish = Finish(steps, out[0], named.get("scale"), named.get("bias"), named.get("residual"), self.bounds)
         if method.is_depthwise:
             depthwise.forward(steps, data, filters, method.window, finish)
@@ -172,7 +176,9 @@ class FusedConvolution(Tuned):
             sum_rows(steps, g.dy.reshape(-1, g.dy.shape[3]), out[2])
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
-        method, (data, filters), (dx, dw) = self.method, g.inputs[:2], out[:2]
+        method = self.method
+        data, filters = g.inputs[:2]
+        dx, dw = out[:2]
         assert self.inputs[2:] in ([], ["bias"]) and self.bounds == UNBOUNDED and self.exact and not method.panels
         self._bias_gradient(steps, g, out)
         if dx is None and dw is None:

@@ -32,7 +32,9 @@ def _rows(window: Window, width: int, channels: int) -> float:
 class _Correlator:
     def __init__(self, steps: Steps, filters: Array, window: Window, width: int) -> None:
         """`filters` is (kernel rows, kernel columns, channels)."""
-        self.window, self.width, self.merged = window, width, _merged(window, width, filters.shape[2])
+        self.window = window
+        self.width = width
+        self.merged = _merged(window, width, filters.shape[2])
         repeated = steps.scratch(*window.kernel, self.merged, filters.shape[2])
         steps.add(np.copyto, repeated, filters[:, :, None])
         self.filters = repeated.reshape(*window.kernel, -1)
@@ -43,11 +45,10 @@ class _Correlator:
 
 
 def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: Finish) -> None:
-    (height, width), channels = window.counts(data.shape[1:3]), data.shape[3]
-    correlator, count = (
-        _Correlator(steps, filters, window, width),
-        steps.lane_count(finish.out.size * prod(window.kernel) / 4),
-    )
+    height, width = window.counts(data.shape[1:3])
+    channels = data.shape[3]
+    correlator = _Correlator(steps, filters, window, width)
+    count = steps.lane_count(finish.out.size * prod(window.kernel) / 4)
     for lane, tiles in steps.lanes(cut(len(data), height, _rows(window, width, channels), count), count):
         frames = Frames(lane, data, window, width, tiles)
         finish.reserve(lane, prod(largest(tiles)) * width)
@@ -67,7 +68,8 @@ def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Windo
         if rows is None or columns is None:
             steps.add(part.fill, 0)
         elif part.size:
-            taps, (gaps, pads) = filters[rows[0], columns[0]], zip(rows[1:], columns[1:], strict=True)
+            taps = filters[rows[0], columns[0]]
+            gaps, pads = zip(rows[1:], columns[1:], strict=True)
             _correlate_into(steps, dy, taps, Window(taps.shape[:2], (1, 1), gaps, pads), part)
 
 
@@ -83,7 +85,8 @@ def _taps_of_phase(kernel: int, stride: int, gap: int, pad: int, phase: int) -> 
 def _correlate_into(steps: Steps, data: Array, filters: Array, window: Window, out: Array) -> None:
     """`out` need not be contiguous."""
     batch, height, width, channels = out.shape
-    correlator, count = _Correlator(steps, filters, window, width), steps.lane_count(out.size * prod(window.kernel) / 4)
+    correlator = _Correlator(steps, filters, window, width)
+    count = steps.lane_count(out.size * prod(window.kernel) / 4)
     for lane, tiles in steps.lanes(cut(batch, height, _rows(window, width, channels), count), count):
         frames = Frames(lane, data, window, width, tiles)
         block = None if out.flags.c_contiguous else lane.scratch(*largest(tiles), width, channels)
@@ -96,7 +99,8 @@ def _correlate_into(steps: Steps, data: Array, filters: Array, window: Window, o
 
 def _filter_gradient(steps: Steps, dy: Array, data: Array, window: Window, dw: Array) -> None:
     batch, height, width, channels = dy.shape
-    merged, count = _merged(window, width, channels), steps.lane_count(dy.size * prod(window.kernel) / 4)
+    merged = _merged(window, width, channels)
+    count = steps.lane_count(dy.size * prod(window.kernel) / 4)
     all_tiles = cut(batch, height, _rows(window, width, channels), count)
     sums = steps.scratch(len(all_tiles), *window.kernel, merged, channels)
     for lane, numbered in steps.lanes(list(enumerate(all_tiles)), count):

@@ -30,7 +30,8 @@ def _time(pixels: int, filters: Array) -> float:
 
 def multiply_rows(steps: Steps, data: Array, filters: Array, finish: Finish) -> None:
     """`data` is a matrix. `filters` is (groups, panels, depth, width) here and below."""
-    groups, count = len(filters), row_lanes(steps, len(data), _time(len(data), filters))
+    groups = len(filters)
+    count = row_lanes(steps, len(data), _time(len(data), filters))
     for lane, parts in steps.lanes(row_blocks(len(data), finish.out.shape[1], count, least_rows(filters)), count):
         finish.reserve(lane, longest(parts))
         for part in parts:
@@ -46,7 +47,10 @@ class _Columns:
     ) -> None:
         width = window.counts(data.shape[1:3])[1]
         self.taps_last = taps_last and window.kernel != (1, 1)
-        self.lane, self.groups, self.width, self.kernel = lane, groups, width, window.kernel
+        self.lane = lane
+        self.groups = groups
+        self.width = width
+        self.kernel = window.kernel
         self.depth = data.shape[3] // groups
         self.block = lane.scratch(prod(largest(tiles)) * width * prod(window.kernel) * data.shape[3])
         self.frames = Frames(lane, data, window, width, tiles)
@@ -64,7 +68,8 @@ class _Columns:
         )
 
     def gather(self, tile: ImageTile) -> Array:
-        source, target = self.frames.windows(tile), self.by_tap(tile)
+        source = self.frames.windows(tile)
+        target = self.by_tap(tile)
         run = self.kernel[1] * self.depth * source.itemsize
         if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256 and not self.taps_last:
             # A short run of values is copied much faster as one item than by an inner loop.
@@ -75,24 +80,29 @@ class _Columns:
     def scatter(self, tile: ImageTile, dy: Array, panels: Array, dx: Array) -> None:
         """Add the tile's share to the data's gradient, one place in the kernel at a time."""
         multiply_panels(self.lane, dy, panels, self.matrices(tile))
-        by_tap, grouped = self.by_tap(tile), dx.reshape(*dx.shape[:3], self.groups, -1)
+        by_tap = self.by_tap(tile)
+        grouped = dx.reshape(*dx.shape[:3], self.groups, -1)
         for row, column, in_tile, in_data in tap_places(self.frames.window, dx.shape[1:3], tile, self.width):
             self.lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
 
     def scatter_planes(self, tile: ImageTile, dy: Array, filters: Array, dx: Array, spare: Array) -> None:
         """`scatter` for few channels. They go first, so that numpy's inner loop runs along the pixels, and the
         kernel's rows are summed before the slow part, the strided adding into `dx`."""
-        lane, window, (samples, rows) = self.lane, self.frames.window, tile.shape
+        lane = self.lane
+        window = self.frames.window
+        samples, rows = tile.shape
         planes = shaped(self.block, self.groups, *self.kernel, self.depth, samples, rows, self.width)
         lane.add(np.matmul, filters.swapaxes(1, 2), dy.swapaxes(1, 2), planes.reshape(self.groups, -1, dy.shape[1]))
-        height, top = self.frames.height(rows), tile.rows.start * window.stride[0]
+        height = self.frames.height(rows)
+        top = tile.rows.start * window.stride[0]
         summed = shaped(spare, self.groups, self.kernel[1], self.depth, samples, height, self.width)
         lane.add(summed.view(np.uint8).fill, 0)
         for row in range(self.kernel[0]):
             target = summed[..., row * window.dilate[0] :: window.stride[0], :][..., :rows, :]
             lane.add(np.add, target, planes[:, row], target)
         across = window._replace(kernel=(1, self.kernel[1]), stride=(1, window.stride[1]))
-        grouped, reached = dx.reshape(*dx.shape[:3], self.groups, -1), ImageTile(tile.samples, slice(top, top + height))
+        grouped = dx.reshape(*dx.shape[:3], self.groups, -1)
+        reached = ImageTile(tile.samples, slice(top, top + height))
         for _, column, in_tile, in_data in tap_places(across, dx.shape[1:3], reached, self.width):
             target = grouped[in_data].transpose(3, 4, 0, 1, 2)
             lane.add(np.add, target, summed[:, column][(..., *in_tile)], target)
@@ -107,7 +117,8 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, taps_last
     if is_pointwise(window):
         multiply_rows(steps, data.reshape(-1, data.shape[3]), filters, finish)
         return
-    groups, (height, width) = len(filters), window.counts(data.shape[1:3])
+    groups = len(filters)
+    height, width = window.counts(data.shape[1:3])
     count = row_lanes(steps, len(finish.out), _time(len(finish.out), filters))
     rows = _tile_rows(width, filters, finish.out.shape[1])
     for lane, tiles in steps.lanes(cut(len(data), height, rows, count), count):
@@ -120,8 +131,10 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, taps_last
 
 
 def _pointwise_backward(steps: Steps, dy: Array, data: Array, filters: Array, dx: Array, dw: Array) -> None:
-    rows, groups = len(dy), filters.shape[0]
-    dy, dx = _by_group(dy, groups), None if dx is None else _by_group(dx.reshape(rows, -1), groups)
+    rows = len(dy)
+    groups = filters.shape[0]
+    dy = _by_group(dy, groups)
+    dx = None if dx is None else _by_group(dx.reshape(rows, -1), groups)
     if dw is None:
         multiply(steps, dy, filters, dx)
         return
@@ -132,8 +145,10 @@ def _pointwise_backward(steps: Steps, dy: Array, data: Array, filters: Array, dx
             multiply(steps, dy, filters, dx)
         return
     # With small filters the time goes into fetching dy, so each block of it serves both gradients.
-    panels, total = in_panels(steps, filters, rows), Total(dw)
-    count, width = steps.lane_count(_time(rows, filters)), groups * max(filters.shape[1:])
+    panels = in_panels(steps, filters, rows)
+    total = Total(dw)
+    count = steps.lane_count(_time(rows, filters))
+    width = groups * max(filters.shape[1:])
     for lane, parts in steps.lanes(row_blocks(rows, width, count, least=192), count):
         for part in parts:
             total.add_product(lane, dy[:, part].swapaxes(1, 2), data[:, part])
@@ -146,13 +161,15 @@ def backward(
 ) -> None:
     """`filters` and `dw` are (groups, filters of a group, depth). `dx` or `dw` may be None, and what only it needs
     a `Spec`."""
-    groups, (batch, height, width, channels) = filters.shape[0], dy.shape
+    groups = filters.shape[0]
+    batch, height, width, channels = dy.shape
     dy = dy.reshape(-1, channels)
     if is_pointwise(window):
         _pointwise_backward(steps, dy, data, filters, dx, dw)
         return
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
-    total, planar = Total(dw), dx is not None and not taps_last and dx.shape[3] < _FEW_CHANNELS * groups
+    total = Total(dw)
+    planar = dx is not None and not taps_last and dx.shape[3] < _FEW_CHANNELS * groups
     panels = None if dx is None or planar else in_panels(steps, filters, len(dy))
     for lane, tiles in by_sample(steps, batch, height, rows, steps.lane_count(_time(len(dy), filters))):
         columns = _Columns(lane, data, window, taps_last, groups, tiles)

@@ -11,7 +11,8 @@ LEAST_SIZE = 1 << 14  # values; for fewer, binding takes longer than the plain k
 
 def large_kernel(name: str, context: Context, *arguments: Array) -> BoundCall | None:
     """The bound call, or None unless the first argument is float32 or float64, one is large, and none is empty."""
-    sizes, dtype = [getattr(argument, "size", 1) for argument in arguments], dtype_of(arguments[0])
+    sizes = [getattr(argument, "size", 1) for argument in arguments]
+    dtype = dtype_of(arguments[0])
     if max(sizes) < LEAST_SIZE or not min(sizes) or dtype not in ("float32", "float64"):
         return None
     from mxdc.ops.tuned import rows

@@ -74,7 +74,8 @@ class Finish:
 
     def apply(self, lane: Steps, rows: slice, source: Array = None) -> None:
         """Finish rows that are in `target`, or that are read from `source`."""
-        working, out = self.target(lane, rows), self.out[rows]
+        working = self.target(lane, rows)
+        out = self.out[rows]
         for part in row_blocks(len(out), -(-out.shape[1] // 2)):
             current = (working if source is None else source)[part]
             for function, pattern in self.terms:

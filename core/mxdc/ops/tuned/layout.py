@@ -16,7 +16,8 @@ _FEW_CHANNELS = 8
 
 def _move(steps: Steps, first: Array, last: Array, to_last: bool) -> None:
     batch, channels = first.shape[:2]
-    first, last = first.reshape(batch, channels, -1), last.reshape(batch, -1, channels).swapaxes(1, 2)
+    first = first.reshape(batch, channels, -1)
+    last = last.reshape(batch, -1, channels).swapaxes(1, 2)
     source, target = (first, last) if to_last else (last, first)
     count = steps.lane_count(first.size)
     # In strips, so that the side that is walked across its rows stays in the cache.

@@ -30,7 +30,9 @@ class ChannelsLastPooling(Tuned):
     name = spelling = "Pooling"
 
     def __init__(self, pool: Pooling, sizes: Shape) -> None:
-        self.pool, self.sizes, self.keeps = pool, sizes, pool.keeps
+        self.pool = pool
+        self.sizes = sizes
+        self.keeps = pool.keeps
         self.window, self.counts = pool.geometry(sizes)
         self.combine = np.maximum if pool.pool_type == "max" else np.add
 
@@ -65,7 +67,8 @@ class ChannelsLastPooling(Tuned):
             lane.add(self.combine, result, values, out=result)
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
-        data, result = inputs[0], out[0]
+        data = inputs[0]
+        result = out[0]
         batch, _, width, channels = data.shape
         weights, count = self._weights(steps.dtype), steps.lane_count(data.size)
         if self.pool.global_pool:
@@ -83,7 +86,8 @@ class ChannelsLastPooling(Tuned):
                     lane.add(np.multiply, result[tile], weights[tile.rows], result[tile])
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
-        dx, (batch, height, width, channels) = out[0], g.dy.shape
+        dx = out[0]
+        batch, height, width, channels = g.dy.shape
         weights = self._weights(steps.dtype)
         if self.pool.global_pool:
             steps.add(np.multiply, g.dy, weights, dx)
@@ -102,7 +106,8 @@ class ChannelsLastPooling(Tuned):
                 for _, _, in_tile, in_data in tap_places(self.window, self.sizes, tile, width):
                     share = available = unclaimed[in_tile]
                     if self.combine is np.maximum:  # the first maximum takes all, and leaves nothing for its equals
-                        wins, share = shaped(flags, *share.shape), shaped(blocks[1], *share.shape)
+                        wins = shaped(flags, *share.shape)
+                        share = shaped(blocks[1], *share.shape)
                         lane.add(np.equal, g.x[in_data], g.y[tile][in_tile], wins)
                         lane.add(np.copyto, share, wins)
                         lane.add(np.multiply, share, available, share)

@@ -58,9 +58,11 @@ def _multiply_in_pieces(steps: Steps, left: Array, panels: Array, out: Array, pi
     """The sum of the products of pieces of the depth. The panels are read once, from first byte to last."""
     rows, count = len(left), len(panels)
     terms = steps.scratch(pieces, rows, count, PANEL)
-    left, panels = left.reshape(rows, pieces, -1).swapaxes(0, 1), panels.reshape(count, pieces, -1, PANEL)
+    left = left.reshape(rows, pieces, -1).swapaxes(0, 1)
+    panels = panels.reshape(count, pieces, -1, PANEL)
     steps.add(np.matmul, left, panels, terms.transpose(2, 0, 1, 3))
-    total, out = terms[0], out.reshape(terms.shape[1:])
+    total = terms[0]
+    out = out.reshape(terms.shape[1:])
     for term in terms[1:]:
         steps.add(np.add, total, term, out)
         total = out
@@ -104,7 +106,8 @@ def row_lanes(steps: Steps, rows: int, nanoseconds: float) -> int:
 
 
 def _multiply(steps: Steps, left: Array, panels: Array, out: Array) -> None:
-    rows, (count, depth, width) = left.shape[-2], panels.shape[-3:]
+    rows = left.shape[-2]
+    count, depth, width = panels.shape[-3:]
     block = rows
     if _suits_small_kernels(panels) and left.strides[-1] == left.itemsize:
         size = rows * depth * width
@@ -131,7 +134,8 @@ def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
     rows = left.shape[-2]
     count = min(rows, row_lanes(steps, rows, out.size * left.shape[-1] / 55))
     if left.strides[-1] != left.itemsize:
-        panels, parts = right[..., None, :, :], spans(rows, count)
+        panels = right[..., None, :, :]
+        parts = spans(rows, count)
     else:
         panels = in_panels(steps, right, rows)
         parts = row_blocks(rows, (left.shape[-1] + out.shape[-1]) // 2, count, least_rows(panels))
@@ -142,7 +146,9 @@ def multiply(steps: Steps, left: Array, right: Array, out: Array) -> None:
 
 def _multiply_transposed(steps: Steps, left: Array, right: Array, out: Array) -> None:
     """`out = left @ right` for stacks of matrices, where `left` is a transposed view."""
-    (stack, rows, depth), columns, block = left.shape, right.shape[2], _TRANSPOSED_ROWS
+    stack, rows, depth = left.shape
+    columns = right.shape[2]
+    block = _TRANSPOSED_ROWS
     fits = not (rows % block or columns % PANEL) and block * depth * PANEL <= _SMALL and rows * columns <= BLOCK
     if fits and _suits_small_kernels(right):
         left = left.reshape(stack, 1, -1, block, depth)

@@ -33,9 +33,13 @@ class _Sweeper:
     """The workspace that all layers and directions share. A sweep's `states` are (h and c, steps + 1, batch, size)."""
 
     def __init__(self, steps: Steps, rnn: RNN, length: int, batch: int) -> None:
-        self.steps, self.is_lstm, self.length, self.batch = steps, rnn.has_cell, length, batch
+        self.steps = steps
+        self.is_lstm = rnn.has_cell
+        self.length = length
+        self.batch = batch
         self.count, self.size = count, size = GATES[rnn.mode], rnn.state_size
-        self.half, self.one = np.array(0.5, steps.dtype), np.array(1, steps.dtype)
+        self.half = np.array(0.5, steps.dtype)
+        self.one = np.array(1, steps.dtype)
         self.halves = np.full((count, size), 0.5, steps.dtype)
         self.halves[_CANDIDATE] = 1
         panels = panel_count(batch, size, size)
@@ -48,8 +52,11 @@ class _Sweeper:
         return [(t, t + reverse, t + (not reverse)) for t in range(self.length)][:: -1 if reverse else 1]
 
     def forward(self, cell: Cell, data: Array, states: Array, kept: Sequence[Array], reverse: bool) -> None:
-        steps, count, size = self.steps, self.count, self.size
-        bias, (_, panels, _, width) = steps.scratch(count, size), self.panels.shape
+        steps = self.steps
+        count = self.count
+        size = self.size
+        bias = steps.scratch(count, size)
+        _, panels, _, width = self.panels.shape
         steps.add(np.add, cell.input_bias, cell.hidden_bias, bias.reshape(-1))
         if not self.is_lstm:  # the reset gate multiplies this part of the hidden bias
             steps.add(np.copyto, bias[_CANDIDATE], cell.input_bias[-size:])
@@ -60,7 +67,8 @@ class _Sweeper:
         for sigmoids in (self.panels[:_CANDIDATE], self.panels[_CANDIDATE + 1 :]):
             steps.add(np.multiply, sigmoids, self.half, sigmoids)
         for t, before, after in self.times(reverse):
-            gates, fed = kept[t], self.fed[t].swapaxes(0, 1)
+            gates = kept[t]
+            fed = self.fed[t].swapaxes(0, 1)
             multiply_panels(steps, states[0, before], self.panels, gates[:count])
             if self.is_lstm:
                 self._lstm(gates, fed, states[1, before], *states[:, after])
@@ -72,7 +80,8 @@ class _Sweeper:
         self.steps.add(np.add, gates, self.half, gates)
 
     def _lstm(self, gates: Array, fed: Array, old_c: Array, h: Array, c: Array) -> None:
-        add, (admit, keep, candidate, emit) = self.steps.add, gates
+        add = self.steps.add
+        admit, keep, candidate, emit = gates
         add(np.add, gates, fed, gates)
         add(np.tanh, gates, gates)
         self._to_sigmoid(gates[:2])
@@ -84,7 +93,9 @@ class _Sweeper:
         add(np.multiply, h, emit, h)
 
     def _gru(self, gates: Array, fed: Array, bias: Array, old_h: Array, h: Array) -> None:
-        add, (reset, update, candidate, recurred), pair = self.steps.add, gates, gates[:2]
+        add = self.steps.add
+        reset, update, candidate, recurred = gates
+        pair = gates[:2]
         add(np.add, pair, fed[:2], pair)
         add(np.tanh, pair, pair)
         self._to_sigmoid(pair)
@@ -101,7 +112,10 @@ class _Sweeper:
     ) -> None:
         """Takes `carried` from the gradients of the last states to those of the first. Leaves the gradients of the
         input products in `fed`, and of the hidden ones in `by_hidden`, which for an LSTM is the same array."""
-        steps, (count, panels, size, width), (pushes, slopes), dh = self.steps, self.panels.shape, self.work, carried[0]
+        steps = self.steps
+        count, panels, size, width = self.panels.shape
+        pushes, slopes = self.work
+        dh = carried[0]
         steps.add(np.copyto, self.panels, cell.hidden_weight.reshape(count, size, panels, width).swapaxes(1, 2))
         for t, before, after in reversed(self.times(reverse)):
             gates = kept[t, :count]
@@ -121,7 +135,9 @@ class _Sweeper:
                 steps.add(np.add, dh, term, dh)
 
     def _undo_lstm(self, gates: Array, old_c: Array, c: Array, dh: Array, dc: Array) -> None:
-        add, (admit, keep, candidate, emit), (pushes, slopes) = self.steps.add, gates, self.work
+        add = self.steps.add
+        admit, keep, candidate, emit = gates
+        pushes, slopes = self.work
         through, squashed = pushes[0], pushes[3]
         add(np.tanh, c, squashed)
         add(np.square, squashed, through)
@@ -135,7 +151,9 @@ class _Sweeper:
         add(np.multiply, dc, keep, dc)
 
     def _undo_gru(self, kept: Array, old_h: Array, dh: Array, by_input: Array) -> None:
-        add, (reset, update, candidate, recurred), (pushes, slopes) = self.steps.add, kept, self.work
+        add = self.steps.add
+        reset, update, candidate, recurred = kept
+        pushes, slopes = self.work
         add(np.subtract, old_h, candidate, pushes[1])
         add(np.multiply, pushes[1], dh, pushes[1])
         add(np.subtract, self.one, update, pushes[2])
@@ -156,14 +174,18 @@ class FusedRecurrence(Tuned):
     keeps = ["data", "parameters", "gates", "states", "between"]
 
     def __init__(self, rnn: RNN) -> None:
-        self.rnn, self.inputs, self.outputs = rnn, rnn.inputs, [*rnn.outputs, "gates", "states", "between"]
+        self.rnn = rnn
+        self.inputs = rnn.inputs
+        self.outputs = [*rnn.outputs, "gates", "states", "between"]
         self.spelling = f"RNN ({rnn.mode})"
         self.backward_name = f"_backward_{self.spelling}"
         self.random = rnn.random
 
     def output_shape(self, data: Shape, _: Shape, state: Shape, *others: Shape) -> list[Shape]:
-        rnn, (length, batch, _size) = self.rnn, data
-        cells, output = state[0], (length, batch, rnn.directions * rnn.state_size)
+        rnn = self.rnn
+        length, batch, _size = data
+        cells = state[0]
+        output = (length, batch, rnn.directions * rnn.state_size)
         return [
             *[output, state, *others][: len(rnn.outputs)],
             (cells, length, _KEPT, batch, rnn.state_size),
@@ -189,15 +211,15 @@ class FusedRecurrence(Tuned):
         return masks
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:
-        rnn, (data, parameters, *first) = self.rnn, inputs
-        (length, batch, features), size = data.shape, rnn.state_size
+        rnn = self.rnn
+        data, parameters, *first = inputs
+        length, batch, features = data.shape
+        size = rnn.state_size
         output, *last, gates, states, between = out
         shape = (length, batch, rnn.directions * size)
-        sweeper, cells, masks = (
-            _Sweeper(steps, rnn, length, batch),
-            rnn.cells(parameters, features),
-            self._masks(steps, shape),
-        )
+        sweeper = _Sweeper(steps, rnn, length, batch)
+        cells = rnn.cells(parameters, features)
+        masks = self._masks(steps, shape)
         if gates is None:
             gates = [[steps.scratch(_KEPT, batch, size)] * length] * len(cells)
         if states is None:
@@ -221,14 +243,21 @@ class FusedRecurrence(Tuned):
             data = target
 
     def backward(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
-        rnn, (dx, dparameters, *dfirst), (gates, states, between) = self.rnn, out, g.outputs[-3:]
-        (length, batch, features), size, dy = g.x.shape, rnn.state_size, g.dy
-        sweeper, masks = _Sweeper(steps, rnn, length, batch), self._masks(steps, dy.shape)
+        rnn = self.rnn
+        dx, dparameters, *dfirst = out
+        gates, states, between = g.outputs[-3:]
+        length, batch, features = g.x.shape
+        size = rnn.state_size
+        dy = g.dy
+        sweeper = _Sweeper(steps, rnn, length, batch)
+        masks = self._masks(steps, dy.shape)
         cells = rnn.cells(g.inputs[1], features)
         dcells = None if dparameters is None else rnn.cells(dparameters, features)
         by_hidden = sweeper.fed if rnn.has_cell else steps.scratch(*sweeper.fed.shape)
-        of_input, of_hidden = as_rows(sweeper.fed, rnn.gate_width), as_rows(by_hidden, rnn.gate_width)
-        carried, handed_down = steps.scratch(len(dfirst), batch, size), steps.scratch(2, *dy.shape)
+        of_input = as_rows(sweeper.fed, rnn.gate_width)
+        of_hidden = as_rows(by_hidden, rnn.gate_width)
+        carried = steps.scratch(len(dfirst), batch, size)
+        handed_down = steps.scratch(2, *dy.shape)
         for layer in reversed(range(rnn.num_layers)):
             data, target = (between[layer - 1], handed_down[layer % 2]) if layer else (g.x, dx)
             data = as_rows(data, data.shape[2])

@@ -22,7 +22,8 @@ def _blocks(steps: Steps, matrix: Array, spares: int) -> Iterator[tuple[Steps, i
     count = steps.lane_count(matrix.size)
     blocks = row_blocks(len(matrix), 2 * matrix.shape[1], count)
     for lane, numbered in steps.lanes(list(enumerate(blocks)), count):
-        spare, columns = lane.scratch(spares, longest(blocks), matrix.shape[1]), lane.scratch(3, longest(blocks), 1)
+        spare = lane.scratch(spares, longest(blocks), matrix.shape[1])
+        columns = lane.scratch(3, longest(blocks), 1)
         for index, part in numbered:
             yield lane, index, part, spare[:, : part.stop - part.start], columns[:, : part.stop - part.start]
 
@@ -68,7 +69,8 @@ def relu_gradient(steps: Steps, dy: Array, output: Array, dx: Array) -> None:
     dy, output, dx = (as_rows(each, 1) for each in (dy, output, dx))
     count = steps.lane_count(dy.size)
     for lane, parts in steps.lanes(row_blocks(len(dy), 1, count), count):
-        masks, flags = lane.scratch(longest(parts), 1), lane.scratch(1, longest(parts), 1, dtype="bool")
+        masks = lane.scratch(longest(parts), 1)
+        flags = lane.scratch(1, longest(parts), 1, dtype="bool")
         for part in parts:
             mask = masks[: part.stop - part.start]
             RELU.mask(lane, output[part], flags[:, : len(mask)], mask)
@@ -120,8 +122,11 @@ def layer_norm_gradient(
 ) -> None:
     """`vectors` are the gradients of gamma and beta."""
     width = data.shape[-1]
-    (dy, data, dx), mean, std = (as_rows(each, width) for each in (dy, data, dx)), as_rows(mean, 1), as_rows(std, 1)
-    gammas, sums = steps.repeated(gamma, len(data)), steps.scratch(2, _block_count(steps, data), width)
+    dy, data, dx = (as_rows(each, width) for each in (dy, data, dx))
+    mean = as_rows(mean, 1)
+    std = as_rows(std, 1)
+    gammas = steps.repeated(gamma, len(data))
+    sums = steps.scratch(2, _block_count(steps, data), width)
     for lane, index, part, (normal, work), (inverse, along_normal, along_ones) in _blocks(steps, data, 2):
         lane.add(np.reciprocal, std[part], inverse)
         lane.add(np.subtract, data[part], mean[part], normal)

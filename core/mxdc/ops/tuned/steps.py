@@ -34,7 +34,8 @@ class Threaded(Context, Protocol):
 
 class Steps:
     def __init__(self, context: Context, dtype: str, parent: Steps | None = None) -> None:
-        self.context, self.dtype = cast(Threaded, context), dtype
+        self.context = cast(Threaded, context)
+        self.dtype = dtype
         self.threads = 1 if parent else self.context.threads
         self.calls: list[BoundCall] = []
         self._ends: list[int] = parent._ends if parent else [0]  # of the arrays in the workspace, in bytes
@@ -44,7 +45,8 @@ class Steps:
 
     def scratch(self, *shape: int, dtype: str | None = None) -> Array:
         """Workspace that no other array of this kernel overlaps. It holds nothing at the start of a call."""
-        spec, offset = Spec(shape, dtype or self.dtype), self._ends[-1]
+        spec = Spec(shape, dtype or self.dtype)
+        offset = self._ends[-1]
         self._ends.append(offset + -(-spec.nbytes // CACHE_LINE) * CACHE_LINE)
         return self.context.scratch_at(offset, spec)
 
@@ -78,7 +80,8 @@ class Steps:
 
     def along(self, function: np.ufunc, source: Array, pattern: Array, target: Array) -> None:
         """`target = function(source, pattern)`, with the flat `pattern` repeated along these contiguous arrays."""
-        source, target = source.reshape(-1), target.reshape(-1)
+        source = source.reshape(-1)
+        target = target.reshape(-1)
         whole = source.size - source.size % pattern.size
         if whole:
             shape = (-1, pattern.size)

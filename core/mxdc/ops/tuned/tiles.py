@@ -26,7 +26,8 @@ class ImageTile(NamedTuple):
 
     def pixels(self, height: int, width: int) -> slice:
         """Its place when the image is a matrix with a row for each pixel."""
-        first, last = self.samples.start * height + self.rows.start, (self.samples.stop - 1) * height + self.rows.stop
+        first = self.samples.start * height + self.rows.start
+        last = (self.samples.stop - 1) * height + self.rows.stop
         return slice(first * width, last * width)
 
 
@@ -47,7 +48,10 @@ class Frames:
     """One lane's zero-padded copies of what each of its tiles reads. A window gives the tile one row and column."""
 
     def __init__(self, lane: Steps, data: Array, window: Window, columns: int, tiles: Sequence[ImageTile]) -> None:
-        self.lane, self.data, self.window, self.columns = lane, data, window, columns
+        self.lane = lane
+        self.data = data
+        self.window = window
+        self.columns = columns
         self.span = window.span
         self.width = (columns - 1) * window.stride[1] + self.span[1]
         self.block: Array = None
@@ -60,19 +64,24 @@ class Frames:
 
     def frame(self, tile: ImageTile) -> Array:
         """A contiguous array that starts at the tile's first window. It is valid until the next one is asked for."""
-        lane, (_, height, width, channels) = self.lane, self.data.shape
-        top, left = tile.rows.start * self.window.stride[0] - self.window.pad[0], self.window.pad[1]
-        samples, rows = tile.shape[0], self.height(tile.shape[1])
+        lane = self.lane
+        _, height, width, channels = self.data.shape
+        top = tile.rows.start * self.window.stride[0] - self.window.pad[0]
+        left = self.window.pad[1]
+        samples = tile.shape[0]
+        rows = self.height(tile.shape[1])
         if left == 0 and self.width <= width and 0 <= top <= height - rows and (samples == 1 or top == 0):
             return self.data[tile.samples, top:]
         if self.block is None:
             self.block = lane.scratch(*self.most, self.width, channels)
-        start, stop = min(max(left, 0), self.width), min(max(left + width, 0), self.width)
+        start = min(max(left, 0), self.width)
+        stop = min(max(left + width, 0), self.width)
         if not self.sides_cleared:  # every frame has the same width, so the sides stay where they are
             self.sides_cleared = True
             self._clear(self.block[:, :, :start], self.block[:, :, stop:])
         frame = shaped(self.block, samples, rows, self.width, channels)
-        first, last = min(max(-top, 0), rows), min(max(height - top, 0), rows)
+        first = min(max(-top, 0), rows)
+        last = min(max(height - top, 0), rows)
         self._clear(frame[:, :first], frame[:, last:])
         if first < last and start < stop:
             inside = self.data[tile.samples, top + first : top + last, start - left : stop - left]
@@ -86,7 +95,9 @@ class Frames:
 
     def windows(self, tile: ImageTile, merged: int = 1) -> Array:
         """(samples, rows, columns, kernel rows, kernel columns, channels), taking `merged` pixels as one column."""
-        frame, (down, across), (gap_down, gap_across) = self.frame(tile), self.window.stride, self.window.dilate
+        frame = self.frame(tile)
+        down, across = self.window.stride
+        gap_down, gap_across = self.window.dilate
         _, height, width, channels = frame.shape
         column = channels * frame.itemsize
         row = width * column
@@ -99,7 +110,8 @@ class Frames:
 
 def overlaps(offset: int, stride: int, size: int, windows: slice) -> tuple[slice, slice] | None:
     """Window `i` has a tap at `i * stride + offset`. Those of `windows` whose tap lies in the data, and the taps."""
-    first, stop = max(windows.start, -(offset // stride)), min(windows.stop, (size - 1 - offset) // stride + 1)
+    first = max(windows.start, -(offset // stride))
+    stop = min(windows.stop, (size - 1 - offset) // stride + 1)
     if first >= stop:
         return None
     taps = slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride)

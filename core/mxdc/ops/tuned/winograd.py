@@ -41,7 +41,8 @@ def transforms(size: int, dtype: str, flipped: bool = False) -> Transforms:
         rows = np.vstack([np.vander([0, *_POINTS[size]], terms, increasing=True), np.eye(terms)[-1]])
         return rows / np.abs(rows).max(axis=1, keepdims=True)
 
-    filters, outputs = evaluation(3), evaluation(size).T
+    filters = evaluation(3)
+    outputs = evaluation(size).T
     if flipped:  # mirroring the data and the outputs comes to the same as mirroring the filter
         outputs = outputs[::-1]
     # Output i must get x[i + j] * w[j] and nothing else, which fixes the data transform.
@@ -58,7 +59,9 @@ def _filter_transform(size: int, dtype: str) -> Array:
 
 
 def transform_filters(steps: Steps, weight: Array, size: int, out: Array) -> None:
-    matrix, kernels, count = _filter_transform(size, steps.dtype), weight.reshape(-1, 9), steps.lane_count(out.size / 2)
+    matrix = _filter_transform(size, steps.dtype)
+    kernels = weight.reshape(-1, 9)
+    count = steps.lane_count(out.size / 2)
     for lane, parts in steps.lanes(row_blocks(len(kernels), len(matrix), count), count):
         taps = lane.scratch(9 * longest(parts))
         for part in parts:
@@ -69,18 +72,17 @@ def transform_filters(steps: Steps, weight: Array, size: int, out: Array) -> Non
 
 def weight_gradient(steps: Steps, dfilters: Array, size: int, dw: Array) -> None:
     """The transpose of `transform_filters`."""
-    matrix, kernels, count = (
-        _filter_transform(size, steps.dtype),
-        dw.reshape(-1, 9),
-        steps.lane_count(dfilters.size / 2),
-    )
+    matrix = _filter_transform(size, steps.dtype)
+    kernels = dw.reshape(-1, 9)
+    count = steps.lane_count(dfilters.size / 2)
     for lane, parts in steps.lanes(row_blocks(len(kernels), len(matrix), count), count):
         for part in parts:
             lane.add(np.matmul, dfilters.reshape(len(matrix), -1)[:, part].T, matrix, kernels[part])
 
 
 def estimated_time(size: int, batch: int, height: int, width: int, depth: int, channels: int) -> float:
-    patches, points = batch * -(-height // size) * -(-width // size), (size + 2) ** 2
+    patches = batch * -(-height // size) * -(-width // size)
+    points = (size + 2) ** 2
     moving = patches * (points * (depth + channels) * 0.45 + (2 * size + 2) * 120)
     return points * product_time(patches, depth, channels) + moving
 
@@ -91,16 +93,24 @@ class _Spreader:
     def __init__(
         self, lane: Steps, data: Array, matrix: Array, window: Window, across: int, tiles: Sequence[ImageTile]
     ):
-        self.lane, self.matrix, self.across, self.size = lane, matrix, across, window.stride[0]
+        self.lane = lane
+        self.matrix = matrix
+        self.across = across
+        self.size = window.stride[0]
         self.frames = Frames(lane, data, window, across, tiles)
-        rows, points = prod(largest(tiles)), len(matrix)
+        rows = prod(largest(tiles))
+        points = len(matrix)
         self.half = lane.scratch(points * self.frames.width * data.shape[3])
         self.whole = lane.scratch(points * points * rows * across * data.shape[3])
 
     def spread(self, tile: ImageTile) -> Array:
         """(points², patches, channels). One row of patches at a time, so that the half-done values stay in cache."""
-        frame, (points, span), item = self.frames.frame(tile), self.matrix.shape, self.half.itemsize
-        (samples, rows), channels, width = tile.shape, frame.shape[3], self.frames.width
+        frame = self.frames.frame(tile)
+        points, span = self.matrix.shape
+        item = self.half.itemsize
+        samples, rows = tile.shape
+        channels = frame.shape[3]
+        width = self.frames.width
         half = shaped(self.half, points, width * channels)
         column = channels * item
         patches = strided(
@@ -130,7 +140,10 @@ def forward(
     steps: Steps, data: Array, filters: Array, size: int, pad: Sequence[int], finish: Finish, flipped: bool = False
 ) -> None:
     """`filters` is (points², panels, depth, width)."""
-    batch, depth, channels, points = len(data), data.shape[3], finish.out.shape[1], size + 2
+    batch = len(data)
+    depth = data.shape[3]
+    channels = finish.out.shape[1]
+    points = size + 2
     height, width = (length + 2 * border - 2 for length, border in zip(data.shape[1:3], pad, strict=True))
     down, across = -(-height // size), -(-width // size)
     matrices = transforms(size, steps.dtype, flipped)
@@ -171,9 +184,11 @@ def data_gradient(steps: Steps, dy: Array, filters: Array, size: int, pad: Seque
 
 def filter_gradient(steps: Steps, dy: Array, data: Array, size: int, pad: Sequence[int], dw: Array) -> None:
     """That of the transformed filters, (points², filters, depth)."""
-    (batch, height, width, channels), depth = dy.shape, data.shape[3]
+    batch, height, width, channels = dy.shape
+    depth = data.shape[3]
     down, across = -(-height // size), -(-width // size)
-    matrices, total = transforms(size, steps.dtype), Total(dw)
+    matrices = transforms(size, steps.dtype)
+    total = Total(dw)
     count = steps.lane_count(estimated_time(size, batch, height, width, depth, channels))
     rows = max(_tile_rows(size, across, depth, channels), min(depth * channels / 32, 512) / across)
     for lane, tiles in steps.lanes(cut(batch, down, rows, count), count):

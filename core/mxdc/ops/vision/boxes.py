@@ -17,7 +17,8 @@ from mxdc.ops.common.shape_rules import match, require_rank
 
 
 def to_corners(boxes: Array) -> Array:
-    centre, half = boxes[..., :2], boxes[..., 2:] / 2
+    centre = boxes[..., :2]
+    half = boxes[..., 2:] / 2
     return np.concatenate([centre - half, centre + half], axis=-1)
 
 
@@ -67,7 +68,9 @@ def survivors(boxes: Array, threshold: float, edge: int = 0, most: int = -1) -> 
     while len(waiting) and len(kept) != most:
         # A block's overlaps come from one call, which leaves only a cheap sweep over its rows to Python.
         block, waiting = waiting[:64], waiting[64:]
-        within, alive, first = clashes(block, block), np.ones(len(block), bool), len(kept)
+        within = clashes(block, block)
+        alive = np.ones(len(block), bool)
+        first = len(kept)
         for position, index in enumerate(block):
             if alive[position] and len(kept) != most:
                 kept.append(index)
@@ -93,7 +96,8 @@ def greedy_matches(scores: Array, threshold: float, most: int = -1) -> tuple[Arr
         if scores[row, column] == -np.inf:
             break
         of_row[row], of_column[column] = column, row
-        scores[row], scores[:, column] = -np.inf, -np.inf
+        scores[row] = -np.inf
+        scores[:, column] = -np.inf
     return of_row, of_column
 
 
@@ -188,7 +192,8 @@ class BoxNMS(Op, name="_contrib_box_nms", aliases=["_contrib_box_non_maximum_sup
             kept = self._kept(rows)
             result[kept] = dy[: len(kept)]
         if self.converts:
-            boxes, conversion = dx[..., self.box], self._converted(np.eye(4, dtype=dx.dtype))
+            boxes = dx[..., self.box]
+            conversion = self._converted(np.eye(4, dtype=dx.dtype))
             dx[..., self.box] = np.where(g.x[..., self.coord_start, None] < 0, boxes, boxes @ conversion.T)
         return dx
 

@@ -60,9 +60,11 @@ def _hue(images: Array, turns: float) -> Changed:
     """Turning the hue keeps each pixel's highest and lowest value, and moves the channels between them."""
     if images.shape[-1] == 1:
         return images, lambda dy: dy
-    channels, units = np.arange(3), np.eye(3, dtype=images.dtype)
+    channels = np.arange(3)
+    units = np.eye(3, dtype=images.dtype)
     top, bottom = np.argmax(images, axis=-1), np.argmin(images, axis=-1)
-    by_chroma, by_lean = units[top] - units[bottom], units[(top + 1) % 3] - units[(top + 2) % 3]
+    by_chroma = units[top] - units[bottom]
+    by_lean = units[(top + 1) % 3] - units[(top + 2) % 3]
     chroma = np.sum(images * by_chroma, axis=-1, keepdims=True)
     lean = np.sum(images * by_lean, axis=-1, keepdims=True) / np.where(chroma > 0, chroma, 1)
     angle = (lean + (2 * (top[..., None] - channels) + 3 + 6 * turns).astype(images.dtype)) % 6 - 3  # in sixths
@@ -89,14 +91,17 @@ class Recolouring(ImageOp):
             raise OpError(f"its images have {data[-1]} channels in their last axis, but need 1 or 3")
 
     def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
-        images, dtype = inputs[0], inputs[0].dtype
+        images = inputs[0]
+        dtype = inputs[0].dtype
         for change, amount in self.changes(context.rng(self.stream)):
             images = change(images if dtype.kind == "f" else images.astype(np.float32), amount)[0]
             images = (np.clip(images, 0, 255) if dtype == np.uint8 else images).astype(dtype)
         return images
 
     def gradient(self, g: Given) -> Array:
-        images, ways_back, dx = g.x, [], g.dy
+        images = g.x
+        ways_back = []
+        dx = g.dy
         for change, amount in self.changes(g.context.rng(self.stream)):
             images, back = change(images, amount)
             ways_back.append(back)

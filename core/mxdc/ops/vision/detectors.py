@@ -99,7 +99,8 @@ class MultiBoxTarget(MultiBox, name="_contrib_MultiBoxTarget", aliases=["_npx_mu
         return far[hardest[: int(np.float32(np.sum(positive)) * np.float32(self.negative_mining_ratio))]]
 
     def compute(self, anchor: Array, label: Array, cls_pred: Array) -> Array:
-        anchors, batch = anchor[0], len(label)
+        anchors = anchor[0]
+        batch = len(label)
         offsets, mask = np.zeros((2, batch, *anchors.shape), anchors.dtype)
         classes = np.full((batch, len(anchors)), self.ignore_label, anchors.dtype)
         for sample, rows in enumerate(label):
@@ -148,7 +149,8 @@ class MultiBoxDetection(MultiBox, name="_contrib_MultiBoxDetection", aliases=["_
         batch, _, anchors = cls_prob.shape
         boxes = decode(loc_pred.reshape(batch, anchors, 4) * np.array(self.variances, anchor.dtype), to_centres(anchor))
         found = np.empty((batch, anchors, 6), anchor.dtype)
-        found[..., 0], found[..., 1] = np.argmax(cls_prob[:, 1:], axis=1), np.max(cls_prob[:, 1:], axis=1)
+        found[..., 0] = np.argmax(cls_prob[:, 1:], axis=1)
+        found[..., 1] = np.max(cls_prob[:, 1:], axis=1)
         found[..., 2:] = np.clip(boxes, 0, 1) if self.clip else boxes
         output = np.full_like(found, -1)
         for rows, result in zip(found, output, strict=True):
@@ -194,22 +196,22 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
             across = floor(sqrt(floor(self.feature_stride**2 / ratio)) + 0.5)
             sizes += [(across * scale, floor(across * ratio + 0.5) * scale) for scale in self.scales]
         cells = np.moveaxis(np.indices((height, width))[::-1], 0, -1)[:, :, None]
-        centres, halves = cells * self.feature_stride + (self.feature_stride - 1) / 2, (np.array(sizes) - 1) / 2
+        centres = cells * self.feature_stride + (self.feature_stride - 1) / 2
+        halves = (np.array(sizes) - 1) / 2
         return np.concatenate([centres - halves, centres + halves], axis=-1)
 
     def _candidates(self, scores: Array, offsets: Array, info: Array) -> tuple[Array, Array]:
         """Boxes and scores. Those in the padding, or too small, score -1 but stay."""
         kinds, height, width = scores.shape
         anchors = self._anchors(height, width).astype(scores.dtype)
-        offsets, scores = (
-            offsets.reshape(kinds, 4, height, width).transpose(2, 3, 0, 1),
-            scores.transpose(1, 2, 0).copy(),
-        )
+        offsets = offsets.reshape(kinds, 4, height, width).transpose(2, 3, 0, 1)
+        scores = scores.transpose(1, 2, 0).copy()
         grow = np.array([-0.5, -0.5, 0.5, 0.5], scores.dtype)
         boxes = anchors + offsets if self.iou_loss else decode(offsets, to_centres(anchors + grow)) - grow
         boxes = np.maximum(np.minimum(boxes, info[[1, 0, 1, 0]] - 1), 0)
         rows, columns = (np.maximum(info[:2], 0) / self.feature_stride).astype(np.int64)
-        scores[rows:], scores[:, columns:] = -1, -1
+        scores[rows:] = -1
+        scores[:, columns:] = -1
         least = self.rpn_min_size * info[2]
         small = np.any(boxes[..., 2:] - boxes[..., :2] + 1 < least, axis=-1)
         boxes[small] += grow * least
@@ -225,7 +227,9 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
             )
             order = best_first(scores)[: self.rpn_pre_nms_top_n if self.rpn_pre_nms_top_n > 0 else None]
             kept = np.resize(order[survivors(boxes[order], self.threshold, edge=1, most=count)], count)
-            result[:, 0], result[:, 1:5], result[:, 5] = image, boxes[kept], scores[kept]
+            result[:, 0] = image
+            result[:, 1:5] = boxes[kept]
+            result[:, 5] = scores[kept]
         rows = found.reshape(-1, 6)
         return (rows[:, :5], rows[:, 5:])[: len(self.outputs)]
 

@@ -24,21 +24,21 @@ def _lanczos(distance: Array) -> Array:
 
 
 def _cubic(distance: Array) -> Array:
-    a, d = -0.75, np.abs(distance)
+    a = -0.75
+    d = np.abs(distance)
     return np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
 
 
 def _taps(size: int, new_size: int, method: int, shrinks: bool, precision: str) -> Taps:
     scale = 1 / (new_size / size)
     starts = np.arange(new_size) * scale
-    first, centres = np.floor(starts).astype(np.int64), starts + scale / 2 - 0.5
+    first = np.floor(starts).astype(np.int64)
+    centres = starts + scale / 2 - 0.5
     if method == NEAREST:
         return Taps(np.minimum(first, size - 1)[:, None], np.ones((new_size, 1)), size)
     if method == AREA and not shrinks:  # enlarging blends only where a new pixel straddles two old ones
-        method, centres = (
-            LINEAR,
-            first + np.maximum(np.arange(1, new_size + 1) - (first + 1) * (new_size / size), 0) % 1,
-        )
+        method = LINEAR
+        centres = first + np.maximum(np.arange(1, new_size + 1) - (first + 1) * (new_size / size), 0) % 1
     centres = centres.astype(precision).astype(np.float64)
     if method == AREA:
         indices = first[:, None] + np.arange(int(scale) + 2)

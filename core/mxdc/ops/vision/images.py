@@ -222,7 +222,8 @@ class RandomCrop(FixedSize, name="_image_random_crop"):
         require_length("yrange", self.yrange, 2)
 
     def rectangle(self, height: int, width: int, context: Context) -> tuple[int, int, int, int]:
-        rng, (rows, columns) = context.rng(self.stream), self.fitting(height, width)
+        rng = context.rng(self.stream)
+        rows, columns = self.fitting(height, width)
         down, across = (low + rng.random() * (high - low) for low, high in (self.yrange, self.xrange))
         return int(down * (height - rows)), int(across * (width - columns)), rows, columns
 

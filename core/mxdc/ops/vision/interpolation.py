@@ -67,7 +67,8 @@ class Points:
     """Bilinear samples of `pixels` (images, height, width, channels). `image`, `y` and `x` broadcast together."""
 
     def __init__(self, images: int, image: Array, y: Linear, x: Linear) -> None:
-        self.y, self.x = y, x
+        self.y = y
+        self.x = x
         self.extent = (images, y.taps.size, x.taps.size)
         rows = np.asarray(image)[..., None] * y.taps.size + y.taps.indices
         self.corners = rows[..., :, None] * x.taps.size + x.taps.indices[..., None, :]
@@ -79,7 +80,8 @@ class Points:
         return scipy_sparse.csr_array((weights, self.corners.ravel(), starts), (len(starts) - 1, np.prod(self.extent)))
 
     def _mixed(self, by_y: Array, by_x: Array, pixels: Array) -> Array:
-        matrix, channels = self._matrix(by_y, by_x), pixels.shape[-1]
+        matrix = self._matrix(by_y, by_x)
+        channels = pixels.shape[-1]
         return (matrix @ pixels.reshape(matrix.shape[1], channels)).reshape(*self.shape, channels)
 
     def read(self, pixels: Array) -> Array:
@@ -87,7 +89,8 @@ class Points:
         return self._mixed(self.y.taps.weights, self.x.taps.weights, pixels)
 
     def pixel_gradient(self, dy: Array) -> Array:
-        matrix, channels = self._matrix(self.y.taps.weights, self.x.taps.weights), dy.shape[-1]
+        matrix = self._matrix(self.y.taps.weights, self.x.taps.weights)
+        channels = dy.shape[-1]
         return (matrix.T @ dy.reshape(matrix.shape[0], channels)).reshape(*self.extent, channels)
 
     def position_gradients(self, dy: Array, pixels: Array) -> tuple[Array, Array]:

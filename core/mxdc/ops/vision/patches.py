@@ -92,7 +92,8 @@ class DeformableConvolution(Patchwise, name="_contrib_DeformableConvolution", al
 
     def infer_shape(self, s: ShapeScope) -> None:
         _, channels, *sizes = s.rank(0, 4)
-        counts, moved = self.window.counts(tuple(sizes)), self.num_deformable_group * self.taps
+        counts = self.window.counts(tuple(sizes))
+        moved = self.num_deformable_group * self.taps
         exact_quotient(channels, self.num_deformable_group, "the number of channels")
         patterns: dict[str, Sequence[str | int]] = {
             "data": "n???",
@@ -115,10 +116,13 @@ class DeformableConvolution(Patchwise, name="_contrib_DeformableConvolution", al
 
     def _sampling(self, inputs: Sequence[Array], sample: int) -> tuple[Points, Array, Array]:
         """One sample's points (deformable groups, taps, rows, columns), its pixels, and the factor for each point."""
-        data, offset, groups = inputs[0][sample], inputs[1][sample], self.num_deformable_group
+        data = inputs[0][sample]
+        offset = inputs[1][sample]
+        groups = self.num_deformable_group
         counts = offset.shape[1:]
         offset = offset.reshape(groups, self.taps, 2, *counts)
-        taps, windows = np.indices(self.kernel).reshape(2, -1, 1, 1), np.indices(counts)
+        taps = np.indices(self.kernel).reshape(2, -1, 1, 1)
+        windows = np.indices(counts)
         stride, dilate, pad = self.window[1:]
         y, x = (
             self.between(

@@ -31,7 +31,9 @@ class RegionOp(Op):
     def set_bins(self, bins: Shape, groups: Shape | None = None, channels: int = UNKNOWN) -> None:
         """With `groups`, each bin reads channels of its own: the data has channels * groups of them."""
         require_length("pooled_size", bins, 2)
-        self.bins, self.groups, self.channels = bins, groups, channels
+        self.bins = bins
+        self.groups = groups
+        self.channels = channels
 
     def infer_shape(self, s: ShapeScope) -> None:
         size = match(s, ["?k??", ("r", self.columns)], [("r", "c", *self.bins)])
@@ -100,7 +102,8 @@ class ROIPooling(RegionOp, name="ROIPooling", aliases=["_npx_roi_pooling"]):
             yield index, pixels.reshape(*self.bins, -1), (y.weights[:, None, :1] > 0) & (x.weights[:, :1] > 0)
 
     def compute(self, data: Array, rois: Array) -> Array:
-        output, values = self.empty_output(data, rois), channels_last(data).reshape(-1, data.shape[1])
+        output = self.empty_output(data, rois)
+        values = channels_last(data).reshape(-1, data.shape[1])
         for index, pixels, filled in self._candidates(data.shape, rois):
             output[index] = np.where(filled, np.max(values[pixels], axis=2), 0).transpose(2, 0, 1)
         return output
@@ -124,7 +127,8 @@ class SeparableRegions(RegionOp):
     def _windows(self, shape: Shape, rois: Array) -> Iterator[tuple[int, tuple[Any, ...], Array, Array]]:
         """For each region, the part of the pixels that it reads, and the weights of that part's rows and columns."""
         for index, image, box in self.regions(rois, shape[0]):
-            parts, weights = [], []
+            parts = []
+            weights = []
             for axis, size in enumerate(shape[2:]):
                 matrix = self.taps(box[1 - axis], box[3 - axis], self.bins[axis], size).matrix().astype(rois.dtype)
                 used = np.flatnonzero(matrix.any(axis=0))
@@ -136,7 +140,8 @@ class SeparableRegions(RegionOp):
         return self.group_of_bin()[..., None] + np.arange(0, channels, prod(self.groups or ()))
 
     def compute(self, data: Array, rois: Array) -> Array:
-        output, pixels = self.empty_output(data, rois), channels_last(data)
+        output = self.empty_output(data, rois)
+        pixels = channels_last(data)
         for index, window, rows, columns in self._windows(data.shape, rois):
             part = pixels[window]
             pooled = columns @ (rows @ part.reshape(len(part), -1)).reshape(len(rows), *part.shape[1:])
@@ -151,7 +156,8 @@ class SeparableRegions(RegionOp):
         for index, window, rows, columns in self._windows(g.x.shape, g.inputs[1]):
             dy = g.dy[index].transpose(1, 2, 0)
             if self.groups:
-                own, dy = dy, np.zeros((*self.bins, channels), dy.dtype)
+                own = dy
+                dy = np.zeros((*self.bins, channels), dy.dtype)
                 np.put_along_axis(dy, self._channels_of_bin(channels), own, axis=2)
             by_row = columns.T @ np.ascontiguousarray(dy)
             dx[window] += (rows.T @ by_row.reshape(len(rows), -1)).reshape(-1, *by_row.shape[1:])
@@ -216,13 +222,16 @@ class RotatedROIAlign(RegionOp, name="_contrib_RROIAlign"):
             _sample_places(extent, bins, self.sampling_ratio) - extent / 2
             for extent, bins in zip(np.maximum([height, width], 1), self.bins, strict=True)
         )
-        down, across, angle = down[:, None, :, None], across[None, :, None, :], np.radians(box[4])
+        down = down[:, None, :, None]
+        across = across[None, :, None, :]
+        angle = np.radians(box[4])
         y = centre_y + down * np.cos(angle) - across * np.sin(angle)
         x = centre_x + across * np.cos(angle) + down * np.sin(angle)
         return Points(1, 0, _near_image(y, shape[2]), _near_image(x, shape[3]))
 
     def compute(self, data: Array, rois: Array) -> Array:
-        output, pixels = self.empty_output(data, rois), channels_last(data)
+        output = self.empty_output(data, rois)
+        pixels = channels_last(data)
         for index, image, box in self.regions(rois, len(data)):
             output[index] = np.mean(self._points(data.shape, box).read(pixels[image]), axis=(2, 3)).transpose(2, 0, 1)
         return output
@@ -269,7 +278,8 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
 
     def _sampling(self, data: Array, rois: Array, trans: Array = None) -> tuple[Points, Array, Array, Array]:
         """Points (regions, classes, rows, columns, down, across), pixels, each point's share, and the extents."""
-        classes, groups = 1 if trans is None else trans.shape[1] // 2, self.group_size**2
+        classes = 1 if trans is None else trans.shape[1] // 2
+        groups = self.group_size**2
         images: Array = np.full(len(rois), -1)
         for index, image, _ in self.regions(rois, len(data)):
             images[index] = image
@@ -282,7 +292,9 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
             bins = bins + trans.ravel()[self._shift_places(trans.shape)] * self.trans_std * extents
         steps = np.arange(self.sample_per_part, dtype=data.dtype)
         places = bins[..., None] + steps * (extents / self.pooled_size / self.sample_per_part)[..., None]
-        y, x, (height, width) = places[0][..., :, None], places[1][..., None, :], data.shape[2:]
+        y = places[0][..., :, None]
+        x = places[1][..., None, :]
+        height, width = data.shape[2:]
         inside = (y >= -0.5) & (y <= height - 0.5) & (x >= -0.5) & (x <= width - 0.5) & (images >= 0)[..., None, None]
         shares = (inside / np.maximum(np.sum(inside, axis=(4, 5), keepdims=True), 1)).astype(data.dtype)
         planes = (np.maximum(images, 0) * classes + np.arange(classes)[:, None, None]) * groups + self.group_of_bin()

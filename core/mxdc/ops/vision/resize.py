@@ -178,7 +178,8 @@ class UpSampling(Op, name="UpSampling"):
             weight = g.inputs[1]
             groups = len(weight)
             return convolve(g.dy, weight, self.window, groups), weight_gradient(g.x, g.dy, self.window, groups)
-        grads, start = [], 0
+        grads = []
+        start = 0
         for batch, channels, height, width in (x.shape for x in g.inputs):
             dy = g.dy[:, start : start + channels]
             blocks = dy.reshape(batch, channels, height, dy.shape[2] // height, width, dy.shape[3] // width)

@@ -35,7 +35,8 @@ def _sample(data: Array, grid: Array) -> Array:
 
 
 def _sample_gradients(dy: Array, data: Array, grid: Array) -> tuple[Array, Array]:
-    points, dy = _points(data.shape, grid), channels_last(dy)
+    points = _points(data.shape, grid)
+    dy = channels_last(dy)
     by_y, by_x = points.position_gradients(dy, channels_last(data))
     return channels_first(points.pixel_gradient(dy)), np.stack([by_x, by_y], 1) * _half_extent(data.shape, grid.dtype)
 
@@ -174,7 +175,8 @@ class Correlation(Op, name="Correlation"):
 
     def compute(self, data1: Array, data2: Array) -> Array:
         sizes = data1.shape[2:]
-        first, second = self._padded(data1)[self._part(sizes)], self._padded(data2)
+        first = self._padded(data1)[self._part(sizes)]
+        second = self._padded(data2)
         pairs = (second[part] for part in self._displaced(sizes))
         if self.is_multiply:
             by_pixel = np.stack([np.einsum("nchw,nchw->nhw", first, other) for other in pairs], 1)
@@ -185,7 +187,9 @@ class Correlation(Op, name="Correlation"):
 
     def gradient(self, g: Given) -> Array:
         sizes = g.x.shape[2:]
-        first, second, centre = self._padded(g.x), self._padded(g.inputs[1]), self._part(sizes)
+        first = self._padded(g.x)
+        second = self._padded(g.inputs[1])
+        centre = self._part(sizes)
         by_pixel = np.zeros((*g.dy.shape[:2], *self._compared(sizes)), g.dy.dtype)
         for tap in self.window.taps(g.dy.shape[2:]):
             by_pixel[tap] += g.dy / (g.x.shape[1] * self.kernel_size**2)

@@ -28,7 +28,8 @@ class Group:
     """A candidate for one subgraph node. `review` may rename it, give it `attrs`, and add extra inputs."""
 
     def __init__(self, nodes: Sequence[EditableNode], name: str) -> None:
-        self.nodes, self.name = list(nodes), name
+        self.nodes = list(nodes)
+        self.name = name
         self.attrs: dict[str, object] = {}
         self._extras: list[tuple[str, Array, bool]] = []
 
@@ -97,9 +98,11 @@ def run_partitioner(backend: Partitioner, name: str, job: Job) -> Job:
     if not issubclass(find(backend.op) or object, SubgraphOp):
         raise MxdcError("bad-graph", f"its `op`, `{backend.op}`, is not the name of a subclass of SubgraphOp")
     job = _after_hook(job, backend.pre_partition)
-    graph, seen = job.graph, EditableGraph(job.graph, job.facts)._made
+    graph = job.graph
+    seen = EditableGraph(job.graph, job.facts)._made
     selected = [not node.is_variable and bool(backend.select(seen[node.index])) for node in graph.nodes]
-    weights, accepted = NewWeights(job), list[Grouped]()
+    weights = NewWeights(job)
+    accepted = list[Grouped]()
     for nodes in find_groups(graph, selected, lambda a, b: bool(backend.joins(seen[a.index], seen[b.index]))):
         group = Group([seen[node.index] for node in nodes], f"{name}_{len(accepted)}")
         verdict = backend.review(group)

@@ -81,7 +81,8 @@ def _body(graph: Graph, nodes: Sequence[Node], heads: set[int]) -> tuple[Graph, 
 
     An input used twice is passed once.
     """
-    inside, builder = {node.index for node in nodes}, GraphBuilder(graph.dialect, graph.source)
+    inside = {node.index for node in nodes}
+    builder = GraphBuilder(graph.dialect, graph.source)
     inner: dict[int, int] = {}
     for node in nodes:
         for entry in node.inputs:
@@ -102,7 +103,8 @@ def _body(graph: Graph, nodes: Sequence[Node], heads: set[int]) -> tuple[Graph, 
 
 def with_groups(graph: Graph, groups: Sequence[Grouped]) -> Graph:
     """`graph`, all of whose nodes the heads need, with each group as one node. Outputs keep their names and order."""
-    new, heads = Rewriter(graph), set(graph.heads)
+    new = Rewriter(graph)
+    heads = set(graph.heads)
     group_of = {node.index: number for number, group in enumerate(groups) for node in group.nodes}
     bodies = [_body(graph, group.nodes, heads) for group in groups]
     stack = list(reversed(graph.heads))

@@ -20,7 +20,10 @@ class Job:
     def __init__(
         self, graph: Graph, weights: Mapping[str, Array], specs: Mapping[str, Spec], options: Mapping[str, str]
     ) -> None:
-        self.graph, self.weights, self.specs, self.options = graph, weights, specs, options
+        self.graph = graph
+        self.weights = weights
+        self.specs = specs
+        self.options = options
 
     def changed(self, graph: Graph, weights: Mapping[str, Array] | None = None) -> Job:
         return Job(graph, self.weights if weights is None else weights, self.specs, self.options)
@@ -66,7 +69,8 @@ class NewWeights:
 
     def add(self, name: str, value: Array) -> tuple[str, Op]:
         """The name that it got, and a variable that declares it, so that the graph infers without its weights."""
-        name, spec = self.unused_name(name), spec_of(value)
+        name = self.unused_name(name)
+        spec = spec_of(value)
         self.values[name] = value
         return name, Variable({}, 0, self._dialect).declaring(
             spec.shape, spec.dtype, None if spec.stype == DENSE else spec.stype

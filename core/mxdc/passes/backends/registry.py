@@ -70,7 +70,8 @@ def apply_backend(
 
     The arguments are never changed. Weights that the result does not use are gone.
     """
-    backend, before = find_backend(name), Job(extract(graph), weights, specs, options)
+    backend = find_backend(name)
+    before = Job(extract(graph), weights, specs, options)
     before.facts  # noqa: B018  (a graph that was wrong already is not the backend's fault)
     try:
         after = backend.run(before)
@@ -104,7 +105,8 @@ def apply_backend(
 
 
 def _validate(before: Job, after: Job) -> None:
-    old, new = before.graph, after.graph
+    old = before.graph
+    new = after.graph
     if len(new.heads) != len(old.heads):
         raise MxdcError(
             "bad-graph", f"its result has {counted(len(new.heads), 'output')}, but the graph had {len(old.heads)}"

@@ -72,7 +72,8 @@ class _Finder:
         return reader
 
     def is_norm(self, node: Node) -> bool:
-        op, rank = node.op, len(self.facts.shapes[node.entry] or ())
+        op = node.op
+        rank = len(self.facts.shapes[node.entry] or ())
         if not isinstance(op, BatchNormalizing) or isinstance(op, BatchNormWithReLU) or op.output_mean_var:
             return False
         fits = rank > 1 and (op.axis % rank == rank - 1 or (rank == 4 and op.axis % rank == 1))
@@ -92,7 +93,8 @@ class _Finder:
 
     def chain(self, convolution: Node | None, norm: Node | None) -> Chain:
         nodes = [node for node in (convolution, norm) if node is not None]
-        residual, bounds = None, UNBOUNDED
+        residual = None
+        bounds = UNBOUNDED
         exact = convolution is not None and convolution not in self.tolerant
         if not (self.differentiated and convolution):
             if not exact and (total := self.next(nodes[-1])) and _is_sum_of_two(total):

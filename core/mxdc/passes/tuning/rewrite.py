@@ -46,7 +46,9 @@ class Rewritten(NamedTuple):
 
 class _Tuner:
     def __init__(self, graph: Graph, facts: Facts, differentiated: bool, constants: Collection[int]) -> None:
-        self.old, self.facts, self.differentiated = graph, facts.copy(), differentiated
+        self.old = graph
+        self.facts = facts.copy()
+        self.differentiated = differentiated
         self.builder = GraphBuilder.extending(graph)
         self.constants = set(constants)
         self.precomputed: list[Precomputed] = []
@@ -86,7 +88,8 @@ class _Tuner:
         """The new entry for an old one in this layout; it is converted on first use."""
         have, other = (self.last, self.first) if last else (self.first, self.last)
         if old not in have:
-            op, producer = MoveChannels(last, self.shape(old)), self.old.producers[old]
+            op = MoveChannels(last, self.shape(old))
+            producer = self.old.producers[old]
             have[old] = self.emit(op, producer, [other[old]], producer.name + op.spelling)[0]
         return have[old]
 
@@ -96,7 +99,8 @@ class _Tuner:
             self.made_last.add(old)
 
     def copy(self, node: Node) -> None:
-        facts, inputs = self.facts, [self.entry(entry) for entry in node.inputs]
+        facts = self.facts
+        inputs = [self.entry(entry) for entry in node.inputs]
         for entry in node.outputs:
             facts.append_like(facts, entry)
         op = node.op
@@ -105,7 +109,8 @@ class _Tuner:
         self.first.update(zip(node.outputs, new, strict=True))
 
     def visit(self, node: Node) -> None:
-        op, regular = node.op, is_regular(node, self.facts)
+        op = node.op
+        regular = is_regular(node, self.facts)
         if regular and isinstance(op, RNN) and recurrent.is_tunable(op):
             new = self.emit(recurrent.FusedRecurrence(op), node, [self.entry(entry) for entry in node.inputs])
             self.first.update(zip(node.outputs, new, strict=False))
@@ -128,7 +133,8 @@ class _Tuner:
         return self.emit(op, norm, [*map(self.entry, norm.inputs[1:]), *bias], f"{norm.name}_terms")
 
     def fuse_convolution(self, chain: Chain, node: Node) -> None:
-        op, data = cast(Convolution, node.op), self.entry(node.inputs[0], True)
+        op = cast(Convolution, node.op)
+        data = self.entry(node.inputs[0], True)
         filters, *bias = map(self.entry, node.inputs[1:])
         terms = {"bias": bias[0]} if bias else {}
         if chain.norm:
@@ -148,17 +154,17 @@ class _Tuner:
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, filters, *terms.values()])[0], True)
 
     def fuse_norm(self, chain: Chain, node: Node) -> None:
-        norm, rank = cast(BatchNormalizing, node.op), len(self.shape(node.entry))
+        norm = cast(BatchNormalizing, node.op)
+        rank = len(self.shape(node.entry))
         last = norm.axis % rank != rank - 1
-        data, residual = (
-            self.entry(node.inputs[0], last),
-            [] if chain.residual is None else [self.entry(chain.residual, last)],
-        )
+        data = self.entry(node.inputs[0], last)
+        residual = [] if chain.residual is None else [self.entry(chain.residual, last)]
         if norm.uses_batch or self.differentiated:
             fused: Op = FusedBatchNorm(norm, bool(residual), chain.bounds)
             vectors: Sequence[int] = [self.entry(entry) for entry in node.inputs[1:]]
         else:
-            fused, vectors = ScaledAndShifted(bool(residual), chain.bounds), self.scale_and_shift(node)
+            fused = ScaledAndShifted(bool(residual), chain.bounds)
+            vectors = self.scale_and_shift(node)
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, *vectors, *residual])[0], last)
 
 

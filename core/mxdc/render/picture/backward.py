@@ -43,7 +43,8 @@ def _note_inner_reqs(scene: Scene, plan: Plan, node: Node) -> None:
 
 def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> None:
     """`scene` shows `plan.source`. `mxnet_reqs` holds, by entry, what MXNet does where it differs."""
-    graph, facts = plan.graph, plan.facts
+    graph = plan.graph
+    facts = plan.facts
     owners = {each.entry: each for each in plan.gradients if each.variable.entry in (plan.options.reqs or {})}
     makers: dict[int, Box] = {}
 
@@ -96,10 +97,12 @@ def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> Non
         _note_inner_reqs(scene, plan, node)
 
     for entry, gradient in owners.items():
-        shown, maker = scene.box_of.get(plan.source.nodes[gradient.variable.index]), graph.producers[entry]
+        shown = scene.box_of.get(plan.source.nodes[gradient.variable.index])
+        maker = graph.producers[entry]
         if shown is not None and entry in makers:
             box = scene.add(Box("gradient", gradient.variable.name, "gradient", parent=shown.parent, beside=shown))
-            box.reqs, box.marks = [("req", gradient.req)], {"skipped"} if gradient.req == NULL else set()
+            box.reqs = [("req", gradient.req)]
+            box.marks = {"skipped"} if gradient.req == NULL else set()
             connect(entry, box)
         elif entry in makers:
             is_layer = isinstance(maker.op, Backward) and not maker.op.forward.subgraphs

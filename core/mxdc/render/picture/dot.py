@@ -61,7 +61,8 @@ def _box_label(box: Box) -> list[str]:
 
 
 def _box_style(box: Box) -> dict[str, str]:
-    is_end, is_container = box.kind in ("variable", "output", "gradient"), box.kind in ("block", "subgraph")
+    is_end = box.kind in ("variable", "output", "gradient")
+    is_container = box.kind in ("block", "subgraph")
     fill = "#ffffff" if box.beside is not None else FILLS["input"] if box.kind == "output" else FILLS[box.family]
     border = _WRONG if "differs" in box.marks else _WARNING if "fallback" in box.marks else "#64748b"
     return {

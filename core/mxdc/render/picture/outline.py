@@ -69,7 +69,9 @@ class _Outliner:
     def by_position(self, boxes: list[Box], parent: Box | None) -> None:
         """Where names do not help: runs of about equal length, cut where the fewest arrows cross."""
         while len(boxes) > MOST_CHILDREN:
-            length, start, merged = min(max(len(boxes) // 8, 8), 16), 0, []
+            length = min(max(len(boxes) // 8, 8), 16)
+            start = 0
+            merged = []
             while start < len(boxes):
                 ends = range(start + length // 2 + 1, min(start + 2 * length, len(boxes) - _SMALLEST_BLOCK))
                 is_last = len(boxes) - start <= length + _SMALLEST_BLOCK
@@ -78,7 +80,8 @@ class _Outliner:
                     if is_last
                     else min((self._cut_cost(boxes[end]), abs(end - start - length), end) for end in ends)[2]
                 )
-                first, last = boxes[start].name.partition(" … ")[0], boxes[end - 1].name.rpartition(" … ")[2]
+                first = boxes[start].name.partition(" … ")[0]
+                last = boxes[end - 1].name.rpartition(" … ")[2]
                 merged.append(self.block(f"{first} … {last}", boxes[start:end], parent))
                 start = end
             boxes = merged
@@ -86,7 +89,8 @@ class _Outliner:
 
 def add_blocks(scene: Scene) -> None:
     """Call this before the backward pass is added. Inputs and outputs stay outside all blocks."""
-    outliner, siblings = _Outliner(scene), dict[Box | None, list[Box]]()
+    outliner = _Outliner(scene)
+    siblings = dict[Box | None, list[Box]]()
     for box in scene.boxes:
         if box.kind in ("operator", "subgraph"):
             siblings.setdefault(box.parent, []).append(box)
@@ -99,9 +103,10 @@ def add_blocks(scene: Scene) -> None:
             box.parent = first_reader[box].parent
     counts: dict[Box, Counter[str]] = {}
     for box in scene.boxes:
-        for ancestor in ancestors(box) if box.kind in ("operator", "subgraph") else ():
-            counts.setdefault(ancestor, Counter())[box.title] += 1
-            ancestor.marks |= box.marks
+        if box.kind in ("operator", "subgraph"):
+            for ancestor in ancestors(box):
+                counts.setdefault(ancestor, Counter())[box.title] += 1
+                ancestor.marks |= box.marks
     for block in outliner.blocks:
         block.title = f"block of {counted(counts[block].total(), 'operator')}"
         block.lines = [

@@ -36,7 +36,9 @@ class _Details:
     """The sections of the panel that a click on a box opens, each a list of (name, text) rows."""
 
     def __init__(self, plan: Plan, weights: Mapping[str, Stored], mxnet_reqs: Mapping[int, str]) -> None:
-        self.plan, self.weights, self.mxnet_reqs = plan, weights, mxnet_reqs
+        self.plan = plan
+        self.weights = weights
+        self.mxnet_reqs = mxnet_reqs
         self.reasons = Reasons(plan)
         self._described: dict[str, str] = {}
         self.gradient_of = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
@@ -78,7 +80,8 @@ class _Details:
     def _reqs(self, entries: Sequence[int]) -> list[tuple[str, str]]:
         rows = []
         for entry in entries:
-            buffer, theirs = self.plan.buffer_of[entry], self.mxnet_reqs.get(entry)
+            buffer = self.plan.buffer_of[entry]
+            theirs = self.mxnet_reqs.get(entry)
             notes = [
                 self.reasons(entry),
                 *([f"buffer #{buffer.index}"] if buffer else []),
@@ -108,10 +111,9 @@ def _plan_json(plan: Plan, findings: Sequence[Finding], scene: Scene, numbers: M
         folded_weights = (
             [box.source[0].producers[entry] for entry in box.source[2].inputs] if box.source and not box.beside else []
         )
-        for name in (
-            {box.name, *(each.name for each in folded_weights if each not in scene.box_of)} if box.source else ()
-        ):
-            by_name.setdefault(name, []).append(numbers[box])
+        if box.source:
+            for name in {box.name, *(each.name for each in folded_weights if each not in scene.box_of)}:
+                by_name.setdefault(name, []).append(numbers[box])
     return {
         "memory": plan.memory._asdict()
         | {
@@ -154,7 +156,8 @@ def page_html(
 ) -> str:
     """`plans` is by allocation; `start` holds the page's first state: `alloc`, `backward`, `depth` and `focus`."""
     plan = plans[start["alloc"]][0]
-    numbers, details = {box: index for index, box in enumerate(scene.boxes)}, _Details(plan, weights, mxnet_reqs)
+    numbers = {box: index for index, box in enumerate(scene.boxes)}
+    details = _Details(plan, weights, mxnet_reqs)
     data = {
         "boxes": [
             {

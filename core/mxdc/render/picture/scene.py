@@ -159,7 +159,8 @@ class Scene:
 
     def _add_subgraphs(self, facts: Facts, node: Node, box: Box, makers: dict[int, list[Box]]) -> set[int]:
         """Arrows run through a plain call; a loop's or branch's variables get boxes. Returns the inputs used inside."""
-        op, first = node.op, len(self.boxes)
+        op = node.op
+        first = len(self.boxes)
         assert isinstance(op, HoldsGraphs)
         wiring = op.wiring
         results: dict[int, list[Box]] = {}
@@ -176,8 +177,9 @@ class Scene:
                 if variable in self.box_of:
                     is_row, is_state = source in op.sliced, source in op.carried
                     self.box_of[variable].title = "one row" if is_row else "state" if is_state else "input"
-            for entry, head in zip(node.outputs, graph.heads, strict=False) if title != "condition" else ():
-                results.setdefault(entry, []).extend(inner.get(head, ()))
+            if title != "condition":
+                for entry, head in zip(node.outputs, graph.heads, strict=False):
+                    results.setdefault(entry, []).extend(inner.get(head, ()))
         makers.update({entry: starts for entry, starts in results.items() if starts})
         self.inside[node] = self.boxes[first:]
         return {source for sources in wiring for source in sources}

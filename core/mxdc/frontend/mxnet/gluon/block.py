@@ -27,7 +27,8 @@ _hook_numbers = count()
 
 class HookHandle:
     def __init__(self, hooks: dict[int, Any], hook: Callable[..., Any]) -> None:
-        self._hooks, self._number = hooks, next(_hook_numbers)
+        self._hooks = hooks
+        self._number = next(_hook_numbers)
         hooks[self._number] = hook
 
     def detach(self) -> None:
@@ -157,11 +158,12 @@ class Block:
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
         found = self._collect_params_with_prefix() if session.api == 2 else ParameterDict(self._params.prefix)
-        for _, block in self._tree() if session.api == 1 else ():
-            found.update(block._params)
-            for key, parameter in block._reg_params.items():
-                if found.setdefault(parameter.name, parameter) is not parameter:
-                    found[block._prefix + key] = parameter  # made without `params.get`, under a common name
+        if session.api == 1:
+            for _, block in self._tree():
+                found.update(block._params)
+                for key, parameter in block._reg_params.items():
+                    if found.setdefault(parameter.name, parameter) is not parameter:
+                        found[block._prefix + key] = parameter  # made without `params.get`, under a common name
         for path, block in self._tree():
             for name, parameter in block._added_params().items():
                 found[(path if session.api == 2 else "") + name] = parameter
@@ -227,7 +229,8 @@ class Block:
         filename: str | None = None,
     ) -> None:
         """The keys are attribute paths, or else the parameters' names, with or without this block's prefix."""
-        params, prefix = self._collect_params_with_prefix(), ""
+        params = self._collect_params_with_prefix()
+        prefix = ""
         keys = [without_role(key) for key in param_dict]
         if keys and not any("." in key or key in params for key in keys):
             params = self.collect_params()
@@ -289,11 +292,13 @@ class Block:
 
     def _with_hooks(self, *args: Any, **keywords: Any) -> Any:
         with self._entered():
-            for hook in list(self._forward_pre_hooks.values()) if session.hooks_run else ():
-                hook(self, args)
+            if session.hooks_run:
+                for hook in list(self._forward_pre_hooks.values()):
+                    hook(self, args)
             result = self._dispatch(*args, **keywords)
-            for hook in list(self._forward_hooks.values()) if session.hooks_run else ():
-                hook(self, args, result)
+            if session.hooks_run:
+                for hook in list(self._forward_hooks.values()):
+                    hook(self, args, result)
         return result
 
     def _dispatch(self, *args: Any, **keywords: Any) -> Any:

@@ -213,7 +213,8 @@ class HybridBlock(Block, sees_direct_calls=True):
         options = {key: value for key, value in options.items() if key not in _TUNING}
         if backend is None and (options or backend_opts):
             raise MXNetError(f"Cannot find argument {quoted(options or backend_opts or ())}: no backend is given")
-        old, flags = self._compiled, {"static_alloc": bool(static_alloc), "static_shape": bool(static_shape)}
+        old = self._compiled
+        flags = {"static_alloc": bool(static_alloc), "static_shape": bool(static_shape)}
         step = [] if backend is None else [(backend, {**(backend_opts or {}), **options})]
         programs = {
             key: program._replace(function=GraphFunction(program.graph, **flags))
@@ -295,7 +296,8 @@ class SymbolBlock(HybridBlock):
 
     def __init__(self, outputs: Any, inputs: Any, params: Mapping[str, Parameter] | None = None) -> None:
         super().__init__(prefix="")
-        self._prefix, self._params = "", ParameterDict("", params)
+        self._prefix = ""
+        self._params = ParameterDict("", params)
         self._input_names = [each.name for each in flatten(inputs)[0]]
         results, self._layout = flatten(
             outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs

@@ -30,7 +30,8 @@ class Loss(HybridBlock):
 
     def __init__(self, weight: float | None, batch_axis: int, **names: Any) -> None:
         super().__init__(**names)
-        self._weight, self._batch_axis = weight, batch_axis
+        self._weight = weight
+        self._batch_axis = batch_axis
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_axis={self._batch_axis}, w={self._weight})"
@@ -109,7 +110,8 @@ class SigmoidBinaryCrossEntropyLoss(Loss):
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None, pos_weight: Any = None) -> Any:
         label = F.reshape_like(label, pred)
         if self._from_sigmoid:
-            if_one, if_zero = -F.log(pred + 1e-12), -F.log(1.0 - pred + 1e-12)
+            if_one = -F.log(pred + 1e-12)
+            if_zero = -F.log(1.0 - pred + 1e-12)
         elif pos_weight is None:
             return self._by_sample(F, _softplus(F, pred) - pred * label, sample_weight)
         else:
@@ -130,7 +132,9 @@ class SoftmaxCrossEntropyLoss(Loss):
         **names: Any,
     ) -> None:
         super().__init__(weight, batch_axis, **names)
-        self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
+        self._axis = axis
+        self._sparse_label = sparse_label
+        self._from_logits = from_logits
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         if not self._from_logits:
@@ -147,7 +151,8 @@ class KLDivLoss(Loss):
         self, from_logits: bool = True, axis: int = -1, weight: float | None = None, batch_axis: int = 0, **names: Any
     ):
         super().__init__(weight, batch_axis, **names)
-        self._from_logits, self._axis = from_logits, axis
+        self._from_logits = from_logits
+        self._axis = axis
 
     def hybrid_forward(self, F: Any, pred: Any, label: Any, sample_weight: Any = None) -> Any:
         if not self._from_logits:
@@ -206,7 +211,8 @@ class PoissonNLLLoss(Loss):
         **names: Any,
     ):
         super().__init__(weight, batch_axis, **names)
-        self._from_logits, self._compute_full = from_logits, compute_full
+        self._from_logits = from_logits
+        self._compute_full = compute_full
 
     def hybrid_forward(self, F: Any, pred: Any, target: Any, sample_weight: Any = None, epsilon: float = 1e-8) -> Any:
         target = F.reshape_like(target, pred)
@@ -225,7 +231,8 @@ class CosineEmbeddingLoss(Loss):
         self._margin = margin
 
     def hybrid_forward(self, F: Any, input1: Any, input2: Any, label: Any, sample_weight: Any = None) -> Any:
-        input1, label = F.reshape_like(input1, input2), F.reshape(label, shape=(-1, 1))
+        input1 = F.reshape_like(input1, input2)
+        label = F.reshape(label, shape=(-1, 1))
         lengths = F.norm(input1, axis=-1) * F.norm(input2, axis=-1)
         cosine = F.reshape(F.sum(input1 * input2, axis=-1) / F.maximum(lengths, 1e-12), shape=(-1, 1))
         loss = F.equal(label, 1) * (1 - cosine) + F.equal(label, -1) * F.relu(cosine - self._margin)
@@ -234,5 +241,6 @@ class CosineEmbeddingLoss(Loss):
         return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
-SigmoidBCELoss, SoftmaxCELoss = SigmoidBinaryCrossEntropyLoss, SoftmaxCrossEntropyLoss
+SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
+SoftmaxCELoss = SoftmaxCrossEntropyLoss
 __getattr__ = lacks_the_rest(__name__)

@@ -40,11 +40,16 @@ class Parameter:
     ) -> None:
         if stype not in STYPES or grad_stype not in STYPES:
             raise AssertionError(f"the storage types of Parameter '{name}' must be among {', '.join(STYPES)}")
-        self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
+        self.name = name
+        self.lr_mult = lr_mult
+        self.wd_mult = wd_mult
+        self.init = init
         self._shape = None if shape is None else as_shape(shape)
         self._dtype = dtype_name(dtype or "float32")
-        self._allow_deferred_init, self._differentiable = allow_deferred_init, differentiable
-        self._stype, self._grad_stype = stype, grad_stype
+        self._allow_deferred_init = allow_deferred_init
+        self._differentiable = differentiable
+        self._stype = stype
+        self._grad_stype = grad_stype
         self._data: dict[Context, Any] | None = None
         self._deferred: tuple[Any, Any, list[Context]] | None = None  # the two initializers, and the devices
         self._var: Any = None
@@ -92,7 +97,8 @@ class Parameter:
 
     @shape.setter
     def shape(self, new: Any) -> None:
-        new, old = as_shape(new), self._shape
+        new = as_shape(new)
+        old = self._shape
         if old is not None:
             if len(old) != len(new) or any(a > 0 and b > 0 and a != b for a, b in zip(old, new, strict=True)):
                 raise AssertionError(
@@ -124,7 +130,8 @@ class Parameter:
         if self._awaits_shape() and not self._allow_deferred_init:
             raise ValueError(f"Cannot initialize Parameter '{self.name}' because it has invalid shape: {self.shape}.")
         default_init = default_init or initializer.Uniform()
-        self._data, self._deferred = None, (init or self.init or default_init, default_init, as_devices(ctx or device))
+        self._data = None
+        self._deferred = (init or self.init or default_init, default_init, as_devices(ctx or device))
         if not self._awaits_shape():
             self._finish_deferred_init()
 
@@ -158,7 +165,8 @@ class Parameter:
     def _adopt(self, arrays: dict[Context, Any]) -> None:
         self._data = arrays
         for each in arrays.values():
-            each._parameter, each._link = self, None
+            each._parameter = self
+            each._link = None
             if self._grad_req != "null":
                 each.attach_grad(self._grad_req, self._grad_stype)
 
@@ -229,7 +237,8 @@ class Parameter:
         whole = self._array(row_id._device)
         with session.untracked():
             part = whole.retain(array_of(np.unique(row_id._dense()).astype(np.int64)))
-        part._link, part._parameter = whole._link, self
+        part._link = whole._link
+        part._parameter = self
         return part
 
     def list_row_sparse_data(self, row_id: Any) -> list[Any]:
@@ -248,8 +257,9 @@ class Parameter:
         return list(self._deferred[2] if self._deferred else self._arrays())
 
     def zero_grad(self) -> None:
-        for grad in self.list_grad() if self._data is not None and self._grad_req != "null" else ():
-            grad._store(zeros(grad._spec))
+        if self._data is not None and self._grad_req != "null":
+            for grad in self.list_grad():
+                grad._store(zeros(grad._spec))
 
     def reset_ctx(self, ctx: Any = None, device: Any = None) -> None:
         ctx = ctx or device
@@ -258,7 +268,8 @@ class Parameter:
         else:
             self._create(self._array(), as_devices(ctx))
 
-    list_device, reset_device = list_ctx, reset_ctx
+    list_device = list_ctx
+    reset_device = reset_ctx
 
     def cast(self, dtype: Any) -> None:
         self._dtype = dtype_name(dtype)
@@ -298,7 +309,8 @@ class Constant(Parameter):
 class ParameterDict(dict[str, Parameter]):
     def __init__(self, prefix: str = "", shared: Mapping[str, Parameter] | None = None) -> None:
         super().__init__()
-        self.prefix, self._shared = prefix, shared
+        self.prefix = prefix
+        self._shared = shared
 
     @property
     def _params(self) -> ParameterDict:

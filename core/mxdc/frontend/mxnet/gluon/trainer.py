@@ -38,7 +38,9 @@ class Trainer:
                 "optimizer_params must be None if optimizer is an instance of Optimizer instead of str"
             )
         optimizer.param_dict = dict(enumerate(self._params))
-        self._optimizer, self._updater, self._scale = optimizer, optimizers.Updater(optimizer), optimizer.rescale_grad
+        self._optimizer = optimizer
+        self._updater = optimizers.Updater(optimizer)
+        self._scale = optimizer.rescale_grad
 
     @property
     def optimizer(self) -> Any:

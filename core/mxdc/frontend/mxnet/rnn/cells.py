@@ -30,8 +30,9 @@ class _OnSymbols(cells.RecurrentCell):
         return [info["shape"] for info in self.state_info()]
 
     def _gate_weights(self) -> Iterator[tuple[str, list[str]]]:
-        for name in self.params if self._mode else ():
-            yield name, [with_gate(name, gate) for gate in GATES[self._mode or ""]]
+        if self._mode:
+            for name in self.params:
+                yield name, [with_gate(name, gate) for gate in GATES[self._mode or ""]]
 
     def _cells_within(self) -> list[_OnSymbols]:
         return [cell for cell in self._children.values() if isinstance(cell, _OnSymbols)]
@@ -108,7 +109,8 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
     ) -> None:
         super().__init__(f"{mode}_" if prefix is None else prefix, params)
         self._layout = FlatLayout(mode, num_hidden, num_layers, 1 + bool(bidirectional))
-        self._dropout, self._get_next_state = dropout, get_next_state
+        self._dropout = dropout
+        self._get_next_state = get_next_state
         init = initializer.FusedRNN(None, num_hidden, num_layers, mode, bidirectional, forget_bias)
         self._flat = self.params.get("parameters", init=init, allow_deferred_init=True)
 
@@ -148,14 +150,16 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
 
     def unpack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
         args = dict(args)
-        flat, start = args.pop(self._flat.name), 0
+        flat = args.pop(self._flat.name)
+        start = 0
         for name, shape in self._layout.by_gate(flat.size):
             args[self.params.prefix + name] = flat[start : start + prod(shape)].reshape(shape).copy()
             start += prod(shape)
         return args
 
     def pack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        args, prefix = dict(args), self.params.prefix
+        args = dict(args)
+        prefix = self.params.prefix
         first = args[prefix + with_gate("l0_i2h_weight", GATES[self._layout.mode][0])]
         parts = self._layout.by_gate(self._layout.size(first.shape[1]))
         args[self._flat.name] = nd.concat(*(args.pop(prefix + name).reshape(-1) for name, _ in parts), dim=0)

@@ -56,7 +56,8 @@ class BucketSentenceIter(DataIter):
         if layout not in ("NT", "TN"):
             raise ValueError(f"Invalid layout {layout}: it must be NT or TN")
         super().__init__(batch_size)
-        self.layout, self._names = layout, (data_name, label_name)
+        self.layout = layout
+        self._names = (data_name, label_name)
         lengths = sorted(buckets or (size for size, n in Counter(map(len, sentences)).items() if n >= batch_size))
         rows: dict[int, list[list[int]]] = {}
         for sentence in sentences:
@@ -66,7 +67,8 @@ class BucketSentenceIter(DataIter):
         if dropped := len(sentences) - sum(map(len, rows.values())):
             note("too-long", f"left out {counted(dropped, 'sentence')} longer than the largest bucket")
         self._rows = {length: np.array(found, dtype) for length, found in rows.items()}
-        self.buckets, self.default_bucket_key = sorted(rows), max(rows)
+        self.buckets = sorted(rows)
+        self.default_bucket_key = max(rows)
         self.provide_data, self.provide_label = self._described(self.default_bucket_key)
         self.reset()
 

@@ -136,11 +136,14 @@ class BatchSampler(Sampler):
     def __init__(self, sampler: Any, batch_size: int, last_batch: str = "keep") -> None:
         if last_batch not in ("keep", "discard", "rollover"):
             raise ValueError(f"last_batch must be one of 'keep', 'discard', or 'rollover', but got {last_batch}")
-        self._sampler, self._batch_size, self._last_batch = sampler, batch_size, last_batch
+        self._sampler = sampler
+        self._batch_size = batch_size
+        self._last_batch = last_batch
         self._left_over: list[int] = []
 
     def __iter__(self) -> Iterator[Any]:
-        indices, self._left_over = [*self._left_over, *self._sampler], []
+        indices = [*self._left_over, *self._sampler]
+        self._left_over = []
         for start in range(0, len(indices), self._batch_size):
             batch = indices[start : start + self._batch_size]
             if len(batch) == self._batch_size or self._last_batch == "keep":
@@ -206,11 +209,9 @@ class DataLoader:
             raise ValueError(
                 "batch_size, shuffle, sampler and last_batch must not be specified if batch_sampler is specified."
             )
-        self._dataset, self._batch_sampler, self._batchify_fn = (
-            dataset,
-            batch_sampler,
-            batchify_fn or default_batchify_fn,
-        )
+        self._dataset = dataset
+        self._batch_sampler = batch_sampler
+        self._batchify_fn = batchify_fn or default_batchify_fn
 
     def __iter__(self) -> Iterator[Any]:
         return (self._batchify_fn([self._dataset[index] for index in batch]) for batch in self._batch_sampler)

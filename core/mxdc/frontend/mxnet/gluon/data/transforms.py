@@ -32,7 +32,8 @@ class RandomApply(Block):
 
     def __init__(self, transforms: Any, p: float = 0.5) -> None:
         super().__init__()
-        self.transforms, self.p = transforms, p
+        self.transforms = transforms
+        self.p = p
 
     def forward(self, x: Any) -> Any:
         return self.transforms(x) if session.rng.random() < self.p else x
@@ -57,7 +58,8 @@ class _ByOperator(HybridBlock):
 
 
 class Cast(_ByOperator):
-    _operator, _settings = "cast", {"dtype": "float32"}
+    _operator = "cast"
+    _settings = {"dtype": "float32"}
 
 
 class ToTensor(_ByOperator):
@@ -65,11 +67,13 @@ class ToTensor(_ByOperator):
 
 
 class Normalize(_ByOperator):
-    _operator, _settings = "_image_normalize", {"mean": 0.0, "std": 1.0}
+    _operator = "_image_normalize"
+    _settings = {"mean": 0.0, "std": 1.0}
 
 
 class Resize(_ByOperator):
-    _operator, _settings = "_image_resize", {"size": None, "keep_ratio": False, "interpolation": 1}
+    _operator = "_image_resize"
+    _settings = {"size": None, "keep_ratio": False, "interpolation": 1}
 
     def _translate(self, **settings: Any) -> dict[str, Any]:
         return {"interp": settings.pop("interpolation"), **settings}
@@ -80,7 +84,9 @@ class CropResize(HybridBlock):
 
     def __init__(self, x: int, y: int, width: int, height: int, size: Any = None, interpolation: Any = None) -> None:
         super().__init__()
-        self._box, self._size, self._interpolation = (x, y, width, height), size, interpolation
+        self._box = (x, y, width, height)
+        self._size = size
+        self._interpolation = interpolation
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         part = F.image.crop(x, *self._box)
@@ -96,11 +102,13 @@ class RandomFlipTopBottom(_ByOperator):
 
 
 class RandomColorJitter(_ByOperator):
-    _operator, _settings = "_image_random_color_jitter", {"brightness": 0, "contrast": 0, "saturation": 0, "hue": 0}
+    _operator = "_image_random_color_jitter"
+    _settings = {"brightness": 0, "contrast": 0, "saturation": 0, "hue": 0}
 
 
 class RandomLighting(_ByOperator):
-    _operator, _settings = "_image_random_lighting", {"alpha": 0.05}
+    _operator = "_image_random_lighting"
+    _settings = {"alpha": 0.05}
 
     def _translate(self, **settings: Any) -> dict[str, Any]:
         return {"alpha_std": settings["alpha"]}
@@ -135,7 +143,8 @@ class CenterCrop(Block):
 
     def __init__(self, size: Any, interpolation: int = 1) -> None:
         super().__init__()
-        self._size, self._interpolation = (size, size) if isinstance(size, int) else size, interpolation
+        self._size = (size, size) if isinstance(size, int) else size
+        self._interpolation = interpolation
 
     def forward(self, x: Any) -> Any:
         return image.center_crop(x, self._size, self._interpolation)[0]
@@ -146,7 +155,8 @@ class RandomResizedCrop(CenterCrop):
         self, size: Any, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3), interpolation: int = 1
     ) -> None:
         super().__init__(size, interpolation)
-        self._scale, self._ratio = scale, ratio
+        self._scale = scale
+        self._ratio = ratio
 
     def forward(self, x: Any) -> Any:
         return image.random_size_crop(x, self._size, self._scale, self._ratio, self._interpolation)[0]

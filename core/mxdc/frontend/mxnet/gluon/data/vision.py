@@ -43,11 +43,9 @@ class MNIST(Dataset):
         self, root: str | None = None, train: bool = True, transform: Callable[..., Any] | None = None
     ) -> None:
         images, labels = self._read(root or os.path.join(base.data_dir(), "datasets", self._FOLDER), train)
-        self._data, self._label, self._transform = (
-            array_of(images, session.np_array),
-            labels.astype(np.int32),
-            transform,
-        )
+        self._data = array_of(images, session.np_array)
+        self._label = labels.astype(np.int32)
+        self._transform = transform
 
     def _read(self, folder: str, train: bool) -> tuple[Any, Any]:
         return read_mnist(folder, train)
@@ -91,7 +89,9 @@ class ImageFolderDataset(Dataset):
     """A folder with one folder of pictures for each class."""
 
     def __init__(self, root: str, flag: int = 1, transform: Callable[..., Any] | None = None) -> None:
-        root, self._flag, self._transform = os.path.expanduser(root), flag, transform
+        root = os.path.expanduser(root)
+        self._flag = flag
+        self._transform = transform
         self.synsets = sorted(name for name in os.listdir(root) if os.path.isdir(os.path.join(root, name)))
         self.items = [
             (os.path.join(root, folder, name), label)
@@ -112,7 +112,8 @@ class ImageFolderDataset(Dataset):
 class ImageRecordDataset(RecordFileDataset):
     def __init__(self, filename: str, flag: int = 1, transform: Callable[..., Any] | None = None) -> None:
         super().__init__(filename)
-        self._flag, self._transform = flag, transform
+        self._flag = flag
+        self._transform = transform
 
     def __getitem__(self, idx: Any) -> Any:
         header, encoded = recordio.unpack(super().__getitem__(idx))

@@ -101,7 +101,8 @@ class MobileNet(Classifier):
 class LinearBottleneck(HybridBlock):
     def __init__(self, in_channels: int, channels: int, t: int, stride: int, **names: Any) -> None:
         super().__init__(**names)
-        self.use_shortcut, wide = stride == 1 and in_channels == channels, in_channels * t
+        self.use_shortcut = stride == 1 and in_channels == channels
+        wide = in_channels * t
         with self.name_scope():
             self.out = nn.HybridSequential()
             self.out.add(

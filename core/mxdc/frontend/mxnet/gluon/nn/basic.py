@@ -57,7 +57,8 @@ class Stack(Block):
 
     def _in_turn(self, x: Any, *more: Any) -> Any:
         for block in self:
-            x, more = block(x, *more), ()
+            x = block(x, *more)
+            more = ()
             if isinstance(x, list | tuple) and (session.api == 2 or not isinstance(self, HybridBlock)):
                 x, *more = x  # type: ignore[assignment]
         return (x, *more) if more else x
@@ -104,7 +105,9 @@ class Dense(Layer):
         **names: Any,
     ) -> None:
         super().__init__(**names)
-        self._units, self._in_units, self._flatten = units, in_units, flatten
+        self._units = units
+        self._in_units = in_units
+        self._flatten = flatten
         with self.name_scope():
             self.weight = self._parameter("weight", (units, in_units), weight_initializer, dtype=dtype)
             self.bias = self._parameter("bias", (units,), bias_initializer, dtype=dtype) if use_bias else None
@@ -151,7 +154,8 @@ class Embedding(Layer):
 class Dropout(Layer):
     def __init__(self, rate: float, axes: tuple[int, ...] = (), **names: Any) -> None:
         super().__init__(**names)
-        self._rate, self._axes = rate, axes
+        self._rate = rate
+        self._axes = axes
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.Dropout(x, p=self._rate, axes=self._axes, name="fwd") if self._rate > 0 else F.identity(x)

@@ -40,7 +40,8 @@ class DeformableConvolution(Spatial, rank=2):
         geometry = {"kernel": kernel_size, "stride": strides, "dilate": dilation, "pad": padding}
         self._kwargs = {key: self._each_axis(value) for key, value in geometry.items()}
         self._kwargs |= {"num_group": groups, "layout": layout}
-        self._channels, self._sampling_groups = channels, num_deformable_group
+        self._channels = channels
+        self._sampling_groups = num_deformable_group
         self._taps = num_deformable_group * prod(self._kwargs["kernel"])
         self._sampling_channels = self._taps * (3 if self._modulated else 2)
         layers = [
@@ -60,7 +61,8 @@ class DeformableConvolution(Spatial, rank=2):
 
     def hybrid_forward(self, F: Any, x: Any, **params: Any) -> Any:
         def convolve(operator: Any, layer: str, *inputs: Any, **attributes: Any) -> Any:
-            weight, bias = params[f"{layer}_weight"], params.get(f"{layer}_bias")
+            weight = params[f"{layer}_weight"]
+            bias = params.get(f"{layer}_bias")
             return operator(*inputs, weight, bias, no_bias=bias is None, **self._kwargs, **attributes)
 
         sampling = [convolve(F.Convolution, "offset", x, num_filter=self._sampling_channels)]

@@ -56,7 +56,8 @@ class _Conv(Spatial):
         **names: Any,
     ) -> None:
         super().__init__(**names)
-        self._channels, self._in_channels = channels, in_channels
+        self._channels = channels
+        self._in_channels = in_channels
         geometry = {"kernel": kernel_size, "stride": strides, "dilate": dilation, "pad": padding}
         self._kwargs = {key: self._each_axis(value) for key, value in geometry.items()}
         self._kwargs |= {
@@ -81,7 +82,8 @@ class _Conv(Spatial):
         return y if self.act is None else self.act(y)
 
     def _summary(self) -> str:
-        given, shape = self._kwargs, self.weight.shape
+        given = self._kwargs
+        shape = self.weight.shape
         shape = shape[1::-1] if session.api == 2 and self._operator == "Deconvolution" else shape
         parts = [f"{shape[1] or None} -> {shape[0]}", f"kernel_size={given['kernel']}", f"stride={given['stride']}"]
         parts += [f"padding={given['pad']}"] * any(given["pad"]) + [f"dilation={given['dilate']}"] * (

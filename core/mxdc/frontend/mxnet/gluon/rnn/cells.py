@@ -106,7 +106,8 @@ class RecurrentCell(Block):
         return watched(self._subject, run, (inputs, begin_state, valid_length), {})
 
     def _unrolled(self, steps: Sequence[Any], states: Any, valid_length: Any) -> tuple[list[Any], Any]:
-        outputs, history = [], []
+        outputs = []
+        history = []
         for step in steps:
             output, states = self(step, states)
             outputs.append(output)
@@ -164,7 +165,9 @@ class GatedCell(HybridRecurrentCell, Layer):
         recurrent_activation: Any = "sigmoid",
     ) -> None:
         super().__init__(prefix, params)
-        self._hidden_size, self._input_size, rows = hidden_size, input_size, self._gates * hidden_size
+        self._hidden_size = hidden_size
+        self._input_size = input_size
+        rows = self._gates * hidden_size
         self._activations = activation, recurrent_activation
         self.i2h_weight = self._parameter("i2h_weight", self._weight_shape("i2h", input_size), i2h_weight_initializer)
         self.h2h_weight = self._parameter(
@@ -349,7 +352,8 @@ class BidirectionalCell(_SeveralCells, HybridRecurrentCell):
 class DropoutCell(HybridRecurrentCell):
     def __init__(self, rate: float, axes: tuple[int, ...] = (), prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix, params)
-        self._rate, self._axes = rate, axes
+        self._rate = rate
+        self._axes = axes
 
     def _alias(self) -> str:
         return "dropout"
@@ -394,7 +398,8 @@ def _mask(F: Any, rate: float, like: Any) -> Any:
 class ZoneoutCell(ModifierCell):
     def __init__(self, base_cell: Any, zoneout_outputs: float = 0.0, zoneout_states: float = 0.0) -> None:
         super().__init__(base_cell)
-        self.zoneout_outputs, self.zoneout_states = zoneout_outputs, zoneout_states
+        self.zoneout_outputs = zoneout_outputs
+        self.zoneout_states = zoneout_states
 
     def _alias(self) -> str:
         return "zoneout"

@@ -60,13 +60,16 @@ class _RNNLayer(Layer):
         super().__init__(**names)
         if layout not in ("TNC", "NTC"):
             raise AssertionError(f"Invalid layout {layout}; must be one of ['TNC' or 'NTC']")
-        self._mode, self._hidden_size, self._num_layers, self._layout = mode, hidden_size, num_layers, layout
-        self._dir, self._input_size, self._projection_size = (
-            1 + bool(bidirectional),
-            input_size,
-            projection_size or None,
-        )
-        self._dropout, self._dtype, self._use_sequence_length = dropout, dtype, use_sequence_length
+        self._mode = mode
+        self._hidden_size = hidden_size
+        self._num_layers = num_layers
+        self._layout = layout
+        self._dir = 1 + bool(bidirectional)
+        self._input_size = input_size
+        self._projection_size = projection_size or None
+        self._dropout = dropout
+        self._dtype = dtype
+        self._use_sequence_length = use_sequence_length
         self._clipping = {
             "lstm_state_clip_min": state_clip_min,
             "lstm_state_clip_max": state_clip_max,
