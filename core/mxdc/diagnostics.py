@@ -52,7 +52,9 @@ def _wrapped(line: str, width: int | None) -> str:
         return line
     from textwrap import fill
 
-    indent = " " * (11 if line.startswith("   =") else 5 if line.startswith(" ") else 2)
+    indent = " " * (5 if line.startswith(" ") else 2)
+    if line.startswith("   ="):
+        indent = " " * len("   = note: ")
     return fill(line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 

@@ -6,10 +6,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["np", "scipy_linalg", "scipy_sparse", "scipy_special"]
+__all__ = ["LazyModule", "np", "scipy_linalg", "scipy_sparse", "scipy_special"]
 
 
-class _LazyModule(ModuleType):
+class LazyModule(ModuleType):
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__") and attribute != "__version__":
             raise AttributeError(attribute)  # introspection by tools must not trigger the import
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import scipy.sparse as scipy_sparse
     import scipy.special as scipy_special
 else:
-    np = _LazyModule("numpy")
-    scipy_linalg = _LazyModule("scipy.linalg")
-    scipy_sparse = _LazyModule("scipy.sparse")
-    scipy_special = _LazyModule("scipy.special")
+    np = LazyModule("numpy")
+    scipy_linalg = LazyModule("scipy.linalg")
+    scipy_sparse = LazyModule("scipy.sparse")
+    scipy_special = LazyModule("scipy.special")

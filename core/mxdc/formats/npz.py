@@ -39,7 +39,8 @@ def _dtype(descr: str, what: str) -> str:
         raise _NotNumbers(
             "bad-file", f"{what} holds pickled Python objects, which mxdc never opens", help="save plain numeric arrays"
         )
-    dtype = "bool" if kind == "b" else f"{_KINDS.get(kind)}{int(size) * 8 if size.isdecimal() else ''}"
+    bits = int(size) * 8 if size.isdecimal() else ""
+    dtype = "bool" if kind == "b" else f"{_KINDS.get(kind)}{bits}"
     if dtype not in DTYPES:
         raise _NotNumbers("bad-file", f"{what} has the dtype `{descr}`, which MXNet does not have")
     return dtype

@@ -14,7 +14,8 @@ def read_signature(data: Bytes, name: str) -> dict[str, Shape]:
     try:
         document = parse_json(data, name)
         shapes = {}
-        for item in document["inputs"] if isinstance(document, dict) else document:
+        items = document["inputs"] if isinstance(document, dict) else document
+        for item in items:
             sizes = item["data_shape" if "data_shape" in item else "shape"]
             if len(sizes) > limits.RANK or not all(type(size) is int and -1 <= size < 1 << 62 for size in sizes):
                 raise ValueError(sizes)

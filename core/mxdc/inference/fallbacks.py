@@ -14,16 +14,24 @@ def fallback_text(graph: Graph, facts: Facts, node: Node) -> str | None:
     """For a node that falls back: what causes it, and how much becomes dense."""
     if facts.dispatch[node.index] != FALLBACK:
         return None
+    sparse_inputs = _sparse_entries(facts, node.inputs)
+    sparse_outputs = _sparse_entries(facts, node.outputs)
+    causes = []
+    if sparse_inputs:
+        causes.append(f"makes {_listed(graph, facts, sparse_inputs)} dense")
+    if sparse_outputs:
+        causes.append(f"computes {_listed(graph, facts, sparse_outputs)} densely first")
+    if not causes:
+        return "computes densely, since a dense gradient was asked for"
+    return "; ".join(causes)
 
-    def described(entries: Iterable[int]) -> str:
-        sparse = [entry for entry in dict.fromkeys(entries) if facts.stypes[entry] != DENSE]
-        sizes = [facts.dense_bytes(entry) for entry in sparse]
-        size = "size unknown" if None in sizes else byte_size(sum(filter(None, sizes)))
-        return " and ".join(
-            f"{facts.stypes[entry]} `{graph.entry_name(entry)}`" for entry in sparse
-        ) + f" ({size})" * bool(sparse)
 
-    inputs, outputs = described(node.inputs), described(node.outputs)
-    return "; ".join(
-        [f"makes {inputs} dense"] * bool(inputs) + [f"computes {outputs} densely first"] * bool(outputs)
-    ) or ("computes densely, since a dense gradient was asked for")
+def _sparse_entries(facts: Facts, entries: Iterable[int]) -> list[int]:
+    return [entry for entry in dict.fromkeys(entries) if facts.stypes[entry] != DENSE]
+
+
+def _listed(graph: Graph, facts: Facts, entries: list[int]) -> str:
+    names = " and ".join(f"{facts.stypes[entry]} `{graph.entry_name(entry)}`" for entry in entries)
+    sizes = [facts.dense_bytes(entry) for entry in entries]
+    size = "size unknown" if None in sizes else byte_size(sum(filter(None, sizes)))
+    return f"{names} ({size})"

@@ -51,11 +51,13 @@ def from_optional(dimensions: Iterable[int | None]) -> Shape:
 
 def to_optional(shape: Shape | None) -> tuple[int | None, ...] | None:
     """The form that callers and JSON see."""
-    return None if shape is None else tuple(None if size is UNKNOWN else size for size in shape)
+    if shape is None:
+        return None
+    return tuple(None if size is UNKNOWN else size for size in shape)
 
 
 def shape_text(shape: Shape | None) -> str:
-    return "?" if shape is None else f"({', '.join(map(repr, shape))}{',' if len(shape) == 1 else ''})"
+    return "?" if shape is None else repr(tuple(shape))
 
 
 def merge_shapes(old: Shape, new: Shape) -> Shape | None:

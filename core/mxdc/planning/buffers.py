@@ -53,7 +53,8 @@ def assign_buffers(
             continue
         op = node.op
         read = live.reads[node.index]
-        for source_index, output_index in [(0, 0)] if op.view else op.inplace:
+        offers = [(0, 0)] if op.view else op.inplace
+        for source_index, output_index in offers:
             source = node.inputs[source_index]
             entry = node.entry + output_index
             buffer = buffer_of[source]

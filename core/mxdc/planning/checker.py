@@ -32,7 +32,8 @@ class _Memory:
         if start == end:
             return []
         low = bisect_right(self.starts, start)
-        low -= low > 0 and self.ranges[low - 1][0] > start
+        if low > 0 and self.ranges[low - 1][0] > start:
+            low -= 1
         high = bisect_right(self.starts, end - 1)
         lost = [each for _, entries in self.ranges[low:high] for each in entries]
         self.starts[low:high] = [start]
@@ -90,8 +91,11 @@ class _Proof:
         self.written.add(entry)
         if extent and plan.options.static_alloc and extent[1] > plan.memory.planned:
             self.problems.append(f"`{name}` lies outside the arena")
-        offered = [node.inputs[i] for i, o in ([(0, 0)] if node.op.view else node.op.inplace) if o == index]
-        sources = [each for each in offered if extent and memory.extent(each) == extent] * (plan.reqs[entry] == INPLACE)
+        offers = [(0, 0)] if node.op.view else node.op.inplace
+        offered = [node.inputs[source] for source, output in offers if output == index]
+        sources = []
+        if plan.reqs[entry] == INPLACE:
+            sources = [each for each in offered if extent and memory.extent(each) == extent]
         if plan.reqs[entry] == INPLACE and not sources:
             self.problems.append(f"`{name}` is in place, but not over an input that `{node.name}` offers for that")
         if sources and node.op.view and sources[0] in memory.intact:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mxdc.autodiff.gradient import FullGraph
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Node
 from mxdc.ir.shapes import is_known
 from mxdc.planning.plan import ADD, NULL, WRITE, Gradient, PlanOptions
 
@@ -15,6 +17,16 @@ class Liveness(NamedTuple):
     reads: list[Sequence[int]]
     reqs: list[str]
     gradients: list[Gradient]
+
+
+def _read_inputs(node: Node, wanted: Sequence[bool], facts: Facts) -> Sequence[int]:
+    """An input that serves only for its shape is read too, if only a run can tell that shape."""
+    mask = node.op.reads(wanted)
+    if mask is None:
+        return node.inputs
+    return [
+        entry for entry, needed in zip(node.inputs, mask, strict=True) if needed or not is_known(facts.shapes[entry])
+    ]
 
 
 def assign_reqs(full: FullGraph, options: PlanOptions) -> Liveness:
@@ -38,18 +50,10 @@ def assign_reqs(full: FullGraph, options: PlanOptions) -> Liveness:
             reqs[node.entry : node.outputs.stop] = [WRITE] * len(wanted)
             wanted = [True] * len(wanted)
         runs[node.index] = True
-        mask = op.reads(wanted)
-        read = reads[node.index] = (
-            node.inputs
-            if mask is None
-            else [
-                entry
-                for entry, needed in zip(node.inputs, mask, strict=True)
-                if needed or not is_known(facts.shapes[entry])
-            ]
-        )
+        read = reads[node.index] = _read_inputs(node, wanted, facts)
         # A backward plan is shown node by node, and no input in it may be unwritten, even one used for its shape.
-        for entry in read if options.reqs is None else node.inputs:
+        written = read if options.reqs is None else node.inputs
+        for entry in written:
             reqs[entry] = WRITE
             has_reader[entry] = True
 

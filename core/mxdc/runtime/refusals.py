@@ -33,7 +33,8 @@ def refuse_unrunnable(nodes: Iterable[Node]) -> None:
             if isinstance(op, Backward) and op.forward.refusal:
                 continue
             unknown |= isinstance(op, Unknown)
-            name = op.label if isinstance(op, Unknown) else (op.forward if isinstance(op, Backward) else op).spelling
+            shown = op.forward if isinstance(op, Backward) else op
+            name = shown.label if isinstance(shown, Unknown) else shown.spelling
             found.setdefault((name, str(op.refusal)), []).append(path)
     if found:
         raise MxdcError(

@@ -314,7 +314,9 @@ def _unary(tape: Emitter, name: str, x: Traced) -> Any:
     if name == "logical_not" or (name == "invert" and dtype_of(x) == "bool"):
         return x == 0
     if name in ("isnan", "isfinite", "isinf"):
-        return x != x if name == "isnan" else abs(x) < np.inf if name == "isfinite" else abs(x) == np.inf
+        if name == "isnan":
+            return x != x
+        return abs(x) < np.inf if name == "isfinite" else abs(x) == np.inf
     if name in _FROM_SCIPY:
         name = _FROM_SCIPY[name]
     elif name not in _EXACT and name not in _REAL:

@@ -147,7 +147,8 @@ def _attribute(name: str, annotation: str, declared: object) -> Attribute:
         if choices and value not in choices:
             raise ValueError(text)
         if minimum is not None or maximum is not None:
-            for number in value if isinstance(value, tuple) else (value,):
+            numbers = value if isinstance(value, tuple) else (value,)
+            for number in numbers:
                 if (minimum is not None and not number >= minimum) or (maximum is not None and not number <= maximum):
                     raise ValueError(text)
         return value

@@ -48,7 +48,8 @@ def check_instance(op: Any, base: type) -> None:
         "unread": (op.unread, op.inputs),
     }
     for trait, (names, known) in named.items():
-        for name in [names] if isinstance(names, str) else names:
+        listed = [names] if isinstance(names, str) else names
+        for name in listed:
             if name not in known:
                 message = f"the `{trait}` of its class names `{name}`, which is none of {quoted(known)}"
                 raise OpError(message, help=did_you_mean(name, known))

@@ -107,7 +107,9 @@ class ShapeScope(Scope[Shape]):
         if want is None or want == have:
             return have
         want = tuple(want)
-        slot = f"{'input' if is_input else 'output'} {index}" if index or is_input else "its output"
+        slot = f"input {index}" if is_input else f"output {index}"
+        if slot == "output 0":
+            slot = "its output"
         if any(size < 0 for size in want):
             raise OpError(f"{slot} would have the negative shape {shape_text(want)}")
         if len(want) > limits.RANK:

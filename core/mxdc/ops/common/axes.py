@@ -60,9 +60,10 @@ def turned(matrices: Array, condition: bool = True) -> Array:
     return matrices.swapaxes(-1, -2) if condition else matrices
 
 
-def require_rank(shape: Shape, least: int, what: str = "its input") -> None:
-    if len(shape) < least:
-        raise OpError(f"{what} has the shape {shape_text(shape)}, but needs a rank of at least {least}")
+def require_rank(shape: Shape, least: int, what: str = "its data", most: int | None = None) -> None:
+    if len(shape) < least or (most is not None and len(shape) > most):
+        needed = f"a rank of at least {least}" if most is None else f"a rank of {least} to {most}"
+        raise OpError(f"{what} has the shape {shape_text(shape)}, but needs {needed}")
 
 
 def broadcast(*shapes: Shape) -> Shape:
@@ -72,7 +73,8 @@ def broadcast(*shapes: Shape) -> Shape:
         stretched = {size for size in sizes if size != 1}  # the known ones, other than 1
         if len(stretched) > 1:
             raise OpError(f"the shapes {' and '.join(map(shape_text, shapes))} do not broadcast together")
-        result.append(stretched.pop() if stretched else UNKNOWN if UNKNOWN in sizes else 1)
+        unstretched = UNKNOWN if UNKNOWN in sizes else 1
+        result.append(stretched.pop() if stretched else unstretched)
     return tuple(result)
 
 

@@ -84,7 +84,9 @@ def times_slope(dy: Array, slope: Array) -> Array:
 def scaled(dy: Array, slope: Slope, a: Array, b: Array) -> Array:
     if callable(slope):
         return times_slope(dy, slope(a, b))
-    return None if slope is None else dy if slope == 1 else -dy
+    if slope is None:
+        return None
+    return dy if slope == 1 else -dy
 
 
 def bind_scaled(dy: Array, slope: Slope, a: Array, b: Array, out: Array) -> BoundCall:

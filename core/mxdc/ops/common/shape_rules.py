@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxdc.diagnostics import counted
-from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
+from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
@@ -24,12 +24,6 @@ def known(shape: Shape | None) -> Shape:
     """The result of narrowing a slot with a shape, which cannot be unknown."""
     assert shape is not None
     return shape
-
-
-def require_rank(shape: Shape, least: int, what: str = "data", most: int | None = None) -> None:
-    if len(shape) < least or (most is not None and len(shape) > most):
-        needed = f"at least {counted(least, 'dimension')}" if most is None else f"{least} to {most} dimensions"
-        raise OpError(f"its {what} is {shape_text(shape)}, but needs {needed}")
 
 
 def require_length(name: str, values: Sequence[object], *lengths: int) -> None:

@@ -274,7 +274,9 @@ class QuantizedAdd(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases
     ranged = ("lhs", "rhs")
 
     def result_dtype(self, operands: Sequence[str | None]) -> str | None:
-        return ("int8" if "int8" in operands else "uint8") if self.calibration else "int32"
+        if not self.calibration:
+            return "int32"
+        return "int8" if "int8" in operands else "uint8"
 
 
 class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", aliases=["_npx_quantized_elemwise_mul"]):
@@ -288,7 +290,9 @@ class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", al
         self.outputs = self.outputs[:1] if self.enable_float_output else self.outputs
 
     def result_dtype(self, operands: Sequence[str | None]) -> str | None:
-        return "float32" if self.enable_float_output else "int8" if self.calibration else "int32"
+        if self.enable_float_output:
+            return "float32"
+        return "int8" if self.calibration else "int32"
 
 
 class QuantizedRecurrent(IntegerLayer, name="_contrib_quantized_rnn"):

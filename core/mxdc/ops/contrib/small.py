@@ -12,8 +12,9 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range, scatter_sum
-from mxdc.ops.common.shape_rules import Guided, exact_quotient, require_rank
+from mxdc.ops.common.shape_rules import Guided, exact_quotient
 
 
 class Quadratic(Op, name="_contrib_quadratic"):

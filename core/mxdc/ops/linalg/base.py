@@ -11,8 +11,8 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import turned
-from mxdc.ops.common.shape_rules import match, require_rank
+from mxdc.ops.common.axes import require_rank, turned
+from mxdc.ops.common.shape_rules import match
 
 _STACK = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -21,9 +21,8 @@ def match_stacked(s: ShapeScope, inputs: Sequence[str], outputs: Sequence[str]) 
     """`match` for lower-case patterns of the last axes; all slots share the axes before those."""
     for shape, pattern in zip((*s.inputs, *s.outputs), (*inputs, *outputs), strict=True):
         if shape is not None:
-            require_rank(
-                shape, len(pattern), "operand", len(pattern) + len(_STACK) if len(shape) > len(_STACK) else None
-            )
+            most = len(pattern) + len(_STACK) if len(shape) > len(_STACK) else None
+            require_rank(shape, len(pattern), "its operand", most)
             stack = _STACK[: len(shape) - len(pattern)]
             return match(s, [stack + axes for axes in inputs], [stack + axes for axes in outputs])
     return None
@@ -67,7 +66,7 @@ class PerMatrix(MatrixOp):
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (a := s.inputs[0]) is not None:
-            require_rank(a, 2, "matrix")
+            require_rank(a, 2, "its matrix")
             s.input(0, (*a[:-2], a[-1], a[-2]))
             zero_d = self.dialect.np_shape and self.has_zero_d
             for index in range(len(self.outputs)):

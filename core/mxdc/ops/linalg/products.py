@@ -11,8 +11,8 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain
 from mxdc.ops.base.scope import OpError, ShapeScope
-from mxdc.ops.common.axes import axis_of, turned
-from mxdc.ops.common.shape_rules import known, match, require_rank
+from mxdc.ops.common.axes import axis_of, require_rank, turned
+from mxdc.ops.common.shape_rules import known, match
 from mxdc.ops.linalg.base import MatrixOp, PerMatrix, diagonal_matrices, triangle
 
 
@@ -32,7 +32,7 @@ class Gemm2(MatrixOp, name="_linalg_gemm2", aliases=["linalg_gemm2"]):
         shape = next((shape for shape in (*s.inputs, *s.outputs) if shape is not None), None)
         if shape is None:
             return
-        require_rank(shape, 2, "matrix")
+        require_rank(shape, 2, "its matrix")
         axis = axis_of(self.axis, len(shape))
         if axis == len(shape) - 1:
             raise OpError("its attribute `axis` must not be the last axis, which holds the columns")

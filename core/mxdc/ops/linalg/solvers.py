@@ -12,8 +12,8 @@ from mxdc.ops.base.attributes import Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, numbered_outputs
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import axis_of, broadcast, turned
-from mxdc.ops.common.shape_rules import match, require_rank
+from mxdc.ops.common.axes import axis_of, broadcast, require_rank, turned
+from mxdc.ops.common.shape_rules import match
 from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, require_float
 
 
@@ -185,7 +185,7 @@ class PseudoInverse(Cubic, name="_npi_pinv_scalar_rcond"):
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (a := s.inputs[0]) is not None:
-            require_rank(a, 2, "matrix")
+            require_rank(a, 2, "its matrix")
             if len(s.inputs) > 1 and (cutoffs := s.inputs[1]) is not None:
                 s.input(0, (*broadcast(a[:-2], cutoffs), *a[-2:]))
             s.output((*a[:-2], a[-1], a[-2]))
@@ -235,7 +235,9 @@ class LeastSquares(Promoting, Cubic, name="_npi_lstsq"):
 
     def _cutoff(self, a: Array) -> float:
         precision = float(np.finfo(a.dtype).eps)
-        return precision * max(a.shape) if self.new_default else self.rcond if self.rcond >= 0 else precision
+        if self.new_default:
+            return precision * int(max(a.shape))
+        return self.rcond if self.rcond >= 0 else precision
 
     def compute(self, a: Array, b: Array) -> Array:
         if not (np.all(np.isfinite(a)) and np.all(np.isfinite(b))):  # LAPACK would print its own complaint

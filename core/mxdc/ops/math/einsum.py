@@ -116,7 +116,8 @@ class Contraction(Op):
             if len(known) > 1:
                 listed = " and ".join(map(shape_text, shapes))
                 raise OpError(f"in {listed}, the sizes {min(known)} and {max(known)} should be equal")
-            sizes[label] = known.pop() if known else UNKNOWN if UNKNOWN in candidates else 1
+            unstretched = UNKNOWN if UNKNOWN in candidates else 1
+            sizes[label] = known.pop() if known else unstretched
         return inputs, groups, sizes
 
     def output_shape(self, *shapes: Shape) -> Shape:

@@ -220,7 +220,10 @@ class NumpyFolding(NumpyAxes, Folding):
         floats_flow_back(s)
         if (dtype := s.inputs[0]) is not None:
             counts = dtype == "bool" and self.fold in (SUM, PROD)
-            s.output(as_float(dtype) if self.fold is MEAN else "int64" if counts else dtype)
+            if self.fold is MEAN:
+                s.output(as_float(dtype))
+            else:
+                s.output("int64" if counts else dtype)
 
     def reduce(self, data: Array, axes: Axes) -> Array:
         data = data.astype(np.float64, copy=False) if self.dtype == "float64" else data

@@ -44,11 +44,12 @@ class Scalar(Op):
     gradient_inplace = True
 
     def prepare(self) -> None:
-        self.keeps = ["data"] if "ab"[self.flipped] in self.function.reads[self.flipped] else []
+        self._letter = "b" if self.flipped else "a"  # the array's place in the function
+        self.keeps = ["data"] if self._letter in self.function.reads["ab".index(self._letter)] else []
         self.steady = self.function.is_steady or (self.function is functions.DIVIDE and not self.flipped)
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
-        return {0: "positive"} if "ab"[self.flipped] in self.function.positive and self.scalar % 1 else {}
+        return {0: "positive"} if self._letter in self.function.positive and self.scalar % 1 else {}
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -56,7 +57,9 @@ class Scalar(Op):
     def working_dtype(self, dtype: str) -> str:
         if dtype in FLOATS:
             return dtype
-        return "float64" if not self.is_int else "int64" if dtype == "bool" else dtype
+        if not self.is_int:
+            return "float64"
+        return "int64" if dtype == "bool" else dtype
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output(self.working_dtype(s.inputs[0]) if s.inputs[0] else None)
@@ -137,7 +140,9 @@ class NumpyTest(Scalar):
         s.output("bool")
 
     def working_dtype(self, dtype: str) -> str:
-        return dtype if dtype in FLOATS else "int64" if self.scalar % 1 == 0 else "float64"
+        if dtype in FLOATS:
+            return dtype
+        return "int64" if self.scalar % 1 == 0 else "float64"
 
 
 class TrueDivide(Scalar):
@@ -155,8 +160,9 @@ def scalar(base: type[Scalar], name: str, function: Function, aliases: str = "",
 
 def _classic(base: type[Scalar], word: str, function: Function, aliases: str = "", flipped: bool = False) -> None:
     """`_rminus_scalar`, with the old spelling `_RMinusScalar`."""
-    old = f"_{'R' * flipped}{word.title().replace('_', '')}Scalar"
-    scalar(base, f"_{'r' * flipped}{word}_scalar", function, f"{old} {aliases}", flipped)
+    side = "r" if flipped else ""
+    old = f"_{side.upper()}{word.title().replace('_', '')}Scalar"
+    scalar(base, f"_{side}{word}_scalar", function, f"{old} {aliases}", flipped)
 
 
 _classic(Shift, "plus", functions.ADD)
@@ -167,12 +173,12 @@ _classic(ConstantSlope, "div", functions.DIVIDE)
 _classic(Scalar, "div", functions.DIVIDE, flipped=True)
 for _name in ("maximum", "minimum", "hypot"):
     _classic(Scalar, _name, getattr(functions, _name.upper()), "_npi*")
-for _flipped in (False, True):
+for _side, _flipped in (("", False), ("r", True)):
     _classic(Scalar, "mod", functions.MOD, flipped=_flipped)
     _classic(Scalar, "power", functions.POWER, flipped=_flipped)
-    scalar(TrueDivide, f"_npi_{'r' * _flipped}true_divide_scalar", functions.DIVIDE, flipped=_flipped)
+    scalar(TrueDivide, f"_npi_{_side}true_divide_scalar", functions.DIVIDE, flipped=_flipped)
     for _name in ("subtract", "floor_divide", "mod", "fmod", "power", "arctan2", "copysign", "ldexp"):
-        scalar(Scalar, f"_npi_{'r' * _flipped}{_name}_scalar", getattr(functions, _name.upper()), flipped=_flipped)
+        scalar(Scalar, f"_npi_{_side}{_name}_scalar", getattr(functions, _name.upper()), flipped=_flipped)
 for _name in ("add", "multiply", "fmax", "fmin", "logaddexp"):
     scalar(Scalar, f"_npi_{_name}_scalar", getattr(functions, _name.upper()))
 for _name, _numpy, _function in functions.TESTS:

@@ -115,7 +115,9 @@ class NumpyNorm(NumpyAxes, name="_npi_norm"):
 
     def _singular_weights(self, count: int) -> Array:
         """Which singular values, largest first, the norm adds up."""
-        return np.ones(count) if self.flag == 2 else np.arange(count) == (0 if self.ord > 0 else count - 1)
+        if self.flag == 2:
+            return np.ones(count)
+        return np.arange(count) == (0 if self.ord > 0 else count - 1)
 
     def reduce(self, data: Array, axes: Axes) -> Array:
         kind = self._kind(axes)

@@ -397,7 +397,8 @@ class AmpMulticast(Op, name="amp_multicast", aliases=["_npi_amp_multicast"]):
 
     def _targets(self, dtypes: Sequence[str]) -> list[str]:
         by_width = [dtype for dtype in ("float16", "bfloat16", "float32", "float64") if dtype in dtypes]
-        return [by_width[0 if self.cast_narrow else -1] if dtype in FLOATS else dtype for dtype in dtypes]
+        chosen = 0 if self.cast_narrow else -1
+        return [by_width[chosen] if dtype in FLOATS else dtype for dtype in dtypes]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if None not in s.inputs:

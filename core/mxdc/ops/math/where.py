@@ -33,12 +33,15 @@ class NumpyWhere(Op, name="_npi_where"):
 
     def gradient(self, g: Given) -> Array:
         condition = self.aligned(to_dense(g.x), g.dy.ndim)
-        return tuple(
-            sum_to(np.where(condition, g.dy, 0) if name == "x" else np.where(condition, 0, g.dy), value.shape)
-            if wanted and name != "condition"
-            else None
-            for name, value, wanted in zip(self.inputs, g.inputs, g.wanted, strict=True)
-        )
+        grads: list[Array] = []
+        for name, value, wanted in zip(self.inputs, g.inputs, g.wanted, strict=True):
+            if not wanted or name == "condition":
+                grads.append(None)
+            elif name == "x":
+                grads.append(sum_to(np.where(condition, g.dy, 0), value.shape))
+            else:
+                grads.append(sum_to(np.where(condition, 0, g.dy), value.shape))
+        return tuple(grads)
 
 
 class WhereElseScalar(NumpyWhere, name="_npi_where_rscalar"):

@@ -12,7 +12,7 @@ from mxdc.ops.base.context import Context, Given, invoke
 from mxdc.ops.base.op import BoundCall, Op
 from mxdc.ops.base.scope import ShapeScope
 from mxdc.ops.common.elementwise import sigmoid, softplus
-from mxdc.ops.tuned.dispatch import large_kernel
+from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
 class Activation(Op, name="Activation", aliases=["_npx_activation"]):
@@ -48,12 +48,16 @@ class Activation(Op, name="Activation", aliases=["_npx_activation"]):
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data = inputs[0]
         if self.act_type == "relu":
-            call = large_kernel("relu", context, data, out[0])
+            call = large_kernel(lambda: row_kernels.relu, context, data, out[0])
             return call or partial(np.maximum, data, np.zeros((), data.dtype), out=out[0])
         return partial(np.tanh, data, out[0]) if self.act_type == "tanh" and data.dtype.kind == "f" else None
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        return large_kernel("relu_gradient", g.context, g.dy, g.y, out[0]) if self.act_type == "relu" else None
+        return (
+            large_kernel(lambda: row_kernels.relu_gradient, g.context, g.dy, g.y, out[0])
+            if self.act_type == "relu"
+            else None
+        )
 
     def gradient(self, g: Given) -> Array:
         match self.act_type:

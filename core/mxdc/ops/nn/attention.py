@@ -13,8 +13,8 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import Scope, ShapeScope
-from mxdc.ops.common.axes import turned
-from mxdc.ops.common.shape_rules import exact_quotient, match, require_rank
+from mxdc.ops.common.axes import require_rank, turned
+from mxdc.ops.common.shape_rules import exact_quotient, match
 
 
 class DivSqrtDim(Op, name="_contrib_div_sqrt_dim"):

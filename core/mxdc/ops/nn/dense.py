@@ -13,7 +13,7 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.tuned.dispatch import large_kernel
+from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
 class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected", "_sparse_FullyConnected"]):
@@ -61,7 +61,7 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data, weight, bias = *inputs[:2], None if self.no_bias else inputs[2].reshape(-1)
-        if call := large_kernel("dense", context, data, weight, bias, out[0]):
+        if call := large_kernel(lambda: row_kernels.dense, context, data, weight, bias, out[0]):
             return call
         rows = prod(self._leading(data))
         y = out[0].reshape(rows, self.num_hidden)
@@ -69,7 +69,7 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         return product if bias is None else lambda: (product(), np.add(y, bias, y))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        return large_kernel("dense_gradient", g.context, g.dy, *g.inputs[:2], *out)
+        return large_kernel(lambda: row_kernels.dense_gradient, g.context, g.dy, *g.inputs[:2], *out)
 
     def compute_sparse(self, data: Array, weight: Array, bias: Array = None) -> Array:
         if not isinstance(weight, RowSparse):
@@ -83,8 +83,10 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         data, weight = g.inputs[:2]
         rows = prod(self._leading(data))
         dy = g.dy.reshape(rows, self.num_hidden)
-        return (
-            (dy @ weight).reshape(data.shape) if g.wanted[0] else None,
-            dy.T @ data.reshape(rows, weight.shape[1]) if g.wanted[1] else None,
-            None if self.no_bias or not g.wanted[2] else np.sum(dy, axis=0).reshape(g.inputs[2].shape),
-        )[: len(g.inputs)]
+        d_data = (dy @ weight).reshape(data.shape) if g.wanted[0] else None
+        d_weight = dy.T @ data.reshape(rows, weight.shape[1]) if g.wanted[1] else None
+        if self.no_bias:
+            return d_data, d_weight
+        bias = g.inputs[2]
+        d_bias = np.sum(dy, axis=0).reshape(bias.shape) if g.wanted[2] else None
+        return d_data, d_weight, d_bias

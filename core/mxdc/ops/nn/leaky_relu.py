@@ -31,7 +31,8 @@ _CDF_SCRATCH: Final = (Spec((_BLOCK,), "float32"),) * 2
 def slope_shape(gamma: Shape, data: Shape) -> Shape:
     """How PReLU's slopes line up with the data: with its first two axes, the channels if possible."""
     spare = len(data) - len(gamma)
-    for start in (0,) if spare == 0 else range(min(len(data), 2) - len(gamma), -1, -1):
+    starts = (0,) if spare == 0 else range(min(len(data), 2) - len(gamma), -1, -1)
+    for start in starts:
         lined_up = (1,) * start + gamma + (1,) * (spare - start)
         if merge_shapes(tuple(UNKNOWN if size == 1 else size for size in lined_up), data) is not None:
             return lined_up

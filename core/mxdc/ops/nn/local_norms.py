@@ -14,7 +14,8 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op
 from mxdc.ops.base.scope import OpError, ShapeScope
-from mxdc.ops.common.shape_rules import exact_quotient, known, require_rank
+from mxdc.ops.common.axes import require_rank
+from mxdc.ops.common.shape_rules import exact_quotient, known
 
 _BLOCK = 1 << 16  # values
 
@@ -124,7 +125,8 @@ class L2Normalization(Op, name="L2Normalization"):
             require_rank(data, 1 if self.mode == "instance" else 3)
 
     def _sum(self, values: Array) -> Array:
-        axes = (1,) if self.mode == "channel" else tuple(range(1 if self.mode == "instance" else 2, values.ndim))
+        first = 1 if self.mode == "instance" else 2
+        axes = (1,) if self.mode == "channel" else tuple(range(first, values.ndim))
         return np.sum(values, axis=axes, keepdims=True)
 
     def compute(self, data: Array) -> Array:

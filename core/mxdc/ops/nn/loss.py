@@ -13,9 +13,10 @@ from mxdc.ops.base.context import Context, Given, invoke
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import Conflict, OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import softmax
-from mxdc.ops.common.shape_rules import Guided, known, match, require_rank
-from mxdc.ops.tuned.dispatch import large_kernel
+from mxdc.ops.common.shape_rules import Guided, known, match
+from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
 class LossHead(Guided):
@@ -94,7 +95,7 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         rows, classes, places = self._layout(out[0].shape)
         matrices = (values.reshape(rows, classes) for values in (inputs[0], out[0]))
-        return large_kernel("softmax", context, *matrices) if places == 1 else None
+        return large_kernel(lambda: row_kernels.softmax, context, *matrices) if places == 1 else None
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
         """One pass over the scores, and then only the labelled places."""

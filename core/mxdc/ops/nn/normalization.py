@@ -15,7 +15,7 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.tuned.dispatch import large_kernel
+from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
 def _position(axis: int, shape: Shape) -> int:
@@ -233,12 +233,14 @@ class LayerNorm(Op, name="LayerNorm", aliases=["_npx_layer_norm"]):
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         if out[0] is None or not self._is_by_row(inputs[0]):
             return None
-        return large_kernel("layer_norm", context, *inputs, self.eps, *out)
+        return large_kernel(lambda: row_kernels.layer_norm, context, *inputs, self.eps, *out)
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
         if not (self._is_by_row(g.x) and (g.wanted[0] or g.wanted[1])):
             return None
-        return large_kernel("layer_norm_gradient", g.context, g.dy, *g.inputs[:2], *g.outputs[1:], *out)
+        return large_kernel(
+            lambda: row_kernels.layer_norm_gradient, g.context, g.dy, *g.inputs[:2], *g.outputs[1:], *out
+        )
 
     def gradient(self, g: Given) -> Array:
         rank = len(g.x.shape)

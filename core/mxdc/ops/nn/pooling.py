@@ -189,7 +189,8 @@ class Spread(_Face, name="_pooling_spread", internal=True):
         if self.pool_type == "avg":
             dy = dy / self.divisors(self.sizes, dy.dtype)
         frame = np.zeros((*dy.shape[:2], *window.extent(self.sizes, counts)), dy.dtype)
-        for tap in [...] if self.global_pool else window.taps(counts):
+        taps = [...] if self.global_pool else window.taps(counts)
+        for tap in taps:
             frame[tap] += dy
         return from_channels_first(frame[window.interior(self.sizes)], self.channels_last)
 

@@ -86,7 +86,8 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         self.width = self.projection_size or self.state_size  # of the state and of one direction's output
         self.gate_width = GATES[self.mode] * self.state_size
         self.inputs = ["data", "parameters", "state", "state_cell"][: 3 + self.has_cell]
-        self.inputs += ["sequence_length"] * self.use_sequence_length
+        if self.use_sequence_length:
+            self.inputs += ["sequence_length"]
         self.outputs = ["output", "state_output", "statecell_output"][: 2 + self.has_cell if self.state_outputs else 1]
         self.random = self.p > 0 and self.num_layers > 1
 
@@ -107,7 +108,8 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
             steps, batch, _width = s.output((steps, batch, self.directions * self.width)) or ()
             for index, width in enumerate([self.width, self.state_size][: 1 + self.has_cell]):
                 s.input(2 + index, (cells, batch, width))
-                batch = (s.same([2 + index], [1 + index] * self.state_outputs) or ())[1]
+                outputs = [1 + index] if self.state_outputs else []
+                batch = (s.same([2 + index], outputs) or ())[1]
             if self.use_sequence_length:
                 (batch,) = s.input(len(self.inputs) - 1, (batch,)) or ()
         biases = 2 * cells * self.gate_width

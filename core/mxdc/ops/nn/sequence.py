@@ -11,8 +11,9 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given, invoke
 from mxdc.ops.base.op import Domain
 from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range
-from mxdc.ops.common.shape_rules import Guided, known, require_rank
+from mxdc.ops.common.shape_rules import Guided, known
 
 
 class SequenceOp(Guided):

@@ -72,7 +72,11 @@ class CTCLoss(Guided, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc
     backward_name = "_backward_ctc_loss"
 
     def prepare(self) -> None:
-        lengths = ["data_lengths"] * self.use_data_lengths + ["label_lengths"] * self.use_label_lengths
+        lengths = []
+        if self.use_data_lengths:
+            lengths.append("data_lengths")
+        if self.use_label_lengths:
+            lengths.append("label_lengths")
         self.inputs = ["data", "label", *lengths]
         self.first_symbol = int(self.blank_label == "first")
 

@@ -13,9 +13,9 @@ from mxdc.ops.base.attributes import DType
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import softmax, softmax_gradient
-from mxdc.ops.common.shape_rules import require_rank
-from mxdc.ops.tuned.dispatch import large_kernel
+from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
 class _Normalized(Op):
@@ -108,10 +108,18 @@ class Softmax(_Probabilities, name="softmax", aliases=["_npx_softmax"]):
         return self.axis in (-1, len(data.shape) - 1) and self.scale == 1 and self.dtype is None and not self.use_length
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        return large_kernel("softmax", context, inputs[0], out[0]) if self._is_by_row(inputs[0]) else None
+        return (
+            large_kernel(lambda: row_kernels.softmax, context, inputs[0], out[0])
+            if self._is_by_row(inputs[0])
+            else None
+        )
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        return large_kernel("softmax_gradient", g.context, g.dy, g.y, out[0]) if self._is_by_row(g.y) else None
+        return (
+            large_kernel(lambda: row_kernels.softmax_gradient, g.context, g.dy, g.y, out[0])
+            if self._is_by_row(g.y)
+            else None
+        )
 
 
 class Softmin(_Probabilities, name="softmin"):

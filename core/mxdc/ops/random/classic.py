@@ -13,9 +13,9 @@ from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import typed
+from mxdc.ops.common.axes import require_rank, typed
 from mxdc.ops.common.kernels import scatter_sum
-from mxdc.ops.common.shape_rules import require_length, require_rank
+from mxdc.ops.common.shape_rules import require_length
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -65,7 +65,8 @@ class Sized(Sampler):
     def output_shape(self) -> Shape | None:
         if self.shape is None or not (self.shape or self.dialect.np_shape):
             return None
-        return tuple(UNKNOWN if size < (0 if self.dialect.np_shape else 1) else size for size in self.shape)
+        least = 0 if self.dialect.np_shape else 1
+        return tuple(UNKNOWN if size < least else size for size in self.shape)
 
     def draw_in(self, rng: Generator, shape: Shape) -> Array:
         raise NotImplementedError
@@ -74,7 +75,8 @@ class Sized(Sampler):
         shape = self.output_shape() if out is None else out.shape
         if shape is not None and UNKNOWN in shape:
             raise OpError("its shape is not known")
-        return self.draw_in(rng, (() if self.dialect.np_shape else (1,)) if shape is None else shape)
+        one_value = () if self.dialect.np_shape else (1,)
+        return self.draw_in(rng, one_value if shape is None else shape)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         return lambda: np.copyto(out[0], self.drawn(context, out), "unsafe")  # only the buffer knows an inferred size

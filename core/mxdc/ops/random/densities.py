@@ -12,8 +12,8 @@ from mxdc.lazy import np, scipy_special
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import ShapeScope
-from mxdc.ops.common.axes import sum_to
-from mxdc.ops.common.shape_rules import known, require_rank
+from mxdc.ops.common.axes import require_rank, sum_to
+from mxdc.ops.common.shape_rules import known
 
 
 class Density(Op):
@@ -29,7 +29,7 @@ class Density(Op):
         parameters = s.same(others, [])
         if sample is None:
             return
-        require_rank(sample, 1 + self.event_axes, "sample")
+        require_rank(sample, 1 + self.event_axes, "its sample")
         cut = len(sample) - self.event_axes
         rows = cut if parameters is not None and len(parameters) == len(sample) else cut - 1
         if rows or self.event_axes or parameters not in (None, (1,)):

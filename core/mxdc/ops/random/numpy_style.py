@@ -256,7 +256,8 @@ class Bernoulli(Transformed, name="_npi_bernoulli"):
         return {0: range(2)} if shapes and not self.is_logit else {}
 
     def sample(self, rng: Generator, *inputs: Array) -> Array:
-        chance: Array = inputs[0] if inputs else self.logit if self.prob is None else self.prob
+        stated = self.logit if self.prob is None else self.prob
+        chance: Array = inputs[0] if inputs else stated
         if self.is_logit:
             chance = scipy_special.expit(chance)
         elif np.any(np.less(chance, 0) | np.greater(chance, 1)):

@@ -55,7 +55,8 @@ class Filled(Source):
         exact = self.dialect.np_shape or self.numpy_style  # otherwise 0 is an unknown size, and () an unknown rank
         if self.shape is None or not (self.shape or exact):
             return None
-        return tuple(UNKNOWN if size < (0 if exact else 1) else size for size in self.shape)
+        least = 0 if exact else 1
+        return tuple(UNKNOWN if size < least else size for size in self.shape)
 
     def values(self, shape: Shape) -> Array:
         if isinstance(self._number, int):

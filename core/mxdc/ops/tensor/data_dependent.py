@@ -61,7 +61,12 @@ class Delete(_AtPositions, name="_npi_delete"):
 
     def output_shape(self, data: Shape, *positions: Shape) -> Shape:
         shape, axis = flat_or_along(data, self.axis)
-        gone = UNKNOWN if positions else self._sliced(shape[axis]) if self.int_ind is None else 1
+        if positions:
+            gone = UNKNOWN
+        elif self.int_ind is None:
+            gone = self._sliced(shape[axis])
+        else:
+            gone = 1
         return with_size(shape, axis, shape[axis] - gone)
 
     def edit(self, numbers: Array, *inputs: Array) -> Array:
@@ -75,7 +80,9 @@ class Insert(_AtPositions, name="_npi_insert_scalar", aliases=["_npi_insert_slic
 
     def prepare(self) -> None:
         self._numbers = () if self.val is None else (self.val,)
-        self.inputs = ["arr", *["values"] * (self.val is None), *["obj"] * self._takes_positions()]
+        self.inputs = ["arr", "values"] if self.val is None else ["arr"]
+        if self._takes_positions():
+            self.inputs.append("obj")
 
     def infer_dtype(self, s: Scope[str]) -> None:
         dtype = s.same([0])

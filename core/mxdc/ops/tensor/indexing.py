@@ -106,7 +106,8 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
         if index is not None and len(index) == len(data):
             s.input(0, with_size(s.input(1, with_size(data, axis, 1)) or (), axis, UNKNOWN))
         else:
-            index = s.input(1, with_size(data, axis) or (1,) * (index is None)) or ()
+            one_value = (1,) if index is None else ()
+            index = s.input(1, with_size(data, axis) or one_value) or ()
             s.input(0, (*index[:axis], UNKNOWN, *index[axis : len(data) - 1]))
 
     def _at(self, shape: Shape, index: Array) -> Array:

@@ -285,7 +285,8 @@ class SwapAxis(Permutation, name="SwapAxis", aliases=["_npi_swapaxes", "swapaxes
 
     def order(self, rank: int) -> Axes:
         first, second = axis_of(self.dim1, rank), axis_of(self.dim2, rank)
-        return tuple(second if axis == first else first if axis == second else axis for axis in range(rank))
+        swapped = {first: second, second: first}
+        return tuple(swapped.get(axis, axis) for axis in range(rank))
 
 
 def moved_order(source: Sequence[int], destination: Sequence[int], rank: int) -> Axes:

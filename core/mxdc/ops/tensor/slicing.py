@@ -131,7 +131,8 @@ class SliceAxis(Windowed, name="slice_axis"):
     def window(self, *shapes: Shape) -> Window:
         axis = axis_of(self.axis, len(shapes[0]))
         size = shapes[0][axis]
-        begin, end = (size if edge is None else edge + size if edge < 0 else edge for edge in (self.begin, self.end))
+        edges = (self.begin, size if self.end is None else self.end)
+        begin, end = (edge + size if edge < 0 else edge for edge in edges)
         if begin < 0 or end > size or begin > end:
             raise OpError(
                 f"the range from {self.begin} to {self.end} is not within axis {axis} of {shape_text(shapes[0])}"

@@ -30,7 +30,7 @@ class ScaleAndShift(Tuned):
 
     def __init__(self, norm: BatchNormalizing, biased: bool) -> None:
         self.norm = norm
-        self.inputs = [*norm.inputs[1:], *["bias"] * biased]
+        self.inputs = [*norm.inputs[1:], "bias"] if biased else norm.inputs[1:]
 
     def output_shape(self, gamma: Shape, *_: Shape) -> list[Shape]:
         return [gamma, gamma]
@@ -52,8 +52,11 @@ class ScaledAndShifted(Tuned):
 
     def __init__(self, has_residual: bool, bounds: Bounds) -> None:
         self.bounds = bounds
-        self.inputs = ["data", "scale", "shift", *["residual"] * has_residual]
-        self.inplace = [(0, 0), (3, 0)][: 1 + has_residual]
+        self.inputs = ["data", "scale", "shift"]
+        self.inplace = [(0, 0)]
+        if has_residual:
+            self.inputs.append("residual")
+            self.inplace.append((3, 0))
 
     def output_shape(self, data: Shape, *_: Shape) -> Shape:
         return data
@@ -82,10 +85,14 @@ class FusedBatchNorm(Tuned):
         self.uses_batch = norm.uses_batch
         self.has_residual = has_residual
         self.bounds = bounds
-        self.inputs = [*norm.inputs, *["residual"] * has_residual]
-        self.inplace = [(0, 0), (5, 0)][: 1 + has_residual]
+        self.inputs = list(norm.inputs)
+        self.inplace = [(0, 0)]
+        if has_residual:
+            self.inputs.append("residual")
+            self.inplace.append((5, 0))
         self.keeps = ["data", "gamma", "beta", "mean", "inverse_std"]
-        self.keeps += ["output"] * (has_residual and bounds != UNBOUNDED)
+        if has_residual and bounds != UNBOUNDED:
+            self.keeps.append("output")
 
     def output_shape(self, data: Shape, gamma: Shape, *_: Shape) -> list[Shape]:
         return [data, gamma, gamma]

@@ -83,7 +83,9 @@ class Method(NamedTuple):
     def label(self) -> str:
         if self.patch:
             return f"Winograd {self.patch}x{self.patch}"
-        return "depthwise" if self.is_depthwise else "1x1" if self.window.kernel == (1, 1) else "im2col"
+        if self.is_depthwise:
+            return "depthwise"
+        return "1x1" if self.window.kernel == (1, 1) else "im2col"
 
 
 class PackFilters(Tuned):
@@ -94,7 +96,7 @@ class PackFilters(Tuned):
 
     def __init__(self, method: Method, scaled: bool = False) -> None:
         self.method = method
-        self.inputs = ["weight", "scale"][: 1 + scaled]
+        self.inputs = ["weight", "scale"] if scaled else ["weight"]
 
     def output_shape(self, *_: Shape) -> Shape:
         return self.method.filter_shape

@@ -61,8 +61,10 @@ def forward(steps: Steps, data: Array, filters: Array, window: Window, finish: F
 def backward(steps: Steps, dy: Array, data: Array, filters: Array, window: Window, dx: Array, dw: Array) -> None:
     if dw is not None:
         _filter_gradient(steps, dy, data, window, dw)
+    if dx is None:
+        return
     # With a stride, each phase of the data meets only some taps, and is a convolution of stride 1 with those.
-    for phase in () if dx is None else product(*map(range, window.stride)):
+    for phase in product(*map(range, window.stride)):
         part = dx[:, phase[0] :: window.stride[0], phase[1] :: window.stride[1]]
         rows, columns = (_taps_of_phase(*axis) for axis in zip(*window, phase, strict=True))
         if rows is None or columns is None:

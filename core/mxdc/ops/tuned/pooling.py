@@ -62,7 +62,8 @@ class ChannelsLastPooling(Tuned):
         if whole == 2:
             lane.add(self.combine, parts[0][1], parts[1][1], out=target)
         else:
-            lane.add(np.copyto, target, parts[0][1] if whole else -np.inf if self.combine is np.maximum else 0.0)
+            neutral = -np.inf if self.combine is np.maximum else 0.0
+            lane.add(np.copyto, target, parts[0][1] if whole else neutral)
         for result, values in parts[whole:]:
             lane.add(self.combine, result, values, out=result)
 

@@ -13,7 +13,8 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, ShapeScope
-from mxdc.ops.common.shape_rules import match, require_rank
+from mxdc.ops.common.axes import require_rank
+from mxdc.ops.common.shape_rules import match
 
 
 def to_corners(boxes: Array) -> Array:

@@ -41,9 +41,8 @@ def _blend(images: Array, factor: float, weights: Sequence[float], axes: tuple[i
 
 def _contrast(images: Array, factor: float) -> Changed:
     height, width, channels = images.shape[-3:]
-    return _blend(
-        images, factor, [luma / max(height * width, 1) for luma in (_LUMA if channels == 3 else (1,))], (-3, -2, -1)
-    )
+    lumas = _LUMA if channels == 3 else (1,)
+    return _blend(images, factor, [luma / max(height * width, 1) for luma in lumas], (-3, -2, -1))
 
 
 def _saturation(images: Array, factor: float) -> Changed:

@@ -13,7 +13,8 @@ from mxdc.ops.base.attributes import Floats, Ints, attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.shape_rules import known, require_length, require_rank
+from mxdc.ops.common.axes import require_rank
+from mxdc.ops.common.shape_rules import known, require_length
 from mxdc.ops.vision.image_resizing import resize, resize_gradient
 
 if TYPE_CHECKING:

@@ -159,7 +159,8 @@ class UpSampling(Op, name="UpSampling"):
         channels = sum(shape[1] for shape in shapes) if joins else UNKNOWN
         sizes = known(s.output((UNKNOWN, channels, *(size * self.scale for size in shapes[0][2:]))))[2:]
         s.input(0, (UNKNOWN, UNKNOWN, *(size // self.scale for size in sizes)))
-        for shape in () if self.learned else shapes:
+        repeated = () if self.learned else shapes
+        for shape in repeated:
             if any(part == 0 or (part > 0 and whole % part != 0) for whole, part in zip(sizes, shape[2:], strict=True)):
                 raise OpError(f"its input {shape_text(shape)} cannot be enlarged to the size {shape_text(sizes)}")
 

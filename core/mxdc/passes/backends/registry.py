@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mxdc.arrays import Array, Spec
 from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
 from mxdc.ir.builder import GraphBuilder, extract, map_ops
+from mxdc.ir.facts import Facts
 from mxdc.ir.graph import PREDICT_ONLY, Graph
 from mxdc.ir.shapes import merge_shapes, shape_text
 from mxdc.ops.base.registry import load_entry_points, make
@@ -104,6 +105,13 @@ def apply_backend(
     return Optimized(result, {key: value for key, value in after.weights.items() if key in used})
 
 
+def _fits(old: Facts, was: int, new: Facts, head: int) -> bool:
+    if old.dtypes[was] != new.dtypes[head] or old.stypes[was] != new.stypes[head]:
+        return False
+    old_shape, new_shape = old.shapes[was], new.shapes[head]
+    return old_shape is None or new_shape is None or merge_shapes(old_shape, new_shape) is not None
+
+
 def _validate(before: Job, after: Job) -> None:
     old = before.graph
     new = after.graph
@@ -119,9 +127,7 @@ def _validate(before: Job, after: Job) -> None:
         return f"{shape_text(job.facts.shapes[head])} {job.facts.dtypes[head]} {job.facts.stypes[head]}"
 
     for name, was, head in zip(old.output_names, old.heads, new.heads, strict=True):
-        shapes = before.facts.shapes[was], after.facts.shapes[head]
-        same_shape = shapes[0] is None or shapes[1] is None or merge_shapes(shapes[0], shapes[1]) is not None
-        if not same_shape or described(before, was).split()[-2:] != described(after, head).split()[-2:]:
+        if not _fits(before.facts, was, after.facts, head):
             maker = new.producers[head]
             message = (
                 f"`{maker.name}` ({maker.op.spelling}) gives {described(after, head)}, but the output `{name}` was "
