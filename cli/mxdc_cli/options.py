@@ -11,7 +11,7 @@ import click
 
 from mxdc.diagnostics import MxdcError, quoted, warn
 from mxdc.formats.values import load_arrays
-from mxdc.model.model import Model, load
+from mxdc.model.model import Model, as_model, load
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
@@ -205,19 +205,19 @@ def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
         dtypes=_by_name("--dtype", flags["dtypes"]),
         stypes=_by_name("--stype", flags["stypes"]),
     )
-    model._files += flags["input_files"]
+    model = as_model(model.inner.with_files(*flags["input_files"]))
     if flags["match_weights"]:
-        from mxdc.model.weight_names import match_weights
+        from mxdc.api.model import match_weights
 
         model = match_weights(model)
-    elif not model._weights.keys() <= set(model.variable_names):
+    elif not model.inner.said.weights.keys() <= set(model.variable_names):
         from mxdc.model.weight_names import warn_of_other_names
 
-        warn_of_other_names(model)
+        warn_of_other_names(model.inner)
     image = {key: flags[key] for key in _IMAGE_KEYS if flags.get(key)}
     if named_inputs:
+        from mxdc.api.model import with_input_files
         from mxdc.formats.images import ImageOptions
-        from mxdc.model.input_files import with_input_files
 
         model = with_input_files(model, named_inputs, ImageOptions(**image))
     elif image:

@@ -46,7 +46,7 @@ def timing_line(repeat: int | None, seconds: float) -> list[str]:
 
 def profiled(runner: Runner, call: Callable[[], object], repeat: int | None) -> tuple[dict[str, Any], list[str]]:
     """The profile of `call`, as JSON and as text."""
-    from mxdc.api.profile import profile
+    from mxdc.api.run import profile
     from mxdc.render.profile import profile_lines
 
     stage("profiling")

@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from mxdc.api.backward import BackwardPlan, plan
     from mxdc.api.check import check
-    from mxdc.api.classes import top_classes
     from mxdc.api.diff import Comparison, diff
     from mxdc.api.emulation import Emulation, emulate_mxnet
     from mxdc.api.export import Export, export
     from mxdc.api.infer import Inference, TensorInfo, infer
+    from mxdc.api.model import match_weights, with_input_files
     from mxdc.api.ops import OperatorInfo, operators
     from mxdc.api.optimize import Optimization, backends, optimize
     from mxdc.api.plugins import load_plugin
-    from mxdc.api.profile import Profile, profile
-    from mxdc.api.run import Runner, backward, run
+    from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
     from mxdc.api.trace import ScriptError, trace
     from mxdc.api.verification import Verification, verify
     from mxdc.api.viz import viz
@@ -29,10 +28,7 @@ if TYPE_CHECKING:
     from mxdc.formats.weights import load_params, save_params
     from mxdc.hazards.rule import Finding
     from mxdc.ir.shapes import UNKNOWN
-    from mxdc.model.input_files import with_input_files
     from mxdc.model.model import Model, load, save
-    from mxdc.model.running import activations, first_non_finite
-    from mxdc.model.weight_names import match_weights
     from mxdc.ops.base.attributes import attr
     from mxdc.ops.base.context import Given
     from mxdc.ops.base.op import Op
@@ -41,34 +37,31 @@ if TYPE_CHECKING:
     from mxdc.passes.backends.editable import EditableGraph
     from mxdc.passes.backends.editable_node import EditableNode
     from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
+    from mxdc.runtime.profile import Profile
 
 __version__ = "0.1.0"
 
 _MODULES = {
+    "api.backward": ("BackwardPlan", "plan"),
     "api.check": ("check",),
-    "api.classes": ("top_classes",),
     "api.diff": ("Comparison", "diff"),
-    "api.viz": ("viz",),
     "api.emulation": ("Emulation", "emulate_mxnet"),
-    "api.run": ("Runner", "backward", "run"),
     "api.export": ("Export", "export"),
     "api.infer": ("Inference", "TensorInfo", "infer"),
-    "model.input_files": ("with_input_files",),
-    "model.weight_names": ("match_weights",),
-    "model.model": ("Model", "load", "save"),
+    "api.model": ("match_weights", "with_input_files"),
     "api.ops": ("OperatorInfo", "operators"),
     "api.optimize": ("Optimization", "backends", "optimize"),
-    "api.backward": ("BackwardPlan", "plan"),
     "api.plugins": ("load_plugin",),
-    "api.profile": ("Profile", "profile"),
+    "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
     "api.trace": ("ScriptError", "trace"),
     "api.verification": ("Verification", "verify"),
-    "model.running": ("activations", "first_non_finite"),
-    "formats.weights": ("load_params", "save_params"),
+    "api.viz": ("viz",),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
+    "formats.weights": ("load_params", "save_params"),
     "hazards.rule": ("Finding",),
     "ir.shapes": ("UNKNOWN",),
+    "model.model": ("Model", "load", "save"),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),
@@ -77,6 +70,7 @@ _MODULES = {
     "passes.backends.editable": ("EditableGraph",),
     "passes.backends.editable_node": ("EditableNode",),
     "passes.backends.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
+    "runtime.profile": ("Profile",),
 }
 
 __all__ = [

@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from mxdc.model.facts import facts_of
 from mxdc.model.missing import needed_inputs
 from support.graphs import Sketch
 
 
 def needed(model):
-    return needed_inputs(model, facts_of(model))
+    return needed_inputs(model.inner, model.inner.facts)
 
 
 def test_a_size_tried_for_one_input_is_not_stated_of_the_next():

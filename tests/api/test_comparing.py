@@ -7,7 +7,7 @@ import pytest
 import mxdc
 from mxdc.api.diff import diff
 from mxdc.api.export import export
-from mxdc.model.running import activations
+from mxdc.api.run import activations
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights
 

@@ -23,7 +23,7 @@ net(mx.nd.zeros((1, 3, 32, 32)))
 
 
 def with_random_weights(sketch, shape, *heads):
-    values = trial_inputs(sketch.model(*heads).given(shapes={"data": shape}), 0)
+    values = trial_inputs(sketch.model(*heads).given(shapes={"data": shape}).inner, 0)
     return sketch.model(*heads, weights={name: value for name, value in values.items() if name != "data"})
 
 

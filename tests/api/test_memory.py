@@ -54,6 +54,6 @@ def test_emulating_counts_both_sets_of_gradients(monkeypatch):
     s.add("elemwise_add", s.add("sin", s.var("x", (1024, 1024))), s.var("b"))
     plan = mxdc.plan(s.model(), grad_req={"b": "null"}, static_alloc=True)
     monkeypatch.setattr(refusals, "_ALWAYS_FITS", 0)
-    monkeypatch.setattr(refusals, "available_memory", lambda: refusals.run_bytes(plan._plan))
+    monkeypatch.setattr(refusals, "available_memory", lambda: refusals.run_bytes(plan.inner.plan))
     with pytest.raises(mxdc.MxdcError, match="emulating MXNet needs"):
         mxdc.emulate_mxnet(plan)

@@ -31,7 +31,9 @@ def prepare(job):
         return dict, lambda: {"planned": planned(model.given(shapes={"data": job["shape"]})).planned_bytes}
 
     model = model.given(job_values(job))
-    for weight in model._weights.values():  # they are mapped from the file, and count as resident only once read
+    for (
+        weight
+    ) in model.inner.said.weights.values():  # they are mapped from the file, and count as resident only once read
         weight.load().sum()
     before = resident("VmRSS")
     runner = mxdc.Runner(planned(model) if train else model, threads=job["threads"])
@@ -42,7 +44,7 @@ def prepare(job):
         )
 
     def figures():
-        from mxdc.api.profile import profile
+        from mxdc.api.run import profile
 
         measured = resident("VmHWM") - before
         tracemalloc.start()
@@ -52,7 +54,7 @@ def prepare(job):
         gradients = sum(getattr(value, "nbytes", 0) for value in results.values()) if train else 0
         return {
             "measured": measured,
-            "reported": sum(runner._memory()) + gradients,
+            "reported": sum(runner.inner.memory()) + gradients,
             "allocated": allocated,
             "multiply_adds": profile(runner, call).total.multiply_adds,
         }

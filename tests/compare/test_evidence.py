@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import mxdc
-from mxdc.model.running import activations
+from mxdc.api.run import activations
 from mxdc.onnx import registry
 from support.graphs import Sketch
 

@@ -72,7 +72,7 @@ def flipped(data, choose):
 def exercise(model):
     assert str(mxdc.infer(model))
     assert str(mxdc.plan(model, static_alloc=True))
-    assert json.loads(graph_text(model._graph))
+    assert json.loads(graph_text(model.graph))
 
 
 def with_loop():

@@ -14,7 +14,7 @@ import pytest
 
 import mxdc
 from mxdc import mxnet as mx
-from mxdc.api.classes import read_labels
+from mxdc.api.run import read_labels
 from mxdc.arrays import to_stype
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.formats.params import V2, V3

@@ -97,7 +97,7 @@ def test_the_optimized_graph_is_the_model():
         net.initialize()
         net.optimize_for(nd.array(X), backend="default", op_names="Activation")
     """)
-    assert [node.op.spelling for node in model._graph.nodes][-2:] == ["FullyConnected", "_CachedOp"]
+    assert [node.op.spelling for node in model.graph.nodes][-2:] == ["FullyConnected", "_CachedOp"]
 
 
 def test_a_branch_in_the_chosen_model_is_warned_of(said):
@@ -125,7 +125,7 @@ def test_tracing_a_resnet_computes_nothing(hybridize, computed):
         net.hybridize({hybridize})
         assert net(nd.array(np.zeros((1, 3, 224, 224)))).softmax().shape == (1, 1000)
     """)
-    assert sum(node.op.spelling == "Convolution" for node in model._graph.nodes) == 53
+    assert sum(node.op.spelling == "Convolution" for node in model.graph.nodes) == 53
     assert computed == []
 
 

@@ -60,7 +60,7 @@ def test_null_travels_up_a_chain_and_frees_what_only_the_chain_kept():
 def test_a_frozen_weight_does_not_keep_its_layers_input():
     s = Sketch()
     s.add("FullyConnected", s.add("negative", s.var("x", (4, 4)), name="h"), s.var("w"), num_hidden=4, no_bias=True)
-    plan = mxdc.plan(s.model(), grad_req={"w": "null"})._plan
+    plan = mxdc.plan(s.model(), grad_req={"w": "null"}).inner.plan
     assert plan.last_use[plan.graph.nodes[1].entry] < plan.forward_nodes
 
 
@@ -91,7 +91,7 @@ def test_static_shape_needs_static_alloc():
 
 @pytest.fixture
 def plan():
-    return mxdc.plan(convnet().model().given(shapes={"data": (2, 3, 8, 8)}), static_alloc=True)._plan
+    return mxdc.plan(convnet().model().given(shapes={"data": (2, 3, 8, 8)}), static_alloc=True).inner.plan
 
 
 def entry_of(plan, name):

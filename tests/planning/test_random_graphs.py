@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mxdc
-from mxdc.api.run import named_gradients
 from mxdc.model.running import run_as_planned, starting_values
+from mxdc.model.values import named_gradients
 from mxdc.planning import assembly
 from mxdc.planning.checker import check_plan
 from support.random_graphs import random_case
@@ -19,8 +19,8 @@ def assert_matches_reference(seed):
     given_grads = {"head_grads": case.head_grads, "initial_grads": case.initial_grads}
     for static_alloc in (True, False):
         planned = mxdc.plan(model, static_alloc=static_alloc, grad_req=case.reqs)
-        plan = planned._plan
-        poisoned = run_as_planned(plan, starting_values(model, plan, 0), 0, **given_grads, poison=True)[1]
+        plan = planned.inner.plan
+        poisoned = run_as_planned(plan, starting_values(model.inner, plan, 0), 0, **given_grads, poison=True)[1]
         for gradients in (named_gradients(plan, poisoned), mxdc.backward(planned, **given_grads)):
             assert gradients.keys() == expected.keys()
             for name, gradient in gradients.items():

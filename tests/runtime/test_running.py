@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.api.profile import profile
+from mxdc.api.run import profile
 from mxdc.arrays import Spec
 from mxdc.planning.plan import PlanOptions
 from mxdc.render.profile import profile_lines
@@ -54,7 +54,7 @@ def first_weight(graph):
 def test_a_runner_folds_weights_once_and_follows_one_that_is_replaced(graph, values, model):
     runner, weight = mxdc.Runner(model), first_weight(graph)
     assert_is_output(runner.run().values(), graph, values)
-    assert runner._memory().prepared > 0
+    assert runner.inner.memory().prepared > 0
     values[weight.entry] = values[weight.entry] * 2
     assert_is_output(runner.run({weight.name: values[weight.entry]}).values(), graph, values)
     values[weight.entry] += 1  # once passed as an input, it is no longer taken as constant
@@ -78,7 +78,7 @@ def test_an_unread_label_follows_a_new_batch_size_on_the_first_call():
 def test_a_single_run_prepares_nothing(graph, values, model):
     runner = mxdc.Runner(model, repeats=False)
     assert_is_output(runner.run().values(), graph, values)
-    assert runner._memory().prepared == 0
+    assert runner.inner.memory().prepared == 0
 
 
 def test_a_cached_op_sees_weights_that_change_in_place(graph, values):
@@ -113,13 +113,13 @@ def peak_of(call):
 def test_a_static_plan_allocates_nothing_large_after_its_first_call(model):
     runner = mxdc.Runner(mxdc.plan(model, static_alloc=True))
     runner.backward()
-    assert peak_of(runner.backward) < runner._memory().planned / 20
+    assert peak_of(runner.backward) < runner.inner.memory().planned / 20
 
 
 def test_a_dynamic_plan_frees_each_value_at_its_last_use(model):
     runner = mxdc.Runner(mxdc.plan(model))
     runner.backward()
-    assert peak_of(runner.backward) < 1.2 * runner._memory().planned
+    assert peak_of(runner.backward) < 1.2 * runner.inner.memory().planned
 
 
 def test_calls_are_bound_again_when_the_workspace_is_outgrown(monkeypatch, graph, values, model):
@@ -128,7 +128,7 @@ def test_calls_are_bound_again_when_the_workspace_is_outgrown(monkeypatch, graph
     expected = mxdc.backward(mxdc.plan(model))
     for _ in range(2):
         assert_close(runner.backward(), expected)
-    assert runner._op.workspace.outgrown > 0
+    assert runner.inner.op.workspace.outgrown > 0
 
 
 def test_threads_share_the_work_and_change_no_result(monkeypatch, model):

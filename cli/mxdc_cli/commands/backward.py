@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mxdc.api.backward import BackwardPlan, explained_entries, plan, plan_json
+from mxdc.api.backward import BackwardPlan, plan, plan_json
 from mxdc.diagnostics import MxdcError
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
+from mxdc.model.planning import explained_entries
 from mxdc.planning.plan import NULL
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
@@ -29,7 +30,7 @@ from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_l
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 if TYPE_CHECKING:
-    from mxdc.api.run import RunMemory
+    from mxdc.runtime.profile import RunMemory
 
 
 class _Report:
@@ -50,7 +51,7 @@ class _Report:
     def describe_trade(self, without: BackwardPlan) -> None:
         from mxdc.planning.recompute import trade
 
-        traded = trade(without._plan, self.planned._plan)
+        traded = trade(without.inner.plan, self.planned.inner.plan)
         self.keys["recompute"] = traded.to_json()
         self.sections.append(self.view.paragraph(traded.sentence()))
 
@@ -60,10 +61,10 @@ class _Report:
 
         runner = Runner(self.planned, seed=self.seed, threads=threads, repeats=(repeat or 1) > 1)
         self.gradients, seconds = best_of(repeat, lambda: runner.backward(**self.given))
-        requested = [each.variable.entry for each in self.planned._plan.gradients if each.req != NULL]
+        requested = [each.variable.entry for each in self.planned.inner.plan.gradients if each.req != NULL]
         self.norms = dict(zip(requested, map(norm, self.gradients.values()), strict=True))
         self.keys["seconds"] = seconds
-        self.memory = runner._memory()
+        self.memory = runner.inner.memory()
         if profile:
             self.gradients = deepcopy(self.gradients)  # the runner's next call overwrites them
             self.keys["profile"], lines = profiled(runner, lambda: runner.backward(**self.given), repeat)
@@ -71,7 +72,7 @@ class _Report:
         self.sections.append(timing_line(repeat, seconds))
 
     def check_finite(self) -> None:
-        from mxdc.model.running import first_non_finite
+        from mxdc.api.run import first_non_finite
 
         if problem := first_non_finite(self.planned, seed=self.seed, **self.given):
             show_diagnostic(problem)
@@ -144,7 +145,7 @@ def command(model: Model, plan_options: dict[str, Any], selection: Selection, **
     if flags["recompute"] and flags["emulate"]:
         raise MxdcError("usage", "MXNet's plans do not recompute, so --recompute cannot go with --emulate")
     planned = plan(model, **plan_options, recompute=flags["recompute"])
-    explained = [entry for name in flags["explain"] for entry in explained_entries(planned._plan, name)]
+    explained = [entry for name in flags["explain"] for entry in explained_entries(planned.inner.plan, name)]
     report = _Report(planned, flags["seed"], open_gradients(flags))
     if flags["recompute"]:
         report.describe_trade(plan(model, **plan_options))
@@ -169,13 +170,15 @@ def _show(
 
     if flags["as_json"]:
         reasons = {"explanations": {name: planned.explain(name) for name in flags["explain"]}} if explained else {}
-        described = plan_json(planned._plan)
+        described = plan_json(planned.inner.plan)
         if report.memory:
             described["memory"] |= {"as_run_bytes": report.memory.planned, "workspace_bytes": report.memory.workspace}
         show_json(described | reasons | report.keys)
     elif explained or compared:
-        show_lines(joined([compared, explanation_lines(report.view, planned._plan, explained), *report.sections]))
+        show_lines(joined([compared, explanation_lines(report.view, planned.inner.plan, explained), *report.sections]))
     else:
         show_lines(
-            joined([plan_lines(report.view, planned._plan, selection, report.norms, report.memory), *report.sections])
+            joined(
+                [plan_lines(report.view, planned.inner.plan, selection, report.norms, report.memory), *report.sections]
+            )
         )

@@ -20,9 +20,9 @@ def _second_model(path: str, params: str | None, first: Model, flags: dict[str, 
     model = load(path, params or True)
     names = set(model.variable_names)
     said = {key: {name: fact for name, fact in flags[key] if name in names} for key in ("shapes", "dtypes", "stypes")}
-    model = model.given({name: value for name, value in first._inputs.items() if name in names}, **said)
+    model = model.given({name: value for name, value in first.inner.said.inputs.items() if name in names}, **said)
     if flags["match_weights"]:
-        from mxdc.model.weight_names import match_weights
+        from mxdc.api.model import match_weights
 
         model = match_weights(model)
     return model.cut(flags["cut_at"]) if flags["cut_at"] else model

@@ -10,7 +10,6 @@ from mxdc.api.infer import infer, inference_lines
 from mxdc.diagnostics import MxdcError, note, printable, quoted
 from mxdc.gc_pause import without_gc
 from mxdc.ir.shapes import is_known
-from mxdc.model.facts import roles_of
 from mxdc.model.model import Model
 from mxdc.render.nodes import Selection, node_table
 from mxdc.render.table import Screen
@@ -38,9 +37,9 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
             show_lines(
                 node_table(
                     screen(),
-                    model._graph,
+                    model.graph,
                     partial,
-                    roles_of(model),
+                    model.inner.roles,
                     selection._replace(expand=False),
                     getattr(error, "stopped_at", 0),
                 )
@@ -49,10 +48,10 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
     facts = inference._facts
     needed = []
     # An input of which something was said, such as a batch of `?`, was left open on purpose.
-    if any(not is_known(facts.shapes[node.entry]) for node in model._graph.variables):
+    if any(not is_known(facts.shapes[node.entry]) for node in model.graph.variables):
         from mxdc.model.missing import needed_inputs
 
-        needed = [each for each in needed_inputs(model, facts) if each.name not in model._shapes]
+        needed = [each for each in needed_inputs(model.inner, facts) if each.name not in model.inner.said.shapes]
     options = " ".join(each.option for each in needed)
     if as_json:
         show_json(inference._json())

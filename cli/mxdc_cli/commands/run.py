@@ -52,7 +52,7 @@ def command(
     values = outputs
     problem = None
     if every_node or check_finite:
-        from mxdc.model.running import activations, first_non_finite
+        from mxdc.api.run import activations, first_non_finite
 
         values = activations(model, train=train, seed=seed) if every_node else outputs
         problem = first_non_finite(model, train=train, seed=seed) if check_finite else None
@@ -60,7 +60,7 @@ def command(
     report = dict[str, Any](schema=SCHEMA, outputs=values_json(values), seconds=seconds)
     sections = [values_table(view, "output", values)]
     if top or labels:
-        from mxdc.api.classes import read_labels, top_classes
+        from mxdc.api.run import read_labels, top_classes
 
         samples = top_classes(next(iter(outputs.values())), top or 5, read_labels(labels) if labels else None)
         report["top"] = [[guess._asdict() for guess in guesses] for guesses in samples]

@@ -71,8 +71,8 @@ def _summary(traced: Trace, files: list[str]) -> list[str]:
     if traced.model is not None:
         chosen = next(each for each in traced.seen if each.chosen)
         model = traced.model
-        operators = sum(not node.is_variable for node in model._graph.nodes)
-        contents = f"{counted(operators, 'operator')}, {counted(len(model._weights), 'weight')}"
+        operators = sum(not node.is_variable for node in model.graph.nodes)
+        contents = f"{counted(operators, 'operator')}, {counted(len(model.inner.said.weights), 'weight')}"
         lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))
     if others := [(each.name, each.kind, each.place) for each in traced.seen if not each.chosen][-20:]:
         lines += ["", "Other models, for --select NAME:", *screen().table(("name", "kind", "last used"), others)]

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 from collections import Counter
-from copy import copy
 
-from mxdc.api.backward import ByPattern, plan
 from mxdc.arrays import FLOATS
 from mxdc.diagnostics import MxdcError, did_you_mean, listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.rule import Finding, Found, Rule, Subject, all_rules
 from mxdc.inference.explain import InferenceError
 from mxdc.model.model import Model
+from mxdc.model.planning import ByPattern, plan_backward
+from mxdc.model.state import ModelState
 from mxdc.planning.plan import Plan
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
-def _without_weights(model: Model) -> Model:
+def _without_weights(model: ModelState) -> ModelState:
     """The graph alone, except that the dtype of most weights stays that of one of them."""
-    bare = copy(model)
-    bare._weights = {}
+    said = model.said
     floats = {
         name: dtype
         for name in model.variable_names
-        if name in model._weights and (dtype := model._weights[name].loaded_spec.dtype) in FLOATS
+        if name in said.weights and (dtype := said.weights[name].loaded_spec.dtype) in FLOATS
     }
-    declared = any("__dtype__" in node.op.text for node in model._graph.variables)
-    if floats and not declared and not model._inputs and not model._dtypes:
+    declared = any("__dtype__" in node.op.text for node in model.graph.variables)
+    if floats and not declared and not said.inputs and not said.dtypes:
         usual = Counter(floats.values()).most_common(1)[0][0]
-        bare._dtypes = {next(name for name, dtype in floats.items() if dtype == usual): usual}
-    return bare
+        said = said._replace(dtypes={next(name for name, dtype in floats.items() if dtype == usual): usual})
+    return model.with_said(said._replace(weights={}))
 
 
 @without_gc
@@ -45,8 +44,8 @@ def check(
 ) -> list[Finding]:
     """The findings for a model under `plan`'s options, the gravest first. Nothing is run."""
 
-    def findings(described: Model, conflict: bool) -> list[Finding]:
-        planned = plan(
+    def findings(described: ModelState, conflict: bool) -> list[Finding]:
+        planned = plan_backward(
             described,
             static_alloc=static_alloc,
             static_shape=static_shape,
@@ -54,14 +53,14 @@ def check(
             grad_req=grad_req,
             grad_stype=grad_stype,
         )
-        return findings_of(model, planned._plan, planned._named, conflict)
+        return findings_of(model.inner, planned.plan, planned.named, conflict)
 
     try:
-        return findings(model, False)
+        return findings(model.inner, False)
     except InferenceError as error:
         try:
             with listening(lambda _: None):
-                found = findings(_without_weights(model), True)
+                found = findings(_without_weights(model.inner), True)
         except InferenceError:
             raise error from None
         if all(finding.rule != "weight-mismatch" for finding in found):  # the weights contradict each other
@@ -72,9 +71,9 @@ def check(
         return found
 
 
-def findings_of(model: Model, planned: Plan, named: frozenset[int], conflict: bool = False) -> list[Finding]:
-    weights = None if model._weights_source is None else model._weights
-    subject = Subject(planned, named, weights, model._inputs, conflict, model._whole_graph)
+def findings_of(model: ModelState, planned: Plan, named: frozenset[int], conflict: bool = False) -> list[Finding]:
+    weights = None if model.said.weights_source is None else model.said.weights
+    subject = Subject(planned, named, weights, model.said.inputs, conflict, model.whole_graph)
     findings = [rule.finding(found) for rule in all_rules().values() for found in rule.find(subject)]
     return sorted(findings, key=lambda finding: _ORDER[finding.severity])
 

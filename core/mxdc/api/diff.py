@@ -22,6 +22,7 @@ from mxdc.compare.layerwise import (
     tolerance_for,
     value_difference,
 )
+from mxdc.compare.survey import Survey, layer_values, survey_layers
 from mxdc.diagnostics import MxdcError, counted, note, quoted
 from mxdc.formats import sniff
 from mxdc.formats.archives import ZipArchive
@@ -31,10 +32,12 @@ from mxdc.formats.values import load_arrays, without_prefixes
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, merge_shapes, shape_text, to_optional
 from mxdc.lazy import np
-from mxdc.model.facts import facts_of, roles_of
 from mxdc.model.missing import with_fitting_shapes
-from mxdc.model.model import Model, distinct, load
-from mxdc.model.running import Survey, forward_plan, layer_values, survey_layers, trial_inputs
+from mxdc.model.model import Model, load
+from mxdc.model.names import distinct
+from mxdc.model.planning import forward_plan
+from mxdc.model.running import trial_inputs
+from mxdc.model.state import ModelState
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 Side: TypeAlias = "Model | Mapping[str, Any] | str | os.PathLike[str]"
@@ -78,15 +81,15 @@ def kind_of(path: str) -> Literal["checkpoint", "arrays", "onnx"]:
     return "onnx" if path.lower().endswith(".onnx") or data[:1] == b"\x08" else "checkpoint"
 
 
-def _opened(side: Side) -> Model | Arrays | str:
+def _opened(side: Side) -> ModelState | Arrays | str:
     """An ONNX file stays its path."""
     if isinstance(side, Model):
-        return side
+        return side.inner
     if isinstance(side, Mapping):
         return without_prefixes({name: Stored.of(value, f"the array `{name}`") for name, value in side.items()})
     path = os.fspath(side)
     kind = kind_of(path)
-    return path if kind == "onnx" else without_prefixes(load_arrays(path)) if kind == "arrays" else load(path)
+    return path if kind == "onnx" else without_prefixes(load_arrays(path)) if kind == "arrays" else load(path).inner
 
 
 def _comparable(a: Array, b: Array) -> tuple[Array, Array]:
@@ -132,22 +135,22 @@ def _output_difference(
     return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)
 
 
-def _refuse_too_large(model: Model, weight_copies: int) -> None:
+def _refuse_too_large(model: ModelState, weight_copies: int) -> None:
     """Both sides keep the values of all their layers."""
     plan = forward_plan(model, train=False)
-    weights = sum(stored.loaded_spec.nbytes for stored in model._weights.values() if stored.spec.stype == DENSE)
+    weights = sum(stored.loaded_spec.nbytes for stored in model.said.weights.values() if stored.spec.stype == DENSE)
     refuse_beyond_memory("comparing every layer", run_bytes(plan) + 2 * plan.memory.unshared + weight_copies * weights)
 
 
-def _compare_weights(a: Model, b: Model, pairing: Pairing, tolerance: float | None) -> int:
+def _compare_weights(a: ModelState, b: ModelState, pairing: Pairing, tolerance: float | None) -> int:
     """Each difference goes to the first layer that reads the weight. Returns how many were compared."""
-    graph = a._graph
+    graph = a.graph
     count = 0
     for node in graph.variables:
         if node.entry not in pairing.partner:
             continue
-        ours = a._weights.get(node.name)
-        theirs = b._weights.get(b._graph.producers[pairing.partner[node.entry]].name)
+        ours = a.said.weights.get(node.name)
+        theirs = b.said.weights.get(b.graph.producers[pairing.partner[node.entry]].name)
         found = None
         if ours and theirs and ours.loaded_spec == theirs.loaded_spec:  # otherwise the facts differ too
             found = _weight_difference(node.name, ours, theirs, tolerance)
@@ -161,28 +164,28 @@ def _compare_weights(a: Model, b: Model, pairing: Pairing, tolerance: float | No
     return count
 
 
-def _both_runs(a: Model, b: Model, pairing: Pairing, seed: int) -> tuple[Survey, dict[int, Array]]:
+def _both_runs(a: ModelState, b: ModelState, pairing: Pairing, seed: int) -> tuple[Survey, dict[int, Array]]:
     """The layers of both on the same inputs, by entry of the first."""
     a = with_fitting_shapes(a)
     inputs = trial_inputs(a, seed)
-    shared = {name: inputs[name] for name in b.variable_names if name in inputs and name not in b._weights}
-    for node in a._graph.variables:
+    shared = {name: inputs[name] for name in b.variable_names if name in inputs and name not in b.said.weights}
+    for node in a.graph.variables:
         if node.name in inputs and node.entry in pairing.partner:
-            shared[b._graph.producers[pairing.partner[node.entry]].name] = inputs[node.name]
+            shared[b.graph.producers[pairing.partner[node.entry]].name] = inputs[node.name]
     _refuse_too_large(a, 1)
-    ours = survey_layers(a.given(inputs), seed)
+    ours = survey_layers(a.with_trial_values(inputs), seed)
     others = layer_values(b.given(shared), seed)
-    partner = pairing.partner | dict(zip(a._graph.heads, b._graph.heads, strict=False))
+    partner = pairing.partner | dict(zip(a.graph.heads, b.graph.heads, strict=False))
     return ours, {entry: others[other] for entry, other in partner.items() if entry in ours.values and other in others}
 
 
-def _of_models(a: Model, b: Model, seed: int, tolerance: float | None) -> Comparison:
-    facts = facts_of(a), facts_of(b)
-    pairing = Pairing(a._graph, facts[0], b._graph, facts[1])
+def _of_models(a: ModelState, b: ModelState, seed: int, tolerance: float | None) -> Comparison:
+    facts = a.facts, b.facts
+    pairing = Pairing(a.graph, facts[0], b.graph, facts[1])
     compared = {"nodes": len(pairing.pairs)}
-    if (a._weights_source is None) != (b._weights_source is None):
+    if (a.said.weights_source is None) != (b.said.weights_source is None):
         note("not-compared", "only one of the two has weights, so only the graphs are compared")
-    if a._weights_source is None or b._weights_source is None:
+    if a.said.weights_source is None or b.said.weights_source is None:
         return Comparison(pairing.differences(), compared)
     compared["weights"] = _compare_weights(a, b, pairing, tolerance)
     try:
@@ -197,25 +200,25 @@ def _of_models(a: Model, b: Model, seed: int, tolerance: float | None) -> Compar
     ours = survey.values
     allowed = tolerance_for(facts[0].dtypes + facts[1].dtypes, tolerance)
     for entry in sorted(theirs):  # the later ones follow from the first
-        if differing := differing_layers(a._graph, {entry: ours[entry]}, theirs, allowed):
-            pairing.found.append((a._graph.producers[entry].index, differing[0]))
+        if differing := differing_layers(a.graph, {entry: ours[entry]}, theirs, allowed):
+            pairing.found.append((a.graph.producers[entry].index, differing[0]))
             break
     compared["layers"] = len(theirs)
-    evidence = evidence_of(a, survey, a._graph.heads, theirs)
+    evidence = evidence_of(a, survey, a.graph.heads, theirs)
     if evidence.blank:  # the graphs and the weights decide
-        names = quoted([a._graph.producers[entry].name for entry in evidence.blank], 3)
+        names = quoted([a.graph.producers[entry].name for entry in evidence.blank], 3)
         note("blank-outputs", f"on this input there is no information in {names}, so equal outputs prove nothing")
-    return Comparison(pairing.differences(), compared, _output_difference(a._graph, ours, theirs, evidence))
+    return Comparison(pairing.differences(), compared, _output_difference(a.graph, ours, theirs, evidence))
 
 
-def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -> Comparison:
+def _against_onnx(model: ModelState, path: str, seed: int, tolerance: float | None) -> Comparison:
     require_onnx("comparing with an ONNX file", "onnx", "onnxruntime")
     from mxdc.onnx.running import WEIGHT_COPIES, OnnxFile
 
     file = OnnxFile(path)
-    graph = model._graph
-    facts = facts_of(model)
-    roles = roles_of(model)
+    graph = model.graph
+    facts = model.facts
+    roles = model.roles
     entries = {node.name: node.entry for node in graph.variables}
     spare = [name for name, entry in entries.items() if roles[entry] == "input" and name not in file.inputs]
     strange = [name for name in file.inputs if name not in entries]
@@ -231,12 +234,12 @@ def _against_onnx(model: Model, path: str, seed: int, tolerance: float | None) -
             shapes[ours] = merge_shapes(known or declared, declared) or declared
     model = with_fitting_shapes(model.given(shapes={name: to_optional(shape) or () for name, shape in shapes.items()}))
     values = trial_inputs(model, seed)
-    facts = facts_of(model)
-    model = model.given(values)
+    facts = model.facts
+    model = model.with_trial_values(values)
 
     def fed(name: str) -> Array:
-        if name in values or name in model._weights:
-            return to_dense(values[name] if name in values else model._weights[name].load())
+        if name in values or name in model.said.weights:
+            return to_dense(values[name] if name in values else model.said.weights[name].load())
         return np.zeros(facts.shapes[entries[name]] or ())  # only its shape is read
 
     _refuse_too_large(model, WEIGHT_COPIES)
@@ -280,26 +283,26 @@ def _verdict(
     return found
 
 
-def _against_arrays(model: Model, arrays: Arrays, seed: int, tolerance: float | None) -> Comparison:
+def _against_arrays(model: ModelState, arrays: Arrays, seed: int, tolerance: float | None) -> Comparison:
     """Activations if any name is a layer's, and otherwise weights."""
-    graph = model._graph
+    graph = model.graph
     layers = [node for node in graph.nodes if not node.is_variable]
     entries = [entry for node in layers for entry in node.outputs[: node.op.visible_outputs]]
     by_name = {node.name: node.entry for node in layers}
     by_name |= dict(zip(distinct(map(graph.entry_name, entries)), entries, strict=True))
     saved = {by_name[name]: stored for name, stored in arrays.items() if name in by_name}
-    if not saved and arrays.keys() & model._weights.keys():
-        ordered = {name: model._weights[name] for name in model.variable_names if name in model._weights}
-        return _of_arrays(ordered | model._weights, arrays, tolerance)
+    if not saved and arrays.keys() & model.said.weights.keys():
+        ordered = {name: model.said.weights[name] for name in model.variable_names if name in model.said.weights}
+        return _of_arrays({**ordered, **model.said.weights}, arrays, tolerance)
     if not saved:
         message = f"none of the arrays ({quoted(arrays, 3)}) is named after a layer or a weight of the graph"
         raise MxdcError("unknown-name", message, help="`mxdc run --all -o layers.npz` writes such a file")
-    free = set(model.variable_names).difference(model._weights, model._inputs)
+    free = set(model.variable_names).difference(model.said.weights, model.said.inputs)
     model = with_fitting_shapes(model.given({name: stored for name, stored in arrays.items() if name in free}))
     survey = survey_layers(model, seed, saved)
     ours = survey.values
     theirs = {entry: to_dense(stored.load()) for entry, stored in saved.items() if entry in ours}
-    allowed = tolerance_for([*facts_of(model).dtypes, *(stored.spec.dtype for stored in saved.values())], tolerance)
+    allowed = tolerance_for([*model.facts.dtypes, *(stored.spec.dtype for stored in saved.values())], tolerance)
     if not theirs:
         message = f"no output needs the layers of which there are arrays ({quoted(arrays, 3)}), so none was compared"
         raise MxdcError("unknown-name", message, help="--output NODE computes them")
@@ -317,12 +320,12 @@ def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> 
     """
     tolerance_for(["float32"], tolerance)
     first, second = _opened(a), _opened(b)
-    if isinstance(first, Model) and isinstance(second, Model):
+    if isinstance(first, ModelState) and isinstance(second, ModelState):
         return _of_models(first, second, seed, tolerance)
     if isinstance(first, dict) and isinstance(second, dict):
         return _of_arrays(first, second, tolerance)
-    model, other = (second, first) if isinstance(second, Model) else (first, second)
-    if not isinstance(model, Model) or isinstance(other, Model):
+    model, other = (second, first) if isinstance(second, ModelState) else (first, second)
+    if not isinstance(model, ModelState) or isinstance(other, ModelState):
         message = "an ONNX file can be compared only with a checkpoint"
         raise MxdcError("usage", message, help="give the graph or the checkpoint's prefix as the other one")
     if isinstance(other, str):

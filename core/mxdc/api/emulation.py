@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxdc.api.backward import BackwardPlan
-from mxdc.api.run import initial_values, named_gradients
 from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
 from mxdc.compare.distance import relative_difference
 from mxdc.hazards.emulation import PlanPair, WrongGradient, compare_with_mxnet
 from mxdc.lazy import np
 from mxdc.model.running import run_as_planned, starting_values
+from mxdc.model.values import initial_values, named_gradients
 from mxdc.planning.plan import NULL
 from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, run_bytes
 
@@ -55,7 +55,7 @@ def emulate_mxnet(
 
     Faults inside its kernels are left to `check`.
     """
-    comparison = compare_with_mxnet(plan._plan)
+    comparison = compare_with_mxnet(plan.inner.plan)
     if plan_only:
         return Emulation(comparison, {}, [])
     needed = run_bytes(comparison.ours)
@@ -63,7 +63,8 @@ def emulate_mxnet(
         needed = max(needed, run_bytes(comparison.mxnet)) + sum(gradient_sizes(comparison.ours).values())
     refuse_beyond_memory("emulating MXNet", needed)
     values = {
-        comparison.variables[entry]: value for entry, value in starting_values(plan._model, plan._plan, seed).items()
+        comparison.variables[entry]: value
+        for entry, value in starting_values(plan.inner.model, plan.inner.plan, seed).items()
     }
     right = run_as_planned(comparison.ours, values, seed, head_grads, initial_grads)[1]
     theirs = dict(right)

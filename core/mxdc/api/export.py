@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.api.infer import SCHEMA, TensorInfo
@@ -22,6 +21,7 @@ from mxdc.compare.layerwise import (
     require_onnx,
     tolerance_for,
 )
+from mxdc.compare.survey import layer_values, survey_layers
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.formats.files import PathLike
 from mxdc.formats.writing import write_files
@@ -30,10 +30,11 @@ from mxdc.ir.graph import Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, to_optional
 from mxdc.lazy import np
-from mxdc.model.facts import facts_of, roles_of
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.model import Model
-from mxdc.model.running import forward_plan, layer_values, survey_layers, trial_inputs
+from mxdc.model.planning import forward_plan
+from mxdc.model.running import trial_inputs
+from mxdc.model.state import ModelState
 from mxdc.onnx.sizes import DynamicSizes
 from mxdc.onnx.values import Dim, Value
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
@@ -79,28 +80,32 @@ class Export(NamedTuple):
         return {"schema": SCHEMA} | self._asdict() | changed | {"trials": [trial.to_json() for trial in self.trials]}
 
 
-def _without_values(model: Model) -> Model:
+def _without_values(model: ModelState) -> ModelState:
     """With the shapes and dtypes of the given values in their place, so that --shape can leave a size dynamic."""
     from mxdc.onnx.convert import needed_nodes
 
-    facts, bare = facts_of(model), copy(model)
-    needed = {node.name for node in needed_nodes(model._graph)}  # a label must not fix the batch size
-    given = [node for node in model._graph.variables if node.name in model._inputs]
-    bare._inputs = {}
-    bare._weights = {name: stored for name, stored in model._weights.items() if name not in model._inputs}
-    shapes = {name: (stored.spec.shape, stored.source) for name, stored in model._inputs.items() if name in needed}
-    bare._shapes = shapes | model._shapes
-    bare._dtypes = model._dtypes | {node.name: facts.dtypes[node.entry] for node in given}
-    bare._stypes = model._stypes | {node.name: facts.stypes[node.entry] for node in given}
-    return bare
+    said = model.said
+    if not said.inputs:
+        return model
+    needed = {node.name for node in needed_nodes(model.graph)}  # a label must not fix the batch size
+    given = [node for node in model.graph.variables if node.name in said.inputs]
+    shapes = {name: (stored.spec.shape, stored.source) for name, stored in said.inputs.items() if name in needed}
+    bare = said._replace(
+        inputs={},
+        weights={name: stored for name, stored in said.weights.items() if name not in said.inputs},
+        shapes={**shapes, **said.shapes},
+        dtypes={**said.dtypes, **{node.name: model.facts.dtypes[node.entry] for node in given}},
+        stypes={**said.stypes, **{node.name: model.facts.stypes[node.entry] for node in given}},
+    )
+    return model.with_said(bare)
 
 
-def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node]) -> None:
-    absent = [node for node in inputs if node.name not in model._inputs]
-    places = roles_by_place(model._graph)
-    roles = roles_of(model)
+def _check_inputs(model: ModelState, bare: ModelState, facts: Facts, inputs: Sequence[Node]) -> None:
+    absent = [node for node in inputs if node.name not in model.said.inputs]
+    places = roles_by_place(model.graph)
+    roles = model.roles
     lacking = [node for node in absent if places[node.entry] in ("weight", "aux")]
-    if lacking and model._weights_source is not None:
+    if lacking and model.said.weights_source is not None:
         raise missing_weights(model, lacking)
     if unranked := [node.name for node in inputs if facts.shapes[node.entry] is None]:
         needed = needed_inputs(bare, facts)
@@ -112,7 +117,7 @@ def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node
             help=f"add {options}; a size given as ? stays dynamic",
         )
     if unsaid := [
-        node.name for node in absent if node.name not in bare._shapes and not is_known(facts.shapes[node.entry])
+        node.name for node in absent if node.name not in bare.said.shapes and not is_known(facts.shapes[node.entry])
     ]:
         note("dynamic", f"the unknown sizes of {quoted(unsaid)} stay dynamic", help="--shape NAME=SIZES fixes them")
     if weights := sum(roles[node.entry] in ("weight", "aux") for node in absent):
@@ -120,15 +125,15 @@ def _check_inputs(model: Model, bare: Model, facts: Facts, inputs: Sequence[Node
         warn("no-weights", message, help="give the weights with --params")
 
 
-def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, DynamicSizes]:
+def _document(model: ModelState, bare: ModelState, facts: Facts) -> tuple[Document, DynamicSizes]:
     from mxdc.onnx.builder import Body, Builder
     from mxdc.onnx.convert import Conversion, needed_nodes, refuse_unconvertible
     from mxdc.onnx.writing import Document
 
-    graph = bare._graph
+    graph = bare.graph
     builder = Builder()
     variables = [node for node in needed_nodes(graph) if node.is_variable]
-    inputs = [node for node in variables if node.name not in bare._weights]
+    inputs = [node for node in variables if node.name not in bare.said.weights]
     if any(facts.shapes[node.entry] is None for node in inputs):
         refuse_unconvertible(graph)  # an unknown operator is the likelier cause
     _check_inputs(model, bare, facts, inputs)
@@ -139,7 +144,7 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
     by_name: dict[str, Value] = {}  # variables of one name are one variable
     for node in variables:
         dtype = facts.dtypes[node.entry]
-        stored = bare._weights.get(node.name)
+        stored = bare.said.weights.get(node.name)
         if node.name not in by_name and stored is None:
             by_name[node.name] = Value(builder, facts.shapes[node.entry] or (), dtype, node.name)
         elif node.name not in by_name and stored is not None:
@@ -172,19 +177,19 @@ def _document(model: Model, bare: Model, facts: Facts) -> tuple[Document, Dynami
     return Document(body, {value: name for value, (name, _) in ends.items()}, size_names), sizes
 
 
-def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]:
+def _trial_models(model: ModelState, bare: ModelState, sizes: DynamicSizes) -> list[ModelState]:
     """With the given values, if they fix every size; and where a size is dynamic, at small, odd and large sizes."""
     if not sizes.places:
         return [model]
-    dynamic = [model._graph.producers[entry] for entry in dict(sizes.places)]
+    dynamic = [model.graph.producers[entry] for entry in dict(sizes.places)]
 
     def shapes_in(table: Sequence[Shape | None]) -> dict[str, Shape]:
         return {node.name: table[node.entry] or () for node in dynamic}
 
-    own = shapes_in(facts_of(model).shapes)
+    own = shapes_in(model.facts.shapes)
     models = [model] if all(map(is_known, own.values())) else []
-    fixed = {name for name, (shape, _) in bare._shapes.items() if is_known(shape)}
-    kept = {name: value for name, value in model._inputs.items() if name in fixed}
+    fixed = {name for name, (shape, _) in bare.said.shapes.items() if is_known(shape)}
+    kept = {name: value for name, value in model.said.inputs.items() if name in fixed}
     others = [shapes for shapes in map(shapes_in, sizes.trials()) if shapes != own]
     models += [bare.given(kept, shapes=shapes) for shapes in others]
     if not models:
@@ -195,15 +200,15 @@ def _trial_models(model: Model, bare: Model, sizes: DynamicSizes) -> list[Model]
     return models
 
 
-def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: float | None) -> Trial:
+def _trial(model: ModelState, path: str, names: Sequence[str], seed: int, tolerance: float | None) -> Trial:
     """`names` are ours for the file's inputs."""
     from mxdc.onnx.running import OnnxFile
 
     file = OnnxFile(path)
-    graph = model._graph
-    facts = facts_of(model)
+    graph = model.graph
+    facts = model.facts
     values = trial_inputs(model, seed)
-    model = model.given(values)
+    model = model.with_trial_values(values)
     allowed = tolerance_for(facts.dtypes, tolerance)
     unread = {node.name: node.entry for node in graph.variables if node.name in names and node.name not in values}
     values |= {name: np.zeros(facts.shapes[entry] or (), facts.dtypes[entry]) for name, entry in unread.items()}
@@ -232,10 +237,10 @@ def _trial(model: Model, path: str, names: Sequence[str], seed: int, tolerance: 
 
 
 def _trials(
-    models: Sequence[Model], path: str, names: Sequence[str], seed: int, tolerance: float | None
+    models: Sequence[ModelState], path: str, names: Sequence[str], seed: int, tolerance: float | None
 ) -> list[Trial]:
     """Those that tell something, or else all. Random inputs that tell nothing are drawn again."""
-    is_random = any(name not in model._inputs for model in models for name in names)
+    is_random = any(name not in model.said.inputs for model in models for name in names)
     for attempt in range(_DRAWS if is_random else 1):
         trials = [_trial(model, path, names, seed + attempt, tolerance) for model in models]
         telling = [trial for trial in trials if trial.first is None or trial.first.kind != UNINFORMATIVE]
@@ -246,14 +251,14 @@ def _trials(
     return trials
 
 
-def _refuse_too_large(bare: Model, facts: Facts) -> None:
+def _refuse_too_large(bare: ModelState, facts: Facts) -> None:
     """Before any weight is read. Each is held once, and again if it changes its layout or dtype."""
-    weights = [node for node in bare._graph.variables if node.name in bare._weights]
+    weights = [node for node in bare.graph.variables if node.name in bare.said.weights]
     sizes = [facts.dense_bytes(node.entry) or 0 for node in weights]
     refuse_beyond_memory("exporting", sum(sizes) + max(sizes, default=0), "export a part with --output NODE")
 
 
-def _refuse_too_large_to_verify(trial_models: Sequence[Model], weight_bytes: int) -> None:
+def _refuse_too_large_to_verify(trial_models: Sequence[ModelState], weight_bytes: int) -> None:
     from mxdc.onnx.running import WEIGHT_COPIES
 
     for each in trial_models:
@@ -274,14 +279,14 @@ def export(
     from mxdc.onnx.builder import OPSET
 
     name = os.fspath(path)
-    bare = _without_values(model)
-    if os.path.realpath(name) in map(os.path.realpath, model._files):
+    bare = _without_values(model.inner)
+    if os.path.realpath(name) in map(os.path.realpath, bare.said.files):
         raise MxdcError("cannot-write", f"`{name}` is an input, and would be overwritten", help="choose another name")
-    facts = facts_of(bare)
+    facts = bare.facts
     tolerance_for(facts.dtypes, tolerance)
     _refuse_too_large(bare, facts)
-    document, sizes = _document(model, bare, facts)
-    trial_models = _trial_models(model, bare, sizes) if verify else []
+    document, sizes = _document(model.inner, bare, facts)
+    trial_models = _trial_models(model.inner, bare, sizes) if verify else []
     _refuse_too_large_to_verify(trial_models, document.weight_bytes)
     contents = document.files(name)
     write_files(contents)

@@ -11,8 +11,9 @@ from mxdc.inference.totals import totals
 from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, to_optional
-from mxdc.model.facts import facts_of, roles_of
-from mxdc.model.model import Model, find_entries
+from mxdc.model.model import Model
+from mxdc.model.names import find_entries
+from mxdc.model.state import ModelState
 from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, totals_table
 from mxdc.render.table import Screen, joined
 
@@ -68,16 +69,16 @@ def completed(document: dict[str, Any]) -> dict[str, Any]:
 class Inference:
     """`inference["fc1"]` describes a variable, a node's first output, or an output by its own name."""
 
-    def __init__(self, model: Model, facts: Facts) -> None:
+    def __init__(self, model: ModelState) -> None:
         self._model = model
-        self._facts = facts
+        self._facts = model.facts
 
     def __getitem__(self, name: str) -> TensorInfo:
-        return tensor_info(self._facts, find_entries(self._model._graph, name)[0])
+        return tensor_info(self._facts, find_entries(self._model.graph, name)[0])
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
-        heads = zip(self._model.output_names, self._model._graph.heads, strict=True)
+        heads = zip(self._model.output_names, self._model.graph.heads, strict=True)
         return {name: tensor_info(self._facts, head) for name, head in heads}
 
     def __str__(self) -> str:
@@ -89,9 +90,9 @@ class Inference:
         return completed(self._json())
 
     def _json(self) -> dict[str, Any]:
-        graph = self._model._graph
+        graph = self._model.graph
         facts = self._facts
-        roles = roles_of(self._model)
+        roles = self._model.roles
         return {
             "schema": SCHEMA,
             "inputs": [
@@ -109,9 +110,9 @@ class Inference:
 
 @without_gc
 def inference_lines(screen: Screen, inference: Inference, selection: Selection) -> list[str]:
-    graph = inference._model._graph
+    graph = inference._model.graph
     facts = inference._facts
-    roles = roles_of(inference._model)
+    roles = inference._model.roles
     table = (node_table if selection.depth is None else block_table)(screen, graph, facts, roles, selection)
     fallbacks = fallback_lines(screen, opened(graph, facts, selection.expand))
     return joined([table, fallbacks, totals_table(screen, graph, facts, roles, totals(graph, facts, roles))])
@@ -120,4 +121,4 @@ def inference_lines(screen: Screen, inference: Inference, selection: Selection) 
 @without_gc
 def infer(model: Model) -> Inference:
     """Work out all that follows from the graph, the weights and what was `given`. What does not follow stays None."""
-    return Inference(model, facts_of(model))
+    return Inference(model.inner)

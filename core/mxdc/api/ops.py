@@ -103,7 +103,7 @@ def operators(model: Model | None = None) -> list[OperatorInfo]:
         return [_described(cls) for cls in all_ops() if not cls.internal]
     descriptions: dict[Op, OperatorInfo] = {}
     found: dict[OperatorInfo, tuple[list[str], set[str]]] = {}
-    for path, op in _uses(model._graph):
+    for path, op in _uses(model.graph):
         if not op.is_variable:
             if op not in descriptions:
                 descriptions[op] = _described(type(op), op)

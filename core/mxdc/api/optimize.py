@@ -11,10 +11,11 @@ from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.compare.distance import relative_difference
 from mxdc.diagnostics import MxdcError, note
 from mxdc.inference.totals import totals
-from mxdc.model.facts import facts_of, roles_of
 from mxdc.model.missing import with_fitting_shapes
-from mxdc.model.model import Model
-from mxdc.model.running import forward_plan, trial_inputs
+from mxdc.model.model import Model, as_model
+from mxdc.model.planning import forward_plan
+from mxdc.model.running import trial_inputs
+from mxdc.model.state import ModelState
 from mxdc.ops.base.attributes import attribute_text
 from mxdc.passes.backends.registry import all_backends, apply_backend, find_backend
 
@@ -53,10 +54,10 @@ def backends() -> dict[str, str]:
     return {name: backend.summary for name, backend in all_backends().items()}
 
 
-def _stage(backend: str | None, model: Model, difference: float | None) -> Stage:
-    graph = model._graph
+def _stage(backend: str | None, model: ModelState, difference: float | None) -> Stage:
+    graph = model.graph
     plan = forward_plan(model, train=False)
-    counts = totals(graph, plan.facts, roles_of(model))
+    counts = totals(graph, plan.facts, model.roles)
     extras = sum(getattr(node.op, "extra_inputs", 0) for _, node in graph.walk())
     operators = len(graph.nodes) - len(graph.variables)
     return Stage(
@@ -70,9 +71,9 @@ def _stage(backend: str | None, model: Model, difference: float | None) -> Stage
     )
 
 
-def _comparable_inputs(model: Model, seed: int) -> dict[str, Array] | None:
+def _comparable_inputs(model: ModelState, seed: int) -> dict[str, Array] | None:
     """The same values for every stage, or None, with a note, if outputs cannot be compared."""
-    random_ops = [node.op for _, node in model._graph.walk() if node.op.random and not node.op.subgraphs]
+    random_ops = [node.op for _, node in model.graph.walk() if node.op.random and not node.op.subgraphs]
     try:
         if any(not op.modal or op.text.get("mode") == "always" for op in random_ops):
             raise MxdcError("cannot-run", "this graph draws random numbers")
@@ -84,25 +85,29 @@ def _comparable_inputs(model: Model, seed: int) -> dict[str, Array] | None:
         return None
 
 
-def _outputs(model: Model, inputs: Mapping[str, Array], seed: int) -> list[Array]:
+def _outputs(model: ModelState, inputs: Mapping[str, Array], seed: int) -> list[Array]:
     names = set(model.variable_names)
-    return list(run(model.given({name: value for name, value in inputs.items() if name in names}), seed=seed).values())
+    return list(
+        run(as_model(model.given({name: value for name, value in inputs.items() if name in names})), seed=seed).values()
+    )
 
 
-def _applied(model: Model, name: str, options: Mapping[str, str]) -> Model:
-    facts = facts_of(model)
-    graph = model._graph
-    weights = {key: stored.load() for key, stored in model._weights.items() if key not in model._inputs}
+def _applied(model: ModelState, name: str, options: Mapping[str, str]) -> ModelState:
+    facts = model.facts
+    graph = model.graph
+    weights = {key: stored.load() for key, stored in model.said.weights.items() if key not in model.said.inputs}
     specs = {
         node.name: Spec(shape, facts.dtypes[node.entry], facts.stypes[node.entry])
         for node in graph.variables
         if (shape := facts.shapes[node.entry]) is not None
-        if node.name not in weights or node.name in model._stypes or node.name in model._dtypes
+        if node.name not in weights or node.name in model.said.stypes or node.name in model.said.dtypes
     }
     result = apply_backend(name, graph, weights, options, specs)
     # An array that came through unchanged keeps its stored form, bfloat16 included.
-    kept = {key: model._weights[key] if value is weights.get(key) else value for key, value in result.weights.items()}
-    return model._with_graph(result.graph, kept)
+    kept = {
+        key: model.said.weights[key] if value is weights.get(key) else value for key, value in result.weights.items()
+    }
+    return model.with_graph(result.graph, kept)
 
 
 def optimize(
@@ -119,13 +124,14 @@ def optimize(
     for key in text:
         if all(backend.options is not None and key not in backend.options for backend in chain):
             raise MxdcError("usage", f"none of these backends has the option `{key}`")
-    sized = with_fitting_shapes(model)
+    current = model.inner
+    sized = with_fitting_shapes(current)
     inputs = _comparable_inputs(sized, seed)
     expected = None if inputs is None else _outputs(sized, inputs, seed)
     stages = [_stage(None, sized, None)]
     for backend in chain:
-        model = _applied(model, backend.name, text)
-        sized = sized._with_graph(model._graph, model._weights)
+        current = _applied(current, backend.name, text)
+        sized = sized.with_graph(current.graph, current.said.weights)
         errors = []
         if inputs is not None and expected is not None:
             errors = [
@@ -134,5 +140,5 @@ def optimize(
             ]
         stages.append(_stage(backend.name, sized, max((error for error, _ in errors), default=None)))
         if any(error > TOLERANCES.get(dtype_of(want), 1e-8) for error, want in errors):
-            return Optimization(model, stages, backend.name)
-    return Optimization(model, stages, None)
+            return Optimization(as_model(current), stages, backend.name)
+    return Optimization(as_model(current), stages, None)

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mxdc.api.backward import BackwardPlan
-from mxdc.api.run import named_gradients
 from mxdc.arrays import FLOATS, ITEM_SIZES, Array, stored_values
 from mxdc.compare.distance import relative_difference
 from mxdc.compare.evidence import NOT_FINITE, blankness
@@ -14,6 +13,7 @@ from mxdc.compare.finite_differences import compare_with_differences, in_double_
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
 from mxdc.model.running import run_as_planned, starting_values
+from mxdc.model.values import named_gradients
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
@@ -121,13 +121,13 @@ def verify(
     plan_only: bool = False,
 ) -> Verification:
     """Prove the plan, run both allocators with free memory poisoned, and compare with central differences."""
-    shown = plan._plan
+    shown = plan.inner.plan
     plans = [shown, replanned(shown, static_alloc=not shown.options.static_alloc)]
     checks = [_proof(plans)]
     skipped = ["everything that needs values, since nothing is run"] * plan_only
     if checks[0][1] and not plan_only:
         _refuse_too_large(shown)
-        values = starting_values(plan._model, shown, seed)
+        values = starting_values(plan.inner.model, shown, seed)
         first, second = (
             named_gradients(each, run_as_planned(each, values, seed, head_grads, initial_grads, poison=True)[1])
             for each in plans

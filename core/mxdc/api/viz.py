@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from mxdc.api.backward import BackwardPlan, plan
+from mxdc.api.backward import BackwardPlan
 from mxdc.diagnostics import MxdcError, did_you_mean, note
 from mxdc.formats.files import PathLike
 from mxdc.formats.writing import write_file
 from mxdc.gc_pause import without_gc
-from mxdc.model.facts import facts_of, roles_of
 from mxdc.model.model import Model
+from mxdc.model.planning import PlannedModel, plan_backward
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
 from mxdc.render.picture.backward import add_backward
@@ -69,18 +69,18 @@ def _picture(scene: Scene, file_format: str, focus: str | None, depth: int | Non
 
 
 def _page(
-    scene: Scene, planned: BackwardPlan, shown: Plan, mxnet_reqs: dict[int, str], start: dict[str, object]
+    scene: Scene, planned: PlannedModel, shown: Plan, mxnet_reqs: dict[int, str], start: dict[str, object]
 ) -> bytes:
     from mxdc.api.check import findings_of
     from mxdc.render.picture.page import page_html
 
     plans = {}
     for alloc, is_static in (("dynamic", False), ("static", True)):
-        ours = replanned(planned._plan, static_alloc=is_static)
-        drawn = ours if shown is planned._plan else replanned(shown, static_alloc=is_static)
-        plans[alloc] = drawn, findings_of(planned._model, ours, planned._named)
+        ours = replanned(planned.plan, static_alloc=is_static)
+        drawn = ours if shown is planned.plan else replanned(shown, static_alloc=is_static)
+        plans[alloc] = drawn, findings_of(planned.model, ours, planned.named)
     start |= {"alloc": "static" if shown.options.static_alloc else "dynamic"}
-    return page_html(scene, plans, planned._model._weights, mxnet_reqs, start).encode()
+    return page_html(scene, plans, planned.model.said.weights, mxnet_reqs, start).encode()
 
 
 @without_gc
@@ -103,16 +103,16 @@ def viz(
         raise MxdcError(
             "usage", f"cannot tell a picture format from `{os.fspath(path)}`", help=f"end it in .{', .'.join(FORMATS)}"
         )
-    model = source if isinstance(source, Model) else source._model
+    model = source.inner if isinstance(source, Model) else source.inner.model
     shows_backward = isinstance(source, BackwardPlan) or emulate_mxnet
     if not shows_backward and file_format != "html":
-        scene = Scene(model._graph, facts_of(model), roles_of(model), weights)
+        scene = Scene(model.graph, model.facts, model.roles, weights)
         add_blocks(scene)
         write_file(path, _picture(scene, file_format, focus, depth))
         return
 
-    planned = source if isinstance(source, BackwardPlan) else plan(model)
-    shown = planned._plan
+    planned = source.inner if isinstance(source, BackwardPlan) else plan_backward(model)
+    shown = planned.plan
     mxnet_reqs = dict[int, str]()
     if emulate_mxnet:
         from mxdc.hazards.emulation import compare_with_mxnet
@@ -121,7 +121,7 @@ def viz(
         shown = comparison.ours
         for fault in comparison.faults:
             mxnet_reqs[fault.entry] = "raises" if fault.raises else comparison.stamped.get(fault.entry, "lost")
-    scene = Scene(shown.source, shown.facts, roles_of(model._with_graph(shown.source)), weights)
+    scene = Scene(shown.source, shown.facts, model.with_graph(shown.source).roles, weights)
     add_blocks(scene)
     outline = depth_within(scene, _OUTLINE_BOXES) if depth is None or focus else depth
     add_backward(scene, shown, mxnet_reqs)

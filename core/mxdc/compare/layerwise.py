@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from mxdc.arrays import Array, dtype_of, to_dense
 from mxdc.compare.distance import column_difference, relative_difference
 from mxdc.compare.evidence import BOX_NMS, UNINFORMATIVE, Evidence, decides, weigh_evidence
+from mxdc.compare.survey import Survey, layer_values
 from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import shape_text
-from mxdc.model.model import Model
-from mxdc.model.running import Survey, layer_values
+from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import make
 
 if TYPE_CHECKING:
@@ -88,10 +88,10 @@ def differing_layers(
     return found
 
 
-def evidence_of(model: Model, survey: Survey, outputs: Sequence[int], comparable: Container[int]) -> Evidence:
-    variables = model._graph.variables
-    fed = [node.entry for node in variables if node.name in model._inputs or node.name not in model._weights]
-    return weigh_evidence(model._graph, outputs, fed, survey.blank, comparable)
+def evidence_of(model: ModelState, survey: Survey, outputs: Sequence[int], comparable: Container[int]) -> Evidence:
+    variables = model.graph.variables
+    fed = [node.entry for node in variables if node.name in model.said.inputs or node.name not in model.said.weights]
+    return weigh_evidence(model.graph, outputs, fed, survey.blank, comparable)
 
 
 def doubts(graph: Graph, evidence: Evidence) -> list[Difference]:
@@ -141,14 +141,18 @@ def onnx_layers(
 
 
 def difference_past_ties(
-    model: Model, theirs: Mapping[int, Array], seed: int, allowed: Callable[[Array], float], witnesses: Iterable[int]
+    model: ModelState,
+    theirs: Mapping[int, Array],
+    seed: int,
+    allowed: Callable[[Array], float],
+    witnesses: Iterable[int],
 ) -> float | None:
     """The outputs' distance if all that parts the two is rounding before a sort or a threshold; otherwise None.
 
     Each such operator is given the other side's input, which must itself agree with ours.
     """
-    graph = model._graph
-    new = Rewriter(model._graph)
+    graph = model.graph
+    new = Rewriter(model.graph)
     given: dict[str, Array] = {}
     checked = dict.fromkeys([*graph.heads, *witnesses])
     for node in graph.nodes:
@@ -163,7 +167,7 @@ def difference_past_ties(
     if not given or not checked.keys() <= theirs.keys():
         return None
     try:
-        forced = model._with_graph(new.finish([new[entry] for entry in checked])).given(given)
+        forced = model.with_graph(new.finish([new[entry] for entry in checked])).given(given)
         values = layer_values(forced, seed, only_heads=True)
     except MxdcError:  # their values do not even fit
         return None

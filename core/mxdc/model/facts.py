@@ -6,37 +6,36 @@ from contextlib import suppress
 
 from mxdc.arrays import DENSE, FLOATS
 from mxdc.diagnostics import MxdcError, note
-from mxdc.inference.infer import Seeds, infer_facts, solve_dtypes
+from mxdc.inference.infer import Seeds, solve_dtypes
 from mxdc.inference.solver import Failure
-from mxdc.ir.facts import Facts
-from mxdc.ir.graph import Node
+from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import merge_shapes, shape_text
-from mxdc.model.model import Model
+from mxdc.model.said import Said
 from mxdc.ops.base.op import role_of_slot
 from mxdc.ops.base.placeholders import Unknown
 
 
-def seeds_of(model: Model) -> Seeds:
-    seeds = Seeds(model._graph)
+def seeds_of(graph: Graph, said: Said) -> Seeds:
+    seeds = Seeds(graph)
     doubles: list[Node] = []
-    for node in model._graph.variables:
+    for node in graph.variables:
         entry = node.entry
         name = node.name
-        if name in model._default_shapes:
-            seeds.shapes[entry] = model._default_shapes[name]
-        stored = model._inputs.get(name) or model._weights.get(name)
+        if name in said.default_shapes:
+            seeds.shapes[entry] = said.default_shapes[name]
+        stored = said.value_of(name)
         if stored is not None:
             declared_stype = seeds.stypes.get(entry)
             seeds.add(entry, stored.loaded_spec, stored.source)
-            if name not in model._inputs:
+            if name not in said.inputs:
                 seeds.weights.add(entry)
             if declared_stype and stored.spec.stype == DENSE:  # a dense value for a sparse variable is converted
                 seeds.stypes[entry] = declared_stype
-            if stored.spec.dtype == "float64" and name in model._inputs and name not in model._dtypes:
+            if stored.spec.dtype == "float64" and name in said.inputs and name not in said.dtypes:
                 doubles.append(node)
-        if name in model._shapes:
-            shape, source = model._shapes[name]
+        if name in said.shapes:
+            shape, source = said.shapes[name]
             if stored is None:
                 seeds.shapes[entry] = shape, source
             elif merge_shapes(shape, stored.spec.shape) is None:
@@ -49,48 +48,45 @@ def seeds_of(model: Model) -> Seeds:
                     ],
                     help="leave --shape out: a value brings its own",
                 )
-        if name in model._dtypes:
-            seeds.dtypes[entry] = model._dtypes[name], "--dtype"
-        if name in model._stypes:
-            seeds.stypes[entry] = model._stypes[name], "--stype"
+        if name in said.dtypes:
+            seeds.dtypes[entry] = said.dtypes[name], "--dtype"
+        if name in said.stypes:
+            seeds.stypes[entry] = said.stypes[name], "--stype"
         if seeds.dtypes.get(entry, ("",))[0] == "bfloat16":
             seeds.dtypes[entry] = "float32", seeds.dtypes[entry][1]
     if doubles:
-        _narrow_doubles(model, seeds, doubles)
+        _narrow_doubles(graph, seeds, doubles)
     return seeds
 
 
-def _narrow_doubles(model: Model, seeds: Seeds, doubles: list[Node]) -> None:
+def _narrow_doubles(graph: Graph, seeds: Seeds, doubles: list[Node]) -> None:
     """numpy makes float64 unless told otherwise, so such a value takes the dtype that the weights call for."""
     with suppress(Failure):
-        solve_dtypes(model._graph, seeds.dtypes)
+        solve_dtypes(graph, seeds.dtypes)
         return  # the graph takes them as they are
     entries = {node.entry for node in doubles}
     others = {entry: seed for entry, seed in seeds.dtypes.items() if entry not in entries}
     with suppress(Failure):  # the full inference reports it
-        implied = solve_dtypes(model._graph, others).table if others else None
+        implied = solve_dtypes(graph, others).table if others else None
         if implied:
             for node in doubles:
-                dtype = implied and implied[node.entry]
+                dtype = implied[node.entry]
                 if dtype and dtype in FLOATS and dtype != "float64":
                     seeds.dtypes[node.entry] = dtype, "the weights"
                     note("cast", f"`{node.name}` is given as float64 and is cast to {dtype}, like the weights")
 
 
-def facts_of(model: Model) -> Facts:
-    return infer_facts(model._graph, seeds_of(model))
-
-
-def roles_of(model: Model) -> dict[int, Role]:
+def variable_roles(graph: Graph, said: Said) -> dict[int, Role]:
     """By variable entry. Whatever the weights file holds, or Gluon marked as a parameter, is a weight too."""
-    roles = roles_by_place(model._graph)
-    for node in model._graph.variables:
-        if roles[node.entry] == "input" and (node.name in model._weights or "__wd_mult__" in node.op.text):
+    roles = roles_by_place(graph)
+    for node in graph.variables:
+        if roles[node.entry] == "input" and (node.name in said.weights or "__wd_mult__" in node.op.text):
             roles[node.entry] = "weight"
-    if any(isinstance(op, Unknown) for op in model._graph.ops):
-        for node in model._graph.nodes:
-            if isinstance(node.op, Unknown):
-                for entry in node.inputs:
-                    if roles.get(entry) == "input":  # its place says nothing, but MXNet names a variable after its slot
-                        roles[entry] = role_of_slot(model._graph.entry_name(entry).rpartition("_")[2])
+    # An unknown operator says nothing of its inputs, but MXNet names a variable after its slot: `conv0_weight`.
+    unknown_nodes = [node for node in graph.nodes if isinstance(node.op, Unknown)]
+    for node in unknown_nodes:
+        for entry in node.inputs:
+            if roles.get(entry) == "input":
+                slot = graph.entry_name(entry).rpartition("_")[2]
+                roles[entry] = role_of_slot(slot)
     return roles

@@ -12,25 +12,22 @@ from mxdc.formats.images import ImageOptions
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, read_arrays
 from mxdc.inference.fitting import Fitter
-from mxdc.inference.infer import infer_facts
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.model.facts import seeds_of
-from mxdc.model.model import Model
+from mxdc.model.state import ModelState
 
 
-def with_input_files(model: Model, paths: Mapping[str, PathLike], image: ImageOptions | None = None) -> Model:
-    """The model with variables read from `.npy`, `.npz` (scipy's too), LibSVM or image files, by variable name."""
+def read_input_files(model: ModelState, paths: Mapping[str, PathLike], image: ImageOptions | None = None) -> ModelState:
     for name, path in paths.items():
-        model._require_variable(name, "a value")
+        model.require_variable(name, "a value")
         file = expanded(path)
         data = read_bytes(file)
         if sniff.is_weights(data) or sniff.is_zip(data):
             value = _one_array(data, file, name)
         else:
             value = Stored.of(_converted(model, name, data, file, image or ImageOptions()), file)
-        model = model.given({name: value})
-        model._files += (file,)
+        model = model.given({name: value}).with_files(file)
     return model
 
 
@@ -41,14 +38,14 @@ def _one_array(data: Bytes, file: str, name: str) -> Stored:
     raise MxdcError("bad-file", f"`{file}` has no array `{name}`", notes=[f"it holds {quoted(arrays) or 'nothing'}"])
 
 
-def _converted(model: Model, name: str, data: Bytes, file: str, options: ImageOptions) -> Array:
+def _converted(model: ModelState, name: str, data: Bytes, file: str, options: ImageOptions) -> Array:
     """These files do not say what shape and dtype to take, so the model is asked."""
     if name not in model.variable_names:  # no output needs it, but a later `cut` may
-        model = model._with_graph(model._whole_graph)
-    graph = model._graph
-    seeds = seeds_of(model)
+        model = model.with_graph(model.whole_graph)
+    graph = model.graph
+    seeds = seeds_of(model.graph, model.said)
     entry = next(node.entry for node in graph.variables if node.name == name)
-    facts = infer_facts(graph, seeds)
+    facts = model.facts
     fitter = Fitter(graph, seeds.shapes, entry)
     known = facts.shapes[entry]
     if not libsvm.is_libsvm(data):

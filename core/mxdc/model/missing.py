@@ -11,8 +11,8 @@ from mxdc.inference.infer import solve_shapes
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape, is_known, shape_text
-from mxdc.model.facts import facts_of, roles_of, seeds_of
-from mxdc.model.model import Model
+from mxdc.model.facts import seeds_of
+from mxdc.model.state import ModelState
 
 _MOST_SEARCHED = 6
 
@@ -39,17 +39,17 @@ def _description(
     return "nothing is known of its shape"
 
 
-def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
+def needed_inputs(model: ModelState, facts: Facts) -> list[NeededInput]:
     """The inputs whose shapes must be given. One whose shape follows from an earlier one's is left out."""
-    graph = model._graph
-    roles = roles_of(model)
+    graph = model.graph
+    roles = model.roles
     unknown = [
         node
         for node in graph.variables
         if not is_known(facts.shapes[node.entry]) and roles[node.entry] in ("input", "label")
     ]
     unknown.sort(key=lambda node: roles[node.entry] == "label")
-    seeds = seeds_of(model).shapes
+    seeds = seeds_of(model.graph, model.said).shapes
     shapes = facts.shapes
     needed = list[NeededInput]()
     given = dict(seeds)
@@ -69,15 +69,15 @@ def needed_inputs(model: Model, facts: Facts) -> list[NeededInput]:
     return needed
 
 
-def with_fitting_shapes(model: Model) -> Model:
+def with_fitting_shapes(model: ModelState) -> ModelState:
     """For a trial run: the model with a shape that fits for each input that has none, where one is found."""
-    found = [each for each in needed_inputs(model, facts_of(model)) if each.fitting is not None]
+    found = [each for each in needed_inputs(model, model.facts) if each.fitting is not None]
     if found:
         note("trial-shapes", f"trying it with {' '.join(each.option for each in found)}")
     return model.given(shapes={each.name: each.fitting or () for each in found})
 
 
-def missing_shapes(model: Model, facts: Facts, absent: Sequence[Node]) -> MxdcError:
+def missing_shapes(model: ModelState, facts: Facts, absent: Sequence[Node]) -> MxdcError:
     needed = needed_inputs(model, facts)
     if not needed:
         names = [node.name for node in absent if not is_known(facts.shapes[node.entry])]
@@ -91,11 +91,11 @@ def missing_shapes(model: Model, facts: Facts, absent: Sequence[Node]) -> MxdcEr
     )
 
 
-def missing_weights(model: Model, lacking: Sequence[Node]) -> MxdcError:
+def missing_weights(model: ModelState, lacking: Sequence[Node]) -> MxdcError:
     from mxdc.model.weight_names import mapping_labels, propose_mapping
 
     names = [node.name for node in lacking]
-    message = f"`{model._weights_source}` lacks {counted(len(names), 'weight')}: {quoted(names)}"
+    message = f"`{model.said.weights_source}` lacks {counted(len(names), 'weight')}: {quoted(names)}"
     if mapping := propose_mapping(model):
         notes = ["its names follow another scheme than the graph's; by name, order and shape they match as shown"]
         return MxdcError(
@@ -105,7 +105,7 @@ def missing_weights(model: Model, lacking: Sequence[Node]) -> MxdcError:
             notes=notes,
             help="add --match-weights to apply this",
         )
-    unused = set(model._weights).difference(model.variable_names)
+    unused = set(model.said.weights).difference(model.variable_names)
     return MxdcError(
         "missing-weight",
         message,

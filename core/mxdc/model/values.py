@@ -5,19 +5,22 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping, Sequence
 from math import prod
+from typing import Any
 
 from mxdc.arrays import CSR, DENSE, FLOATS, Array, Csr, RowSparse, Spec, to_dtype, to_stype
-from mxdc.diagnostics import counted, note, quoted
+from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
+from mxdc.formats.stored import Stored
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
-from mxdc.ir.shapes import is_known
+from mxdc.ir.shapes import is_known, shape_text
 from mxdc.lazy import np
-from mxdc.model.facts import roles_of
 from mxdc.model.missing import missing_shapes, missing_weights
-from mxdc.model.model import Model
+from mxdc.model.names import distinct
+from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Domain, Op
+from mxdc.planning.plan import ADD, NULL, Plan
 
 _KEEP_POSITIVE = (
     "_plus_scalar",
@@ -30,11 +33,11 @@ _KEEP_POSITIVE = (
 _INTERVALS = {"positive": (0.5, 1.5), "unit": (-0.9, 0.9), "above-one": (1.1, 2.5)}
 
 
-def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: int = 0) -> dict[int, Array]:
+def variable_values(model: ModelState, facts: Facts, needed: Sequence[Node], seed: int = 0) -> dict[int, Array]:
     """By entry, a value for each of `needed`, and a `Spec` for each other variable whose shape is known."""
-    graph = model._graph
-    absent = [node for node in needed if node.name not in model._inputs and node.name not in model._weights]
-    if model._weights_source is not None:
+    graph = model.graph
+    absent = [node for node in needed if node.name not in model.said.inputs and node.name not in model.said.weights]
+    if model.said.weights_source is not None:
         places = roles_by_place(graph) if absent else {}
         if lacking := [node for node in absent if places[node.entry] in ("weight", "aux")]:
             raise missing_weights(model, lacking)
@@ -43,10 +46,10 @@ def variable_values(model: Model, facts: Facts, needed: Sequence[Node], seed: in
 
     values: dict[int, Array] = {node.entry: spec for node in graph.variables if (spec := facts.spec(node.entry))}
     for node in needed:
-        if stored := model._inputs.get(node.name) or model._weights.get(node.name):
+        if stored := model.said.inputs.get(node.name) or model.said.weights.get(node.name):
             values[node.entry] = to_stype(to_dtype(stored.load(), facts.dtypes[node.entry]), facts.stypes[node.entry])
     if absent:
-        roles = roles_of(model)
+        roles = model.roles
         domains = value_domains(graph, facts)
         for node in absent:
             values[node.entry] = random_value(
@@ -133,3 +136,41 @@ def random_value(name: str, spec: Spec, role: Role, domain: Domain | None, seed:
         )
     kept = np.arange(0, spec.shape[0], 1 if role == "weight" else 2)
     return RowSparse(to_dtype(draw((len(kept), *spec.shape[1:])), spec.dtype), kept, spec.shape)
+
+
+def head_values(plan: Plan, head_grads: Sequence[Any] | None) -> list[Array] | None:
+    if head_grads is None:
+        return None
+    if len(head_grads) != len(plan.graph.heads):
+        given = counted(len(head_grads), "head gradient")
+        heads = counted(len(plan.graph.heads), "output")
+        raise MxdcError("head-gradient", f"{given} given, but the graph has {heads}")
+    return [Stored.of(value, "a head gradient").load() for value in head_grads]
+
+
+def _requested(plan: Plan) -> dict[str, Any]:
+    gradients = [gradient for gradient in plan.gradients if gradient.req != NULL]
+    return dict(zip(distinct(gradient.variable.name for gradient in gradients), gradients, strict=True))
+
+
+def initial_values(plan: Plan, initial_grads: Mapping[str, Any] | None) -> dict[int, Array]:
+    """Copies of the arrays that req add adds to, by variable entry."""
+    requested = _requested(plan) if initial_grads else {}
+    into = {}
+    for name, given in (initial_grads or {}).items():
+        if name not in requested and all(node.name != name for node in plan.source.variables):
+            message = f"an initial gradient is given for `{name}`, but the graph has no such variable"
+            raise MxdcError("unknown-name", message, help=did_you_mean(name, requested))
+        if name in requested and (gradient := requested[name]).req == ADD:
+            entry = gradient.variable.entry
+            value = Stored.of(given, f"the initial gradient of `{name}`").load()
+            if value.shape != plan.facts.shapes[entry]:
+                shapes = f"{shape_text(value.shape)}, but `{name}` has {shape_text(plan.facts.shapes[entry])}"
+                raise MxdcError("shape-conflict", f"the initial gradient of `{name}` has the shape {shapes}")
+            value = to_stype(to_dtype(value, plan.facts.dtypes[entry]), gradient.stype)
+            into[entry] = value.copy() if gradient.stype == DENSE else value
+    return into
+
+
+def named_gradients(plan: Plan, by_entry: Mapping[int, Array]) -> dict[str, Array]:
+    return {name: by_entry[gradient.variable.entry] for name, gradient in _requested(plan).items()}

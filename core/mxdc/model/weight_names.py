@@ -8,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.ir.shapes import Shape, merge_shapes
-from mxdc.model.facts import facts_of, roles_of
-from mxdc.model.model import Model
+from mxdc.model.state import ModelState
 
 _KIND = re.compile(r"(?:(?:[lr]\d+_)?[ih]2[hr]_)?(?:(?:running|moving)_(?:mean|var)|[^_./]+)$")
 
@@ -52,7 +51,7 @@ def _by_name(lacking: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
 
 
 def _by_order(
-    lacking: Sequence[str], unused: Sequence[str], shapes: Mapping[str, Shape | None], model: Model
+    lacking: Sequence[str], unused: Sequence[str], shapes: Mapping[str, Shape | None], model: ModelState
 ) -> dict[str, str]:
     offered = _by_kind(sorted(unused, key=_natural) if list(unused) == sorted(unused) else unused)
     mapping = {}
@@ -63,7 +62,7 @@ def _by_order(
             fitting = (
                 key
                 for key in candidates
-                if shape is None or merge_shapes(shape, model._weights[key].spec.shape) is not None
+                if shape is None or merge_shapes(shape, model.said.weights[key].spec.shape) is not None
             )
             if (key := next(fitting, None)) is not None:
                 candidates.remove(key)
@@ -71,39 +70,39 @@ def _by_order(
     return mapping
 
 
-def _lacking(model: Model) -> list[str]:
-    roles = roles_of(model)
-    given = model._weights.keys() | model._inputs.keys()
+def _lacking(model: ModelState) -> list[str]:
+    roles = model.roles
+    given = model.said.weights.keys() | model.said.inputs.keys()
     return list(
         dict.fromkeys(
             node.name
-            for node in model._graph.variables
+            for node in model.graph.variables
             if roles[node.entry] in ("weight", "aux") and node.name not in given
         )
     )
 
 
-def _applied(model: Model, mapping: Mapping[str, str]) -> Model:
+def _applied(model: ModelState, mapping: Mapping[str, str]) -> ModelState:
     renamed = {key: name for name, key in mapping.items()}
-    return model._with_graph(model._graph, {renamed.get(key, key): value for key, value in model._weights.items()})
+    return model.with_graph(model.graph, {renamed.get(key, key): value for key, value in model.said.weights.items()})
 
 
-def propose_mapping(model: Model) -> dict[str, str]:
+def propose_mapping(model: ModelState) -> dict[str, str]:
     """For each weight that the file lacks, the array that stands for it. Empty unless all are found and fit."""
     used = set(model.variable_names)
-    unused = [key for key in model._weights if key not in used]
+    unused = [key for key in model.said.weights if key not in used]
     lacking = _lacking(model) if unused else []
     if not lacking or len(unused) < len(lacking):
         return {}
     try:
-        facts = facts_of(model)
+        facts = model.facts
     except MxdcError:
         return {}
-    shapes = {node.name: facts.shapes[node.entry] for node in model._graph.variables}
+    shapes = {node.name: facts.shapes[node.entry] for node in model.graph.variables}
     for mapping in (_by_name(lacking, unused), _by_order(lacking, unused, shapes, model)):
         if len(mapping) == len(lacking):
             try:
-                facts_of(_applied(model, mapping))
+                _ = _applied(model, mapping).facts  # raises if the shapes do not fit
             except MxdcError:
                 continue
             return {name: mapping[name] for name in lacking}
@@ -115,8 +114,7 @@ def mapping_labels(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
     return labels if len(labels) <= 8 else [*labels[:6], ("...", f"{len(labels) - 6} more")]
 
 
-def match_weights(model: Model) -> Model:
-    """The model with its weights renamed to the graph's names, matched by name, order and shape."""
+def with_matched_weights(model: ModelState) -> ModelState:
     lacking = _lacking(model)
     if not lacking:
         return model
@@ -128,11 +126,11 @@ def match_weights(model: Model) -> Model:
     return _applied(model, mapping)
 
 
-def warn_of_other_names(model: Model) -> None:
+def warn_of_other_names(model: ModelState) -> None:
     if mapping := propose_mapping(model):
         name, key = next(iter(mapping.items()))
         message = (
-            f"{counted(len(mapping), 'weight')} in `{model._weights_source}` follow another naming scheme than the "
+            f"{counted(len(mapping), 'weight')} in `{model.said.weights_source}` follow another naming scheme than the "
             f"graph: `{key}` seems to be `{name}`"
         )
         warn("other-names", message, help="add --match-weights to match them by name, order and shape")

@@ -19,7 +19,7 @@ from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import entry_shape, matches, storage_word
 
 if TYPE_CHECKING:
-    from mxdc.api.run import RunMemory
+    from mxdc.runtime.profile import RunMemory
 
 LONGEST_TABLE = 40  # rows; a longer one gives way to a summary
 REQ_STYLES = {NULL: "dim", WRITE: "green", INPLACE: "blue", ADD: "magenta"}

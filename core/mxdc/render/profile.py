@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from mxdc.api.profile import Cost, Profile
 from mxdc.render.table import Cell, Screen, Styled
+from mxdc.runtime.profile import Cost, Profile
 
 _FIGURES = ("ms", "share", "multiply-adds", "GFLOP/s")
 

@@ -1,17 +1,22 @@
-"""`--profile`: where the time of a run goes, in the graph that really runs."""
+"""Where the time and the memory of a run go, in the graph that really runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from math import inf
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mxdc.api.run import Runner
-from mxdc.arrays import Array
 from mxdc.inference.totals import multiply_adds
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
 from mxdc.planning.plan import NULL, Plan
+
+
+class RunMemory(NamedTuple):
+    """Bytes that a run holds besides its variables and gradients."""
+
+    planned: int  # intermediate entries of the plan that really runs
+    workspace: int
+    prepared: int  # weights that were folded and laid out once
 
 
 class Cost(NamedTuple):
@@ -55,7 +60,7 @@ class Profile(NamedTuple):
         }
 
 
-def _multiply_adds(plan: Plan, node: Node) -> int:
+def work_of(plan: Plan, node: Node) -> int:
     opens = isinstance(node.op, Backward) and node.op.forward.subgraphs
     work = multiply_adds(plan.forward_of[node.index] if opens else node, plan.facts)
     if opens:  # it runs the inner graph again, and then about two products for each
@@ -63,23 +68,3 @@ def _multiply_adds(plan: Plan, node: Node) -> int:
     if isinstance(node.op, Backward):  # a product's two operands each cost as much as the product
         work *= sum(plan.reqs[entry] != NULL for entry in node.outputs[:2])
     return work
-
-
-def profile(runner: Runner, call: Callable[[], object] | None = None, repeat: int = 1) -> Profile:
-    """Each node's best time over `repeat` calls. `call` runs the runner once; by default with no arguments."""
-    best: dict[Node, float] = {}
-
-    def observe(node: Node, _: Sequence[Array], seconds: float) -> None:
-        best[node] = min(seconds, best.get(node, inf))
-
-    call = call or (runner.run if runner._plan.options.reqs is None else runner.backward)
-    runner._watch(observer=observe)
-    try:
-        for _ in range(repeat):
-            call()
-    finally:
-        runner._watch()
-    plan = runner._running_plan()
-    return Profile(
-        [Cost(node.name, node.op.spelling, 1, time, _multiply_adds(plan, node)) for node, time in best.items()]
-    )
