@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from mxdc.api.ops import GRADIENT_MEANINGS, OperatorInfo, operators
+from mxdc.api.ops import operators
+from mxdc.render.operators import GRADIENT_MEANINGS, OperatorInfo
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 INTRODUCTION = """\

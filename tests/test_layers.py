@@ -12,7 +12,7 @@ from support.networks import convnet, convnet_weights
 
 CORE = Path(mxdc.__file__).parent
 LAYERS = [
-    {"diagnostics", "lazy", "limits", "arrays", "gc_pause"},
+    {"diagnostics", "lazy", "limits", "arrays", "gc_pause", "json_reports", "version"},
     {"ir"},
     {"ops"},
     {"formats"},
@@ -20,8 +20,12 @@ LAYERS = [
     {"passes"},
     {"planning"},
     {"runtime"},
+    {"model"},
+    {"compare"},
     {"frontend", "onnx", "hazards"},
-    {"model", "compare", "api", "render", "mxnet", "__init__"},
+    {"render"},
+    {"api"},
+    {"mxnet", "__init__"},
 ]
 RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
 

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 import click
 
-from mxdc.diagnostics import MxdcError, quoted, warn
-from mxdc.formats.values import load_arrays
-from mxdc.model.model import Model, as_model, load
+from mxdc.api.model import ModelRequest, open_model
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
@@ -87,7 +85,7 @@ load_option = click.option(
     metavar="FILE.py",
     help="Execute this file to register operators or backends.",
 )
-model_flags = option_group(
+_model_flags = option_group(
     click.option(
         "--params",
         type=FILE,
@@ -141,101 +139,31 @@ _image_flags = option_group(
     ),
 )
 _IMAGE_KEYS = ("resize", "mean", "std", "scale", "channels")
-_MODEL_KEYS = (
-    "params",
-    "shapes",
-    "dtypes",
-    "stypes",
-    "input_files",
-    "named_inputs",
-    "cut_at",
-    "match_weights",
-    "plugins",
-)
 
 
-def load_plugins(paths: tuple[str, ...]) -> None:
-    if paths:
-        from mxdc.api.plugins import load_plugin
+def takes_model_request(function: Command) -> Command:
+    """Adds the options that describe a model; the command gets `request` in their place."""
 
-        for path in paths:
-            load_plugin(path)
+    @wraps(function)
+    def with_request(**options: Any) -> int | None:
+        request = ModelRequest(*(options.pop(key) for key in ModelRequest._fields))
+        return function(request=request, **options)
 
-
-def _by_name(option: str, assignments: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, value in assignments:
-        if found.get(name, value) != value:
-            warn("given-twice", f"{option} is given more than once for `{name}`, and only the last is used")
-        found[name] = value
-    return found
-
-
-def _input_paths(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
-    paths: dict[str, str] = {}
-    for name, path in assignments:
-        if paths.setdefault(name, path) != path:
-            message = f"--input gives `{name}` two values, `{paths[name]}` and `{path}`"
-            raise MxdcError("usage", message, help="run once for each, or stack them into one .npy file")
-    return paths
-
-
-def _input_values(files: Iterable[str], named: dict[str, str]) -> dict[str, Any]:
-    """The arrays of --inputs. A later file wins over an earlier one, and --input over both."""
-    values: dict[str, Any] = {}
-    for file in files:
-        arrays = load_arrays(file)
-        if again := [name for name in arrays if name in values]:
-            warn("given-twice", f"`{file}` replaces {quoted(again)} from an earlier --inputs")
-        values |= arrays
-    for name, path in named.items():
-        if values.pop(name, None) is not None:
-            warn("given-twice", f"`{path}` replaces `{name}` from --inputs")
-    return values
-
-
-def open_model(graph: str | None, flags: dict[str, Any]) -> Model:
-    """The model that `model_flags` describe."""
-    named_inputs = _input_paths(flags["named_inputs"])
-    load_plugins(flags["plugins"])
-    model = load(graph, flags["params"] or True)
-    model = model.given(
-        _input_values(flags["input_files"], named_inputs),
-        shapes=_by_name("--shape", flags["shapes"]),
-        dtypes=_by_name("--dtype", flags["dtypes"]),
-        stypes=_by_name("--stype", flags["stypes"]),
-    )
-    model = as_model(model.inner.with_files(*flags["input_files"]))
-    if flags["match_weights"]:
-        from mxdc.api.model import match_weights
-
-        model = match_weights(model)
-    elif not model.inner.said.weights.keys() <= set(model.variable_names):
-        from mxdc.model.weight_names import warn_of_other_names
-
-        warn_of_other_names(model.inner)
-    image = {key: flags[key] for key in _IMAGE_KEYS if flags.get(key)}
-    if named_inputs:
-        from mxdc.api.model import with_input_files
-        from mxdc.formats.images import ImageOptions
-
-        model = with_input_files(model, named_inputs, ImageOptions(**image))
-    elif image:
-        raise MxdcError("usage", f"--{next(iter(image))} is for a photo given with --input NAME=FILE")
-    return model.cut(flags["cut_at"]) if flags["cut_at"] else model
+    return _model_flags(with_request)
 
 
 def takes_model(function: Command) -> Command:
-    """Adds GRAPH and `model_flags`; the command gets `model` in their place."""
+    """Adds GRAPH, the options that describe a model, and those for photos; the command gets `model` in their place."""
 
     @wraps(function)
-    def with_model(graph: str | None, **options: Any) -> int | None:
+    def with_model(graph: str | None, request: ModelRequest, **options: Any) -> int | None:
+        image = {key: value for key in _IMAGE_KEYS if (value := options.pop(key))}
         with showing_progress("reading"):
-            model = open_model(graph, {key: options.pop(key) for key in (*_MODEL_KEYS, *_IMAGE_KEYS)})
+            model = open_model(graph, request, image)
             stage("working")
             return function(model=model, **options)
 
-    return click.argument("graph", required=False, type=FILE)(model_flags(_image_flags(with_model)))
+    return click.argument("graph", required=False, type=FILE)(takes_model_request(_image_flags(with_model)))
 
 
 def takes_selection(function: Command) -> Command:
@@ -268,15 +196,6 @@ gradient_flags = option_group(
 )
 
 
-def open_gradients(flags: dict[str, Any]) -> dict[str, Any]:
-    """The keywords for `mxdc.backward` that `gradient_flags` describe."""
-    heads, initial = flags["head_grads"], flags["initial_grads"]
-    return {
-        "head_grads": list(load_arrays(heads).values()) if heads else None,
-        "initial_grads": load_arrays(initial) if initial else None,
-    }
-
-
 _plan_flags = option_group(
     click.option(
         "--static-alloc/--dynamic-alloc", default=False, help="Bind buffers once, or (the default) allocate on the way."
@@ -307,3 +226,14 @@ def takes_plan_options(function: Command) -> Command:
         return function(plan_options=chosen | {"train": not predict_mode}, **options)
 
     return _plan_flags(with_options)
+
+
+run_flags = option_group(
+    click.option(
+        "--repeat", type=click.IntRange(1), metavar="N", help="Plan once, execute N times, and report the best time."
+    ),
+    click.option("--check-finite", is_flag=True, help="Name the first node that makes a NaN or an infinity; exit 1."),
+    click.option("--threads", type=int, metavar="N", help="Default: the cores available."),
+    click.option("--profile", is_flag=True, help="Show time, multiply-adds and GFLOP/s by node and by operator."),
+    seed_option,
+)

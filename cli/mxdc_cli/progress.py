@@ -35,7 +35,7 @@ class _Line:
 _line = _Line()
 
 
-def stage(text: str) -> None:
+def stage(text: str, done: int = 0, total: int | None = None) -> None:
     """Say what is being done now."""
     _line.stage = text
 

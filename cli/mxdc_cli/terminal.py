@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from itertools import islice
 from typing import Any, TextIO
 
+from mxdc.api import without_gc
 from mxdc.diagnostics import Diagnostic, MxdcError
+from mxdc.render.json_views import json_pieces
 from mxdc.render.table import Screen
 from mxdc_cli.progress import out_of_the_way
 
@@ -78,17 +78,7 @@ def show_lines(lines: Iterable[str]) -> None:
     show("\n".join(lines))
 
 
-def show_json(document: dict[str, Any]) -> None:
-    """A value that is an iterator becomes a list, written in pieces, since a large graph's would not fit in memory."""
-    for position, (key, value) in enumerate(document.items()):
-        show(f"{', ' if position else '{'}{json.dumps(key)}: ", end="")
-        if not isinstance(value, Iterator):
-            show(json.dumps(value), end="")
-            continue
-        separator = ""
-        show("[", end="")
-        while piece := list(islice(value, 2000)):
-            show(separator + json.dumps(piece)[1:-1], end="")
-            separator = ", "
-        show("]", end="")
-    show("}")
+@without_gc
+def show_json(report: Mapping[str, Any]) -> None:
+    for piece in json_pieces(report):
+        show(piece, end="")

@@ -8,27 +8,36 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from mxdc.version import VERSION
+
 if TYPE_CHECKING:
-    from mxdc.api.backward import BackwardPlan, plan
+    from mxdc.api.backward import BackwardPlan, emulate_mxnet, plan, verify
     from mxdc.api.check import check
-    from mxdc.api.diff import Comparison, diff
-    from mxdc.api.emulation import Emulation, emulate_mxnet
-    from mxdc.api.export import Export, export
-    from mxdc.api.infer import Inference, TensorInfo, infer
+    from mxdc.api.diff import diff
+    from mxdc.api.export import export
+    from mxdc.api.infer import Inference, infer
     from mxdc.api.model import match_weights, with_input_files
-    from mxdc.api.ops import OperatorInfo, operators
-    from mxdc.api.optimize import Optimization, backends, optimize
+    from mxdc.api.ops import operators
+    from mxdc.api.optimize import backends, optimize
+    from mxdc.api.params import load_params, save_params
     from mxdc.api.plugins import load_plugin
     from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
     from mxdc.api.trace import ScriptError, trace
-    from mxdc.api.verification import Verification, verify
     from mxdc.api.viz import viz
+    from mxdc.arrays import Csr, RowSparse
+    from mxdc.compare.result import Comparison, Difference
+    from mxdc.compare.stages import Optimization, Stage
+    from mxdc.compare.trials import Trial
+    from mxdc.compare.verification import Verification
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.formats.images import ImageOptions
-    from mxdc.formats.weights import load_params, save_params
+    from mxdc.hazards.emulated_run import Emulation
     from mxdc.hazards.rule import Finding
     from mxdc.ir.shapes import UNKNOWN
+    from mxdc.model.classes import Guess
     from mxdc.model.model import Model, load, save
+    from mxdc.model.tensors import TensorInfo
+    from mxdc.onnx.result import Export
     from mxdc.ops.base.attributes import attr
     from mxdc.ops.base.context import Given
     from mxdc.ops.base.op import Op
@@ -37,31 +46,39 @@ if TYPE_CHECKING:
     from mxdc.passes.backends.editable import EditableGraph
     from mxdc.passes.backends.editable_node import EditableNode
     from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
-    from mxdc.runtime.profile import Profile
+    from mxdc.render.operators import AttributeInfo, OperatorInfo
+    from mxdc.runtime.profile import Cost, Profile
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 _MODULES = {
-    "api.backward": ("BackwardPlan", "plan"),
+    "api.backward": ("BackwardPlan", "emulate_mxnet", "plan", "verify"),
     "api.check": ("check",),
-    "api.diff": ("Comparison", "diff"),
-    "api.emulation": ("Emulation", "emulate_mxnet"),
-    "api.export": ("Export", "export"),
-    "api.infer": ("Inference", "TensorInfo", "infer"),
+    "api.diff": ("diff",),
+    "api.export": ("export",),
+    "api.infer": ("Inference", "infer"),
     "api.model": ("match_weights", "with_input_files"),
-    "api.ops": ("OperatorInfo", "operators"),
-    "api.optimize": ("Optimization", "backends", "optimize"),
+    "api.ops": ("operators",),
+    "api.optimize": ("backends", "optimize"),
+    "api.params": ("load_params", "save_params"),
     "api.plugins": ("load_plugin",),
     "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
     "api.trace": ("ScriptError", "trace"),
-    "api.verification": ("Verification", "verify"),
     "api.viz": ("viz",),
+    "arrays": ("Csr", "RowSparse"),
+    "compare.result": ("Comparison", "Difference"),
+    "compare.stages": ("Optimization", "Stage"),
+    "compare.trials": ("Trial",),
+    "compare.verification": ("Verification",),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
-    "formats.weights": ("load_params", "save_params"),
+    "hazards.emulated_run": ("Emulation",),
     "hazards.rule": ("Finding",),
     "ir.shapes": ("UNKNOWN",),
+    "model.classes": ("Guess",),
     "model.model": ("Model", "load", "save"),
+    "model.tensors": ("TensorInfo",),
+    "onnx.result": ("Export",),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),
@@ -70,14 +87,19 @@ _MODULES = {
     "passes.backends.editable": ("EditableGraph",),
     "passes.backends.editable_node": ("EditableNode",),
     "passes.backends.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
-    "runtime.profile": ("Profile",),
+    "render.operators": ("AttributeInfo", "OperatorInfo"),
+    "runtime.profile": ("Cost", "Profile"),
 }
 
 __all__ = [
     "UNKNOWN",
+    "AttributeInfo",
     "BackwardPlan",
     "Comparison",
+    "Cost",
+    "Csr",
     "Diagnostic",
+    "Difference",
     "EditableGraph",
     "EditableNode",
     "Emulation",
@@ -85,6 +107,7 @@ __all__ = [
     "Finding",
     "Given",
     "Group",
+    "Guess",
     "ImageOptions",
     "Inference",
     "Model",
@@ -96,11 +119,14 @@ __all__ = [
     "Optimization",
     "Partitioner",
     "Profile",
+    "RowSparse",
     "Runner",
     "ScriptError",
     "ShapeScope",
+    "Stage",
     "SubgraphOp",
     "TensorInfo",
+    "Trial",
     "Verification",
     "activations",
     "attr",

@@ -8,9 +8,8 @@ import pytest
 import mxdc
 from mxdc.api.diff import diff
 from mxdc.api.export import export
-from mxdc.compare import layerwise as layers
 from mxdc.model.running import trial_inputs
-from mxdc.onnx import registry, writing
+from mxdc.onnx import installed, registry, writing
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights
 
@@ -210,7 +209,7 @@ def test_sparse_values_export_as_dense(tmp_path):
 
 
 def test_without_the_extra_the_message_has_the_install_command(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "find_spec", lambda name: None)
+    monkeypatch.setattr(installed, "find_spec", lambda name: None)
     with pytest.raises(mxdc.MxdcError, match="pip install onnx onnxruntime"):
         export(model, tmp_path / "m.onnx")
 

@@ -8,8 +8,8 @@ import mxdc
 from mxdc.inference.infer import solve_shapes
 from mxdc.inference.solver import Failure
 from mxdc.ir.shapes import merge_shapes
+from mxdc.model.linear_sizes import sizes_following
 from mxdc.onnx.running import OnnxFile
-from mxdc.onnx.symbolic import sizes_following
 from mxdc.ops.common.axes import with_size
 from support.examples import all_examples
 from support.graphs import Sketch

@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
-from mxdc.api.check import check, find_rule
-from mxdc.api.infer import SCHEMA
-from mxdc.hazards.rule import all_rules
-from mxdc.model.model import Model
+from mxdc.api.check import all_rules, check, find_rule
+from mxdc.api.files import read_gradients
+from mxdc.api.model import Model
 from mxdc.render.findings import findings_lines, rule_lines, rules_table
-from mxdc_cli.options import gradient_flags, json_option, open_gradients, takes_model, takes_plan_options
+from mxdc_cli.options import gradient_flags, json_option, takes_model, takes_plan_options
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 
 
@@ -39,7 +38,9 @@ def _describe(context: click.Context, option: click.Parameter, value: str | bool
 )
 @click.option("--list", is_flag=True, is_eager=True, expose_value=False, callback=_describe, help="List the rules.")
 @json_option
-def command(model: Model, plan_options: dict[str, Any], as_json: bool, **flags: Any) -> int:
+def command(
+    model: Model, plan_options: dict[str, Any], head_grads: str | None, initial_grads: str | None, as_json: bool
+) -> int:
     """Find what MXNet would get wrong, and faults in the files.
 
     That includes sparse values that turn dense. Nothing is run. Exits 1 on an error or a warning.
@@ -49,10 +50,11 @@ def command(model: Model, plan_options: dict[str, Any], as_json: bool, **flags: 
       mxdc check model-symbol.json --static-alloc --grad-req data=null
       mxdc check --explain null-shared
     """
-    open_gradients(flags)  # no rule depends on their values, but a line that `backward` refuses is refused here too
+    # No rule depends on their values, but a line that `backward` refuses is refused here too.
+    read_gradients(head_grads, initial_grads)
     findings = check(model, **plan_options)
     if as_json:
-        show_json({"schema": SCHEMA, "findings": [finding.to_json() for finding in findings]})
+        show_json({"findings": [finding.to_json() for finding in findings]})
     else:
         show_lines(findings_lines(screen(), findings))
     return FOUND_SOMETHING if any(finding.severity != "note" for finding in findings) else 0

@@ -2,30 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
-from mxdc.api.diff import diff, kind_of
-from mxdc.diagnostics import MxdcError
-from mxdc.model.model import Model, load
+from mxdc.api.diff import diff, open_sides
+from mxdc.api.model import ModelRequest
 from mxdc.render.comparison import comparison_lines
-from mxdc_cli.options import FILE, json_option, model_flags, open_model, seed_option
+from mxdc_cli.options import FILE, json_option, seed_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
-
-
-def _second_model(path: str, params: str | None, first: Model, flags: dict[str, Any]) -> Model:
-    """What was said of the first one's variables holds for those of the same name."""
-    model = load(path, params or True)
-    names = set(model.variable_names)
-    said = {key: {name: fact for name, fact in flags[key] if name in names} for key in ("shapes", "dtypes", "stypes")}
-    model = model.given({name: value for name, value in first.inner.said.inputs.items() if name in names}, **said)
-    if flags["match_weights"]:
-        from mxdc.api.model import match_weights
-
-        model = match_weights(model)
-    return model.cut(flags["cut_at"]) if flags["cut_at"] else model
 
 
 @click.command("diff")
@@ -34,7 +18,7 @@ def _second_model(path: str, params: str | None, first: Model, flags: dict[str, 
 @click.option("--tolerance", type=float, metavar="X", help="Relative. Default: 0 for weights, 1e-3 for layers.")
 @click.option("--all", "show_all", is_flag=True, help="List every difference.")
 @click.option("--params-b", type=FILE, metavar="FILE", help="Weights for B; --params is for A.")
-@model_flags
+@takes_model_request
 @seed_option
 @json_option
 def command(
@@ -45,7 +29,7 @@ def command(
     params_b: str | None,
     seed: int,
     as_json: bool,
-    **flags: Any,
+    request: ModelRequest,
 ) -> int:
     """Name the first difference between two models.
 
@@ -59,17 +43,7 @@ def command(
       mxdc diff model model.onnx --input data=photo.jpg
     """
     with showing_progress("comparing"):
-        sides: list[Model | str] = [a, b]
-        checkpoints = [index for index, path in enumerate((a, b)) if kind_of(path) == "checkpoint"]
-        if params_b and 1 not in checkpoints:
-            raise MxdcError("usage", f"--params-b is for a graph, and `{b}` is not one")
-        if not checkpoints and any(flags.values()):
-            raise MxdcError("usage", "the options that describe a model need a graph as A or B")
-        if checkpoints == [1]:
-            sides[1] = open_model(b, flags | {"params": params_b or flags["params"]})
-        elif checkpoints:
-            sides[0] = first = open_model(a, flags)
-            sides[1] = _second_model(b, params_b, first, flags) if 1 in checkpoints else b
+        sides = open_sides(a, b, request, params_b)
         result = diff(*sides, seed=seed, tolerance=tolerance)
     if as_json:
         show_json(result.to_json())

@@ -5,11 +5,10 @@ from __future__ import annotations
 import click
 
 from mxdc.api.export import export
-from mxdc.compare.evidence import UNINFORMATIVE
-from mxdc.diagnostics import Diagnostic, MxdcError
-from mxdc.formats.writing import is_stream
-from mxdc.model.model import Model
-from mxdc.render.export import export_lines, named
+from mxdc.api.files import is_stream
+from mxdc.api.model import Model
+from mxdc.diagnostics import MxdcError
+from mxdc.render.export import export_lines, failed_trial
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import json_option, seed_option, takes_model
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
@@ -39,12 +38,6 @@ def command(model: Model, out: str, verify: bool, tolerance: float | None, seed:
         show_json(result.to_json())
     else:
         show_lines(export_lines(screen(), result))
-    found = [trial.first for trial in result.trials if trial.first]
-    if first := next((each for each in found if each.kind != UNINFORMATIVE), None):
-        message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
-        advice = f"`mxdc diff GRAPH {out}` lists every layer that differs"
-        show_diagnostic(Diagnostic("error", "outputs-differ", message, help=advice))
-    elif found:
-        message = f"{named(found[0])} could not be verified: {found[0].detail}"
-        show_diagnostic(Diagnostic("error", "not-proven", message, help="give a real input with --input NAME=FILE"))
-    return FOUND_SOMETHING if found else 0
+    if problem := failed_trial(result, out):
+        show_diagnostic(problem)
+    return FOUND_SOMETHING if problem else 0

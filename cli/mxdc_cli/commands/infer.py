@@ -6,13 +6,13 @@ import shlex
 
 import click
 
-from mxdc.api.infer import infer, inference_lines
-from mxdc.diagnostics import MxdcError, note, printable, quoted
-from mxdc.gc_pause import without_gc
-from mxdc.ir.shapes import is_known
-from mxdc.model.model import Model
-from mxdc.render.nodes import Selection, node_table
-from mxdc.render.table import Screen
+from mxdc.api import without_gc
+from mxdc.api.infer import infer, open_inputs
+from mxdc.api.model import Model
+from mxdc.diagnostics import MxdcError, note, quoted
+from mxdc.render.inference import inference_lines, needed_lines, partial_lines
+from mxdc.render.json_views import inference_json
+from mxdc.render.nodes import Selection
 from mxdc_cli.options import json_option, takes_model, takes_selection
 from mxdc_cli.terminal import screen, show_json, show_lines
 
@@ -33,28 +33,13 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
     try:
         inference = infer(model)
     except MxdcError as error:
-        if not as_json and (partial := getattr(error, "shapes", None)):
-            show_lines(
-                node_table(
-                    screen(),
-                    model.graph,
-                    partial,
-                    model.inner.roles,
-                    selection._replace(expand=False),
-                    getattr(error, "stopped_at", 0),
-                )
-            )
+        if not as_json and (lines := partial_lines(screen(), model.inner, error, selection)):
+            show_lines(lines)
         raise
-    facts = inference._facts
-    needed = []
-    # An input of which something was said, such as a batch of `?`, was left open on purpose.
-    if any(not is_known(facts.shapes[node.entry]) for node in model.graph.variables):
-        from mxdc.model.missing import needed_inputs
-
-        needed = [each for each in needed_inputs(model.inner, facts) if each.name not in model.inner.said.shapes]
+    needed = open_inputs(inference)
     options = " ".join(each.option for each in needed)
     if as_json:
-        show_json(inference._json())
+        show_json(inference_json(model.inner))
         if needed:
             note(
                 "needs-shape",
@@ -63,19 +48,8 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
             )
         return
     view = screen()
-    lines = inference_lines(view, inference, selection)
+    lines = inference_lines(view, model.inner, selection)
     if needed:
-        lines += [
-            "",
-            *view.table(["input needed", "what follows so far"], [[each.name, each.must_be] for each in needed]),
-        ]
-        lines += ["", *_next_command(view, options)]
+        typed = shlex.join(click.get_current_context().meta["typed"])
+        lines += needed_lines(view, needed, f"mxdc {typed} {options}")
     show_lines(lines)
-
-
-def _next_command(view: Screen, options: str) -> list[str]:
-    typed = click.get_current_context().meta["typed"]
-    return [
-        view.paint("Next:", "bold") + " give your own sizes; these are a guess",
-        printable(f"  mxdc {shlex.join(typed)} {options}"),
-    ]

@@ -2,38 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import click
 
-from mxdc.api.infer import SCHEMA
-from mxdc.api.optimize import Stage, backends, optimize
-from mxdc.diagnostics import Diagnostic, MxdcError, byte_size, printable
-from mxdc.model.model import save
+from mxdc.api.model import ModelRequest, load_plugins, open_model, save
+from mxdc.api.optimize import backends, optimize
+from mxdc.diagnostics import Diagnostic, MxdcError, printable
+from mxdc.render.stages import stage_lines
 from mxdc.render.table import joined
-from mxdc.render.words import short_count
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, Assignment, json_option, load_plugins, model_flags, open_model, seed_option
+from mxdc_cli.options import FILE, Assignment, json_option, seed_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
-
-
-def _stage_lines(stages: Sequence[Stage]) -> list[str]:
-    rows = [
-        [
-            stage.backend or "(before)",
-            f"{stage.nodes:,}",
-            f"{stage.parameters:,}",
-            f"{stage.extra_inputs:,}",
-            short_count(stage.multiply_adds),
-            byte_size(stage.memory_bytes),
-            "" if stage.difference is None else f"{stage.difference:.1g}",
-        ]
-        for stage in stages
-    ]
-    header = ["backend", "nodes", "parameters", "extra inputs", "mult-adds", "memory", "difference"]
-    return screen().table(header, rows, right=range(1, 7))
 
 
 def _backend_named(typed: str) -> str:
@@ -53,7 +32,7 @@ def _backend_named(typed: str) -> str:
     "-o", "out", type=Destination(".json"), metavar="OUT.json", help="Write the graph, and its weights beside it."
 )
 @click.option("--list", "list_backends", is_flag=True, help="List the backends.")
-@model_flags
+@takes_model_request
 @seed_option
 @json_option
 def command(
@@ -64,7 +43,7 @@ def command(
     list_backends: bool,
     seed: int,
     as_json: bool,
-    **flags: Any,
+    request: ModelRequest,
 ) -> int:
     """Rewrite a graph with a chain of backends.
 
@@ -76,29 +55,27 @@ def command(
       mxdc optimize --backend default --option op_names=sin,tanh -o out.json
     """
     if list_backends:
-        load_plugins(flags["plugins"])
+        load_plugins(request.plugins)
         listed = backends()
         if as_json:
-            show_json(
-                {"schema": SCHEMA, "backends": [{"name": name, "summary": text} for name, text in listed.items()]}
-            )
+            show_json({"backends": [{"name": name, "summary": text} for name, text in listed.items()]})
         else:
             show_lines(screen().table(["backend", ""], list(listed.items())))
         return 0
     if not chain:
         raise MxdcError("usage", "no backend is given", help="add --backend inference; --list shows the others")
     with showing_progress("optimizing"):
-        model = open_model(graph, flags)  # which loads the user's backends
+        model = open_model(graph, request)  # which loads the user's backends
         names = [_backend_named(name) for name in chain]
         result = optimize(model, names, dict(options), seed=seed)
         written = save(result.model, out) if out and not result.culprit else []
     if as_json:
         show_json(result.to_json() | {"written": written})
     else:
-        ending = (
-            f"Wrote {' and '.join(written)}" if written else "Nothing was written" + "; add -o OUT.json" * (not out)
-        )
-        show_lines(joined([_stage_lines(result.stages), [printable(ending)]]))
+        ending = "Nothing was written" if out else "Nothing was written; add -o OUT.json"
+        if written:
+            ending = f"Wrote {' and '.join(written)}"
+        show_lines(joined([stage_lines(screen(), result.stages), [printable(ending)]]))
     if result.culprit:
         message = (
             f"the backend `{result.culprit}` changes the outputs, by {result.stages[-1].difference:.2g} of their size"

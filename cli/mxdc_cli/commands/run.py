@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from mxdc.api.infer import SCHEMA
-from mxdc.api.run import Runner
-from mxdc.model.model import Model
+from mxdc.api.files import save_arrays
+from mxdc.api.model import Model
+from mxdc.api.run import Runner, activations, best_of, first_non_finite, read_labels, top_classes
+from mxdc.api.run import profile as profile_runner
+from mxdc.render.profile import measurement_lines
 from mxdc.render.table import joined
-from mxdc.render.values import values_json, values_table
+from mxdc.render.values import guesses_table, values_json, values_table
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, json_option, takes_model
-from mxdc_cli.running import best_of, profiled, run_flags, save_arrays, timing_line
+from mxdc_cli.options import FILE, json_option, run_flags, takes_model
+from mxdc_cli.progress import stage
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
@@ -48,41 +50,26 @@ def command(
       mxdc run model --input data=photo.jpg --top 5 --labels synset.txt
     """
     runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
-    outputs, seconds = best_of(repeat, runner.run)
-    values = outputs
-    problem = None
-    if every_node or check_finite:
-        from mxdc.api.run import activations, first_non_finite
-
-        values = activations(model, train=train, seed=seed) if every_node else outputs
-        problem = first_non_finite(model, train=train, seed=seed) if check_finite else None
+    outputs, seconds = best_of(repeat, runner.run, stage)
+    values = activations(model, train=train, seed=seed) if every_node else outputs
+    problem = first_non_finite(model, train=train, seed=seed) if check_finite else None
     view = screen()
-    report = dict[str, Any](schema=SCHEMA, outputs=values_json(values), seconds=seconds)
+    report: dict[str, Any] = {"outputs": values_json(values), "seconds": seconds}
     sections = [values_table(view, "output", values)]
     if top or labels:
-        from mxdc.api.run import read_labels, top_classes
-
         samples = top_classes(next(iter(outputs.values())), top or 5, read_labels(labels) if labels else None)
         report["top"] = [[guess._asdict() for guess in guesses] for guesses in samples]
-        rows = [
-            [
-                str(index) * (len(samples) > 1 and not rank),
-                str(guess.class_index),
-                f"{guess.score:.4g}",
-                guess.label or "",
-            ]
-            for index, guesses in enumerate(samples)
-            for rank, guess in enumerate(guesses)
-        ]
-        sections.append(view.table(["sample", "class", "score", "label"], rows, right=[0, 1, 2]))
+        sections.append(guesses_table(view, samples))
     save_arrays(out, values)
+    costs = None
     if profile:
-        report["profile"], lines = profiled(runner, runner.run, repeat)
-        sections.append(lines)
+        stage("profiling")
+        costs = profile_runner(runner, repeat=repeat or 1)
+        report["profile"] = costs.to_json()
     if as_json:
         show_json(report)
     else:
-        show_lines(joined([*sections, timing_line(repeat, seconds)]))
+        show_lines(joined([*sections, measurement_lines(view, costs, repeat, seconds)]))
     if problem:
         show_diagnostic(problem)
     return FOUND_SOMETHING if problem else 0

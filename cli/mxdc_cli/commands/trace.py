@@ -7,11 +7,12 @@ from contextlib import nullcontext, redirect_stdout
 
 import click
 
-from mxdc.api.trace import ScriptError, Trace, trace_script
-from mxdc.diagnostics import counted, printable
-from mxdc.model.model import save
+from mxdc.api.model import load_plugins, save
+from mxdc.api.trace import ScriptError, trace_script
+from mxdc.diagnostics import printable
+from mxdc.render.trace import trace_lines
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, json_option, load_option, load_plugins
+from mxdc_cli.options import FILE, json_option, load_option
 from mxdc_cli.terminal import screen, show, show_aside, show_json
 
 
@@ -61,19 +62,6 @@ def command(
         raise
     files = [] if traced.model is None else save(traced.model, out)
     if as_json:
-        show_json({"schema": 1, "files": files, "models": [each._asdict() for each in traced.seen]})
-    elif lines := _summary(traced, files):
+        show_json({"files": files, "models": [each._asdict() for each in traced.seen]})
+    elif lines := trace_lines(screen(), traced, files):
         show("\n".join(lines))
-
-
-def _summary(traced: Trace, files: list[str]) -> list[str]:
-    lines = []
-    if traced.model is not None:
-        chosen = next(each for each in traced.seen if each.chosen)
-        model = traced.model
-        operators = sum(not node.is_variable for node in model.graph.nodes)
-        contents = f"{counted(operators, 'operator')}, {counted(len(model.inner.said.weights), 'weight')}"
-        lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))
-    if others := [(each.name, each.kind, each.place) for each in traced.seen if not each.chosen][-20:]:
-        lines += ["", "Other models, for --select NAME:", *screen().table(("name", "kind", "last used"), others)]
-    return lines

@@ -8,10 +8,9 @@ from typing import Any
 import click
 
 from mxdc.api.backward import plan
-from mxdc.api.infer import SCHEMA
+from mxdc.api.model import Model
 from mxdc.api.viz import FORMATS, viz
 from mxdc.diagnostics import MxdcError, note, printable
-from mxdc.model.model import Model
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import json_option, takes_model, takes_plan_options
 from mxdc_cli.progress import stage
@@ -64,7 +63,7 @@ def command(
     source = plan(model, **plan_options) if backward or asks_for_plan else model
     viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate))
     if as_json:
-        show_json({"schema": SCHEMA, "written": [path]})
+        show_json({"written": [path]})
     else:
         show(printable(f"Wrote {path}"))
     if open_after:

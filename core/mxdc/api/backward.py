@@ -1,19 +1,29 @@
-"""`plan`: how a model's backward pass will run. Nothing is allocated."""
+"""`backward`: how a model's backward pass will run, and the evidence that it is right."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import TYPE_CHECKING, Any
 
-from mxdc.api.infer import SCHEMA, completed, node_json
+from mxdc.api.files import GivenGradients
+from mxdc.arrays import Array
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
-from mxdc.model.planning import ByPattern, PlannedModel, explained_entries, plan_backward
-from mxdc.planning.plan import Plan
-from mxdc.planning.reasons import Reasons
+from mxdc.model.planning import ByPattern, PlannedModel, explained_entries, plan_backward, reasons_by_name
+from mxdc.model.timing import OnStage, best_of
+from mxdc.planning.plan import NULL
+from mxdc.planning.planner import make_plan
+from mxdc.render.backward import BackwardReport, MeasuredBackward
+from mxdc.render.json_views import completed
 from mxdc.render.nodes import Selection
-from mxdc.render.plan import beside_bytes, plan_lines
+from mxdc.render.plan import plan_lines
+from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Screen
+
+if TYPE_CHECKING:
+    from mxdc.compare.verification import Verification
+    from mxdc.hazards.emulated_run import Emulation
 
 
 class BackwardPlan:
@@ -32,11 +42,7 @@ class BackwardPlan:
 
     def explain(self, name: str) -> dict[str, str]:
         """By entry, why it has its req: for a variable its gradient, for a node its outputs and their gradients."""
-        reasons = Reasons(self.inner.plan)
-        return {
-            self.inner.plan.graph.entry_name(entry): reasons(entry)
-            for entry in explained_entries(self.inner.plan, name)
-        }
+        return reasons_by_name(self.inner.plan, explained_entries(self.inner.plan, name))
 
     def __str__(self) -> str:
         return "\n".join(plan_lines(Screen(), self.inner.plan, Selection()))
@@ -45,47 +51,6 @@ class BackwardPlan:
     def to_json(self) -> dict[str, Any]:
         """What `mxdc backward --json` prints."""
         return completed(plan_json(self.inner.plan))
-
-
-def _nodes_json(plan: Plan) -> Iterator[dict[str, Any]]:
-    graph = plan.graph
-    for node in graph.nodes:
-        described = node_json(graph, plan.facts, node)
-        described["phase"] = "forward" if node.index < plan.forward_nodes else "backward"
-        described["runs"] = plan.runs[node.index]
-        for output, entry in zip(described["outputs"], node.outputs, strict=True):
-            buffer = plan.buffer_of[entry]
-            output |= {"req": plan.reqs[entry], "buffer": None if buffer is None else buffer.index}
-            if buffer is not None and plan.options.static_alloc:
-                output["offset"] = buffer.offset
-        yield described
-
-
-def plan_json(plan: Plan) -> dict[str, Any]:
-    graph = plan.graph
-    memory = plan.memory
-    variables, gradients = beside_bytes(plan)
-    return {
-        "schema": SCHEMA,
-        "alloc": "static" if plan.options.static_alloc else "dynamic",
-        "nodes": _nodes_json(plan),
-        "gradients": [
-            {
-                "name": each.variable.name,
-                "req": each.req,
-                "stype": each.stype,
-                "entry": list(graph.position(each.entry)),
-            }
-            for each in plan.gradients
-        ],
-        "memory": {
-            "planned_bytes": memory.planned,
-            "lower_bound_bytes": memory.lower_bound,
-            "unshared_bytes": memory.unshared,
-            "variable_bytes": variables,
-            "gradient_bytes": gradients,
-        },
-    }
 
 
 @without_gc
@@ -110,4 +75,109 @@ def plan(
             grad_stype=grad_stype,
             recompute=recompute,
         )
+    )
+
+
+def verify(
+    plan: BackwardPlan,
+    *,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    plan_only: bool = False,
+) -> Verification:
+    """Prove the plan, run both allocators with free memory poisoned, and compare with central differences."""
+    from mxdc.compare.verification import verify_plan
+
+    return verify_plan(plan.inner, head_grads, initial_grads, seed, plan_only)
+
+
+def emulate_mxnet(
+    plan: BackwardPlan,
+    *,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    plan_only: bool = False,
+) -> Emulation:
+    """Plan by MXNet's own req rules, run that plan and ours, and compare.
+
+    Faults inside its kernels are left to `check`.
+    """
+    from mxdc.hazards.emulated_run import run_emulation
+
+    return run_emulation(plan.inner, head_grads, initial_grads, seed, plan_only)
+
+
+def _measured(
+    planned: PlannedModel,
+    given: GivenGradients,
+    seed: int,
+    threads: int | None,
+    repeat: int | None,
+    profile: bool,
+    on_stage: OnStage,
+) -> MeasuredBackward:
+    from mxdc.compare.distance import norm
+    from mxdc.model.runner import ModelRunner
+
+    runner = ModelRunner(planned, seed, threads, repeats=(repeat or 1) > 1)
+
+    def call() -> dict[str, Array]:
+        return runner.backward(None, given.heads, given.initial)
+
+    gradients, seconds = best_of(repeat, call, on_stage)
+    requested = [each.variable.entry for each in planned.plan.gradients if each.req != NULL]
+    norms = dict(zip(requested, map(norm, gradients.values()), strict=True))
+    memory = runner.memory()
+    if not profile:
+        return MeasuredBackward(gradients, norms, seconds, memory, None)
+    on_stage("profiling")
+    kept = deepcopy(gradients)  # the runner's next call overwrites them
+    return MeasuredBackward(kept, norms, seconds, memory, runner.profile(call, repeat or 1))
+
+
+def report_backward(
+    plan: BackwardPlan,
+    given: GivenGradients,
+    *,
+    explain: Sequence[str],
+    plan_only: bool,
+    needs_gradients: bool,
+    check_finite: bool,
+    verify: bool,
+    emulate: bool,
+    profile: bool,
+    repeat: int | None,
+    threads: int | None,
+    seed: int,
+    on_stage: OnStage,
+) -> BackwardReport:
+    """The steps of `mxdc backward`. The plan runs unless all that is asked for is an explanation or an emulation."""
+    planned = plan.inner
+    explained = {name: explained_entries(planned.plan, name) for name in explain}
+    traded = measured = not_finite = verification = emulation = None
+    if planned.plan.options.recompute:
+        from mxdc.planning.recompute import trade
+
+        without = make_plan(planned.model.graph, planned.model.facts, planned.plan.options._replace(recompute=False))
+        traded = trade(without, planned.plan)
+    needs_no_run = plan_only or emulate or (explained and not needs_gradients)
+    if repeat or profile or not needs_no_run:
+        measured = _measured(planned, given, seed, threads, repeat, profile, on_stage)
+    if check_finite:
+        from mxdc.compare.non_finite import find_non_finite
+
+        not_finite = find_non_finite(planned.model, planned.plan, seed, given.heads, given.initial)
+    if verify:
+        from mxdc.compare.verification import verify_plan
+
+        on_stage("verifying")
+        verification = verify_plan(planned, given.heads, given.initial, seed, plan_only)
+    if emulate:
+        emulation = emulate_mxnet(
+            plan, head_grads=given.heads, initial_grads=given.initial, seed=seed, plan_only=plan_only
+        )
+    return BackwardReport(
+        planned.plan, explained, plan_only, repeat, traded, measured, not_finite, verification, emulation
     )

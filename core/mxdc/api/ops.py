@@ -4,55 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from mxdc.onnx.registry import converter_of
 from mxdc.ops.base.attributes import REQUIRED, attribute_text
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.registry import all_ops
+from mxdc.render.operators import AttributeInfo, ExportSupport, GradientSupport, OperatorInfo
 
 if TYPE_CHECKING:
     from mxdc.ir.graph import Graph
     from mxdc.model.model import Model
-
-GradientSupport = Literal["yes", "defined", "loss", "zero", "none"]
-GRADIENT_MEANINGS: dict[GradientSupport, str] = {
-    "yes": "the derivative",
-    "defined": "MXNet's own definition, which is not the derivative",
-    "loss": "a loss head: it starts backward by itself, and ignores the incoming gradient",
-    "zero": "no gradient passes",
-    "none": "backward cannot pass through it",
-}
-ExportSupport = Literal["yes", "fixed", "no"]
-EXPORT_MEANINGS: dict[ExportSupport, str] = {
-    "yes": "it exports",
-    "fixed": "it exports when the shapes of its inputs are fixed",
-    "no": "it does not export",
-}
-
-
-class AttributeInfo(NamedTuple):
-    name: str
-    expects: str  # in words
-    default: str | None  # as a graph file would spell it; None if the attribute is required
-
-
-class OperatorInfo(NamedTuple):
-    name: str
-    aliases: tuple[str, ...]
-    summary: str
-    attributes: tuple[AttributeInfo, ...]
-    hints: tuple[str, ...]  # attributes that are accepted and cannot change a result
-    gradient: GradientSupport
-    sparse: bool  # whether it has kernels for sparse values; otherwise they are made dense first
-    refusal: str | None  # why it cannot run
-    export: ExportSupport  # to ONNX; `export` may still refuse certain attributes or dtypes
-    nodes: tuple[str, ...] = ()  # for a model: the paths of the nodes that use it
-    unknown_attributes: tuple[str, ...] = ()  # for a model: keys that those nodes have and it ignores
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"attributes": [attribute._asdict() for attribute in self.attributes]}
 
 
 def _gradient_support(cls: type[Op], op: Op | type[Op]) -> GradientSupport:
@@ -65,7 +28,9 @@ def _gradient_support(cls: type[Op], op: Op | type[Op]) -> GradientSupport:
 
 def _export_support(cls: type[Op], op: Op | type[Op]) -> ExportSupport:
     converter = None if op.refusal else converter_of(cls)
-    return "no" if converter is None else "fixed" if converter.fixed_sizes else "yes"
+    if converter is None:
+        return "no"
+    return "fixed" if converter.fixed_sizes else "yes"
 
 
 def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:

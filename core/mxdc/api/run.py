@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mxdc.api.backward import BackwardPlan
-from mxdc.arrays import Array, Sparse, to_dense
-from mxdc.diagnostics import Diagnostic, MxdcError
-from mxdc.formats.files import PathLike, read_bytes
-from mxdc.formats.json_text import text_lines
-from mxdc.ir.shapes import shape_text
-from mxdc.lazy import np
+from mxdc.arrays import Array, Sparse
+from mxdc.diagnostics import Diagnostic
+from mxdc.model.classes import read_labels as read_labels
+from mxdc.model.classes import top_classes as top_classes
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
-from mxdc.model.planning import PlannedModel, forward_plan
+from mxdc.model.planning import forward_plan, prediction_of
 from mxdc.model.runner import ModelRunner
-from mxdc.planning.plan import PlanOptions
-from mxdc.planning.planner import make_plan
+from mxdc.model.timing import best_of as best_of
 from mxdc.runtime.profile import Profile
 
 
@@ -40,11 +37,7 @@ class Runner:
         threads: int | None = None,
         repeats: bool = True,
     ) -> None:
-        if isinstance(source, Model):
-            options = PlanOptions(static_alloc=True, training=train)
-            planned = PlannedModel(source.inner, make_plan(source.graph, source.inner.facts, options))
-        else:
-            planned = source.inner
+        planned = prediction_of(source.inner, train) if isinstance(source, Model) else source.inner
         self.inner = ModelRunner(planned, seed, threads, repeats)  # for mxdc's own packages
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
@@ -111,31 +104,3 @@ def first_non_finite(
     if isinstance(source, Model):
         return find_non_finite(source.inner, forward_plan(source.inner, train), seed, head_grads, initial_grads)
     return find_non_finite(source.inner.model, source.inner.plan, seed, head_grads, initial_grads)
-
-
-class Guess(NamedTuple):
-    class_index: int
-    score: float
-    label: str | None
-
-
-def read_labels(path: PathLike) -> list[str]:
-    return [line.strip() for line in text_lines(read_bytes(path), str(path))]
-
-
-def top_classes(scores: Any, count: int = 5, labels: Sequence[str] | None = None) -> list[list[Guess]]:
-    """For each sample, the `count` highest scores. `scores` is (samples, classes), or (classes,) for one sample."""
-    scores = to_dense(scores)
-    if not scores.size or sum(size > 1 for size in scores.shape[1:]) > 1:
-        message = f"an output of the shape {shape_text(scores.shape)} does not hold one score for each class"
-        raise MxdcError("usage", message, help="pick the scores with --output NODE")
-    rows = scores.reshape(len(scores) if scores.ndim > 1 else 1, -1).astype(np.float64)
-    if labels is not None and len(labels) != rows.shape[1]:
-        raise MxdcError("usage", f"there are {len(labels):,} labels, but the output has {rows.shape[1]:,} classes")
-    return [
-        [
-            Guess(int(index), float(row[index]), labels[index] if labels else None)
-            for index in np.argsort(-row, kind="stable")[:count]
-        ]
-        for row in rows
-    ]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
 from mxdc.formats.files import PathLike, read_bytes
 from mxdc.model.model import Model
+from mxdc.render.trace import Seen, Trace
 
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Sighting
@@ -21,18 +22,6 @@ class ScriptError(MxdcError):
     def __init__(self, message: str, traceback: str = "") -> None:
         super().__init__("script-failed", message)
         self.traceback = traceback
-
-
-class Seen(NamedTuple):
-    name: str
-    kind: str
-    place: str
-    chosen: bool
-
-
-class Trace(NamedTuple):
-    model: Model | None
-    seen: Sequence[Seen]  # in the order in which they were last used
 
 
 def trace(

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from math import inf, isfinite, sqrt
 
-from mxdc.arrays import Array, to_dense
+from mxdc.arrays import Array, dtype_of, stored_values, to_dense
+from mxdc.diagnostics import MxdcError
 from mxdc.lazy import np
 
+FLOAT_TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
 _CHUNK = 1 << 16  # values that are widened at a time, so that comparing takes no memory to speak of
 _SIGMOID_ERROR = 1e-6  # runtimes approximate a sigmoid to about this, however tiny its result
 
@@ -39,3 +42,24 @@ def column_difference(got: Array, want: Array, tolerance: float) -> float:
         return relative_difference(got, want)
     floor = sqrt(want.size / want.shape[-1]) * _SIGMOID_ERROR / tolerance
     return max(relative_difference(got[..., column], want[..., column], floor) for column in range(want.shape[-1]))
+
+
+def tolerance_for(dtypes: Sequence[str], tolerance: float | None) -> Callable[[Array], float]:
+    """An output is no more precise than the least precise float in the graph."""
+    if tolerance is not None and not tolerance >= 0:
+        raise MxdcError("usage", f"the tolerance is {tolerance}, but must be 0 or more")
+    coarsest = max(FLOAT_TOLERANCES.get(dtype, 0.0) for dtype in set(dtypes))
+    if tolerance is None:
+        return lambda value: coarsest if dtype_of(value) in FLOAT_TOLERANCES else 0.0
+    return lambda _: tolerance
+
+
+def distance(ours: Array, theirs: Array) -> float:
+    """Infinite if the shapes differ, except that 0-d stands for (1,)."""
+    is_single = {ours.shape, theirs.shape} == {(), (1,)}
+    return relative_difference(theirs.reshape(ours.shape) if is_single else theirs, ours)
+
+
+def norm(value: Array) -> float:
+    flat = stored_values(value).reshape(-1)
+    return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="unsafe")))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from mxdc.compare.alignment import aligned
-from mxdc.compare.layerwise import Difference
+from mxdc.compare.result import Difference
 from mxdc.diagnostics import counted
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts

@@ -3,60 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, NamedTuple
 
-from mxdc.arrays import Array, dtype_of, to_dense
-from mxdc.compare.distance import column_difference, relative_difference
+from mxdc.arrays import DENSE, Array, dtype_of, to_dense
+from mxdc.compare.distance import FLOAT_TOLERANCES, column_difference, distance
 from mxdc.compare.evidence import BOX_NMS, UNINFORMATIVE, Evidence, decides, weigh_evidence
+from mxdc.compare.result import Difference
 from mxdc.compare.survey import Survey, layer_values
 from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import shape_text
+from mxdc.model.planning import forward_plan
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import make
-
-if TYPE_CHECKING:
-    from mxdc.onnx.running import OnnxFile
-
-_TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
-
-
-class Difference(NamedTuple):
-    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing.
-
-    It is "uninformative" for an output that agrees but proves nothing, such as one that is all NaN.
-    """
-
-    kind: str
-    name: str  # of the node or array in the first of the two
-    detail: str
-    op: str | None = None
-    relative: float | None = None  # the L2 distance over the first one's norm; None if that is not finite
-
-
-def require_onnx(purpose: str, *modules: str) -> None:
-    for module in modules:
-        if find_spec(module) is None:
-            message = f"{purpose} needs the package `{module}`"
-            raise MxdcError("missing-extra", message, help="pip install onnx onnxruntime")
-
-
-def tolerance_for(dtypes: Sequence[str], tolerance: float | None) -> Callable[[Array], float]:
-    """An output is no more precise than the least precise float in the graph."""
-    if tolerance is not None and not tolerance >= 0:
-        raise MxdcError("usage", f"the tolerance is {tolerance}, but must be 0 or more")
-    coarsest = max(_TOLERANCES.get(dtype, 0.0) for dtype in set(dtypes))
-    if tolerance is None:
-        return lambda value: coarsest if dtype_of(value) in _TOLERANCES else 0.0
-    return lambda _: tolerance
-
-
-def distance(ours: Array, theirs: Array) -> float:
-    """Infinite if the shapes differ, except that 0-d stands for (1,)."""
-    is_single = {ours.shape, theirs.shape} == {(), (1,)}
-    return relative_difference(theirs.reshape(ours.shape) if is_single else theirs, ours)
+from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 
 def value_difference(name: str, op: str | None, ours: Array, theirs: Array, kind: str = "value") -> Difference:
@@ -116,30 +76,6 @@ def doubts(graph: Graph, evidence: Evidence) -> list[Difference]:
     return found
 
 
-def onnx_names(graph: Graph, file: OnnxFile) -> dict[int, str]:
-    """By entry of `graph`, the value of the file that is named after it or after its node."""
-    names = {}
-    for node in graph.nodes:
-        for entry in () if node.is_variable else node.outputs[: node.op.visible_outputs]:
-            candidates = [graph.entry_name(entry)]
-            if entry == node.entry and node.op.visible_outputs == 1:
-                candidates += [node.name, file.output_of.get(node.name, "")]
-            if name := next((each for each in candidates if each in file.values), None):
-                names[entry] = name
-    return names
-
-
-def onnx_layers(
-    graph: Graph, file: OnnxFile, inputs: Mapping[str, Array], only: Container[int] | None = None
-) -> dict[int, Array]:
-    """By entry of `graph`, the file's values: outputs by position, and others by name."""
-    names = {entry: name for entry, name in onnx_names(graph, file).items() if only is None or entry in only}
-    if len(graph.heads) == len(file.outputs):
-        names |= dict(zip(graph.heads, file.outputs, strict=True))
-    values = file.run(inputs, names.values())
-    return {entry: values[name] for entry, name in names.items()}
-
-
 def difference_past_ties(
     model: ModelState,
     theirs: Mapping[int, Array],
@@ -159,7 +95,7 @@ def difference_past_ties(
         inputs = [new[entry] for entry in node.inputs]
         if decides(node):
             for index, entry in enumerate(node.inputs):
-                if entry in theirs and dtype_of(theirs[entry]) in _TOLERANCES:
+                if entry in theirs and dtype_of(theirs[entry]) in FLOAT_TOLERANCES:
                     name = f"<entry {entry}>"
                     checked[entry] = None
                     given[name], inputs[index] = theirs[entry], new.add(make("null"), name).entry
@@ -176,3 +112,18 @@ def difference_past_ties(
         return None
     note("near-ties", "rounding flips near ties in a sort or a threshold; on equal inputs to these, the outputs agree")
     return max(distance(ours[head], theirs[head]) for head in graph.heads)
+
+
+def output_difference(
+    graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], evidence: Evidence
+) -> float | None:
+    """None if all that there is to say is that blank outputs are equal."""
+    distances = {head: distance(ours[head], theirs[head]) for head in graph.heads if head in theirs}
+    return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)
+
+
+def refuse_too_large_to_compare(model: ModelState, weight_copies: int) -> None:
+    """Both sides keep the values of all their layers."""
+    plan = forward_plan(model, train=False)
+    weights = sum(stored.loaded_spec.nbytes for stored in model.said.weights.values() if stored.spec.stype == DENSE)
+    refuse_beyond_memory("comparing every layer", run_bytes(plan) + 2 * plan.memory.unshared + weight_copies * weights)

@@ -123,3 +123,15 @@ def plan_backward(
     stypes, _ = arguments.resolve("--grad-stype", grad_stype, STYPES)
     options = PlanOptions(static_alloc, train, recorded | reqs, stypes, recompute=recompute)
     return PlannedModel(model, make_plan(graph, facts, options), static_shape, frozenset(named))
+
+
+def reasons_by_name(plan: Plan, entries: Iterable[int]) -> dict[str, str]:
+    from mxdc.planning.reasons import Reasons
+
+    reasons = Reasons(plan)
+    return {plan.graph.entry_name(entry): reasons(entry) for entry in entries}
+
+
+def prediction_of(model: ModelState, train: bool = False) -> PlannedModel:
+    """The forward pass alone, as a runner runs it."""
+    return PlannedModel(model, make_plan(model.graph, model.facts, PlanOptions(static_alloc=True, training=train)))

@@ -27,20 +27,6 @@ from mxdc.ops.tensor.creation import Source
 _SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
 
 
-def read_entries(node: Node) -> Sequence[int]:
-    converter = converter_of(type(node.op))
-    return node.inputs[: converter and converter.reads]
-
-
-def needed_nodes(graph: Graph) -> list[Node]:
-    """What predictions depend on, in order. Labels are not among it."""
-    needed = {graph.producers[head].index for head in graph.heads}
-    for node in reversed(graph.nodes):
-        if node.index in needed and node.inputs:
-            needed.update(graph.producers[entry].index for entry in read_entries(node))
-    return [node for node in graph.nodes if node.index in needed]
-
-
 def _label(op: Op) -> str:
     return op.label if isinstance(op, Unknown) else op.spelling
 
@@ -61,6 +47,20 @@ def _report(graph: Graph, refused: Mapping[tuple[str, str], Sequence[str]]) -> N
             labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
             help="--output NODE exports the part before them; `mxdc ops` shows which operators export",
         )
+
+
+def read_entries(node: Node) -> Sequence[int]:
+    converter = converter_of(type(node.op))
+    return node.inputs[: converter and converter.reads]
+
+
+def needed_nodes(graph: Graph) -> list[Node]:
+    """What predictions depend on, in order. Labels are not among it."""
+    needed = {graph.producers[head].index for head in graph.heads}
+    for node in reversed(graph.nodes):
+        if node.index in needed and node.inputs:
+            needed.update(graph.producers[entry].index for entry in read_entries(node))
+    return [node for node in graph.nodes if node.index in needed]
 
 
 def refuse_unconvertible(graph: Graph) -> None:

@@ -10,13 +10,13 @@ from typing import BinaryIO
 import onnx
 from onnx import helper
 
-import mxdc
 from mxdc.arrays import Spec
 from mxdc.formats.stored import to_buffer
 from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.onnx.builder import OPSET, Body, OnnxNode, element_type, type_of
 from mxdc.onnx.values import Value
+from mxdc.version import VERSION
 
 IR_VERSION = 8  # the oldest that has this opset, so that old runtimes read the file
 MOST_EMBEDDED = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB
@@ -120,7 +120,7 @@ class Document:
             opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
             producer_name="mxdc",
-            producer_version=mxdc.__version__,
+            producer_version=VERSION,
         )
         is_large = self.weight_bytes > MOST_EMBEDDED
         data_path = f"{path}.data"

@@ -15,7 +15,7 @@ from mxdc.render.values import statistics
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
-    from mxdc.api.diff import Comparison
+    from mxdc.compare.result import Comparison
 
 _MOST_ROWS = 12
 

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from mxdc.compare.evidence import UNINFORMATIVE
-from mxdc.diagnostics import byte_size, counted
+from mxdc.diagnostics import Diagnostic, byte_size, counted
 from mxdc.ir.shapes import from_optional
 from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
-    from mxdc.api.export import Export, Trial
-    from mxdc.compare.layerwise import Difference
+    from mxdc.compare.result import Difference
+    from mxdc.compare.trials import Trial
+    from mxdc.onnx.result import Export
 
 _MOST_SHOWN = 3
 
@@ -45,3 +46,15 @@ def export_lines(screen: Screen, result: Export) -> list[str]:
     ending = f"Wrote {' and '.join(result.files)}: opset {result.opset}, {nodes}, {weights} of weights."
     ending += " --verify checks it." * (not result.trials)
     return joined([screen.table([""] * 4, rows), _trial_lines(screen, result.trials), screen.paragraph(ending)])
+
+
+def failed_trial(result: Export, path: str) -> Diagnostic | None:
+    found = [trial.first for trial in result.trials if trial.first]
+    if first := next((each for each in found if each.kind != UNINFORMATIVE), None):
+        message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
+        advice = f"`mxdc diff GRAPH {path}` lists every layer that differs"
+        return Diagnostic("error", "outputs-differ", message, help=advice)
+    if found:
+        message = f"{named(found[0])} could not be verified: {found[0].detail}"
+        return Diagnostic("error", "not-proven", message, help="give a real input with --input NAME=FILE")
+    return None

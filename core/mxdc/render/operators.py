@@ -3,10 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
-from mxdc.api.ops import EXPORT_MEANINGS, GRADIENT_MEANINGS, OperatorInfo
 from mxdc.diagnostics import counted, quoted
 from mxdc.render.table import Cell, Screen, Styled
+
+GradientSupport = Literal["yes", "defined", "loss", "zero", "none"]
+GRADIENT_MEANINGS: dict[GradientSupport, str] = {
+    "yes": "the derivative",
+    "defined": "MXNet's own definition, which is not the derivative",
+    "loss": "a loss head: it starts backward by itself, and ignores the incoming gradient",
+    "zero": "no gradient passes",
+    "none": "backward cannot pass through it",
+}
+ExportSupport = Literal["yes", "fixed", "no"]
+EXPORT_MEANINGS: dict[ExportSupport, str] = {
+    "yes": "it exports",
+    "fixed": "it exports when the shapes of its inputs are fixed",
+    "no": "it does not export",
+}
+
+
+class AttributeInfo(NamedTuple):
+    name: str
+    expects: str  # in words
+    default: str | None  # as a graph file would spell it; None if the attribute is required
+
+
+class OperatorInfo(NamedTuple):
+    name: str
+    aliases: tuple[str, ...]
+    summary: str
+    attributes: tuple[AttributeInfo, ...]
+    hints: tuple[str, ...]  # attributes that are accepted and cannot change a result
+    gradient: GradientSupport
+    sparse: bool  # whether it has kernels for sparse values; otherwise they are made dense first
+    refusal: str | None  # why it cannot run
+    export: ExportSupport  # to ONNX; `export` may still refuse certain attributes or dtypes
+    nodes: tuple[str, ...] = ()  # for a model: the paths of the nodes that use it
+    unknown_attributes: tuple[str, ...] = ()  # for a model: keys that those nodes have and it ignores
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"attributes": [attribute._asdict() for attribute in self.attributes]}
 
 
 def _support(info: OperatorInfo) -> list[Cell]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxdc.render.table import Cell, Screen, Styled
+from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.runtime.profile import Cost, Profile
 
 _FIGURES = ("ms", "share", "multiply-adds", "GFLOP/s")
@@ -35,3 +35,10 @@ def profile_lines(profile: Profile, screen: Screen, most_nodes: int | None = 15)
             f"These are the slowest {len(slowest)} of {total.nodes:,} nodes; --json has all.", style="dim"
         )
     return lines
+
+
+def measurement_lines(screen: Screen, profile: Profile | None, repeat: int | None, seconds: float) -> list[str]:
+    """What --profile and --repeat add to a command's output."""
+    tables = profile_lines(profile, screen) if profile else []
+    timing = [f"Best of {repeat}: {seconds * 1000:,.3f} ms"] if repeat else []
+    return joined([tables, timing])

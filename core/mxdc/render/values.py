@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxdc.arrays import DENSE, Array, dtype_of, stored_values, stype_of, to_dense
+from mxdc.compare.distance import norm
 from mxdc.lazy import np
+from mxdc.model.classes import Guess
 from mxdc.render.table import Screen
 from mxdc.render.words import compact_shape
 
@@ -27,11 +29,6 @@ def statistics(value: Array) -> dict[str, float | None]:
             "norm": norm(value),
         }
     return {key: float(number) if np.isfinite(number) else None for key, number in found.items()}
-
-
-def norm(value: Array) -> float:
-    flat = stored_values(value).reshape(-1)
-    return float(np.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64, casting="unsafe")))
 
 
 def values_json(values: Mapping[str, Array]) -> list[dict[str, Any]]:
@@ -59,3 +56,12 @@ def values_table(screen: Screen, title: str, values: Mapping[str, Array]) -> lis
             [name, compact_shape(value.shape), dtype_of(value), stype * (stype != DENSE), *numbers, few_values(value)]
         )
     return screen.table([title, "shape", "dtype", "storage", "min", "mean", "max", "values"], rows, right=[4, 5, 6])
+
+
+def guesses_table(screen: Screen, samples: Sequence[Sequence[Guess]]) -> list[str]:
+    rows = []
+    for index, guesses in enumerate(samples):
+        for rank, guess in enumerate(guesses):
+            sample = str(index) if len(samples) > 1 and rank == 0 else ""
+            rows.append([sample, str(guess.class_index), f"{guess.score:.4g}", guess.label or ""])
+    return screen.table(["sample", "class", "score", "label"], rows, right=[0, 1, 2])

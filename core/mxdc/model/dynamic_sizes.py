@@ -14,7 +14,7 @@ from mxdc.inference.solver import Failure, Rules
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
-from mxdc.onnx.symbolic import LinearSize, Place, sizes_following
+from mxdc.model.linear_sizes import LinearSize, Place, sizes_following
 from mxdc.ops.common.axes import with_size
 
 Table = Sequence[Shape | None]

@@ -1,23 +1,22 @@
-"""`verify`: independent evidence that a plan is right."""
+"""Independent evidence that a plan is right."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.api.backward import BackwardPlan
 from mxdc.arrays import FLOATS, ITEM_SIZES, Array, stored_values
-from mxdc.compare.distance import relative_difference
+from mxdc.compare.distance import norm, relative_difference
 from mxdc.compare.evidence import NOT_FINITE, blankness
 from mxdc.compare.finite_differences import compare_with_differences, in_double_precision
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
+from mxdc.model.planning import PlannedModel
 from mxdc.model.running import run_as_planned, starting_values
 from mxdc.model.values import named_gradients
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
-from mxdc.render.values import norm
 from mxdc.runtime.cached_op import CachedOp
 from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, variable_sizes
 
@@ -95,7 +94,9 @@ def _numerical(plan: Plan, values: Mapping[int, Array], seed: int, skipped: list
     )
     if found.disagreeing:
         seen = f"a direction through {quoted(dict.fromkeys(found.disagreeing), 4)} is off by {found.worst:.1g}"
-    return checks + [("differences", not found.disagreeing, seen)] * bool(found.variables)
+    if found.variables:
+        checks.append(("differences", not found.disagreeing, seen))
+    return checks
 
 
 def _refuse_too_large(plan: Plan) -> None:
@@ -112,22 +113,20 @@ def _refuse_too_large(plan: Plan) -> None:
     refuse_beyond_memory("verifying", needed, "use smaller inputs, or --grad-req NAME=null for large weights")
 
 
-def verify(
-    plan: BackwardPlan,
-    *,
-    head_grads: Sequence[Any] | None = None,
-    initial_grads: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    plan_only: bool = False,
+def verify_plan(
+    planned: PlannedModel,
+    head_grads: Sequence[Any] | None,
+    initial_grads: Mapping[str, Any] | None,
+    seed: int,
+    plan_only: bool,
 ) -> Verification:
-    """Prove the plan, run both allocators with free memory poisoned, and compare with central differences."""
-    shown = plan.inner.plan
+    shown = planned.plan
     plans = [shown, replanned(shown, static_alloc=not shown.options.static_alloc)]
     checks = [_proof(plans)]
-    skipped = ["everything that needs values, since nothing is run"] * plan_only
+    skipped = ["everything that needs values, since nothing is run"] if plan_only else []
     if checks[0][1] and not plan_only:
         _refuse_too_large(shown)
-        values = starting_values(plan.inner.model, shown, seed)
+        values = starting_values(planned.model, shown, seed)
         first, second = (
             named_gradients(each, run_as_planned(each, values, seed, head_grads, initial_grads, poison=True)[1])
             for each in plans

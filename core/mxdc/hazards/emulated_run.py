@@ -1,19 +1,24 @@
-"""`emulate_mxnet`: the gradients that MXNet 1.9.1 would give, beside the right ones."""
+"""The gradients that MXNet 1.9.1 would give, beside the right ones."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from mxdc.api.backward import BackwardPlan
 from mxdc.arrays import Array, Sparse, dtype_of, spec_of, zeros
 from mxdc.compare.distance import relative_difference
 from mxdc.hazards.emulation import PlanPair, WrongGradient, compare_with_mxnet
 from mxdc.lazy import np
+from mxdc.model.planning import PlannedModel
 from mxdc.model.running import run_as_planned, starting_values
 from mxdc.model.values import initial_values, named_gradients
 from mxdc.planning.plan import NULL
 from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, run_bytes
+
+
+class EmulatedPlans(NamedTuple):
+    comparison: PlanPair
+    differences: list[WrongGradient]
 
 
 class Emulation:
@@ -23,39 +28,33 @@ class Emulation:
     """
 
     def __init__(self, comparison: PlanPair, gradients: dict[str, Array], differences: list[WrongGradient]) -> None:
-        self._comparison = comparison
-        self._differences = differences
+        self.inner = EmulatedPlans(comparison, differences)  # for mxdc's own packages
         self.gradients = gradients
         self.differing = [difference.name for difference in differences]
 
     def to_json(self) -> dict[str, Any]:
-        ours = self._comparison.ours
-        faults = self._comparison.faults
+        ours = self.inner.comparison.ours
+        faults = self.inner.comparison.faults
         return {
             "entries": [
                 {"name": ours.graph.entry_name(entry), "req": ours.reqs[entry], "mxnet_req": req}
-                for entry, req in self._comparison.stamped.items()
+                for entry, req in self.inner.comparison.stamped.items()
             ],
             "raises": any(fault.raises for fault in faults),
             "differing": [
-                {"name": each.name, "never_written": each.unwritten is not None} for each in self._differences
+                {"name": each.name, "never_written": each.unwritten is not None} for each in self.inner.differences
             ],
         }
 
 
-def emulate_mxnet(
-    plan: BackwardPlan,
-    *,
-    head_grads: Sequence[Any] | None = None,
-    initial_grads: Mapping[str, Any] | None = None,
-    seed: int = 0,
-    plan_only: bool = False,
+def run_emulation(
+    planned: PlannedModel,
+    head_grads: Sequence[Any] | None,
+    initial_grads: Mapping[str, Any] | None,
+    seed: int,
+    plan_only: bool,
 ) -> Emulation:
-    """Plan by MXNet's own req rules, run that plan and ours, and compare.
-
-    Faults inside its kernels are left to `check`.
-    """
-    comparison = compare_with_mxnet(plan.inner.plan)
+    comparison = compare_with_mxnet(planned.plan)
     if plan_only:
         return Emulation(comparison, {}, [])
     needed = run_bytes(comparison.ours)
@@ -64,7 +63,7 @@ def emulate_mxnet(
     refuse_beyond_memory("emulating MXNet", needed)
     values = {
         comparison.variables[entry]: value
-        for entry, value in starting_values(plan.inner.model, plan.inner.plan, seed).items()
+        for entry, value in starting_values(planned.model, planned.plan, seed).items()
     }
     right = run_as_planned(comparison.ours, values, seed, head_grads, initial_grads)[1]
     theirs = dict(right)

@@ -1,0 +1,46 @@
+"""What a comparison finds."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from mxdc.json_reports import json_distance, with_schema
+
+
+class Difference(NamedTuple):
+    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing.
+
+    It is "uninformative" for an output that agrees but proves nothing, such as one that is all NaN.
+    """
+
+    kind: str
+    name: str  # of the node or array in the first of the two
+    detail: str
+    op: str | None = None
+    relative: float | None = None  # the L2 distance over the first one's norm; None if that is not finite
+
+
+class Comparison(NamedTuple):
+    """`differences` are in graph order, or for two files of arrays in the first one's order."""
+
+    differences: list[Difference]
+    compared: dict[str, int]  # how many nodes, weights, arrays and layers
+    output_difference: float | None = None  # the largest relative L2 distance of an output that carries information
+
+    @property
+    def same(self) -> bool:
+        return not self.differences
+
+    @property
+    def first(self) -> Difference | None:
+        return self.differences[0] if self.differences else None
+
+    def to_json(self) -> dict[str, Any]:
+        report = {
+            "same": self.same,
+            "first": self.first and self.first._asdict(),
+            "differences": [difference._asdict() for difference in self.differences],
+            "compared": self.compared,
+            "output_difference": json_distance(self.output_difference),
+        }
+        return with_schema(report)

@@ -1,0 +1,74 @@
+"""Preparing a model for export, and refusing one that lacks something, whatever the target is."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
+from mxdc.ir.graph import Node
+from mxdc.ir.roles import roles_by_place
+from mxdc.ir.shapes import is_known
+from mxdc.model.missing import missing_weights, needed_inputs
+from mxdc.model.state import ModelState
+from mxdc.runtime.refusals import refuse_beyond_memory
+
+
+def without_values(model: ModelState, needed_nodes: Iterable[Node]) -> ModelState:
+    """With the shapes and dtypes of the given values in their place, so that --shape can leave a size dynamic.
+
+    `needed_nodes` are those that the target reads.
+    """
+    said = model.said
+    if not said.inputs:
+        return model
+    needed = {node.name for node in needed_nodes}  # a label must not fix the batch size
+    given = [node for node in model.graph.variables if node.name in said.inputs]
+    shapes = {name: (stored.spec.shape, stored.source) for name, stored in said.inputs.items() if name in needed}
+    bare = said._replace(
+        inputs={},
+        weights={name: stored for name, stored in said.weights.items() if name not in said.inputs},
+        shapes={**shapes, **said.shapes},
+        dtypes={**said.dtypes, **{node.name: model.facts.dtypes[node.entry] for node in given}},
+        stypes={**said.stypes, **{node.name: model.facts.stypes[node.entry] for node in given}},
+    )
+    return model.with_said(bare)
+
+
+def check_inputs(model: ModelState, bare: ModelState, inputs: Sequence[Node], target: str) -> None:
+    """`bare` is the model `without_values`, and `target` names what is written, as in "the ONNX file"."""
+    facts = bare.facts
+    absent = [node for node in inputs if node.name not in model.said.inputs]
+    places = roles_by_place(model.graph)
+    roles = model.roles
+    lacking = [node for node in absent if places[node.entry] in ("weight", "aux")]
+    if lacking and model.said.weights_source is not None:
+        raise missing_weights(model, lacking)
+    if unranked := [node.name for node in inputs if facts.shapes[node.entry] is None]:
+        needed = needed_inputs(bare, facts)
+        options = " ".join(each.option for each in needed) or f"--shape {unranked[0]}=SIZES"
+        raise MxdcError(
+            "missing-shape",
+            f"exporting needs a shape for {quoted([each.name for each in needed] or unranked)}",
+            labels=[(each.name, each.must_be) for each in needed],
+            help=f"add {options}; a size given as ? stays dynamic",
+        )
+    if unsaid := [
+        node.name for node in absent if node.name not in bare.said.shapes and not is_known(facts.shapes[node.entry])
+    ]:
+        note("dynamic", f"the unknown sizes of {quoted(unsaid)} stay dynamic", help="--shape NAME=SIZES fixes them")
+    if weights := sum(roles[node.entry] in ("weight", "aux") for node in absent):
+        message = f"{counted(weights, 'weight')} without a value will be among the inputs of {target}"
+        warn("no-weights", message, help="give the weights with --params")
+
+
+def refuse_too_large_to_export(bare: ModelState) -> None:
+    """Before any weight is read. Each is held once, and again if it changes its layout or dtype."""
+    weights = [node for node in bare.graph.variables if node.name in bare.said.weights]
+    sizes = [bare.facts.dense_bytes(node.entry) or 0 for node in weights]
+    refuse_beyond_memory("exporting", sum(sizes) + max(sizes, default=0), "export a part with --output NODE")
+
+
+def refuse_overwriting(model: ModelState, path: str) -> None:
+    if os.path.realpath(path) in map(os.path.realpath, model.said.files):
+        raise MxdcError("cannot-write", f"`{path}` is an input, and would be overwritten", help="choose another name")

@@ -1,0 +1,110 @@
+"""What `mxdc backward` prints."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mxdc.arrays import Array
+from mxdc.diagnostics import Diagnostic
+from mxdc.gc_pause import without_gc
+from mxdc.model.planning import reasons_by_name
+from mxdc.planning.plan import Plan
+from mxdc.render.nodes import Selection
+from mxdc.render.plan import explanation_lines, plan_lines
+from mxdc.render.plan_json import plan_json
+from mxdc.render.table import Cell, Screen, Styled, joined
+
+if TYPE_CHECKING:
+    from mxdc.compare.verification import Verification
+    from mxdc.hazards.emulated_run import Emulation
+    from mxdc.planning.recompute import Trade
+    from mxdc.runtime.profile import Profile, RunMemory
+
+
+class MeasuredBackward(NamedTuple):
+    gradients: dict[str, Array]
+    norms: dict[int, float]  # by variable entry
+    seconds: float
+    memory: RunMemory
+    profile: Profile | None
+
+
+class BackwardReport(NamedTuple):
+    """A step that was not asked for is None."""
+
+    plan: Plan
+    explained: dict[str, list[int]]  # the entries of each name that was asked about
+    plan_only: bool
+    repeat: int | None
+    trade: Trade | None
+    measured: MeasuredBackward | None
+    not_finite: Diagnostic | None
+    verification: Verification | None
+    emulation: Emulation | None
+
+    @property
+    def gradients(self) -> dict[str, Array]:
+        if self.emulation:
+            return self.emulation.gradients
+        return self.measured.gradients if self.measured else {}
+
+    @property
+    def failed(self) -> bool:
+        return self.not_finite is not None or (self.verification is not None and not self.verification.passed)
+
+
+@without_gc
+def backward_json(report: BackwardReport) -> dict[str, Any]:
+    described = plan_json(report.plan)
+    if report.explained:
+        described["explanations"] = {
+            name: reasons_by_name(report.plan, entries) for name, entries in report.explained.items()
+        }
+    if report.trade:
+        described["recompute"] = report.trade.to_json()
+    if measured := report.measured:
+        described["memory"] |= {"as_run_bytes": measured.memory.planned, "workspace_bytes": measured.memory.workspace}
+        described["seconds"] = measured.seconds
+        if measured.profile:
+            described["profile"] = measured.profile.to_json()
+    if report.verification:
+        described["verify"] = report.verification.to_json()
+    if report.emulation:
+        described["emulation"] = report.emulation.to_json()
+    return described
+
+
+def _verification_lines(screen: Screen, verification: Verification) -> list[str]:
+    rows: list[list[Cell]] = [
+        [name, Styled("ok", "green") if held else Styled("FAILED", "red"), seen]
+        for name, held, seen in verification.checks
+    ]
+    rows += [["", Styled("skipped", "dim"), what] for what in verification.skipped]
+    return screen.table(["verify", "", ""], rows)
+
+
+@without_gc
+def backward_lines(screen: Screen, report: BackwardReport, selection: Selection) -> list[str]:
+    measured = report.measured
+    sections = []
+    if report.emulation:
+        from mxdc.render.emulation import emulation_lines
+
+        comparison, differences = report.emulation.inner
+        sections.append(emulation_lines(screen, comparison, differences, selection, ran=not report.plan_only))
+    if report.emulation or report.explained:
+        entries = [entry for each in report.explained.values() for entry in each]
+        sections.append(explanation_lines(screen, report.plan, entries))
+    elif measured:
+        sections.append(plan_lines(screen, report.plan, selection, measured.norms, measured.memory))
+    else:
+        sections.append(plan_lines(screen, report.plan, selection))
+    if report.trade:
+        sections.append(screen.paragraph(report.trade.sentence()))
+    if measured:
+        from mxdc.render.profile import measurement_lines
+
+        sections.append(measurement_lines(screen, measured.profile, report.repeat, measured.seconds))
+    if report.verification:
+        sections.append(_verification_lines(screen, report.verification))
+    return joined(sections)

@@ -1,0 +1,35 @@
+"""What `mxdc trace` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mxdc.diagnostics import counted, printable
+from mxdc.model.model import Model
+from mxdc.render.table import Screen
+
+
+class Seen(NamedTuple):
+    name: str
+    kind: str
+    place: str
+    chosen: bool
+
+
+class Trace(NamedTuple):
+    model: Model | None
+    seen: Sequence[Seen]  # in the order in which they were last used
+
+
+def trace_lines(screen: Screen, traced: Trace, files: list[str]) -> list[str]:
+    lines = []
+    if traced.model is not None:
+        chosen = next(each for each in traced.seen if each.chosen)
+        model = traced.model
+        operators = sum(not node.is_variable for node in model.graph.nodes)
+        contents = f"{counted(operators, 'operator')}, {counted(len(model.inner.said.weights), 'weight')}"
+        lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))
+    if others := [(each.name, each.kind, each.place) for each in traced.seen if not each.chosen][-20:]:
+        lines += ["", "Other models, for --select NAME:", *screen.table(("name", "kind", "last used"), others)]
+    return lines
