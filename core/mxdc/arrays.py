@@ -175,6 +175,11 @@ def stored_values(value: Array) -> Array:
     return value.data if isinstance(value, Sparse) else value
 
 
+def own_copy(value: Array) -> Array:
+    """A result that an executor's next call does not overwrite. Sparse ones are never planned, so they are new."""
+    return value if isinstance(value, Sparse) else value.copy()
+
+
 def to_dense(value: Array) -> Array:
     return value.to_dense() if isinstance(value, Sparse) else value
 

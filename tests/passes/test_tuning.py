@@ -34,8 +34,7 @@ def image(sketch):
 def test_a_network_keeps_its_results_and_changes_layout_only_at_its_ends(sketch, mode, static_alloc):
     ran = check_tuned(sketch.graph(residual_network(sketch)), static_alloc=static_alloc, **mode)
     assert (ran.count("_to_channels_last"), ran.count("_to_channels_first")) == (1, 1)
-    apart = set() if mode else {"elemwise_add", "relu"}  # a sum joins a convolution only where ties do not matter
-    assert {"relu", "Activation", "clip", "elemwise_add"} & set(ran) == apart
+    assert not {"relu", "Activation", "clip", "elemwise_add"} & set(ran)
 
 
 def test_constant_weights_leave_no_preparation_and_no_batch_norm_after_a_convolution(sketch):

@@ -6,6 +6,7 @@ import sys
 import threading
 import tracemalloc
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ from mxdc.render.table import Screen
 from mxdc.runtime import executor, threads
 from mxdc.runtime.cached_op import CachedOp
 from mxdc.runtime.compile import KEPT, compiled
+from mxdc.runtime.context import make_executor
+from mxdc.runtime.program import tuned
 from support.graphs import Sketch
 from support.tuning import assert_close, convolution, plan_for, random_values, residual_network, results
 
@@ -116,10 +119,37 @@ def test_a_static_plan_allocates_nothing_large_after_its_first_call(model):
     assert peak_of(runner.backward) < runner.inner.memory().planned / 20
 
 
-def test_a_dynamic_plan_frees_each_value_at_its_last_use(model):
-    runner = mxdc.Runner(mxdc.plan(model))
-    runner.backward()
-    assert peak_of(runner.backward) < 1.2 * runner.inner.memory().planned
+def test_a_dynamic_plan_frees_each_value_at_its_last_use(graph, values):
+    plan = tuned(plan_for(graph, values, True, static_alloc=False)).plan
+    executor = make_executor(plan)
+
+    def call():
+        executor.forward(values)
+        executor.backward()
+
+    call()
+    assert peak_of(call) < 1.2 * plan.memory.planned
+
+
+def test_a_dynamic_plan_that_repeats_stays_bound_and_still_gives_new_arrays(graph, values):
+    op = CachedOp(graph, plan_for(graph, values, True, static_alloc=False).options)
+    results_of_calls = []
+
+    def call():
+        scale = len(results_of_calls) + 1
+        given = {entry: value * scale for entry, value in values.items()}  # new arrays, as an optimizer makes them
+        run = op.forward(given)
+        results_of_calls.append((given, run.outputs, run.backward()))
+        run.release()
+
+    for _ in range(3):
+        call()
+    with patch.object(executor, "bind", side_effect=AssertionError):
+        call()
+    for given, outputs, gradients in results_of_calls:
+        fresh = CachedOp(graph, op.options).forward(given)
+        assert_close(dict(enumerate(outputs)), dict(enumerate(fresh.outputs)))
+        assert_close(gradients, fresh.backward())
 
 
 def test_calls_are_bound_again_when_the_workspace_is_outgrown(monkeypatch, graph, values, model):

@@ -23,6 +23,7 @@ class PlanOptions(NamedTuple):
     update_states: bool = False  # also work out the new auxiliary states
     retain: bool = False  # backward leaves the forward values intact, so it can run again
     recompute: bool = False  # drop cheap forward values, and make them again for backward, if that saves memory
+    feeds_on: bool = False  # the outputs may go into further operators, so their exact zeros and ties matter
 
     @property
     def asked(self) -> list[int]:
@@ -34,7 +35,7 @@ class PlanOptions(NamedTuple):
         reqs = None if self.reqs is None else tuple(self.reqs.items())
         grad_stypes = tuple((self.grad_stypes or {}).items())
         head_stypes = None if self.head_stypes is None else tuple(self.head_stypes)
-        switches = self.static_alloc, self.training, self.update_states, self.retain, self.recompute
+        switches = self.static_alloc, self.training, self.update_states, self.retain, self.recompute, self.feeds_on
         return reqs, grad_stypes, head_stypes, switches
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from mxdc.arrays import Array, Spec, spec_of
+from mxdc.arrays import Array, Spec, own_copy, spec_of
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, shape_text
 from mxdc.planning.plan import Plan, PlanOptions
+from mxdc.planning.planner import replanned
 from mxdc.runtime.compile import Compiled, compiled
 from mxdc.runtime.context import RunContext, make_executor
 from mxdc.runtime.executor import Executor, Observer
@@ -22,19 +24,26 @@ from mxdc.runtime.workspace import Workspace
 class Run:
     """One forward call. It holds its executor, and so its buffers, until `release`."""
 
-    def __init__(self, executor: Executor, outputs: list[Array], pool: list[Executor], threads: Threads) -> None:
-        self.outputs = outputs  # under static allocation they are overwritten by the first call after `release`
-        self.new_states = executor.new_states
+    def __init__(
+        self, executor: Executor, outputs: list[Array], pool: list[Executor], threads: Threads, copies: bool
+    ) -> None:
         self._executor = executor
         self._threads = threads
         self._pool: list[Executor] | None = pool
+        self._copies = copies
+        self.new_states = executor.new_states
+        # Under static allocation they are overwritten by the first call after `release`.
+        self.outputs = [own_copy(value) for value in outputs] if copies else outputs
 
     def backward(
         self, head_grads: Sequence[Array | None] | None = None, into: Mapping[int, Array] | None = None
     ) -> dict[int, Array]:
         """See `Executor.backward`. Once only, unless the options said `retain`."""
         with self._threads.limit():
-            return self._executor.backward(head_grads, into)
+            gradients = self._executor.backward(head_grads, into)
+        if not self._copies:
+            return gradients
+        return {entry: value if entry in (into or ()) else own_copy(value) for entry, value in gradients.items()}
 
     def release(self) -> None:
         if self._pool is not None:
@@ -43,7 +52,11 @@ class Run:
 
 
 class CachedOp:
-    """Calls whose backward is still pending each get buffers of their own."""
+    """Calls whose backward is still pending each get buffers of their own.
+
+    Under dynamic allocation, a program that is called again keeps one set of buffers, to which its calls stay bound.
+    The results are still new arrays.
+    """
 
     def __init__(
         self,
@@ -53,12 +66,14 @@ class CachedOp:
         plan: Plan | None = None,
         *,
         constant: Collection[int] = (),
+        refolds: bool = False,
         threads: int | None = None,
     ) -> None:
         """`plan`, if given, serves for as long as the values fit it.
 
         The caller promises not to change the arrays of the `constant` variables in place, so that they can be folded
-        and laid out once. One for which it passes another array is no longer taken as constant.
+        and laid out once. One for which it passes another array is no longer taken as constant; if it `refolds`,
+        only when that happens in two calls in a row.
         """
         if static_shape and not options.static_alloc:
             raise MxdcError("usage", "static_alloc must be True when static_shape is True")
@@ -76,7 +91,14 @@ class CachedOp:
         self._threads = Threads(1, None)
         self._poison = False
         self._observer: Observer | None = None
-        self._idle: list[Executor] = []
+        self._refolds = refolds
+        self._just_refolded = False
+        self._forget_executors()
+
+    def _forget_executors(self) -> None:
+        self._idle: list[Executor] = []  # static ones
+        self._kept: Callable[[], Executor | None] = lambda: None  # the one of them that dynamic allocation may have
+        self._has_run = False
 
     @property
     def plan(self) -> Plan | None:
@@ -86,19 +108,29 @@ class CachedOp:
     def forward(self, values: Mapping[int, Array], key: tuple[int, ...] = (0,)) -> Run:
         """`values` is by variable entry. `key` seeds the random operators: the same key draws the same numbers."""
         program = self.prepare(values)
-        executor = self._idle.pop() if self._idle else make_executor(program.plan, poison=self._poison)
+        executor = self._idle.pop() if self._idle else self._new_executor(program.plan)
         executor.observer = self._observer
         executor.context.key = key
         executor.context.threads = self._threads.own
         self.workspace = executor.context.workspace
         with self._threads.limit():
             outputs = executor.forward({**values, **self.prepared} if self.prepared else values)
-        return Run(executor, outputs, self._idle, self._threads)
+        is_static = executor.plan.options.static_alloc
+        pool = self._idle if is_static else []
+        return Run(executor, outputs, pool, self._threads, copies=is_static and not self.options.static_alloc)
+
+    def _new_executor(self, plan: Plan) -> Executor:
+        if self._has_run and not plan.options.static_alloc and self._kept() is None:
+            executor = make_executor(replanned(plan, static_alloc=True), poison=self._poison)
+            self._kept = weakref.ref(executor)
+            return executor
+        self._has_run = True
+        return make_executor(plan, poison=self._poison)
 
     def watch(self, poison: bool = False, observer: Observer | None = None) -> None:
         """Run the later calls as `Executor` does under these options."""
         if poison != self._poison:
-            self._idle = []
+            self._forget_executors()
         self._poison = poison
         self._observer = observer
 
@@ -112,10 +144,13 @@ class CachedOp:
             self._specs = specs
             self._program = None
         replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
-        if self._program is None or replaced:
+        if self._just_refolded or not self._refolds:
             self._constant.difference_update(replaced)
+        self._just_refolded = bool(replaced)
+        if self._program is None or replaced:
             self._folded = {entry: values[entry] for entry in self._constant if not isinstance(values[entry], Spec)}
-            self._idle = []
+            self._forget_executors()
+            self.prepared = {}
             self._program = None  # until its weights are ready
             program = self._compiled.program(self._folded)
             self.prepared = prepared_values(program, self._folded, RunContext) if program.precomputed else {}

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from mxdc.arrays import Array, Spec, spec_of, stype_of
+from mxdc.arrays import Array, Spec, own_copy, spec_of, stype_of
 from mxdc.ir.graph import Graph
 from mxdc.lazy import np
 from mxdc.ops.base.op import BoundCall
 from mxdc.planning.plan import WRITE, Plan, PlanOptions
-from mxdc.runtime.compile import compiled
+from mxdc.planning.planner import replanned
+from mxdc.runtime.compile import Compiled, compiled
 from mxdc.runtime.executor import DynamicExecutor, Executor, Observer, StaticExecutor
 from mxdc.runtime.threads import run_together
 from mxdc.runtime.workspace import Workspace
@@ -24,6 +25,8 @@ class RunContext:
     def __init__(self, key: tuple[int, ...] = (0,), parent: RunContext | None = None) -> None:
         self.key = key  # the seed, then whatever tells this call from others
         self.workspace: Workspace = parent.workspace if parent else Workspace()
+        # Within a loop: by inner program, the executor that stays bound, once that program has run.
+        self.bound: dict[Compiled, Executor | None] | None = parent.bound if parent else None
         self.threads = 1  # that a tuned kernel may share its work among
 
     def rng(self, stream: int) -> Generator:
@@ -31,6 +34,12 @@ class RunContext:
 
     def child(self, *key: int) -> RunContext:
         return RunContext((*self.key, *key), self)
+
+    def looping(self) -> RunContext:
+        context = self.child()
+        if context.bound is None:
+            context.bound = {}
+        return context
 
     def scratch(self, *specs: Spec) -> list[Array]:
         return self.workspace.take(specs)
@@ -42,15 +51,17 @@ class RunContext:
         return partial(run_together, calls, self.threads)
 
     def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
-        return self._forward(graph, inputs, None, None)[1]
+        executor, outputs = self._forward(graph, inputs, None, None)
+        return _handed_out(executor, outputs)
 
     def gradients(
         self, graph: Graph, inputs: Sequence[Array], head_grads: Sequence[Array | None], wanted: Sequence[bool]
     ) -> list[Array | None]:
         entries = tuple(node.entry for node, is_wanted in zip(graph.arguments, wanted, strict=True) if is_wanted)
         head_stypes = tuple(None if grad is None else stype_of(grad) for grad in head_grads)
-        found = self._forward(graph, inputs, entries, head_stypes)[0].backward(head_grads)
-        return [found.get(node.entry) for node in graph.arguments]
+        executor, _ = self._forward(graph, inputs, entries, head_stypes)
+        found = executor.backward(head_grads)
+        return _handed_out(executor, [found.get(node.entry) for node in graph.arguments])
 
     def _forward(
         self,
@@ -63,9 +74,30 @@ class RunContext:
         specs = {entry: spec_of(value) for entry, value in values.items()}
         reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
         training = any(op.training for op in graph.ops)  # the enclosing operator has set its graphs' mode
-        options = PlanOptions(training=training, reqs=reqs, head_stypes=head_stypes)
-        executor = DynamicExecutor(compiled(graph, options, specs).program().plan, self)
+        options = PlanOptions(training=training, reqs=reqs, head_stypes=head_stypes, feeds_on=True)
+        executor = self._executor(compiled(graph, options, specs))
         return executor, executor.forward(values)
+
+    def _executor(self, inner: Compiled) -> Executor:
+        """A loop's first step shows whether a program is used at all; its second binds it for the rest."""
+        plan = inner.program().plan
+        if self.bound is None or inner not in self.bound:
+            if self.bound is not None:
+                self.bound[inner] = None
+            return DynamicExecutor(plan, self)
+        executor = self.bound[inner]
+        if executor is None:
+            own = self.child()
+            own.bound = None  # or the executor would keep itself alive
+            executor = self.bound[inner] = StaticExecutor(replanned(plan, static_alloc=True), own)
+        executor.context.key = self.key
+        return executor
+
+
+def _handed_out(executor: Executor, values: list[Array]) -> list[Array]:
+    if not isinstance(executor, StaticExecutor):
+        return values
+    return [None if value is None else own_copy(value) for value in values]
 
 
 def make_executor(

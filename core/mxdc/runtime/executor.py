@@ -15,6 +15,7 @@ from mxdc.arrays import (
     Unread,
     add_into,
     add_values,
+    spec_of,
     stype_of,
     to_dense,
     to_dtype,
@@ -36,6 +37,7 @@ from mxdc.runtime.workspace import Workspace, aligned_bytes, aligned_empty, view
 # Called after each node with the values by entry and the seconds it took. Buffers are reused: copy what you keep.
 Observer: TypeAlias = Callable[[Node, Sequence[Array], float], object]
 _WORKSPACE_RESERVE = 32 << 20
+_LARGEST_COPIED = 1 << 20  # bytes; for a larger input, binding its readers again is quicker than a copy
 POISON = 0xFF  # a NaN in every float type
 
 
@@ -71,7 +73,7 @@ class Executor:
     def forward(self, variables: Mapping[int, Array]) -> list[Array]:
         """The heads, given values by variable entry. Under static allocation the next call overwrites them."""
         for entry, value in variables.items():
-            self._set(entry, usable(value))
+            self._feed(entry, usable(value))
         self.new_states = {}
         with np.errstate(all="ignore"):
             self._run(0)
@@ -98,7 +100,7 @@ class Executor:
             if entry is not None:
                 node = plan.graph.producers[entry]
                 if plan.reqs[entry] != NULL:
-                    self._set(entry, self._head_grad(index, entry, head_grads[index] if head_grads else None))
+                    self._feed(entry, self._head_grad(index, entry, head_grads[index] if head_grads else None))
                 self._hand_over(node)
         with np.errstate(all="ignore"):
             self._run(1)
@@ -138,6 +140,10 @@ class Executor:
 
     def _set(self, entry: int, value: Array) -> None:
         self.values[entry] = value
+
+    def _feed(self, entry: int, value: Array) -> None:
+        """Take a value that is only read."""
+        self._set(entry, value)
 
     def _run(self, phase: int) -> None:
         raise NotImplementedError
@@ -285,6 +291,7 @@ class StaticExecutor(Executor):
                 self.values[entry] = view(buffer.offset, self._spec(entry))
         self._own_gradients: dict[int, Array] = {}
         self._ones: dict[int, Array] = {}
+        self._slots: dict[int, Array] = {}  # by entry that gets another array in each call
         self._calls: dict[int, list[BoundCall]] = {}  # by node; dropped when an array that it is bound to is replaced
         self._schedules: list[list[BoundCall] | None] = [None, None]
 
@@ -301,6 +308,18 @@ class StaticExecutor(Executor):
         if entry not in self._ones:
             self._ones[entry] = super()._head_grad(index, entry, None)
         return self._ones[entry]
+
+    def _feed(self, entry: int, value: Array) -> None:
+        """An input whose array has been replaced once is copied from then on, so that the calls stay bound."""
+        if self.values[entry] is value:
+            return
+        if self.values[entry] is not None and isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COPIED:
+            slot = self._slots.get(entry)
+            if slot is None or slot.shape != value.shape:
+                slot = self._slots[entry] = aligned_empty(spec_of(value))
+            np.copyto(slot, value)
+            value = slot
+        self._set(entry, value)
 
     def _set(self, entry: int, value: Array) -> None:
         if self.values[entry] is not value:

@@ -38,7 +38,12 @@ def tuned(plan: Plan, constants: Collection[int] = ()) -> Program:
 
     differentiated = plan.options.reqs is not None
     graph = in_mode(plan.source, plan.options.training)
-    new = rewrite(graph, plan.facts.of_first(graph), differentiated, () if differentiated else constants)
+    facts = plan.facts.of_first(graph)
+    if any(op.subgraphs for op in graph.ops) and not plan.options.recompute:  # a loop keeps less for its gradient
+        from mxdc.passes.tuning.unroll import unrolled
+
+        graph, facts = unrolled(graph, facts)
+    new = rewrite(graph, facts, differentiated, () if differentiated else constants, plan.options.feeds_on)
     return Program(make_plan(new.graph, new.facts, plan.options, is_in_mode=True), new.precomputed)
 
 

@@ -40,7 +40,7 @@ IMAGES = [padded, flat, stripes, diagonals, mask]
 
 @pytest.fixture(autouse=True, scope="module")
 def winograd_wherever_allowed():
-    with patch("mxdc.ops.tuned.convolution.product_time", lambda *_: 1e9):
+    with patch.multiple("mxdc.ops.tuned.convolution", product_time=lambda *_: 1e9, _LEAST_WIDTH=0):
         yield
 
 
@@ -93,14 +93,15 @@ def test_windows_of_any_geometry_keep_their_own_results(data, rank, dtype):
     np.testing.assert_array_equal(op.compute(image.astype(dtype), weight.astype(dtype)), op.compute(image, weight))
 
 
-@pytest.mark.parametrize("after", ["sign", "sqrt", "argmax_channel", "L2Normalization"])
+@pytest.mark.parametrize("after", ["sign", "sqrt", "argmax_channel", "L2Normalization", None])
 def test_a_served_graph_keeps_exact_zeros_before_an_operator_that_magnifies_noise(after):
+    """None stands for an operator that comes after the graph, as in a script."""
     sketch = Sketch()
     x = sketch.add("relu", convolution(sketch, sketch.var("data", (1, 8, 12, 12)), 8, pad=(1, 1)))
-    graph = sketch.graph(sketch.add(after, x))
+    graph = sketch.graph(sketch.add(after, x) if after else x)
     values = random_values(graph)
     values[0] = padded(np.random.default_rng(0), values[0].shape)
-    plan, prepared = tuned_with(plan_for(graph, values), {1: values[1]})
+    plan, prepared = tuned_with(plan_for(graph, values, feeds_on=after is None), {1: values[1]})
     assert not any("Winograd" in op.spelling for op in plan.graph.ops)
     assert_close(results(plan, values | prepared), results(plan_for(graph, values), values))
 

@@ -113,6 +113,7 @@ def test_winograd(data, run, dtype, size, pad, sizes, batch, channels):
     with (
         patch.object(winograd, "PATCH_SIZES", (size,)),
         patch("mxdc.ops.tuned.convolution.product_time", lambda *_: 1e9),
+        patch("mxdc.ops.tuned.convolution._LEAST_WIDTH", 0),
     ):
         sketch = Sketch()
         graph = sketch.graph(convolution(sketch, sketch.var("data", (batch, channels[0], *sizes)), filters, pad=pad))

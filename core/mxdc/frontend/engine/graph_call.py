@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import DENSE, Array, Sparse, Spec, to_dense, zeros
+from mxdc.arrays import DENSE, Array, Spec, own_copy, to_dense, zeros
 from mxdc.diagnostics import counted
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.invoke import is_taped, put_off, should_wait
@@ -19,12 +19,15 @@ from mxdc.frontend.engine.tape import Leaf, Step, link_of
 from mxdc.frontend.engine.tensor import BaseArray, wrap
 from mxdc.frontend.engine.values import Contents
 from mxdc.ir.graph import Graph
+from mxdc.ir.roles import roles_by_place
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.runtime.cached_op import CachedOp, Run
 from mxdc.runtime.compile import Compiled, compiled
 
-_BUFFERS_KEPT = 8
+# How many variants keep their buffers and laid-out weights: for training and prediction, or for a few shapes of each.
+_VARIANTS_KEPT = 2
+_STATIC_VARIANTS_KEPT = 8
 
 
 class GraphFunction:
@@ -37,7 +40,7 @@ class GraphFunction:
         self.static_alloc = static_alloc
         self.static_shape = static_shape
         self.entries = [node.entry for node in graph.arguments]
-        self._op_for = lru_cache(_BUFFERS_KEPT)(self._new_op)
+        self._op_for = lru_cache(_STATIC_VARIANTS_KEPT if static_alloc else _VARIANTS_KEPT)(self._new_op)
 
     @cached_property
     def has_loss(self) -> bool:
@@ -46,16 +49,21 @@ class GraphFunction:
     def _compiled(self, inputs: Sequence[BaseArray], wanted: tuple[int, ...] | None) -> Compiled:
         reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
         training = session.training
-        options = PlanOptions(self.static_alloc, training, reqs, update_states=training and reqs is not None)
+        options = PlanOptions(
+            self.static_alloc, training, reqs, update_states=training and reqs is not None, feeds_on=True
+        )
         return compiled(self.graph, options, {entry: x._spec for entry, x in zip(self.entries, inputs, strict=True)})
 
     def _new_op(self, variant: Compiled) -> CachedOp:
-        """Each variant keeps its buffers, so that batches of a few alternating shapes are not bound again."""
-        return CachedOp(self.graph, variant.options, self.static_shape)
+        """A prediction folds its weights. A write to an array that was read makes a new one, which it notices."""
+        predicts = variant.options.reqs is None and not variant.options.training
+        roles = roles_by_place(self.graph) if predicts else {}
+        weights = [entry for entry in self.entries if roles.get(entry) in ("weight", "aux")]
+        return CachedOp(self.graph, variant.options, self.static_shape, constant=weights, refolds=True)
 
     def own(self, value: Array) -> Array:
         """A result that the next call does not overwrite."""
-        return value.copy() if self.static_alloc and not isinstance(value, Sparse) else value
+        return own_copy(value) if self.static_alloc else value
 
     def __call__(
         self,
@@ -180,4 +188,6 @@ class GraphStep(Step):
     def free(self) -> None:
         super().free()
         self.arrays = ()
+        if self.call.run is not None:
+            self.call.run.release()
         self.call.run = None

@@ -23,6 +23,9 @@ class Context(Protocol):
     def child(self, *key: int) -> Context:
         """A context with random streams of its own, for a subgraph or one step of a loop."""
 
+    def looping(self) -> Context:
+        """The same streams, for a loop: while it is kept, the graphs that it runs again stay bound to their buffers."""
+
     def scratch(self, *specs: Spec) -> list[Array]:
         """Workspace for one bound call, shared with all other calls: nothing in it survives between them."""
 

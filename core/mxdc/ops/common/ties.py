@@ -6,7 +6,7 @@ follow that noise and send the gradient to another pixel than the first of its e
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, reduce
 
 from mxdc.arrays import Array
 from mxdc.lazy import np
@@ -15,9 +15,10 @@ from mxdc.ops.common.windows import Window
 
 def restore_ties(data: Array, window: Window, output: Array) -> None:
     """Within each sample, copy one window's result to all its equals. Both arrays are channels last, in any layout."""
-    if data.dtype.kind != "f" or not data.size or not _may_repeat(data):
+    counts = output.shape[1:-1]
+    if data.dtype.kind != "f" or not data.size or not _may_repeat(data, window, counts):
         return
-    hashes = _window_hashes(_pixel_hashes(data), window, output.shape[1:-1]).reshape(len(data), -1)
+    hashes = _window_hashes(_pixel_hashes(data), window, counts).reshape(len(data), -1)
     # The windows' flat numbers, sample by sample, with equal ones side by side.
     order = (np.argsort(hashes, axis=1) + np.arange(0, hashes.size, hashes.shape[1])[:, None]).reshape(-1)
     ordered = hashes.reshape(-1)[order].reshape(hashes.shape)
@@ -30,11 +31,14 @@ def restore_ties(data: Array, window: Window, output: Array) -> None:
     output[np.unravel_index(order[repeats], places)] = output[np.unravel_index(order[leaders], places)]
 
 
-def _may_repeat(data: Array) -> bool:
-    """A quick test by checksum: False only if no sample has two equal pixels, or one of zeros like the padding."""
-    sums = np.einsum("...c->...", data.view(f"u{data.itemsize}")).reshape(len(data), -1)
-    sums = np.sort(sums << 1, axis=1)  # the shift drops the signs, which tell -0 from 0
-    return bool((sums[:, 0] == 0).any() or (sums[:, 1:] == sums[:, :-1]).any())
+def _may_repeat(data: Array, window: Window, counts: tuple[int, ...]) -> bool:
+    """A quick test by checksums: False only if no sample has two equal windows, those of zeros aside."""
+    sums = np.einsum("...c->...", data.view(f"u{data.itemsize}"))
+    sums <<= 1  # drops the signs, which tell -0 from 0
+    sums ^= sums >> 19  # so that whole numbers, whose low bits are all zero, do not sum to zero
+    sums = np.sort(_window_hashes(sums, window, counts).reshape(len(data), -1), axis=1)
+    repeated = sums[:, 1:][sums[:, 1:] == sums[:, :-1]]
+    return bool(repeated.any())
 
 
 @cache
@@ -56,7 +60,7 @@ def _window_hashes(hashes: Array, window: Window, counts: tuple[int, ...]) -> Ar
         along = hashes.swapaxes(0, 1 + axis)
         terms = (
             along[tap * gap :: stride][: counts[axis]] * multiplier
-            for tap, multiplier in enumerate(_multipliers(size, 1 + axis))
+            for tap, multiplier in enumerate(_multipliers(size, 1 + axis).astype(hashes.dtype))
         )
-        hashes = np.swapaxes(sum(terms, np.uint64(0)), 0, 1 + axis)
+        hashes = np.swapaxes(reduce(np.add, terms), 0, 1 + axis)
     return hashes

@@ -123,6 +123,7 @@ class _Loop(_ControlFlow):
         raise NotImplementedError
 
     def call(self, inputs: Sequence[Array], context: Context) -> list[Array]:
+        context = context.looping()
         outputs: list[Array] = []
         for step, (_, results) in enumerate(self._forward(inputs, context)):
             outputs = outputs or self._blank_outputs(inputs, results)
@@ -143,6 +144,7 @@ class _Loop(_ControlFlow):
         return [np.zeros(lead + result.shape, result.dtype) for lead, result in zip(leading, results, strict=True)]
 
     def call_gradient(self, g: Given, context: Context) -> list[Array | None]:
+        context = context.looping()
         seen = [values for values, _ in self._forward(g.inputs, context)]
         wanted = [is_wanted or index in self.carried for index, is_wanted in enumerate(g.wanted)]
         totals: list[Array | None] = [
@@ -176,6 +178,8 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
     in_state_locs: Ints = attr(min=0)
     remain_locs: Ints = attr(min=0)
     in_state_index: Ints | None = None  # which state output each state input follows; by default in order
+
+    has_tuned_form = True
 
     def lost_attributes(self, names: Sequence[Sequence[str]], outputs: int) -> Mapping[str, object]:
         matches = [_EXPORTED.fullmatch(name) for name in names[0]]

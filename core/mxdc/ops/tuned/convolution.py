@@ -19,6 +19,8 @@ from mxdc.ops.tuned.products import in_panels, panel_count, product_time
 from mxdc.ops.tuned.rows import sum_rows
 from mxdc.ops.tuned.steps import Steps, Tuned
 
+_LEAST_WIDTH = 400  # measured: 64 channels pay from about 13 pixels a row, and 32 never do
+
 
 class Method(NamedTuple):
     """How one convolution is computed. The filters are a stack of matrices, one for each group or Winograd point."""
@@ -56,6 +58,12 @@ class Method(NamedTuple):
             times[size] = winograd.estimated_time(size, data[0], height, width, depth, channels)
             times[size] += layout * (size + 2) ** 2
         return min(times, key=times.__getitem__)
+
+    def backward_patch(self, data: Shape) -> int:
+        """As `best_patch`. The direct method copies one set of windows for both gradients, so narrow layers keep it."""
+        channels, depth = self.weight[:2]
+        is_wide = depth * channels / (depth + channels) * min(data[2], 16) > _LEAST_WIDTH
+        return self.best_patch(data, prepared=False) if is_wide else 0
 
     def rows(self, output: Shape) -> int:
         """How many rows each filter matrix meets, given the channels-last output's shape."""
@@ -132,16 +140,16 @@ class PackFilters(Tuned):
 class FusedConvolution(Tuned):
     """`clamp(convolution * scale + bias + residual)`. With nothing but a bias, it has a gradient.
 
-    If it is `exact`, a window of zeros gives zero and equal windows give equal results. Then it takes no residual.
+    If it `keeps_ties`, equal windows give equal results. Then it takes no residual.
     """
 
     name = "Convolution"
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
 
-    def __init__(self, method: Method, exact: bool, terms: Sequence[str] = (), bounds: Bounds = UNBOUNDED) -> None:
+    def __init__(self, method: Method, keeps_ties: bool, terms: Sequence[str] = (), bounds: Bounds = UNBOUNDED) -> None:
         self.method = method
-        self.exact = exact
+        self.keeps_ties = keeps_ties
         self.bounds = bounds
         self.inputs = ["data", "weight", *terms]
         self.spelling = f"Convolution ({method.label})"
@@ -170,7 +178,7 @@ class FusedConvolution(Tuned):
             winograd.forward(steps, data, filters, method.patch, method.window.pad, finish)
         else:
             direct.forward(steps, data, filters, method.window, method.taps_last, finish)
-        if self.exact:
+        if self.keeps_ties:
             steps.add(restore_ties, data, method.window, out[0])
 
     def _bias_gradient(self, steps: Steps, g: Given, out: Sequence[Array]) -> None:
@@ -181,7 +189,7 @@ class FusedConvolution(Tuned):
         method = self.method
         data, filters = g.inputs[:2]
         dx, dw = out[:2]
-        assert self.inputs[2:] in ([], ["bias"]) and self.bounds == UNBOUNDED and self.exact and not method.panels
+        assert self.inputs[2:] in ([], ["bias"]) and self.bounds == UNBOUNDED and not (method.panels or method.patch)
         self._bias_gradient(steps, g, out)
         if dx is None and dw is None:
             return
@@ -199,8 +207,8 @@ class WinogradBackward(FusedConvolution):
     The two want the filters in different layouts, so this takes the weight as it is.
     """
 
-    def __init__(self, method: Method, patch: int, terms: Sequence[str]) -> None:
-        super().__init__(method, True, terms)
+    def __init__(self, method: Method, keeps_ties: bool, patch: int, terms: Sequence[str]) -> None:
+        super().__init__(method, keeps_ties, terms)
         self.backward_method = method._replace(patch=patch)
         self.backward_name = f"_backward_Convolution ({self.backward_method.label})"
 

@@ -10,7 +10,7 @@ from mxdc.arrays import Array
 from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
-from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
+from mxdc.ops.tuned.steps import BLOCK, Steps, as_items, longest, row_blocks, shaped
 from mxdc.ops.tuned.tiles import Frames, ImageTile, by_sample, clear_samples, cut, largest, tap_places
 
 _FEW_CHANNELS = 16
@@ -70,10 +70,8 @@ class _Columns:
     def gather(self, tile: ImageTile) -> Array:
         source = self.frames.windows(tile)
         target = self.by_tap(tile)
-        run = self.kernel[1] * self.depth * source.itemsize
-        if self.groups == 1 and self.frames.window.dilate[1] == 1 and run < 256 and not self.taps_last:
-            # A short run of values is copied much faster as one item than by an inner loop.
-            source, target = (each.reshape(*source.shape[:4], -1).view(f"V{run}") for each in (source, target))
+        if self.groups == 1 and self.frames.window.dilate[1] == 1 and not self.taps_last:
+            source, target = (as_items(each.reshape(*source.shape[:4], -1)) for each in (source, target))
         self.lane.add(np.copyto, target, source.reshape(target.shape))
         return self.matrices(tile)
 
@@ -156,6 +154,45 @@ def _pointwise_backward(steps: Steps, dy: Array, data: Array, filters: Array, dx
     total.finish(steps)
 
 
+def _mirrored_window(window: Window) -> Window | None:
+    """With a stride of 1, the data's gradient is a convolution of `dy` with this window and the mirrored filters."""
+    pad = tuple(span - 1 - border for span, border in zip(window.span, window.pad, strict=True))
+    return window._replace(pad=pad) if window.stride == (1, 1) and min(pad) >= 0 else None
+
+
+def _as_mirrored(filters: Array, window: Window, taps_last: bool) -> Array:
+    """A view of one group's (1, filters, depth) as (mirrored kernel rows and columns, filters, channels)."""
+    count = filters.shape[1]
+    if taps_last:
+        return filters.reshape(count, -1, *window.kernel).transpose(2, 3, 0, 1)[::-1, ::-1]
+    return filters.reshape(count, *window.kernel, -1).transpose(1, 2, 0, 3)[::-1, ::-1]
+
+
+def _backward_from_windows_of_dy(
+    steps: Steps, dy: Array, data: Array, filters: Array, window: Window, taps_last: bool, dx: Array, dw: Array
+) -> None:
+    """One copy of the windows of `dy` serves both gradients, and nothing has to be added into overlapping places."""
+    batch, height, width, channels = dx.shape
+    source = _as_mirrored(filters, window, taps_last)
+    mirrored = steps.scratch(*source.shape)
+    steps.add(np.copyto, mirrored, source)
+    panels = in_panels(steps, mirrored.reshape(1, -1, channels), batch * height * width)
+    dmirrored: Array = None if dw is None else steps.scratch(1, mirrored.size // channels, channels)
+    total = Total(dmirrored)
+    count = steps.lane_count(_time(batch * height * width, filters))
+    rows = max(_tile_rows(width, panels, channels), min(filters.size // 32, 1024) / width)
+    for lane, tiles in steps.lanes(cut(batch, height, rows, count), count):
+        columns = _Columns(lane, dy, window, False, 1, list(tiles))
+        for tile in tiles:
+            windows = columns.gather(tile)
+            multiply_panels(lane, windows, panels, dx[tile].reshape(1, -1, channels))
+            if dw is not None:
+                total.add_product(lane, windows.swapaxes(1, 2), data[tile].reshape(1, -1, channels))
+    total.finish(steps)
+    if dw is not None:
+        steps.add(np.copyto, _as_mirrored(dw, window, taps_last), dmirrored.reshape(source.shape))
+
+
 def backward(
     steps: Steps, dy: Array, data: Array, filters: Array, window: Window, taps_last: bool, dx: Array, dw: Array
 ) -> None:
@@ -163,10 +200,14 @@ def backward(
     a `Spec`."""
     groups = filters.shape[0]
     batch, height, width, channels = dy.shape
-    dy = dy.reshape(-1, channels)
     if is_pointwise(window):
-        _pointwise_backward(steps, dy, data, filters, dx, dw)
+        _pointwise_backward(steps, dy.reshape(-1, channels), data, filters, dx, dw)
         return
+    mirrored = _mirrored_window(window) if dx is not None and groups == 1 else None
+    if mirrored is not None and channels <= 2 * dx.shape[3]:  # more filters would make the copy too large
+        _backward_from_windows_of_dy(steps, dy, data, filters, mirrored, taps_last, dx, dw)
+        return
+    dy = dy.reshape(-1, channels)
     rows = max(2 * BLOCK / (groups * filters.shape[2] + channels), min(filters.size // 32, 1024)) / width
     total = Total(dw)
     planar = dx is not None and not taps_last and dx.shape[3] < _FEW_CHANNELS * groups

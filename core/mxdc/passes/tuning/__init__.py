@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxdc.inference.totals import node_work
+from mxdc.inference.totals import multiply_adds
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 
@@ -11,4 +11,4 @@ LEAST_WORK = 2_000_000  # multiply-adds; below this, rewriting and planning agai
 
 def is_worth_tuning(graph: Graph, facts: Facts) -> bool:
     heavy = {op for op in graph.ops if op.has_tuned_form}
-    return bool(heavy) and sum(node_work(node, facts) for node in graph.nodes if node.op in heavy) >= LEAST_WORK
+    return bool(heavy) and sum(multiply_adds(node, facts) for node in graph.nodes if node.op in heavy) >= LEAST_WORK

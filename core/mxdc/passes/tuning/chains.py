@@ -24,7 +24,7 @@ class Chain(NamedTuple):
     norm: Node | None
     residual: int | None  # the entry that is added
     bounds: Bounds
-    exact: bool  # its convolution must keep zeros and ties
+    exposed: bool  # rounding noise in its convolution could change a later branch
 
 
 def is_regular(node: Node, facts: Facts) -> bool:
@@ -53,11 +53,11 @@ def _is_sum_of_two(node: Node) -> bool:
 
 class _Finder:
     def __init__(
-        self, graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, tolerant: Collection[Node]
+        self, graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, exposed: Collection[Node]
     ) -> None:
         self.facts = facts
         self.differentiated = differentiated
-        self.tolerant = tolerant
+        self.exposed = exposed
         self.claimed: set[Node] = set()
         self.readers: dict[int, list[Node | None]] = {head: [None] for head in graph.heads}
         for node in nodes:
@@ -95,9 +95,9 @@ class _Finder:
         nodes = [node for node in (convolution, norm) if node is not None]
         residual = None
         bounds = UNBOUNDED
-        exact = convolution is not None and convolution not in self.tolerant
+        exposed = convolution in self.exposed
         if not (self.differentiated and convolution):
-            if not exact and (total := self.next(nodes[-1])) and _is_sum_of_two(total):
+            if not exposed and (total := self.next(nodes[-1])) and _is_sum_of_two(total):
                 left, right = total.inputs
                 if self.facts.shapes[left] == self.facts.shapes[right]:
                     residual = right if left == nodes[-1].entry else left
@@ -108,14 +108,14 @@ class _Finder:
                 bounds = found
                 nodes.append(last)
         self.claimed.update(nodes)
-        return Chain(nodes, convolution, norm, residual, bounds, exact)
+        return Chain(nodes, convolution, norm, residual, bounds, exposed)
 
 
 def find_chains(
-    graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, tolerant: Collection[Node]
+    graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, exposed: Collection[Node]
 ) -> list[Chain]:
     """Among `nodes`, which are all that the heads need. If `differentiated`, only chains that have a gradient."""
-    finder = _Finder(graph, facts, nodes, differentiated, tolerant)
+    finder = _Finder(graph, facts, nodes, differentiated, exposed)
     folded = {node: finder.folded_norm(node) for node in nodes if finder.is_convolution(node)}
     absorbed = set(folded.values())
     # Last to first, so that a sum goes to the later of its operands and nothing waits for it.

@@ -1,19 +1,39 @@
-"""Where rounding noise does no harm, so that a convolution need not keep exact zeros and ties."""
+"""Where rounding noise in a convolution could change a branch that a later operator takes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mxdc.ir.graph import Node
+from mxdc.ops.base.op import Op
+from mxdc.ops.math.reduce import Folding
+from mxdc.ops.nn.dense import FullyConnected
+from mxdc.ops.nn.pooling import Pooling
 
 
-def tolerant_nodes(nodes: Sequence[Node]) -> set[Node]:
-    """Those of a forward pass whose outputs reach the heads through `steady` operators alone."""
-    sensitive: set[int] = set()
-    tolerant = set()
+def _merges_places(op: Op) -> bool:
+    """Whether it sums over the whole image, after which no zero or tie between places is left."""
+    if isinstance(op, Pooling):
+        return op.global_pool and op.pool_type != "max"
+    return isinstance(op, FullyConnected) and op.flatten
+
+
+def _chooses(op: Op) -> bool:
+    """Whether its gradient depends on which of several places holds the extreme."""
+    if isinstance(op, Pooling):
+        return op.pool_type == "max"
+    return isinstance(op, Folding) and op.fold.ufunc in ("maximum", "minimum")
+
+
+def exposed_nodes(nodes: Sequence[Node], watched: Iterable[int], differentiated: bool) -> set[Node]:
+    """Those whose noise reaches a `watched` entry, an operator that is not `steady`, or a gradient that chooses."""
+    sensitive = set(watched)
+    exposed = set()
     for node in reversed(nodes):
-        if sensitive.isdisjoint(node.outputs):
-            tolerant.add(node)
-        if node not in tolerant or not node.op.steady:
+        op = node.op
+        if not sensitive.isdisjoint(node.outputs):
+            exposed.add(node)
+        passes_on = node in exposed and not _merges_places(op)
+        if passes_on or not op.steady or (differentiated and _chooses(op)):
             sensitive.update(node.inputs)
-    return tolerant
+    return exposed

@@ -27,7 +27,7 @@ from mxdc.ops.tuned.layout import MoveChannels
 from mxdc.ops.tuned.steps import Tuned
 from mxdc.passes.tuning.chains import Chain, find_chains, is_regular
 from mxdc.passes.tuning.layout import channels_last_form, channels_last_shape
-from mxdc.passes.tuning.noise import tolerant_nodes
+from mxdc.passes.tuning.noise import exposed_nodes
 
 
 class Precomputed(NamedTuple):
@@ -140,9 +140,10 @@ class _Tuner:
         if chain.norm:
             terms = dict(zip(("scale", "bias"), self.scale_and_shift(chain.norm, bias), strict=True))
         prepared = filters in self.constants
-        method = Method.choose(op.window, op.num_group, self.shape(data), self.shape(filters), prepared, chain.exact)
-        if self.differentiated and (patch := method.best_patch(self.shape(data), prepared=False)):
-            trained = WinogradBackward(method, patch, list(terms))
+        exact = chain.exposed or not prepared  # only a program that serves is worth Winograd's noise
+        method = Method.choose(op.window, op.num_group, self.shape(data), self.shape(filters), prepared, exact)
+        if self.differentiated and (patch := method.backward_patch(self.shape(data))):
+            trained = WinogradBackward(method, chain.exposed, patch, list(terms))
             self.define(node.entry, self.emit(trained, node, [data, filters, *bias])[0], True)
             return
         scale = [terms.pop("scale")] if prepared and terms.get("scale") in self.constants else []
@@ -150,7 +151,7 @@ class _Tuner:
             filters = self.emit(PackFilters(method, bool(scale)), node, [filters, *scale], f"{node.name}_filters")[0]
         if chain.residual is not None:
             terms["residual"] = self.entry(chain.residual, True)
-        fused = FusedConvolution(method, chain.exact, list(terms), chain.bounds)
+        fused = FusedConvolution(method, chain.exposed, list(terms), chain.bounds)
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, filters, *terms.values()])[0], True)
 
     def fuse_norm(self, chain: Chain, node: Node) -> None:
@@ -168,16 +169,15 @@ class _Tuner:
         self.define(chain.nodes[-1].entry, self.emit(fused, node, [data, *vectors, *residual])[0], last)
 
 
-def rewrite(graph: Graph, facts: Facts, differentiated: bool, constants: Collection[int]) -> Rewritten:
+def rewrite(graph: Graph, facts: Facts, differentiated: bool, constants: Collection[int], feeds_on: bool) -> Rewritten:
     """`graph` is already in its mode, so its operators keep their random streams.
 
     `constants` are the variables that will not change, by entry. A graph that is to be `differentiated` must have none.
     """
     nodes = sorted((node for node in graph.depth_first(graph.heads) if not node.is_variable), key=lambda n: n.index)
-    # Only a runner that serves predictions has constants. Other results may go on into a graph that we do not see.
-    tolerant = tolerant_nodes(nodes) if constants else set()
+    exposed = exposed_nodes(nodes, graph.heads if feeds_on else (), differentiated)
     chain_of = {
-        node: chain for chain in find_chains(graph, facts, nodes, differentiated, tolerant) for node in chain.nodes
+        node: chain for chain in find_chains(graph, facts, nodes, differentiated, exposed) for node in chain.nodes
     }
     tuner = _Tuner(graph, facts, differentiated, constants)
     for node in nodes:
