@@ -17,8 +17,7 @@ from mxdc.lazy import np
 from mxdc.onnx.builder import Builder
 from mxdc.onnx.registry import Call, converter_of
 from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
-from mxdc.ops.base.context import Context
-from mxdc.ops.base.evaluation import evaluate
+from mxdc.ops.base.evaluation import evaluate_constant
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.scope import OpError
@@ -194,12 +193,8 @@ class Conversion:
             return None
         if specs[0].nbytes > 1 << 31:
             raise Refusal("would be a constant of more than 2 GiB")
-        with np.errstate(all="ignore"):
-            if isinstance(op, Source):  # its shape may come from its readers
-                results = [np.broadcast_to(op.values(specs[0].shape), specs[0].shape)]
-            else:
-                results = evaluate(op, arrays, [True] * len(specs), cast(Context, None))  # only impure ones use it
-        return [
-            self.builder.constant(np.asarray(to_dtype(array, spec.dtype)).reshape(spec.shape))
-            for array, spec in zip(results, specs, strict=True)
-        ]
+        if isinstance(op, Source):  # its shape may come from its readers
+            with np.errstate(all="ignore"):
+                values = np.broadcast_to(op.values(specs[0].shape), specs[0].shape)
+                return [self.builder.constant(np.asarray(to_dtype(values, specs[0].dtype)))]
+        return [self.builder.constant(array) for array in evaluate_constant(op, arrays, specs)]

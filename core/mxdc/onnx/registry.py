@@ -75,6 +75,6 @@ def all_converters() -> dict[str, Converter]:
 
 def converter_of(cls: type[Op]) -> Converter | None:
     """A backend's own subgraph operator gives what its inner graph gives, so it needs no converter."""
-    if not issubclass(cls, SubgraphOp) and not cls.__module__.startswith("mxdc."):
+    if not issubclass(cls, SubgraphOp) and not cls.is_built_in:
         return None  # a plugin has taken the name
     return all_converters().get("_CachedOp" if issubclass(cls, SubgraphOp) else cls.name)

@@ -100,7 +100,7 @@ def _candidates(call: Call, probabilities: Value, offsets: Value, info: Value) -
     rows = builder.arange(height).expand_dims(1, 2, 3)
     columns = builder.arange(width).expand_dims(1, 2)
     cells = (columns * np.array([1, 0, 1, 0]) + rows * np.array([0, 1, 0, 1])) * op.feature_stride
-    anchors = cells.astype(scores.dtype) + builder.constant(op._anchors(1, 1), scores.dtype)
+    anchors = cells.astype(scores.dtype) + builder.constant(op.anchor_boxes(1, 1), scores.dtype)
     grow = builder.constant([-0.5, -0.5, 0.5, 0.5], scores.dtype)
     info = info.expand_dims(1, 2, 3)
     boxes = anchors + offsets if op.iou_loss else decoded(offsets, to_centres(anchors + grow)) - grow

@@ -189,7 +189,7 @@ def ordering(call: Call, x: Value) -> Value | list[Value]:
     op = call.op
     dims, axis = flat_or_along(x.dims, op.axis)
     work = x if len(dims) == x.ndim else x.reshape(dims)
-    values, order = ranked(work, op._count or dims[axis], axis, op.is_ascend)
+    values, order = ranked(work, op.kept_count or dims[axis], axis, op.is_ascend)
     kind = {"sort": "value", "argsort": "indices"}.get(op.name) or op.ret_typ
     if kind == "mask":
         zeros = call.builder.full(dims, 0, x.dtype)

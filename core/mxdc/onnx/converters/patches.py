@@ -51,8 +51,8 @@ def correlation(call: Call, a: Value, b: Value) -> Value:
     op = call.op
     sizes = a.dims[2:]
     first, second = (x.padded([(op.pad_size,) * 2] * 2) for x in (a, b))
-    first = first[op._part(sizes)]
-    others = [second[part] for part in op._displaced(sizes)]
+    first = first[op.first_part(sizes)]
+    others = [second[part] for part in op.displaced_parts(sizes)]
     terms = (first * other if op.is_multiply else abs(first - other) for other in others)
     by_pixel = stack([term.reduce("Mean", [1], keepdims=False) for term in terms], 1)
     return by_pixel.apply("AveragePool", kernel_shape=op.window.kernel, strides=op.window.stride)

@@ -27,7 +27,7 @@ def dense(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Val
 def dot(call: Call, a: Value, b: Value) -> Value:
     op = call.op
     left, right = op.stacks(a.dims, b.dims)
-    rows, columns = op._free(a.dims, b.dims)
+    rows, columns = op.free_sizes(a.dims, b.dims)
     a = a if a.ndim == 2 else a.reshape(left)
     b = b if b.ndim == 2 else b.reshape(right)
     product = _turned(a, op.transpose_a) @ _turned(b, op.transpose_b)
@@ -63,7 +63,7 @@ def tensordot(call: Call, a: Value, b: Value) -> Value:
 @converts("_npi_einsum")
 def einsum(call: Call, *values: Value) -> Value:
     """With every axis spelled out, since runtimes read `...` and implicit results differently."""
-    inputs, groups, sizes = call.op._layout([x.shape for x in values])
+    inputs, groups, sizes = call.op.operand_layout([x.shape for x in values])
     letters = dict(zip(sizes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", strict=False))
     operands = []
     terms = []

@@ -10,6 +10,8 @@ from operator import and_
 from mxdc.onnx.converters.functions import isfinite, isnan, real
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value, stack
+from mxdc.ops.math.reduce import NumpyFolding
+from mxdc.ops.math.statistics import Variance
 from mxdc.ops.tensor.repeat import flat_or_along
 
 Axes = Sequence[int]
@@ -33,7 +35,8 @@ def _squares(x: Value, axes: Axes) -> Value:
 
 
 def _variance(call: Call, x: Value, axes: Axes) -> Value:
-    count = prod(x.dims[axis] for axis in axes) - getattr(call.op, "ddof", 0)
+    ddof = call.op.ddof if isinstance(call.op, Variance) else 0
+    count = prod(x.dims[axis] for axis in axes) - ddof
     return _squares(real(x) - _mean(call, x, axes), axes) / count
 
 
@@ -42,8 +45,8 @@ def _norm(call: Call, x: Value, axes: Axes) -> Value:
 
 
 def _numpy_norm(call: Call, x: Value, axes: Axes) -> Value:
-    kind = call.op._kind(axes)
-    power = float(call.op._power)
+    kind = call.op.norm_kind(axes)
+    power = float(call.op.norm_power)
     size = abs(x.astype("float64"))
     if kind == "singular":
         raise Refusal("needs singular values, which ONNX cannot compute")
@@ -89,8 +92,8 @@ _REDUCTIONS: dict[str, Callable[[Call, Value, Axes], Value]] = {
 def _reduction(function: Callable[[Call, Value, Axes], Value], call: Call, x: Value) -> Value:
     axes = call.op.axes(x.ndim)
     result = function(call, x, axes)
-    if (initial := getattr(call.op, "initial", None)) is not None:
-        result = result.apply(_JOINING[call.op.fold.ufunc], initial)
+    if isinstance(call.op, NumpyFolding) and call.op.initial is not None:
+        result = result.apply(_JOINING[call.op.fold.ufunc], call.op.initial)
     return result if call.op.keepdims else result.squeeze(*sorted(axes))
 
 
@@ -105,7 +108,7 @@ def argmax_channel(call: Call, x: Value) -> Value:
 
 @converts("moments")
 def moments(call: Call, x: Value) -> list[Value]:
-    axes = call.op._axes(x.ndim)
+    axes = call.op.chosen_axes(x.ndim)
     results = _mean(call, x, axes), _variance(call, x, axes)
     return [result if call.op.keepdims else result.squeeze(*sorted(axes)) for result in results]
 

@@ -12,7 +12,7 @@ from mxdc.onnx.converters.functions import real
 from mxdc.onnx.converters.layers import window_attributes
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Dim, Size, Value, concatenate, fixed, shape_of, stack
-from mxdc.ops.vision.image_resizing import AREA, LINEAR, _both_taps
+from mxdc.ops.vision.image_resizing import AREA, LINEAR, both_taps
 from mxdc.ops.vision.interpolation import Taps
 
 
@@ -100,7 +100,7 @@ def sample(call: Call, x: Value, grid: Value) -> Value:
 @converts("GridGenerator", floats_only=True)
 def grid(call: Call, x: Value) -> Value:
     if call.op.transform_type == "affine":
-        return (x.reshape(-1, 2, 3) @ call.builder.constant(call.op._homogeneous(x.dtype))).reshape(
+        return (x.reshape(-1, 2, 3) @ call.builder.constant(call.op.homogeneous_grid(x.dtype))).reshape(
             x.dims[0], 2, *call.op.target_shape
         )
     builder = call.builder
@@ -124,7 +124,7 @@ def to_tensor(call: Call, x: Value) -> Value:
 def normalize(call: Call, x: Value) -> Value:
     fixed(x.dims[-3:-2], "channels")
     x = x if x.is_float else x.astype("float32")
-    mean, std = (call.builder.constant(call.op._by_channel(numbers, x)) for numbers in (call.op.mean, call.op.std))
+    mean, std = (call.builder.constant(call.op.per_channel(numbers, x)) for numbers in (call.op.mean, call.op.std))
     return (x - mean) / std
 
 
@@ -149,7 +149,7 @@ def resize_image(call: Call, x: Value) -> Value:
     method = call.op.interp
     if sizes == new_sizes:
         return x
-    rows, columns = _both_taps(sizes, new_sizes, method)
+    rows, columns = both_taps(sizes, new_sizes, method)
     if x.dtype == "uint8" and (method != AREA or np.any(np.less(sizes, new_sizes))):
         if method in (LINEAR, AREA):
             return _in_fixed_point(x, rows, columns)

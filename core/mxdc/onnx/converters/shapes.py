@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import TINY, Refusal, Value, concatenate, fixed, larger, shape_of
 from mxdc.ops.common.axes import at_least, axes_of, axis_of
+from mxdc.ops.tensor.creation import OnesLike
 from mxdc.ops.tensor.repeat import flat_or_along
 
 
@@ -73,7 +74,7 @@ def window(call: Call, x: Value, *others: Value) -> Value:
 @converts("Crop", keeps_half=True)
 def crop(call: Call, x: Value, like: Value | None = None) -> Value:
     height, width = call.op.h_w if like is None else like.dims[2:]
-    top, left = call.op._corner(x.dims[2:], (height, width))
+    top, left = call.op.crop_corner(x.dims[2:], (height, width))
     return x[..., top : top + height, left : left + width]
 
 
@@ -109,12 +110,12 @@ def flipped(x: Value, *axes: int) -> Value:
 
 @converts("reverse")
 def reverse(call: Call, x: Value) -> Value:
-    return flipped(x, *call.op._axes(x.ndim))
+    return flipped(x, *call.op.chosen_axes(x.ndim))
 
 
 @converts("_npi_rot90")
 def rotate(call: Call, x: Value) -> Value:
-    first, second = call.op._plane(x.ndim)
+    first, second = call.op.plane_axes(x.ndim)
     for _ in range(call.op.k % 4):
         x = flipped(x, second).swapaxes(first, second)
     return x
@@ -165,7 +166,8 @@ def filled(call: Call) -> Value:
 
 @converts("zeros_like ones_like _npi_full_like", keeps_half=True)
 def filled_like(call: Call, x: Value) -> Value:
-    return call.builder.full(x.dims, getattr(call.op, "_number", 0), call.dtype)
+    number = call.op.fill_number if isinstance(call.op, OnesLike) else 0
+    return call.builder.full(x.dims, number, call.dtype)
 
 
 def _progression(call: Call, start: float, count: int) -> Value:
@@ -176,7 +178,7 @@ def _progression(call: Call, start: float, count: int) -> Value:
 
 @converts("_arange")
 def arange(call: Call) -> Value:
-    return _progression(call, call.op._first, call.shape[0])
+    return _progression(call, call.op.first_value, call.shape[0])
 
 
 @converts("_contrib_arange_like", keeps_half=True)
@@ -208,7 +210,7 @@ def size_array(call: Call, x: Value) -> Value:
 @converts("_contrib_index_array", keeps_half=True)
 def index_array(call: Call, x: Value) -> Value:
     parts = []
-    for axis in call.op._chosen(x.ndim):
+    for axis in call.op.chosen_axes(x.ndim):
         others = [other for other in range(x.ndim + 1) if other != axis]
         parts.append(call.builder.arange(x.dims[axis]).expand_dims(*others).broadcast_to((*x.dims, 1)))
     return concatenate(parts, -1)

@@ -104,7 +104,7 @@ class Contraction(Op):
         """The labels of each input's axes, and for each axis of the output those that it merges."""
         raise NotImplementedError
 
-    def _layout(self, shapes: Sequence[Shape]) -> tuple[Sequence[Labels], Sequence[Labels], Sizes]:
+    def operand_layout(self, shapes: Sequence[Shape]) -> tuple[Sequence[Labels], Sequence[Labels], Sizes]:
         inputs, groups = self.labels([len(shape) for shape in shapes])
         found: dict[Hashable, list[int]] = {}
         for labels, shape in zip(inputs, shapes, strict=True):
@@ -121,11 +121,11 @@ class Contraction(Op):
         return inputs, groups, sizes
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        _, groups, sizes = self._layout(shapes)
+        _, groups, sizes = self.operand_layout(shapes)
         return tuple(_count(group, sizes) for group in groups)
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        labels, groups, sizes = self._layout(inputs)
+        labels, groups, sizes = self.operand_layout(inputs)
         terms = list(labels)
         result = [label for group in groups for label in group]
         cost = 0
@@ -136,13 +136,13 @@ class Contraction(Op):
         return cost
 
     def compute(self, *arrays: Array) -> Array:
-        inputs, groups, sizes = self._layout([array.shape for array in arrays])
+        inputs, groups, sizes = self.operand_layout([array.shape for array in arrays])
         terms = [_term(array, labels, sizes) for array, labels in zip(arrays, inputs, strict=True)]
         result = _contract(terms, [label for group in groups for label in group], sizes)
         return result.reshape([_count(group, sizes) for group in groups])
 
     def gradient(self, g: Given) -> Array:
-        inputs, groups, sizes = self._layout([x.shape for x in g.inputs])
+        inputs, groups, sizes = self.operand_layout([x.shape for x in g.inputs])
         result = [label for group in groups for label in group]
         dy = _Term(g.dy.reshape([sizes[label] for label in result]), result)
 

@@ -36,7 +36,7 @@ class Product(Op):
         """The operands' shapes as stacks of matrices, before any transposition."""
         return lhs, rhs
 
-    def _layout(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape, Shape, int]:
+    def operand_layout(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape, Shape, int]:
         """The stacks of both operands and of the result, and the length of each sum."""
         a, b = self.stacks(lhs, rhs)
         rows, left = a[:-3:-1] if self._flips[0] else a[-2:]
@@ -45,10 +45,10 @@ class Product(Op):
         return a, b, (*broadcast(a[:-2], b[:-2]), rows, columns), left
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        return prod(outputs[0]) * self._layout(*inputs)[3]
+        return prod(outputs[0]) * self.operand_layout(*inputs)[3]
 
     def _operands(self, lhs: Array, rhs: Array) -> tuple[Array, Array, Shape]:
-        a, b, result, _ = self._layout(lhs.shape, rhs.shape)
+        a, b, result, _ = self.operand_layout(lhs.shape, rhs.shape)
         return turned(lhs.reshape(a), self._flips[0]), turned(rhs.reshape(b), self._flips[1]), result
 
     def compute(self, lhs: Array, rhs: Array) -> Array:
@@ -61,7 +61,7 @@ class Product(Op):
 
     def _factors(self, g: Given, index: int) -> tuple[Array, Array, Shape]:
         """The two stacks whose product is the gradient of one operand, and that operand's own stack."""
-        *stacks, result, _ = self._layout(g.inputs[0].shape, g.inputs[1].shape)
+        *stacks, result, _ = self.operand_layout(g.inputs[0].shape, g.inputs[1].shape)
         own = self._flips[index]
         dy = turned(g.dy.reshape(result), self._flips[index])
         other = turned(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
@@ -102,21 +102,21 @@ class Dot(Transposable, name="dot", aliases=["_sparse_dot"]):
         super().prepare()
         self.makes_sparse = self.forward_stype not in (None, DENSE)
 
-    def _free(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
+    def free_sizes(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
         require_rank(lhs, 1, "its `lhs`")
         require_rank(rhs, 1, "its `rhs`")
         return lhs[1:] if self.transpose_a else lhs[:-1], rhs[:-1] if self.transpose_b else rhs[1:]
 
     def stacks(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
-        rows, columns = map(prod, self._free(lhs, rhs))
+        rows, columns = map(prod, self.free_sizes(lhs, rhs))
         return (
             (lhs[0], rows) if self.transpose_a else (rows, lhs[-1]),
             (columns, rhs[-1]) if self.transpose_b else (rhs[0], columns),
         )
 
     def output_shape(self, lhs: Shape, rhs: Shape) -> Shape:
-        self._layout(lhs, rhs)
-        rows, columns = self._free(lhs, rhs)
+        self.operand_layout(lhs, rhs)
+        rows, columns = self.free_sizes(lhs, rhs)
         return (*rows, *columns) or (1,)
 
     def infer_shape(self, s: ShapeScope) -> None:
@@ -223,7 +223,7 @@ class BatchDot(Transposable, name="batch_dot", aliases=["_npx_batch_dot"]):
         batch = merge_shapes(lhs[:-2], rhs[:-2])
         if batch is None:
             raise OpError(f"the shapes {shape_text(lhs)} and {shape_text(rhs)} must agree before their last two axes")
-        return (*batch, *self._layout(lhs, rhs)[2][-2:])
+        return (*batch, *self.operand_layout(lhs, rhs)[2][-2:])
 
     def infer_shape(self, s: ShapeScope) -> None:
         super().infer_shape(s)
@@ -241,5 +241,5 @@ class Matmul(Product, name="_npi_matmul"):
     def output_shape(self, lhs: Shape, rhs: Shape) -> Shape:
         require_rank(lhs, 1, "its first input")
         require_rank(rhs, 1, "its second input")
-        self._layout(lhs, rhs)
+        self.operand_layout(lhs, rhs)
         return (*broadcast(lhs[:-2], rhs[:-2]), *lhs[-2:-1], *(rhs[-1:] if len(rhs) > 1 else ()))

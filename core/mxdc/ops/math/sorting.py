@@ -52,24 +52,24 @@ class Ranking(Op):
 
     keeps = ["data"]
     widens = False
-    _count = 0  # of the values to give; 0 is all
+    kept_count = 0  # of the values to give; 0 is all
 
     def output_shape(self, shape: Shape) -> Shape | list[Shape]:
         work, axis = flat_or_along(shape, self.axis)
-        if self._count > work[axis]:
-            raise OpError(f"it asks for {self._count} values of {work[axis]}")
-        return with_size(work, axis, self._count or work[axis]) if shape or self.axis is None else ()
+        if self.kept_count > work[axis]:
+            raise OpError(f"it asks for {self.kept_count} values of {work[axis]}")
+        return with_size(work, axis, self.kept_count or work[axis]) if shape or self.axis is None else ()
 
     def ranked(self, data: Array) -> tuple[Array, Array, int]:
         """The data in the shape to work on, the positions in it, and the axis that they run along."""
         shape, axis = flat_or_along(data.shape, self.axis)
         data = data.reshape(shape)
-        order = _leaders(np.moveaxis(data, axis, -1), self._count or shape[axis], self.is_ascend)
+        order = _leaders(np.moveaxis(data, axis, -1), self.kept_count or shape[axis], self.is_ascend)
         return data, np.moveaxis(order, -1, axis), axis
 
     def gradient(self, g: Given) -> Array:
         shape, axis = flat_or_along(g.x.shape, self.axis)
-        positions = make("topk", axis=axis, k=self._count, is_ascend=self.is_ascend, dtype="int64")
+        positions = make("topk", axis=axis, k=self.kept_count, is_ascend=self.is_ascend, dtype="int64")
         return unsorted(g.dy, invoke(positions, g.x.reshape(shape)), shape, axis).reshape(g.x.shape)
 
 
@@ -109,7 +109,7 @@ class TopK(Ranking, name="topk", aliases=["_npx_topk"]):
     dtype: DType = "float32"
 
     def prepare(self) -> None:
-        self._count = max(self.k, 0)
+        self.kept_count = max(self.k, 0)
         if self.ret_typ in ("indices", "mask"):
             self.gradient_kind = "zero"
         else:

@@ -55,20 +55,20 @@ class Moments(Op, name="moments"):
     outputs = ["output0", "output1"]  # the mean and the variance
     keeps = ["data"]
 
-    def _axes(self, rank: int) -> Axes:
+    def chosen_axes(self, rank: int) -> Axes:
         return axes_of(self.axes or range(rank), rank)
 
     def output_shape(self, shape: Shape) -> list[Shape]:
-        axes = self._axes(len(shape))
+        axes = self.chosen_axes(len(shape))
         return [with_ones(shape, axes) if self.keepdims else without(shape, axes) or (1,)] * 2
 
     def compute(self, data: Array) -> Array:
-        axes = self._axes(data.ndim)
+        axes = self.chosen_axes(data.ndim)
         shape = self.output_shape(data.shape)[0]
         return mean(data, axes).reshape(shape), mean(np.square(_centred(data, axes)), axes).reshape(shape)
 
     def gradient(self, g: Given) -> Array:
-        axes = self._axes(g.x.ndim)
+        axes = self.chosen_axes(g.x.ndim)
         dmean, dvariance = (dy.reshape(with_ones(g.x.shape, axes)) for dy in g.dys)
         return (dmean + 2 * dvariance * _centred(g.x, axes)) / count(g.x.shape, axes)
 
@@ -97,7 +97,7 @@ class NumpyNorm(NumpyAxes, name="_npi_norm"):
 
     keeps = ["data", "output"]
 
-    def _kind(self, axes: Axes) -> Literal["vector", "columns", "singular"]:
+    def norm_kind(self, axes: Axes) -> Literal["vector", "columns", "singular"]:
         if self.flag in (-2, 1) or (len(axes) == 1 and self.flag != 2):
             return "vector"
         if len(axes) != 2 or (self.flag != 2 and abs(self.ord) not in (1, 2)):
@@ -105,12 +105,12 @@ class NumpyNorm(NumpyAxes, name="_npi_norm"):
         return "singular" if self.flag == 2 or abs(self.ord) == 2 else "columns"
 
     def prepare(self) -> None:
-        self._power = 2.0 if self.flag in (-2, 1) else self.ord
-        if abs(self._power) == float("inf"):
+        self.norm_power = 2.0 if self.flag in (-2, 1) else self.ord
+        if abs(self.norm_power) == float("inf"):
             raise OpError("MXNet writes an infinite `ord` as other operators, so it has no meaning here")
 
     def output_shape(self, shape: Shape) -> Shape:
-        self._kind(self.axes(len(shape)))
+        self.norm_kind(self.axes(len(shape)))
         return super().output_shape(shape)
 
     def _singular_weights(self, count: int) -> Array:
@@ -120,27 +120,29 @@ class NumpyNorm(NumpyAxes, name="_npi_norm"):
         return np.arange(count) == (0 if self.ord > 0 else count - 1)
 
     def reduce(self, data: Array, axes: Axes) -> Array:
-        kind = self._kind(axes)
+        kind = self.norm_kind(axes)
         size = np.abs(data).astype(np.float64)
         if kind == "columns":
             return (np.max if self.ord > 0 else np.min)(total(size, axes[:1]), axes[1], keepdims=True)
         if kind == "singular":
             values = np.linalg.svd(np.moveaxis(data, axes, (-2, -1)), compute_uv=False)
             return np.asarray(values @ self._singular_weights(values.shape[-1]))
-        return total(size**self._power, axes) ** (1 / self._power) if self._power else total(size != 0, axes)
+        return (
+            total(size**self.norm_power, axes) ** (1 / self.norm_power) if self.norm_power else total(size != 0, axes)
+        )
 
     def spread(self, dy: Array, x: Array, y: Array, axes: Axes) -> Array:
-        kind = self._kind(axes)
+        kind = self.norm_kind(axes)
         if kind == "columns":
             sums = total(np.abs(x), axes[:1])
             return dy * np.sign(x) * (sums == (np.max if self.ord > 0 else np.min)(sums, axis=axes[1], keepdims=True))
         if kind == "singular":
             left, values, right = np.linalg.svd(np.moveaxis(x, axes, (-2, -1)), full_matrices=False)
             return dy * np.moveaxis(left * self._singular_weights(values.shape[-1]) @ right, (-2, -1), axes)
-        if self._power in (0, 1):
-            return dy * np.sign(x) * self._power
+        if self.norm_power in (0, 1):
+            return dy * np.sign(x) * self.norm_power
         ratio = x / (y + (y == 0))
-        return dy * (ratio if self._power == 2 else np.sign(x) * np.abs(ratio + (x == 0)) ** (self._power - 1))
+        return dy * (ratio if self.norm_power == 2 else np.sign(x) * np.abs(ratio + (x == 0)) ** (self.norm_power - 1))
 
 
 class Average(Op, name="_npi_average"):
@@ -155,11 +157,11 @@ class Average(Op, name="_npi_average"):
         self.inputs = ["a", "weights"] if self.weighted else ["a"]
         self.hidden_outputs = 0 if self.returned else 1
 
-    def _axes(self, rank: int) -> Axes:
+    def chosen_axes(self, rank: int) -> Axes:
         return axes_of(range(rank) if self.axis is None else self.axis, rank)
 
     def _weight_shape(self, data: Shape, weights: Shape) -> Shape:
-        axes = self._axes(len(data))
+        axes = self.chosen_axes(len(data))
         if len(weights) == len(data) and not any(a != b for a, b in zip(data, weights, strict=True)):
             return data
         if len(weights) != 1 or len(axes) != 1 or weights[0] != data[axes[0]]:
@@ -167,14 +169,14 @@ class Average(Op, name="_npi_average"):
         return with_size((1,) * len(data), axes[0], *weights)
 
     def output_shape(self, data: Shape, weights: Shape | None = None) -> list[Shape]:
-        result = without(data, self._axes(len(data)))
+        result = without(data, self.chosen_axes(len(data)))
         if weights is not None:
             self._weight_shape(data, weights)
         return [result, result if weights is not None and len(weights) == len(data) else ()]
 
     def _weights(self, data: Array, *weights: Array) -> tuple[Array, Array, Axes]:
         """The weights, and their sum."""
-        axes = self._axes(data.ndim)
+        axes = self.chosen_axes(data.ndim)
         if not weights:
             return 1, np.asarray(count(data.shape, axes), data.dtype), axes
         aligned = weights[0].reshape(self._weight_shape(data.shape, weights[0].shape))
@@ -210,11 +212,11 @@ class Percentile(Op, name="_npi_percentile"):
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {1: range(101)} if self.q_scalar is None else {}
 
-    def _axes(self, rank: int) -> Axes:
+    def chosen_axes(self, rank: int) -> Axes:
         return axes_of(range(rank) if self.axis is None else self.axis, rank)
 
     def output_shape(self, data: Shape, q: Shape = ()) -> Shape:
-        return (*q, *(with_ones if self.keepdims else without)(data, self._axes(len(data))))
+        return (*q, *(with_ones if self.keepdims else without)(data, self.chosen_axes(len(data))))
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if (dtype := s.inputs[0]) is not None:
@@ -222,7 +224,7 @@ class Percentile(Op, name="_npi_percentile"):
 
     def _neighbours(self, data: Array, q: Array = None) -> list[tuple[Array, Array]]:
         """For the values just below and just above each percentile, their flat positions and their weights."""
-        axes = self._axes(data.ndim)
+        axes = self.chosen_axes(data.ndim)
         q = np.asarray(self.q_scalar if q is None else q, np.float64).reshape(-1, 1)
         size = count(data.shape, axes)
         if size == 0 or not ((q >= 0) & (q <= 100)).all():
@@ -238,7 +240,7 @@ class Percentile(Op, name="_npi_percentile"):
 
     def compute(self, *inputs: Array) -> Array:
         parts = [np.where(weight, inputs[0].take(at) * weight, 0) for at, weight in self._neighbours(*inputs)]
-        spoilt = np.isnan(inputs[0]).any(self._axes(inputs[0].ndim)).ravel()
+        spoilt = np.isnan(inputs[0]).any(self.chosen_axes(inputs[0].ndim)).ravel()
         found = np.where(spoilt, np.nan, parts[0] + parts[1])
         return typed(self, inputs, found).reshape(self.output_shape(*(x.shape for x in inputs)))
 

@@ -121,17 +121,17 @@ class Arange(Source, name="_arange", aliases=["_npi_arange"]):
     def prepare(self) -> None:
         if self.step == 0:
             raise OpError("its `step` cannot be 0")
-        self._first, self._last = (0.0, self.start) if self.stop is None else (self.start, self.stop)
+        self.first_value, self._last = (0.0, self.start) if self.stop is None else (self.start, self.stop)
         if self.stop is None and self.infer_range:
-            self._first = self.start
+            self.first_value = self.start
 
     def output_shape(self) -> Shape:
         if self.stop is None and self.infer_range:
             return (UNKNOWN,)
-        return (max(ceil((self._last - self._first) / self.step), 0) * self.repeat,)
+        return (max(ceil((self._last - self.first_value) / self.step), 0) * self.repeat,)
 
     def values(self, shape: Shape) -> Array:
-        return _progression(self._first, self.step, self.repeat, shape[0], self.dtype or "float32")
+        return _progression(self.first_value, self.step, self.repeat, shape[0], self.dtype or "float32")
 
 
 class Linspace(Source, name="_linspace", aliases=["_npi_linspace"]):
@@ -277,13 +277,13 @@ class FromShape(Op):
 
 class OnesLike(FromShape, name="ones_like"):
     hints = ["dtype"]  # front ends write it, and MXNet ignores it
-    _number: float = 1
+    fill_number = 1.0
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
 
     def compute(self, data: Array) -> Array:
-        return np.broadcast_to(constant(self._number, self._dtype or dtype_of(data)), data.shape)
+        return np.broadcast_to(constant(self.fill_number, self._dtype or dtype_of(data)), data.shape)
 
 
 class FullLike(OnesLike, name="_npi_full_like"):
@@ -293,7 +293,7 @@ class FullLike(OnesLike, name="_npi_full_like"):
     hints = ["ctx"]
 
     def prepare(self) -> None:
-        self._number = self.fill_value
+        self.fill_number = self.fill_value
         self._dtype = self.dtype
 
 
@@ -340,14 +340,14 @@ class IndexArray(FromShape, name="_contrib_index_array"):
 
     _dtype = "int64"
 
-    def _chosen(self, rank: int) -> list[int]:
+    def chosen_axes(self, rank: int) -> list[int]:
         return list(range(rank)) if self.axes is None else [axes_of([axis], rank)[0] for axis in self.axes]
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (*shape, len(self._chosen(len(shape))))
+        return (*shape, len(self.chosen_axes(len(shape))))
 
     def compute(self, data: Array) -> Array:
-        return np.moveaxis(np.indices(data.shape)[self._chosen(data.ndim)], 0, -1)
+        return np.moveaxis(np.indices(data.shape)[self.chosen_axes(data.ndim)], 0, -1)
 
 
 class DiagIndicesFrom(FromShape, name="_npi_diag_indices_from"):

@@ -30,11 +30,11 @@ def on_diagonal(values: Array, shape: Shape, offset: int, first: int, second: in
 
 class _Diagonal(Op):
     _offset = 0
-    _plane = (0, 1)
+    plane_axes = (0, 1)
 
     def diagonal_shape(self, shape: Shape) -> Shape:
         require_rank(shape, 2)
-        first, second = axes_of(self._plane, len(shape))
+        first, second = axes_of(self.plane_axes, len(shape))
         sides = shape[first] + min(self._offset, 0), shape[second] - max(self._offset, 0)
         return (*without(shape, (first, second)), UNKNOWN if UNKNOWN in sides else max(min(sides), 0))
 
@@ -42,10 +42,10 @@ class _Diagonal(Op):
         return self.diagonal_shape(shape)
 
     def compute(self, data: Array) -> Array:
-        return np.diagonal(data, self._offset, *self._plane)
+        return np.diagonal(data, self._offset, *self.plane_axes)
 
     def spread(self, values: Array, shape: Shape) -> Array:
-        return on_diagonal(values, shape, self._offset, *axes_of(self._plane, len(shape)))
+        return on_diagonal(values, shape, self._offset, *axes_of(self.plane_axes, len(shape)))
 
     def gradient(self, g: Given) -> Array:
         return self.spread(g.dy, g.x.shape)
@@ -58,7 +58,7 @@ class Diagonal(_Diagonal, name="_npi_diagonal", aliases=["_np_diagonal"]):
 
     def prepare(self) -> None:
         self._offset = self.offset
-        self._plane = (self.axis1, self.axis2)
+        self.plane_axes = (self.axis1, self.axis2)
 
 
 class DiagonalSum(Diagonal, name="_npi_trace", aliases=["_np_trace"]):
@@ -82,7 +82,7 @@ class Diag(_Diagonal, name="diag", aliases=["_npi_diag", "_np_diag"]):
 
     def prepare(self) -> None:
         self._offset = self.k
-        self._plane = (self.axis1, self.axis2)
+        self.plane_axes = (self.axis1, self.axis2)
 
     def builds(self, rank: int) -> bool:
         return rank == 1

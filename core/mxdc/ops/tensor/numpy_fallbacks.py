@@ -45,7 +45,7 @@ class EmptyLike(OnesLike, name="Custom:empty_like_fallback"):
     dtype: DType | None = None
 
     hints = ["order", "subok", "shape"]  # MXNet's front end allows only their defaults
-    _number = 0
+    fill_number = 0.0
 
     def prepare(self) -> None:
         self._dtype = self.dtype

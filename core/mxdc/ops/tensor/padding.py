@@ -120,7 +120,7 @@ class Crop(Op, name="Crop"):
         if self.num_args == 1 and 0 in self.h_w:
             raise OpError("with one input it needs a positive size in `h_w`")
 
-    def _corner(self, full: Shape, size: Shape) -> Shape:
+    def crop_corner(self, full: Shape, size: Shape) -> Shape:
         return tuple((a - b) // 2 for a, b in zip(full, size, strict=True)) if self.center_crop else self.offset
 
     def infer_shape(self, s: ShapeScope) -> None:
@@ -134,10 +134,10 @@ class Crop(Op, name="Crop"):
 
     def compute(self, data: Array, like: Array = None) -> Array:
         height, width = self.h_w if like is None else like.shape[2:]
-        top, left = self._corner(data.shape[2:], (height, width))
+        top, left = self.crop_corner(data.shape[2:], (height, width))
         return data[:, :, top : top + height, left : left + width]
 
     def gradient(self, g: Given) -> Array:
         full, size = g.x.shape[2:], g.dy.shape[2:]
-        margins = zip(self._corner(full, size), size, full, strict=True)
+        margins = zip(self.crop_corner(full, size), size, full, strict=True)
         return np.pad(g.dy, [(0, 0), (0, 0), *((start, whole - part - start) for start, part, whole in margins)])

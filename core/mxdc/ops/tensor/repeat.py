@@ -178,15 +178,15 @@ class Repeats(Moving, name="_npi_repeats"):
 class Reverse(Moving, name="reverse", aliases=["flip", "_npi_flip"]):
     axis: Ints | None
 
-    def _axes(self, rank: int) -> Axes:
+    def chosen_axes(self, rank: int) -> Axes:
         return axes_of(range(rank) if self.axis is None else self.axis, rank)
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (shape := s.same()) is not None:
-            self._axes(len(shape))
+            self.chosen_axes(len(shape))
 
     def compute(self, data: Array) -> Array:
-        return np.flip(data, self._axes(data.ndim))
+        return np.flip(data, self.chosen_axes(data.ndim))
 
     def gradient(self, g: Given) -> Array:
         return self.compute(g.dy)
@@ -223,18 +223,18 @@ class Rotate(Moving, name="_npi_rot90"):
     k: int = 1
     axes: Ints | None = None
 
-    def _plane(self, rank: int) -> Axes:
+    def plane_axes(self, rank: int) -> Axes:
         plane = axes_of(self.axes or (0, 1), rank)
         if len(plane) != 2:
             raise OpError("its `axes` must name two axes")
         return plane
 
     def output_shape(self, shape: Shape) -> Shape:
-        first, second = self._plane(len(shape))
+        first, second = self.plane_axes(len(shape))
         return with_size(with_size(shape, first, shape[second]), second, shape[first]) if self.k % 2 else shape
 
     def _turned(self, data: Array, turns: int) -> Array:
-        first, second = self._plane(data.ndim)
+        first, second = self.plane_axes(data.ndim)
         for _ in range(turns % 4):
             data = np.flip(data, (second,)).swapaxes(first, second)
         return data

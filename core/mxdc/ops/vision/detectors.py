@@ -189,7 +189,7 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: "positive", 2: range(self.feature_stride, self.feature_stride * min(shapes[0][2:]) + 1)}
 
-    def _anchors(self, height: int, width: int) -> Array:
+    def anchor_boxes(self, height: int, width: int) -> Array:
         """(rows, columns, kinds, 4), as the corners of whole pixels."""
         sizes = []
         for ratio in self.ratios:
@@ -203,7 +203,7 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
     def _candidates(self, scores: Array, offsets: Array, info: Array) -> tuple[Array, Array]:
         """Boxes and scores. Those in the padding, or too small, score -1 but stay."""
         kinds, height, width = scores.shape
-        anchors = self._anchors(height, width).astype(scores.dtype)
+        anchors = self.anchor_boxes(height, width).astype(scores.dtype)
         offsets = offsets.reshape(kinds, 4, height, width).transpose(2, 3, 0, 1)
         scores = scores.transpose(1, 2, 0).copy()
         grow = np.array([-0.5, -0.5, 0.5, 0.5], scores.dtype)

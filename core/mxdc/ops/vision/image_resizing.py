@@ -50,7 +50,7 @@ def _taps(size: int, new_size: int, method: int, shrinks: bool, precision: str) 
     return Taps(np.clip(indices, 0, size - 1), weights / np.sum(weights, axis=1, keepdims=True), size)
 
 
-def _both_taps(sizes: Shape, new_sizes: Shape, method: int, precision: str = "float64") -> tuple[Taps, Taps]:
+def both_taps(sizes: Shape, new_sizes: Shape, method: int, precision: str = "float64") -> tuple[Taps, Taps]:
     shrinks = sizes[0] >= new_sizes[0] and sizes[1] >= new_sizes[1]
     rows = _taps(sizes[0], new_sizes[0], method, shrinks, precision)
     columns = _taps(sizes[1], new_sizes[1], method, shrinks, precision)
@@ -72,7 +72,7 @@ def resize(images: Array, new_sizes: Shape, method: int) -> Array:
     if is_bytes and method == AREA and images.shape[-3:-1] == (2 * new_sizes[0], 2 * new_sizes[1]):
         method = LINEAR  # the same four pixels, and OpenCV rounds their mean upwards as it does there
     # OpenCV keeps positions in float32, which decides how the weights for bytes are rounded.
-    rows, columns = _both_taps(images.shape[-3:-1], new_sizes, method, "float32" if is_bytes else "float64")
+    rows, columns = both_taps(images.shape[-3:-1], new_sizes, method, "float32" if is_bytes else "float64")
     if is_bytes and (method != AREA or np.any(np.less(images.shape[-3:-1], new_sizes))):
         if method in (LINEAR, AREA):
             return _in_fixed_point(images, rows, columns)
@@ -88,5 +88,5 @@ def resize(images: Array, new_sizes: Shape, method: int) -> Array:
 def resize_gradient(dy: Array, sizes: Shape, method: int) -> Array:
     if dy.shape[-3:-1] == sizes:
         return dy
-    rows, columns = _both_taps(sizes, dy.shape[-3:-1], method)
+    rows, columns = both_taps(sizes, dy.shape[-3:-1], method)
     return rows.apply_transposed(columns.apply_transposed(dy, dy.ndim - 2), dy.ndim - 3)

@@ -69,15 +69,15 @@ class Normalize(ImageOp, name="_image_normalize"):
                     require_length(name, values, 1, data[-3])
 
     @staticmethod
-    def _by_channel(values: Floats, like: Array) -> Array:
+    def per_channel(values: Floats, like: Array) -> Array:
         dtype = "float64" if like.dtype == "float64" else "float32"
         return np.array(values[: like.shape[-3]] if len(set(values)) > 1 else values[:1], dtype).reshape(-1, 1, 1)
 
     def compute(self, data: Array) -> Array:
-        return (data - self._by_channel(self.mean, data)) / self._by_channel(self.std, data)
+        return (data - self.per_channel(self.mean, data)) / self.per_channel(self.std, data)
 
     def gradient(self, g: Given) -> Array:
-        return g.dy / self._by_channel(self.std, g.dy)
+        return g.dy / self.per_channel(self.std, g.dy)
 
 
 class Flip(ImageOp):

@@ -66,18 +66,18 @@ class Affine(Op):
         if 0 in self.target_shape:
             raise OpError("an affine grid needs a positive size in `target_shape`")
 
-    def _homogeneous(self, dtype: object) -> Array:
+    def homogeneous_grid(self, dtype: object) -> Array:
         """(3, points): x, y and 1."""
         y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in self.target_shape), indexing="ij")
         return np.stack([x, y, np.ones_like(x)]).reshape(3, -1).astype(str(dtype))
 
     def grid(self, theta: Array) -> Array:
         batch = theta.shape[0]
-        return (theta.reshape(batch, 2, 3) @ self._homogeneous(theta.dtype)).reshape(batch, 2, *self.target_shape)
+        return (theta.reshape(batch, 2, 3) @ self.homogeneous_grid(theta.dtype)).reshape(batch, 2, *self.target_shape)
 
     def theta_gradient(self, dy: Array) -> Array:
         batch = dy.shape[0]
-        return (dy.reshape(batch, 2, prod(self.target_shape)) @ self._homogeneous(dy.dtype).T).reshape(batch, 6)
+        return (dy.reshape(batch, 2, prod(self.target_shape)) @ self.homogeneous_grid(dy.dtype).T).reshape(batch, 6)
 
 
 class GridGenerator(Affine, name="GridGenerator"):
@@ -163,21 +163,21 @@ class Correlation(Op, name="Correlation"):
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return prod(outputs[0]) * inputs[0][1] * self.kernel_size**2
 
-    def _part(self, sizes: Shape, shift: Sequence[int] = (0, 0)) -> Index:
+    def first_part(self, sizes: Shape, shift: Sequence[int] = (0, 0)) -> Index:
         starts = [self.max_displacement + steps * self.stride2 for steps in shift]
         return (..., *(slice(start, start + room) for start, room in zip(starts, self._compared(sizes), strict=True)))
 
-    def _displaced(self, sizes: Shape) -> Iterator[Index]:
-        return (self._part(sizes, shift) for shift in product(range(-self.reach, self.reach + 1), repeat=2))
+    def displaced_parts(self, sizes: Shape) -> Iterator[Index]:
+        return (self.first_part(sizes, shift) for shift in product(range(-self.reach, self.reach + 1), repeat=2))
 
     def _padded(self, data: Array) -> Array:
         return np.pad(data, [(0, 0)] * 2 + [(self.pad_size,) * 2] * 2)
 
     def compute(self, data1: Array, data2: Array) -> Array:
         sizes = data1.shape[2:]
-        first = self._padded(data1)[self._part(sizes)]
+        first = self._padded(data1)[self.first_part(sizes)]
         second = self._padded(data2)
-        pairs = (second[part] for part in self._displaced(sizes))
+        pairs = (second[part] for part in self.displaced_parts(sizes))
         if self.is_multiply:
             by_pixel = np.stack([np.einsum("nchw,nchw->nhw", first, other) for other in pairs], 1)
         else:
@@ -189,12 +189,12 @@ class Correlation(Op, name="Correlation"):
         sizes = g.x.shape[2:]
         first = self._padded(g.x)
         second = self._padded(g.inputs[1])
-        centre = self._part(sizes)
+        centre = self.first_part(sizes)
         by_pixel = np.zeros((*g.dy.shape[:2], *self._compared(sizes)), g.dy.dtype)
         for tap in self.window.taps(g.dy.shape[2:]):
             by_pixel[tap] += g.dy / (g.x.shape[1] * self.kernel_size**2)
         grads = np.zeros_like(first), np.zeros_like(second)
-        for index, part in enumerate(self._displaced(sizes)):
+        for index, part in enumerate(self.displaced_parts(sizes)):
             dy = by_pixel[:, index, None]
             if self.is_multiply:
                 terms = dy * second[part], dy * first[centre]
