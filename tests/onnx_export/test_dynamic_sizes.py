@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import mxdc
-from mxdc.inference.infer import solve_shapes
 from mxdc.inference.solver import Failure
+from mxdc.inference.solving import solve_shapes
 from mxdc.ir.shapes import merge_shapes
 from mxdc.model.linear_sizes import sizes_following
 from mxdc.onnx.running import OnnxFile

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import mxdc
-from mxdc.inference.infer import SHAPES
 from mxdc.inference.solver import Rules
+from mxdc.inference.solving import SHAPES
 from mxdc.ops.base.registry import make
 from mxdc.ops.vision.boxes import overlap, survivors
 from support.examples import all_examples

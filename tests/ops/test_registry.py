@@ -7,8 +7,9 @@ from mxdc.arrays import FLOATS, Sparse, Spec, dtype_of, spec_of, to_dense, to_dt
 from mxdc.autodiff.expand import gradient_graph
 from mxdc.autodiff.gradient import gradient_stypes
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.infer import SHAPES, infer_call, infer_from_specs
+from mxdc.inference.infer import infer_call, infer_from_specs
 from mxdc.inference.solver import Rules
+from mxdc.inference.solving import SHAPES
 from mxdc.ir.builder import extract
 from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.shapes import UNKNOWN, is_known, merge_shapes

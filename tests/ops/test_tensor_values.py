@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mxdc.diagnostics import MxdcError
-from mxdc.inference.infer import Seeds, infer_facts
+from mxdc.inference.infer import infer_facts
+from mxdc.inference.solving import Seeds
 from mxdc.ir.shapes import to_optional
 from mxdc.ops.base.scope import OpError
 from mxdc.runtime.context import RunContext

@@ -17,7 +17,7 @@ def _node_json(graph: Graph, node: Node) -> dict[str, Any]:
     text = dict(op.text)
     if node.origin:
         text["__origin__"] = node.origin
-    if op.spelling in ("Custom", "_npi_Custom"):  # MXNet passes every attribute to the user's class, and crashes
+    if op.spelled_as_custom:  # MXNet passes every attribute to the user's class, and crashes
         text.pop("__origin__", None)
     if text:
         entry["attrs"] = text

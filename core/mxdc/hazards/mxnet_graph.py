@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from mxdc.autodiff.gradient import Differentiator
-from mxdc.inference.infer import Seeds, infer_facts
+from mxdc.inference.infer import infer_facts
+from mxdc.inference.solving import Seeds
 from mxdc.ir.graph import Node
 from mxdc.ops.base.registry import make
 from mxdc.passes.merge import merging

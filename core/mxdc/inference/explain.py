@@ -7,8 +7,8 @@ from typing import Any
 from mxdc.arrays import DENSE
 from mxdc.diagnostics import MxdcError
 from mxdc.inference.fitting import Fit, Fitter, shape_option
-from mxdc.inference.infer import DEFAULT_DTYPE, Seeds
 from mxdc.inference.solver import Failure, Solver
+from mxdc.inference.solving import DEFAULT_DTYPE, Seeds
 from mxdc.ir.facts import DENSE_KERNEL, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import NamedTuple
 
-from mxdc.inference.infer import SHAPES, solve_shapes
 from mxdc.inference.solver import Failure, Rules
+from mxdc.inference.solving import SHAPES, solve_shapes
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.base.scope import Conflict

@@ -4,87 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import cast
 
 from mxdc.arrays import DENSE, Spec
-from mxdc.inference.solver import Failure, Pass, Rules, Solver
+from mxdc.inference.solver import Failure, Rules
+from mxdc.inference.solving import DEFAULT_DTYPE, DTYPES, Seeds, solve_dtypes, solve_shapes
 from mxdc.inference.storage import infer_storage
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.ops.base.op import Op
-from mxdc.ops.base.placeholders import Variable
 from mxdc.ops.base.registry import make
-from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-
-DEFAULT_DTYPE = "float32"
-SHAPES = Pass("shape", ShapeScope, lambda op, scope: op.infer_shape(scope), lambda op: op.declared_shape)
-DTYPES = Pass("dtype", Scope, lambda op, scope: op.infer_dtype(scope), lambda op: op.declared_dtype)
-
-
-class Seeds:
-    """What is given about variables: by entry, a fact and where it came from. A later one replaces an earlier."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.shapes: dict[int, tuple[Shape, str]] = {}
-        self.dtypes: dict[int, tuple[str, str]] = {}
-        self.stypes: dict[int, tuple[str, str]] = {}
-        self.weights: set[int] = set()  # the entries that a weights file describes; no advice is to change these
-        for node in graph.variables:
-            op = cast(Variable, node.op)
-            if op.declared_shape is not None:
-                self.shapes[node.entry] = op.declared_shape, "the graph's __shape__"
-            if op.declared_dtype is not None:
-                self.dtypes[node.entry] = op.declared_dtype, "the graph's __dtype__"
-            if op.declared_stype is not None:
-                self.stypes[node.entry] = op.declared_stype, "the graph's __storage_type__"
-
-    @staticmethod
-    def by_name(
-        graph: Graph,
-        shapes: Mapping[str, Shape | None],
-        dtypes: Mapping[str, str],
-        stypes: Mapping[str, str],
-        source: str,
-    ) -> Seeds:
-        """Names that the graph lacks are ignored."""
-        seeds = Seeds(graph)
-        for node in graph.variables:
-            seeds.give(node.entry, shapes.get(node.name), dtypes.get(node.name), stypes.get(node.name), source)
-        return seeds
-
-    def add(self, entry: int, spec: Spec, source: str) -> None:
-        self.give(entry, spec.shape, spec.dtype, spec.stype, source)
-
-    def give(self, entry: int, shape: Shape | None, dtype: str | None, stype: str | None, source: str) -> None:
-        """None leaves that fact as it is."""
-        if shape is not None:
-            self.shapes[entry] = shape, source
-        if dtype is not None:
-            self.dtypes[entry] = dtype, source
-        if stype is not None:
-            self.stypes[entry] = stype, source
-
-
-def solve_shapes(
-    graph: Graph, seeds: Mapping[int, tuple[Shape, str]], rules: Rules[Shape] | None = None
-) -> Solver[Shape]:
-    """Raises `Failure`."""
-    solver = Solver(graph, rules or Rules[Shape](SHAPES))
-    for entry, (shape, source) in seeds.items():
-        solver.seed(entry, shape, source)
-    solver.run()
-    return solver
-
-
-def solve_dtypes(graph: Graph, seeds: Mapping[int, tuple[str, str]]) -> Solver[str]:
-    """What follows from the seeds alone, before any default. Raises `Failure`."""
-    solver = Solver(graph, Rules[str](DTYPES))
-    for entry, (dtype, source) in seeds.items():
-        solver.seed(entry, dtype, source)
-    solver.run()
-    return solver
+from mxdc.ops.base.scope import OpError
 
 
 def _keeps_default_dtype(op: Op) -> bool:

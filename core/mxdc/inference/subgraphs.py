@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mxdc.arrays import DENSE
-from mxdc.inference.infer import Seeds, infer_facts
+from mxdc.inference.infer import infer_facts
+from mxdc.inference.solving import Seeds
 from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.holds_graphs import HoldsGraphs, row_shape

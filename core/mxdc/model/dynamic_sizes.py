@@ -9,8 +9,8 @@ from functools import cached_property
 from itertools import product
 from math import prod
 
-from mxdc.inference.infer import SHAPES, solve_shapes
 from mxdc.inference.solver import Failure, Rules
+from mxdc.inference.solving import SHAPES, solve_shapes
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known

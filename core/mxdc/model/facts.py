@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from mxdc.arrays import DENSE, FLOATS
 from mxdc.diagnostics import MxdcError, note
-from mxdc.inference.infer import Seeds, solve_dtypes
 from mxdc.inference.solver import Failure
+from mxdc.inference.solving import Seeds, solve_dtypes
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import merge_shapes, shape_text

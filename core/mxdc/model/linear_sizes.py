@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partialmethod
 from typing import Any, NamedTuple, TypeAlias
 
-from mxdc.inference.infer import SHAPES
 from mxdc.inference.solver import Failure, Rules
+from mxdc.inference.solving import SHAPES
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.ops.base.op import Op

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
 from mxdc.inference.fitting import Fit, Fitter, shape_option
-from mxdc.inference.infer import solve_shapes
+from mxdc.inference.solving import solve_shapes
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape, is_known, shape_text

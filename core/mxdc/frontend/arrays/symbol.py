@@ -30,7 +30,8 @@ from mxdc.frontend.engine.nodes import (
 )
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseSymbol, as_shape, dtype_name, symbol_of
-from mxdc.inference.infer import Seeds, infer_facts
+from mxdc.inference.infer import infer_facts
+from mxdc.inference.solving import Seeds
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node

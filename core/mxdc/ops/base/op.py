@@ -325,6 +325,11 @@ class Op:
     def sparse_gradient(self, g: Given) -> Array:
         raise NotImplementedError
 
+    @property
+    def spelled_as_custom(self) -> bool:
+        """Whether a file has it as MXNet's `Custom`, which hands every attribute to a user's class."""
+        return self.spelling in ("Custom", "_npi_Custom")
+
     def as_derivative(self) -> Op:
         """A twin whose gradient is the derivative where this one's is a convention, for the checks of `verify`."""
         return self

@@ -17,7 +17,7 @@ from mxdc.passes.backends.editable_node import EditableNode
 from mxdc.passes.backends.extending import Partitioner, Weights, run_partitioner
 from mxdc.passes.backends.grouping import Grouped, with_groups
 from mxdc.passes.backends.job import Job, NewWeights
-from mxdc.passes.backends.registry import register
+from mxdc.passes.backends.registered import register
 from mxdc.passes.folding import Layer, fold_batch_norms, fold_constants, foldable, only_reader
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.passes.merge import merge_common

@@ -16,7 +16,7 @@ from mxdc.passes.backends.editable import EditableGraph
 from mxdc.passes.backends.editable_node import EditableNode
 from mxdc.passes.backends.grouping import Grouped, find_groups, with_groups
 from mxdc.passes.backends.job import Job, NewWeights
-from mxdc.passes.backends.registry import register
+from mxdc.passes.backends.registered import register
 
 Weights: TypeAlias = dict[str, Any]
 GraphPass: TypeAlias = Callable[[EditableGraph, Weights, Mapping[str, str]], tuple[EditableGraph, Weights]]

@@ -7,7 +7,8 @@ from functools import cached_property
 from itertools import count
 
 from mxdc.arrays import DENSE, Array, Spec, spec_of
-from mxdc.inference.infer import Seeds, infer_facts
+from mxdc.inference.infer import infer_facts
+from mxdc.inference.solving import Seeds
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.ops.base.op import Op

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mxdc.arrays import Array, Spec
@@ -15,16 +15,9 @@ from mxdc.ir.graph import PREDICT_ONLY, Graph
 from mxdc.ir.shapes import merge_shapes, shape_text
 from mxdc.ops.base.registry import load_entry_points, make
 from mxdc.passes.backends.job import Job
+from mxdc.passes.backends.registered import BACKENDS, Backend
 
 _ONEDNN = ("MKLDNN", "ONEDNN", "DNNL")
-
-
-class Backend(NamedTuple):
-    name: str
-    summary: str
-    run: Callable[[Job], Job]
-    predict_only: bool
-    options: Sequence[str] | None  # the keys that it reads; None if that is not known
 
 
 class Optimized(NamedTuple):
@@ -32,25 +25,11 @@ class Optimized(NamedTuple):
     weights: dict[str, Array]
 
 
-_BACKENDS: dict[str, Backend] = {}
-
-
-def register(
-    name: str,
-    doc: str | None,
-    run: Callable[[Job], Job],
-    *,
-    predict_only: bool = False,
-    options: Sequence[str] | None = None,
-) -> None:
-    _BACKENDS[name] = Backend(name, (doc or "").strip().partition("\n")[0], run, predict_only, options)
-
-
 def all_backends() -> dict[str, Backend]:
     import mxdc.passes.backends.builtin  # noqa: F401
 
     load_entry_points()
-    return dict(sorted(_BACKENDS.items()))
+    return dict(sorted(BACKENDS.items()))
 
 
 def find_backend(name: str) -> Backend:
@@ -95,7 +74,7 @@ def apply_backend(
     was_marked = next((op.text[PREDICT_ONLY] for op in graph.ops if PREDICT_ONLY in op.text), None)
     if was_marked or backend.predict_only:
         last = result.producers[result.heads[0]]
-        if last.op.spelling.endswith("Custom") and result.variables:  # MXNet crashes on an attribute of ours there
+        if last.op.spelled_as_custom and result.variables:  # MXNet crashes on an attribute of ours there
             last = result.variables[0]
         result = map_ops(
             result,
