@@ -8,12 +8,14 @@ from typing import NamedTuple
 from mxdc.arrays import Array
 from mxdc.ir.graph import Graph, Node
 from mxdc.lazy import np
+from mxdc.ops.math.sorting import TopK
+from mxdc.ops.vision.boxes import BoxNMS
+from mxdc.ops.vision.detectors import MultiBoxDetection, MultiProposal
+from mxdc.ops.vision.regions import ROIPooling
 
-BOX_NMS = "_contrib_box_nms"
-_SUPPRESSING = (BOX_NMS, "_contrib_MultiBoxDetection", "_contrib_Proposal", "_contrib_MultiProposal")
-_SORTING = (*_SUPPRESSING, "topk", "ROIPooling")  # besides the operators without a gradient
+_SUPPRESSING = (BoxNMS, MultiBoxDetection, MultiProposal)
+_SORTING = (*_SUPPRESSING, TopK, ROIPooling)  # besides the operators without a gradient
 
-UNINFORMATIVE = "uninformative"  # the kind of finding for an output whose agreement proves nothing
 EMPTY = "is empty"
 NOT_FINITE = "holds no finite value"
 CONSTANT = "holds one value throughout"
@@ -22,7 +24,7 @@ _CUT_OFF = "does not depend on the input, since a layer before it is constant"
 
 def decides(node: Node) -> bool:
     """Whether it sorts or thresholds, so that a rounding in its input can change its output altogether."""
-    return (node.op.gradient_kind == "zero" and not node.op.unread) or node.op.name in _SORTING
+    return (node.op.gradient_kind == "zero" and not node.op.unread) or isinstance(node.op, _SORTING)
 
 
 def blankness(value: Array) -> str | None:
@@ -84,7 +86,7 @@ class _Run:
                 producer = self.graph.producers[entry]
                 if producer.is_variable or entry not in self.from_inputs:
                     # Nothing shows what became of this weight or input. A suppression's are its anchors and sizes.
-                    is_complete &= node.op.name in _SUPPRESSING
+                    is_complete &= isinstance(node.op, _SUPPRESSING)
                 elif entry in self.alive and entry in self.comparable:
                     witnesses.add(entry)
                 elif producer.index not in seen:
@@ -100,7 +102,7 @@ def weigh_evidence(
     run = _Run(graph, fed, blank, comparable)
     evidence = Evidence(set(), {}, [], [])
     for node in graph.depth_first(outputs):
-        if node.op.name in _SUPPRESSING:  # most candidates never reach the output, even if some do
+        if isinstance(node.op, _SUPPRESSING):  # most candidates never reach the output, even if some do
             witnesses, _ = run.before(node)
             evidence.witnesses.update(witnesses)
             if not witnesses and any(not graph.producers[entry].is_variable for entry in node.inputs):

@@ -92,9 +92,7 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
     """The arguments come from `in_double_precision`."""
     skipped: list[str] = []
     # Where tied maxima each get the whole gradient, the check uses the form that shares it, which is the derivative.
-    graph = map_ops(
-        _without_loss_heads(plan.source, skipped), lambda node: getattr(node.op, "as_derivative", lambda: node.op)()
-    )
+    graph = map_ops(_without_loss_heads(plan.source, skipped), lambda node: node.op.as_derivative())
     domains = value_domains(graph, plan.facts)
     variables = _checkable(plan, graph, skipped)
     if not variables:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 from mxdc.json_reports import json_distance, with_schema
 
+UNINFORMATIVE = "uninformative"  # the kind of finding for an output whose agreement proves nothing
+
 
 class Difference(NamedTuple):
     """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing.

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import distance, tolerance_for
-from mxdc.compare.evidence import UNINFORMATIVE, decides
+from mxdc.compare.evidence import decides
 from mxdc.compare.layerwise import difference_past_ties, differing_layers, doubts, evidence_of
-from mxdc.compare.result import Difference
+from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.survey import layer_values, survey_layers
 from mxdc.diagnostics import MxdcError, counted, quoted, warn
 from mxdc.ir.shapes import Shape, is_known

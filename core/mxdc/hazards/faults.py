@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from mxdc.arrays import DENSE
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
+from mxdc.ops.nn.pooling import Pooling
 from mxdc.planning.plan import ADD, NULL, Gradient, Plan
 
 INLINE_LIMIT = 2
@@ -117,7 +118,7 @@ def _node_faults(plan: Plan, node: Node, frozen: set[int]) -> Iterator[Fault]:
     reqs = plan.reqs[node.entry : node.outputs.stop]
     if isinstance(op, Backward):
         forward = op.forward
-        if forward.name == "Pooling" and getattr(forward, "pool_type", "") == "max" and not plan.options.training:
+        if type(forward) is Pooling and forward.pool_type == "max" and not plan.options.training:
             yield Fault("max-pool", node.entry)
         if forward.name == "FullyConnected" and node.entry + 1 in frozen and reqs[2:] not in ([], [NULL]):
             yield Fault("bias-skipped", node.entry + 2)

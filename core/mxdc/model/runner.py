@@ -109,9 +109,11 @@ class ModelRunner:
 
 
 def _note_if_all_cancels(plan: Plan) -> None:
+    from mxdc.ops.nn.softmax import Softmax, SoftmaxActivation, Softmin
+
     graph = plan.graph
     heads = [graph.producers[head] for head in graph.heads]
-    if all(node.op.name in ("softmax", "softmin", "SoftmaxActivation") for node in heads):
+    if all(isinstance(node.op, Softmax | Softmin | SoftmaxActivation) for node in heads):
         before = graph.producers[heads[0].inputs[0]].name
         note(
             "ones-cancel",

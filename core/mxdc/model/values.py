@@ -19,17 +19,10 @@ from mxdc.lazy import np
 from mxdc.model.missing import missing_shapes, missing_weights
 from mxdc.model.names import distinct
 from mxdc.model.state import ModelState
+from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.op import Domain, Op
 from mxdc.planning.plan import ADD, NULL, Plan
 
-_KEEP_POSITIVE = (
-    "_plus_scalar",
-    "_mul_scalar",
-    "_div_scalar",
-    "_npi_add_scalar",
-    "_npi_multiply_scalar",
-    "_npi_true_divide_scalar",
-)
 _INTERVALS = {"positive": (0.5, 1.5), "unit": (-0.9, 0.9), "above-one": (1.1, 2.5)}
 
 
@@ -57,17 +50,19 @@ def variable_values(model: ModelState, facts: Facts, needed: Sequence[Node], see
             )
         inputs = [node.name for node in absent if roles[node.entry] in ("input", "label")]
         weights = len(absent) - len(inputs)
-        parts = [quoted(inputs)] * bool(inputs) + [counted(weights, "weight")] * bool(weights)
+        parts = [quoted(inputs)] if inputs else []
+        if weights:
+            parts.append(counted(weights, "weight"))
         note("random-values", f"random values (seed {seed}) for {', and for '.join(parts)}")
     return values
 
 
 def _own_domains(node: Node, facts: Facts) -> Mapping[int, Domain]:
     """By input of `node`, what it accepts, or what the operators inside it do."""
-    if wiring := getattr(node.op, "wiring", None):
+    if isinstance(node.op, HoldsGraphs):
         return {
             source: inner[variable.entry]
-            for (_, graph, known), sources in zip(inner_facts(node, facts), wiring, strict=True)
+            for (_, graph, known), sources in zip(inner_facts(node, facts), node.op.wiring, strict=True)
             for inner in [value_domains(graph, known)]
             for variable, source in zip(graph.arguments, sources, strict=True)
             if variable.entry in inner
@@ -76,6 +71,15 @@ def _own_domains(node: Node, facts: Facts) -> Mapping[int, Domain]:
         return {}
     shapes = [shape for entry in node.inputs if is_known(shape := facts.shapes[entry])]
     return node.op.domains(shapes) if len(shapes) == len(node.inputs) else {}
+
+
+def _keeps_positive(op: Op) -> bool:
+    """Whether it adds, multiplies or divides by a number that is not negative."""
+    from mxdc.ops.common import elementwise
+    from mxdc.ops.math.scalar import Scalar
+
+    functions = (elementwise.ADD, elementwise.MULTIPLY, elementwise.DIVIDE)
+    return isinstance(op, Scalar) and op.function in functions and not op.flipped and op.scalar >= 0
 
 
 def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
@@ -91,14 +95,11 @@ def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
     for node in reversed(graph.nodes):
         own = _own_domains(node, facts)
         passed = [domains[entry] for entry in node.outputs if entry in domains] if node.op.rearranges else []
-        if (
-            node.op.name in _KEEP_POSITIVE
-            and domains.get(node.entry) == "positive"
-            and getattr(node.op, "scalar", -1) >= 0
-        ):
+        if domains.get(node.entry) == "positive" and _keeps_positive(node.op):
             passed = ["positive"]
         for index, entry in enumerate(node.inputs):
-            for domain in [own[index]] if index in own else passed:
+            accepted = [own[index]] if index in own else passed
+            for domain in accepted:
                 restrict(entry, domain)
     return domains
 

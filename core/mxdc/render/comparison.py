@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from mxdc.arrays import DENSE, ITEM_SIZES, Sparse
-from mxdc.compare.evidence import UNINFORMATIVE
+from mxdc.compare.result import UNINFORMATIVE
 from mxdc.diagnostics import byte_size, counted
 from mxdc.formats.stored import Stored
 from mxdc.render.export import named

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from mxdc.compare.evidence import UNINFORMATIVE
+from mxdc.compare.result import UNINFORMATIVE
 from mxdc.diagnostics import Diagnostic, byte_size, counted
 from mxdc.ir.shapes import from_optional
 from mxdc.render.table import Cell, Screen, Styled, joined

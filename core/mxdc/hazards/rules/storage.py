@@ -13,6 +13,7 @@ from mxdc.inference.storage import dispatch
 from mxdc.inference.subgraphs import opened
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
+from mxdc.ops.nn.embedding import Embedding
 from mxdc.planning.plan import ADD, NULL, Plan
 
 
@@ -172,7 +173,7 @@ def sparser_than_mxnet(plan: Plan) -> Iterator[Found]:
             continue
         forward = maker.op.forward
         stays = f"the gradient of `{name}` stays {gradient.stype} here, but MXNet"
-        if forward.name == "Embedding" and not getattr(forward, "sparse_grad", True):
+        if forward.name == "Embedding" and isinstance(forward, Embedding) and not forward.sparse_grad:
             yield Found([name], f"{stays} raises, since the Embedding lacks sparse_grad", "set sparse_grad=True")
         elif forward.name in ("Embedding", "_contrib_SparseEmbedding") and gradient.req == ADD:
             yield Found([name], f"{stays} raises on the req add", "use the req write, and accumulate outside")

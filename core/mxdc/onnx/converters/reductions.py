@@ -92,8 +92,9 @@ _REDUCTIONS: dict[str, Callable[[Call, Value, Axes], Value]] = {
 def _reduction(function: Callable[[Call, Value, Axes], Value], call: Call, x: Value) -> Value:
     axes = call.op.axes(x.ndim)
     result = function(call, x, axes)
-    if isinstance(call.op, NumpyFolding) and call.op.initial is not None:
-        result = result.apply(_JOINING[call.op.fold.ufunc], call.op.initial)
+    initial = call.op.initial if isinstance(call.op, NumpyFolding) else None
+    if initial is not None:
+        result = result.apply(_JOINING[call.op.fold.ufunc], initial)
     return result if call.op.keepdims else result.squeeze(*sorted(axes))
 
 

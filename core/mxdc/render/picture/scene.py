@@ -78,7 +78,7 @@ def _settings(op: Op) -> str:
             words += [f"axis {', '.join(map(str, value))}"] * bool(value)
         elif isinstance(value, tuple):
             words += [f"{key} {compact_shape(value)}"] * (key != "stride" or any(size != 1 for size in value))
-        elif value is not None and not (key == "axis" and "Norm" in op.name) and value != "training":
+        elif value is not None and not (key == "axis" and "gamma" in op.inputs) and value != "training":
             words.append(value if isinstance(value, str) else f"{key} {value:g}")
     return ", ".join(words)
 
