@@ -12,7 +12,7 @@ import pytest
 
 import mxdc
 from mxdc import limits
-from mxdc.hazards.rule import all_rules
+from mxdc.hazards.rules import all_rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.hazards.rule import all_rules
+from mxdc.hazards.rules import all_rules
 from mxdc.hazards.rules.operator import _FLAWS
 from mxdc.ops.base.registry import find
 from support.graphs import Sketch

@@ -8,7 +8,7 @@ from mxdc.arrays import FLOATS
 from mxdc.diagnostics import MxdcError, did_you_mean, listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.rule import Finding, Found, Rule, Subject
-from mxdc.hazards.rule import all_rules as all_rules
+from mxdc.hazards.rules import all_rules as all_rules
 from mxdc.inference.explain import InferenceError
 from mxdc.model.model import Model
 from mxdc.model.planning import ByPattern, plan_backward

@@ -108,13 +108,3 @@ def rule(name: str, severity: Severity, explanation: str, upstream: int | None =
         return find
 
     return register
-
-
-def all_rules() -> dict[str, Rule]:
-    from mxdc.hazards.rules import graph as graph_rules  # noqa: F401
-    from mxdc.hazards.rules import operator as operator_rules  # noqa: F401
-    from mxdc.hazards.rules import req as req_rules  # noqa: F401
-    from mxdc.hazards.rules import storage as storage_rules  # noqa: F401
-    from mxdc.hazards.rules import weight as weight_rules  # noqa: F401
-
-    return dict(sorted(RULES.items()))
