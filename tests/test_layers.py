@@ -1,55 +1,97 @@
-"""The rules of docs/architecture.md that a test can hold."""
+"""The rules of docs/architecture.md that a test can hold. Each is also shown a breach, to prove that it can fail."""
 
 import ast
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import mxdc
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import all_ops
+from support import architecture
+from support.architecture import Sources
 from support.networks import convnet, convnet_weights
 
-CORE = Path(mxdc.__file__).parent
-LAYERS = [
-    {"diagnostics", "lazy", "limits", "arrays", "gc_pause", "json_reports", "version"},
-    {"ir"},
-    {"ops"},
-    {"formats"},
-    {"inference", "autodiff"},
-    {"passes"},
-    {"planning"},
-    {"runtime"},
-    {"model"},
-    {"compare"},
-    {"frontend", "onnx", "hazards"},
-    {"render"},
-    {"api"},
-    {"mxnet", "__init__"},
-]
-RANK = {name: rank for rank, layer in enumerate(LAYERS) for name in layer}
+# A node holds an operator, so `ir` names that type.
+UPWARD = {("mxdc.ir.builder", "mxdc.ops.base.op"), ("mxdc.ir.graph", "mxdc.ops.base.op")}
+CIRCULAR = {
+    ("mxdc.ops.base.context", "mxdc.ops.base.op"),  # for types alone
+    ("mxdc.onnx.values", "mxdc.onnx.builder"),  # a value adds its operations to the builder that made it
+    ("mxdc.autodiff.tracing.array", "mxdc.autodiff.tracing.functions"),  # numpy dispatches from one to the other
+}
+NAMED_BY_MXNET = {"CachedOp", "Context", "Executor"}  # one of each is the stand-in's
 
 
-def imported_layers(tree):
-    """Imports for type checking alone do not count."""
-    if isinstance(tree, ast.If) and ast.unparse(tree.test) == "TYPE_CHECKING":
-        return
-    if isinstance(tree, ast.ImportFrom | ast.Import):
-        prefix = f"{tree.module}." if isinstance(tree, ast.ImportFrom) else ""
-        paths = [(prefix + alias.name).split(".") for alias in tree.names]
-        yield from (path[1] for path in paths if path[0] == "mxdc" and len(path) > 1 and path[1] in RANK)
-    for child in ast.iter_child_nodes(tree):
-        yield from imported_layers(child)
+@pytest.fixture(scope="module")
+def sources():
+    return Sources.installed()
 
 
-def test_no_layer_imports_a_higher_one():
-    upward = [
-        (str(file.relative_to(CORE)), layer)
-        for file in CORE.rglob("*.py")
-        for layer in imported_layers(ast.parse(file.read_text(encoding="utf-8")))
-        if RANK[layer] > RANK[file.relative_to(CORE).parts[0].removesuffix(".py")]
-    ]
-    assert upward == []
+def test_no_row_imports_a_lower_one(sources):
+    assert set(architecture.upward_imports(sources)) == UPWARD
+
+
+def test_there_is_no_import_circle_outside_the_frontend(sources):
+    assert architecture.circles(sources, UPWARD | CIRCULAR) == []
+
+
+def test_the_commands_import_only_api_render_and_diagnostics(sources):
+    assert architecture.deep_imports_of_commands(sources) == []
+
+
+def test_no_package_touches_the_private_members_of_another(sources):
+    assert architecture.private_accesses(sources) == []
+
+
+def test_no_operator_is_recognised_by_name_or_by_probing(sources):
+    assert architecture.name_tests(sources) == []
+
+
+def test_no_two_classes_share_a_name(sources):
+    shared = architecture.shared_class_names(sources)
+    for name in NAMED_BY_MXNET & shared.keys():
+        shared[name] = [module for module in shared[name] if architecture.package_of(module) != "frontend"]
+    assert {name: modules for name, modules in shared.items() if len(modules) > 1} == {}
+
+
+@pytest.mark.parametrize(
+    "check, path, code",
+    [
+        ("upward_imports", "mxdc/ir/x.py", "import mxdc.model.model"),
+        ("upward_imports", "mxdc/ir/x.py", "from ..model.model import Model"),
+        ("upward_imports", "mxdc/ir/__init__.py", "from .. import model"),
+        ("upward_imports", "mxdc/api/x.py", "from mxdc import Model"),
+        ("upward_imports", "mxdc/onnx/x.py", "import mxdc"),
+        ("upward_imports", "mxdc/model/x.py", "def f():\n    from mxdc.compare.distance import norm"),
+        ("upward_imports", "mxdc/render/x.py", "if TYPE_CHECKING:\n    from mxdc.api.run import Runner"),
+        ("circles", "mxdc/model/state.py", "def f():\n    from . import model"),
+        ("deep_imports_of_commands", "mxdc_cli/x.py", "from mxdc.model.model import load"),
+        ("private_accesses", "mxdc/api/x.py", "print(model._secret)"),
+        ("private_accesses", "mxdc/api/x.py", "model._secret = 1"),
+        ("private_accesses", "mxdc/api/x.py", "from mxdc.model.model import _helper"),
+        ("name_tests", "mxdc/passes/x.py", "node.op.name == 'relu'"),
+        ("name_tests", "mxdc/passes/x.py", "op.name in SUMS"),
+        ("name_tests", "mxdc/passes/x.py", "op.spelling.startswith('_np')"),
+        ("name_tests", "mxdc/hazards/x.py", "getattr(node.op, 'wiring', None)"),
+        ("shared_class_names", "mxdc/api/x.py", "class Model: ..."),
+    ],
+)
+def test_a_planted_breach_is_found(check, path, code):
+    clean = {"mxdc/model/model.py": "import mxdc.model.state\nclass Model:\n    _secret = 0", "mxdc/model/state.py": ""}
+    clean["mxdc/model/__init__.py"] = ""
+    find = getattr(architecture, check)
+    assert not find(Sources(clean))
+    assert find(Sources(clean | {path: code}))
+
+
+def test_the_public_names_are_the_same_at_run_time_and_for_type_checkers():
+    tree = ast.parse(Path(mxdc.__file__).read_text(encoding="utf-8"))
+    typed = next(node for node in tree.body if isinstance(node, ast.If))
+    imported = {(each.module, alias.name) for each in typed.body for alias in each.names}
+    assert imported == {(f"mxdc.{module}", name) for module, names in mxdc._MODULES.items() for name in names}
+    assert sorted(mxdc.__all__) == sorted(name for _, name in imported)
 
 
 def test_no_two_operators_claim_a_name():
@@ -76,7 +118,7 @@ from mxdc_cli.main import main
 from mxdc.ops.base.registry import all_ops
 assert main(["infer", "--shape", "data=1,3,8,8"]) == main(["backward", "--plan-only", "--shape", "data=1,3,8,8"]) == 0
 all_ops()
-print({"numpy", "scipy", "graphviz", "PIL", "onnx"} & set(sys.modules))
+print({"numpy", "scipy", "graphviz", "PIL", "onnx", "rich"} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "set()"

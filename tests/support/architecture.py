@@ -33,7 +33,7 @@ ROWS = [
     {"mxdc_cli"},
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
-NAMED_TUPLE_MEMBERS = {"_replace", "_asdict", "_fields", "_make"}
+DOCUMENTED_BY_PYTHON = {"_replace", "_asdict", "_fields", "_make", "_getframe"}
 STAND_IN = "mxdc.frontend.mxnet"
 
 
@@ -110,7 +110,7 @@ def deep_imports_of_commands(sources):
 
 
 def _is_private(name):
-    return name.startswith("_") and not name.startswith("__") and name not in NAMED_TUPLE_MEMBERS
+    return name.startswith("_") and not name.startswith("__") and name not in DOCUMENTED_BY_PYTHON
 
 
 def _is_own(attribute):
