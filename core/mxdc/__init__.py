@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from mxdc.api.params import load_params, save_params
     from mxdc.api.plugins import load_plugin
     from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
-    from mxdc.api.trace import ScriptError, trace
+    from mxdc.api.trace import ScriptError, install_mxnet, trace
     from mxdc.api.viz import viz
     from mxdc.arrays import Csr, RowSparse
     from mxdc.compare.result import Comparison, Difference
@@ -63,7 +63,7 @@ _MODULES = {
     "api.params": ("load_params", "save_params"),
     "api.plugins": ("load_plugin",),
     "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
-    "api.trace": ("ScriptError", "trace"),
+    "api.trace": ("ScriptError", "install_mxnet", "trace"),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
     "compare.result": ("Comparison", "Difference"),
@@ -139,6 +139,7 @@ __all__ = [
     "first_non_finite",
     "graph_pass",
     "infer",
+    "install_mxnet",
     "listening",
     "load",
     "load_params",

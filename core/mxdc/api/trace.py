@@ -41,7 +41,7 @@ def trace(
 
 def trace_script(script: PathLike, args: Sequence[str], select: str | None, first_call: bool, api: int | None) -> Trace:
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
-    from mxdc.frontend.engine.session import fresh_session, session
+    from mxdc.frontend.engine.session import fresh_session
     from mxdc.frontend.tracing.script import as_main, own_traceback, wants_numpy_api
 
     path = os.fspath(script)
@@ -56,24 +56,23 @@ def trace_script(script: PathLike, args: Sequence[str], select: str | None, firs
     def is_wanted(sighting: Sighting) -> bool:
         return sighting.name == select if select else not sighting.minor
 
-    with fresh_session(api):
-        if wants_numpy_api(tree):
-            session.uses_numpy()
-        catalogue = session.catalogue = Catalogue(is_wanted if first_call else None)
-        with as_main(path, args) as namespace:
-            try:
-                exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), namespace)
-            except FirstCallDone:
-                note("first-call", "the script was stopped after its first forward pass")
-            except SystemExit as ending:
-                if ending.code not in (0, None):
-                    how = f"status {ending.code}" if isinstance(ending.code, int) else f"the message: {ending.code}"
-                    raise ScriptError(f"`{path}` exited with {how}") from None
-            except Exception as error:
-                raise ScriptError(f"`{path}` failed with {type(error).__name__}", own_traceback(error)) from error
-            sightings = catalogue.sightings()
-            chosen = _choose(sightings, select)
-            model = None if chosen is None else _model(chosen)
+    if api is None and wants_numpy_api(tree):
+        api = 2
+    catalogue = Catalogue(is_wanted if first_call else None, select)
+    with fresh_session(api, catalogue), as_main(path, args) as namespace:
+        try:
+            exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), namespace)
+        except FirstCallDone:
+            note("first-call", "the script was stopped after its first forward pass")
+        except SystemExit as ending:
+            if ending.code not in (0, None):
+                how = f"status {ending.code}" if isinstance(ending.code, int) else f"the message: {ending.code}"
+                raise ScriptError(f"`{path}` exited with {how}") from None
+        except Exception as error:
+            raise ScriptError(f"`{path}` failed with {type(error).__name__}", own_traceback(error)) from error
+        sightings = catalogue.sightings()
+        chosen = _choose(sightings, select)
+        model = None if chosen is None else _model(chosen)
     return Trace(model, [Seen(each.name, each.kind, each.place, each is chosen) for each in sightings])
 
 
@@ -114,3 +113,12 @@ def _model(sighting: Sighting) -> Model | None:
         note("no-model", f"`{sighting.name}` ({sighting.place}) cannot be traced: {reason}")
         return None
     return Model(graph, weights, "the script")
+
+
+def install_mxnet(api: Literal[1, 2] = 1) -> None:
+    """Make `import mxnet` give the stand-in for the rest of the process, as MXNet 1.x or 2.0. Nothing is traced."""
+    if api not in (1, 2):
+        raise MxdcError("usage", f"api must be 1 or 2, but is {api!r}")
+    from mxdc.frontend.tracing.importing import install
+
+    install(api)

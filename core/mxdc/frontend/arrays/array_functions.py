@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,11 +93,6 @@ class ClassicArrays(ClassicFunctions):
     def onehot_encode(self, indices: Any, out: Any) -> Any:
         return self._call("one_hot", indices, depth=out.shape[1], out=out)
 
-    def _find(self, name: str) -> Callable[..., Any] | None:
-        from mxdc.frontend.training.updates import UPDATE_FUNCTIONS
-
-        return UPDATE_FUNCTIONS.get(name) or super()._find(name)
-
 
 def _values(source: Any, dtype: Any) -> Any:
     """Unlike dense arrays, sparse ones keep the dtype of a numpy array."""
@@ -184,8 +179,3 @@ class SparseArrays(Operators):
 
     def divide(self, lhs: Any, rhs: Any) -> Any:
         return self._elementwise("div", lhs, rhs)
-
-    def _find(self, name: str) -> Callable[..., Any] | None:
-        from mxdc.frontend.training.updates import UPDATE_FUNCTIONS
-
-        return UPDATE_FUNCTIONS.get(name) or super()._find(name)

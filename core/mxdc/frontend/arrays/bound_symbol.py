@@ -24,7 +24,9 @@ from mxdc.frontend.engine.tensor import BaseArray, array_of, dtype_name, plain
 
 def _by_name(given: Any, names: Sequence[str], what: str, optional: bool = False) -> dict[str, Any]:
     if not isinstance(given, Mapping):
-        given = [None] * len(names) * optional if given is None else list(given)
+        if given is None:
+            given = [None] * len(names) if optional else []
+        given = list(given)
         if len(given) != len(names):
             raise ValueError(f"Length of {what} does not match the number of arguments")
         given = dict(zip(names, given, strict=True))
@@ -257,8 +259,9 @@ def allocate(
 
     value = partial(array, shared.arg_dict | shared.aux_dict if shared else {})
     grad_stypes = _gradient_stypes(graph, facts) if any(req != "null" for req in reqs.values()) else {}
+    shared_grads = shared.grad_dict if shared else {}
     grads = {
-        name: None if req == "null" else array(shared.grad_dict if shared else {}, name, grad_stypes.get(name, DENSE))
+        name: None if req == "null" else array(shared_grads, name, grad_stypes.get(name, DENSE))
         for name, req in reqs.items()
     }
     args = {name: value(name) for name in arguments}

@@ -17,9 +17,8 @@ _ALL = slice(None)
 
 
 def _parts(key: Any) -> tuple[Any, ...]:
-    return tuple(
-        int(part) if isinstance(part, np.integer) else part for part in (key if isinstance(key, tuple) else (key,))
-    )
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(int(part) if isinstance(part, np.integer) else part for part in parts)
 
 
 def _is_basic(parts: Sequence[Any]) -> bool:
@@ -54,7 +53,10 @@ def _least_shape(x: BaseArray, shape: Shape) -> Shape:
 def _expanded(parts: Sequence[Any], ndim: int) -> list[Any]:
     """With slices in the place of `...`."""
     spare = ndim - sum(part is not None and part is not Ellipsis for part in parts)
-    return [each for part in parts for each in ([_ALL] * spare if part is Ellipsis else [part])]
+    expanded = []
+    for part in parts:
+        expanded += [_ALL] * spare if part is Ellipsis else [part]
+    return expanded
 
 
 def _bounds(parts: Sequence[Any]) -> dict[str, list[int | None]]:

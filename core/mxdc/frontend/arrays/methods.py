@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 from mxdc.frontend.arrays.arithmetic import Arithmetic
 from mxdc.frontend.arrays.namespaces import operator_function
@@ -56,13 +56,13 @@ class ClassicMethods(Arithmetic):
 
 class NumpyMethods(ClassicMethods):
     _numpy = True
+    _functions: ClassVar[Any]  # `mx.np`, which registers itself
 
     def __getattr__(self, name: str) -> Any:
         if name not in NUMPY_METHODS:
             raise lacking("np.ndarray", name, () if name.startswith("_") else (*NUMPY_METHODS, *dir(self)))
-        from mxdc.frontend.mxnet import np
 
-        function: Callable[..., Any] = getattr(np, name)
+        function: Callable[..., Any] = getattr(self._functions, name)
         return lambda *args, **keywords: function(self, *args, **keywords)
 
     def reshape(self, *args: Any, order: str = "C", **keywords: Any) -> Any:

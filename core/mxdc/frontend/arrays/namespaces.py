@@ -133,6 +133,7 @@ class Operators(Namespace):
         self._symbolic = symbolic
         self._prefixes = prefixes
         self._numpy = numpy
+        self._more: Callable[[str], Any] | None = None  # finds the functions that an upper module adds
 
     def _names(self) -> list[str]:
         registry.all_ops()
@@ -142,10 +143,12 @@ class Operators(Namespace):
         )
 
     def _find(self, name: str) -> Callable[..., Any] | None:
-        for prefix in () if name.startswith("__") else self._prefixes:
+        if name.startswith("__"):
+            return None
+        for prefix in self._prefixes:
             if prefix + name == "Custom" or registry.find(prefix + name):
                 return operator_function(prefix + name, self._symbolic, self._numpy, name.lower())
-        return None
+        return None if self._more is None else self._more(name)
 
     def __getattr__(self, name: str) -> Any:
         function = self._find(name)

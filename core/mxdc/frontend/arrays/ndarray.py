@@ -133,7 +133,7 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     # ---- Copies and conversions
 
     def astype(self, dtype: Any, copy: bool = True, **_: Any) -> Any:
-        name = dtype_name(dtype)
+        name = dtype._dtype if isinstance(dtype, BaseArray) else dtype_name(dtype)
         if name == self._dtype and not copy:
             return self
         result = call("Cast", self, dtype=name)

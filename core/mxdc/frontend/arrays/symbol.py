@@ -103,6 +103,8 @@ def _attributes(node: LinkedNode) -> dict[str, str]:
 
 
 class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
+    """The methods that run a symbol are added by `mxnet/symbol_methods.py`."""
+
     __module__ = "mxnet.symbol.symbol"
     __hash__ = object.__hash__
 
@@ -283,35 +285,6 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
             else f"Op:{node.op.spelling}, Name={node.name}, Inputs: {', '.join(map(entry_name, node.inputs))}"
             for node in in_order(self._heads)
         )
-
-    # ---- Running
-
-    def bind(self, ctx: Any = None, args: Any = None, *more: Any, **options: Any) -> Any:
-        from mxdc.frontend.arrays.bound_symbol import bind
-
-        return bind(self, ctx or options.pop("device", None), args, *more, **options)
-
-    def simple_bind(self, ctx: Any = None, *more: Any, **options: Any) -> Any:
-        from mxdc.frontend.arrays.bound_symbol import simple_bind
-
-        return simple_bind(self, ctx or options.pop("device", None), *more, **options)
-
-    _bind = bind
-    _simple_bind = simple_bind
-
-    def eval(self, ctx: Any = None, **arrays: Any) -> Any:
-        return self.bind(ctx, arrays).forward()
-
-    def optimize_for(
-        self, backend: str, args: Any = None, aux: Any = None, ctx: Any = None, *more: Any, **options: Any
-    ) -> Any:
-        """The graph after a backend. The dicts `args` and `aux` gain and lose arrays as the graph does."""
-        from mxdc.frontend.tracing.optimize_for import optimize_symbol
-
-        return self._like(optimize_symbol(self._heads, backend, args, aux, *more, **options))
-
-    def get_backend_symbol(self, backend: str) -> Any:
-        return self.optimize_for(backend)
 
 
 class _Symbol(NumpyMethods, Symbol, stype=DENSE):

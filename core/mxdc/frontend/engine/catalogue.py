@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+from weakref import ref
 
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, to_graph, variables_of
@@ -14,7 +15,8 @@ from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
 from mxdc.ops.base.placeholders import Variable
 
-_MODELS_KEPT = 200
+_MODELS_LISTED = 200
+_MODELS_KEPT = 2  # the latest ones of each rank; a script that goes through a whole zoo must be able to free the others
 
 
 class NoGraph(Exception):
@@ -48,14 +50,15 @@ class Sighting(NamedTuple):
     kind: str  # "block", "function", "symbol" or "recording"
     place: str
     minor: bool  # a loss or a data transform: it counts only if there is nothing else
-    build: Callable[[], TracedModel]  # called when the script has ended; raises Untraceable
+    build: Callable[[], TracedModel]  # called when the script has ended; raises NoGraph
     part_of: str | None  # the class of a larger block that holds it
 
 
 class Catalogue:
-    def __init__(self, stop_at: Callable[[Sighting], bool] | None = None) -> None:
+    def __init__(self, stop_at: Callable[[Sighting], bool] | None = None, selected: str | None = None) -> None:
         self._stop_at = stop_at
-        self._seen: dict[object, tuple[object, Sighting]] = {}  # in the order in which they were last used
+        self._selected = selected
+        self._seen: dict[object, tuple[ref[Any], Sighting]] = {}  # in the order in which they were last used
         self._names: set[str] = set()
 
     def add(
@@ -69,17 +72,38 @@ class Catalogue:
         part_of: str | None = None,
     ) -> None:
         key = name if minor else id(owner)  # a loop may make a new loss block for each batch
-        _, earlier = self._seen.pop(key, (None, None))
+        was_last = key == next(reversed(self._seen), None)
+        earlier_owner, earlier = self._seen.pop(key, (None, None))
+        if earlier_owner and earlier and not minor and earlier_owner() is not owner:  # a dead model had this address
+            self._seen[earlier.name, key] = earlier_owner, earlier
+            earlier = None
         name = earlier.name if earlier else distinct_name(name, self._names)
         sighting = Sighting(name, kind, origin(), minor, build, part_of)
-        self._seen[key] = owner, sighting
-        if len(self._seen) > _MODELS_KEPT:
-            del self._seen[next(iter(self._seen))]
+        self._seen[key] = ref(owner), sighting
+        if not was_last:
+            self._let_go(minor)
         if ran and self._stop_at is not None and self._stop_at(sighting):
             raise FirstCallDone
 
+    def _let_go(self, minor: bool) -> None:
+        """Only the last model, or the selected one, is written. The others need no more than their names."""
+        others = [
+            (key, owner, sighting)
+            for key, (owner, sighting) in list(self._seen.items())
+            if sighting.minor == minor and sighting.name != self._selected
+        ]
+        for key, owner, sighting in others[:-_MODELS_KEPT]:
+            if sighting.build is not _forgotten:
+                self._seen[key] = owner, sighting._replace(build=_forgotten)
+        for key, _, _ in others[:-_MODELS_LISTED]:
+            self._seen.pop(key, None)
+
     def sightings(self) -> list[Sighting]:
         return [sighting for _, sighting in self._seen.values()]
+
+
+def _forgotten() -> TracedModel:
+    raise NoGraph("later models have taken its place; name it with --select")
 
 
 def is_watched() -> bool:

@@ -16,7 +16,7 @@ class Context:
         self.device_typeid = self.devstr2type[device_type]
         self.device_type: str = device_type
         self.device_id: int = device_id
-        self._outer: list[Context | None] = []
+
         if device_type == "gpu":
             session.note_once("gpu", "`mx.gpu()` is only a label here: everything is computed on the CPU")
 
@@ -30,12 +30,12 @@ class Context:
         return f"{self.device_type}({self.device_id})"
 
     def __enter__(self) -> Context:
-        self._outer.append(session.device)
+        session.outer_devices.append(session.device)
         session.device = self
         return self
 
     def __exit__(self, *_: object) -> None:
-        session.device = self._outer.pop()
+        session.device = session.outer_devices.pop()
 
 
 _CPU = Context("cpu")

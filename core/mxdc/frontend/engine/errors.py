@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from mxdc.arrays import Spec
 from mxdc.diagnostics import MxdcError, did_you_mean
@@ -61,12 +60,3 @@ def lacking(owner: str, name: str, known: Iterable[str] = ()) -> AttributeError:
         return AttributeError(name)
     hint = did_you_mean(name, (each for each in known if not each.startswith("_")))
     return AttributeError(f"mxdc's stand-in for MXNet has no `{owner}.{name}`" + (f"; {hint}" if hint else ""))
-
-
-def lacks_the_rest(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`, given its `__name__`."""
-
-    def missing(name: str) -> Any:
-        raise lacking(module.removeprefix("mxdc.frontend."), name)
-
-    return missing

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,22 @@ _VARIANTS_KEPT = 2
 _STATIC_VARIANTS_KEPT = 8
 
 
+def _new_op(static_shape: bool, variant: Compiled) -> CachedOp:
+    """A prediction folds its weights. A write to an array that was read makes a new one, which it notices."""
+    graph = variant.graph
+    predicts = variant.options.reqs is None and not variant.options.training
+    roles = roles_by_place(graph) if predicts else {}
+    weights = [node.entry for node in graph.arguments if roles.get(node.entry) in ("weight", "aux")]
+    return CachedOp(graph, variant.options, static_shape, constant=weights, refolds=True)
+
+
+class _Buffers(threading.local):
+    """The variants of a graph that one thread has bound, so that several threads can call the graph at once."""
+
+    def __init__(self, static_shape: bool, kept: int) -> None:
+        self.op_for = lru_cache(kept)(partial(_new_op, static_shape))
+
+
 class GraphFunction:
     """A graph as a function of its arguments, planned for each mode, set of gradients and input shapes."""
 
@@ -40,7 +57,7 @@ class GraphFunction:
         self.static_alloc = static_alloc
         self.static_shape = static_shape
         self.entries = [node.entry for node in graph.arguments]
-        self._op_for = lru_cache(_STATIC_VARIANTS_KEPT if static_alloc else _VARIANTS_KEPT)(self._new_op)
+        self.buffers = _Buffers(static_shape, _STATIC_VARIANTS_KEPT if static_alloc else _VARIANTS_KEPT)
 
     @cached_property
     def has_loss(self) -> bool:
@@ -53,13 +70,6 @@ class GraphFunction:
             self.static_alloc, training, reqs, update_states=training and reqs is not None, feeds_on=True
         )
         return compiled(self.graph, options, {entry: x._spec for entry, x in zip(self.entries, inputs, strict=True)})
-
-    def _new_op(self, variant: Compiled) -> CachedOp:
-        """A prediction folds its weights. A write to an array that was read makes a new one, which it notices."""
-        predicts = variant.options.reqs is None and not variant.options.training
-        roles = roles_by_place(self.graph) if predicts else {}
-        weights = [entry for entry in self.entries if roles.get(entry) in ("weight", "aux")]
-        return CachedOp(self.graph, variant.options, self.static_shape, constant=weights, refolds=True)
 
     def own(self, value: Array) -> Array:
         """A result that the next call does not overwrite."""
@@ -103,8 +113,7 @@ class GraphFunction:
         variant = self._compiled(inputs, wanted if taped else None)
         with mxnet_errors():
             facts = variant.facts
-        op = self._op_for(variant)
-        call = _Call(self, op, session.next_key())
+        call = _Call(self, variant, session.next_key())
         pending = put_off(inputs, call.forward, "")
         values = [
             Contents.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
@@ -126,18 +135,19 @@ def _wants_gradient(array: BaseArray) -> bool:
 class _Call:
     """One forward run, which keeps its buffers until its backward pass."""
 
-    def __init__(self, function: GraphFunction, op: CachedOp, key: tuple[int, ...]) -> None:
+    def __init__(self, function: GraphFunction, variant: Compiled, key: tuple[int, ...]) -> None:
         self.function = function
-        self.op = op
+        self.variant = variant
         self.key = key
         self.run: Run | None = None
         self.new_states: dict[int, Array] = {}
 
     def forward(self, values: Sequence[Array]) -> list[Array]:
-        run = self.op.forward(dict(zip(self.function.entries, values, strict=True)), self.key)
+        op = self.function.buffers.op_for(self.variant)  # of the thread that reads the result
+        run = op.forward(dict(zip(self.function.entries, values, strict=True)), self.key)
         outputs = [self.function.own(value) for value in run.outputs]
         self.new_states = {entry: np.array(state) for entry, state in run.new_states.items()}
-        if self.op.options.reqs is None:
+        if self.variant.options.reqs is None:
             run.release()
         else:
             self.run = run
@@ -154,7 +164,9 @@ class GraphStep(Step):
         self.is_loss = call.function.has_loss
 
     def differentiable(self) -> Sequence[bool]:
-        return [entry in (self.call.op.options.reqs or ()) for entry in self.call.function.entries[: len(self.inputs)]]
+        return [
+            entry in (self.call.variant.options.reqs or ()) for entry in self.call.function.entries[: len(self.inputs)]
+        ]
 
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         call = self.call
@@ -174,7 +186,7 @@ class GraphStep(Step):
 
     def update_states(self) -> None:
         function = self.call.function
-        for index, entry in enumerate(function.entries if self.call.new_states else ()):
+        for index, entry in enumerate(function.entries):
             if (state := self.call.new_states.get(entry)) is not None:
                 now, then = self.arrays[index]._data(), self.inputs[index].get()
                 if now is not then:  # another call of the same block has moved the average since this one ran
@@ -183,7 +195,7 @@ class GraphStep(Step):
                 self.arrays[index]._store(state)
 
     def graph(self) -> tuple[Graph, bool]:
-        return self.call.function.graph, self.call.op.options.training
+        return self.call.function.graph, self.call.variant.options.training
 
     def free(self) -> None:
         super().free()

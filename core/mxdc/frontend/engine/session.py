@@ -1,13 +1,16 @@
-"""All that MXNet keeps in global variables. Each traced script starts from a fresh copy."""
+"""All that MXNet keeps in global and thread-local variables. Each traced script starts from a fresh copy."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -15,6 +18,7 @@ import numpy as np
 
 from mxdc.diagnostics import note, warn
 from mxdc.ir.graph import Dialect
+from mxdc.runtime.context import RunContext
 
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Catalogue
@@ -56,18 +60,37 @@ class Prefix(NameManager):
         return self._prefix + super().get(name, hint)
 
 
-class Session:
-    def __init__(self, api: int | None = None) -> None:
+class Process:
+    """What all threads share, and what a new thread starts from."""
+
+    def __init__(self, api: int | None = None, catalogue: Catalogue | None = None) -> None:
         self.api = api or 1
         self.api_is_fixed = api is not None
+        self.catalogue = catalogue
         self.np_shape = self.np_array = self.api == 2
         self.default_dtype = "float32"
+        self.seed = 0
+        self.thread_numbers = count()
+        self.said: set[tuple[str, str]] = set()
+
+
+class Session(threading.local):
+    """Each thread has its own fields, as in MXNet."""
+
+    process = Process()
+
+    def __init__(self) -> None:
+        process = self.process
+        self.np_shape = process.np_shape
+        self.np_array = process.np_array
+        self.default_dtype = process.default_dtype
         self.recording = False  # autograd's two switches
         self.training = False
+        self.seems_recording = False  # a block that was called under `record` is being traced, with no tape
         self.recorder: Recorder | None = None  # where operators are being written down as nodes
         self.scope_recorder: Recorder | None = None  # the one behind `_deferred_compute.context`
         self.scope_names = NameManager()
-        self.catalogue: Catalogue | None = None  # the models seen, while a script is traced
+        self.catalogue = process.catalogue  # the models seen, while a script is traced
         self.block: Any = None  # the innermost block or hybridized function that is being called
         self.path = ""  # its place in the outermost one, such as "features.0."
         self.paths: dict[int, str] = {}  # the same for all blocks within the outermost one, by identity
@@ -76,14 +99,24 @@ class Session:
         self.names = NameManager()
         self.attributes: dict[str, str] = {}
         self.device: Any = None
+        self.outer_devices: list[Any] = []
+        self.context = RunContext()  # holds the workspace of operators on arrays
         self.pending: deque[WeakSet[Pending]] = deque([WeakSet()])  # by outermost call, the latest last
-        self.said: set[tuple[str, str]] = set()
-        self.seed(0)
+        self._start_drawing(process.seed + (next(process.thread_numbers) << 64))
+
+    @property
+    def api(self) -> int:
+        return self.process.api
 
     def seed(self, seed: int) -> None:
-        self._seed = seed % (1 << 63)
+        """For this thread. Each thread that starts later draws other numbers, from the same seed."""
+        self.process.seed = seed % (1 << 63)
+        self._start_drawing(self.process.seed)
+
+    def _start_drawing(self, seed: int) -> None:
+        self._seed = seed
         self._draws = 0
-        self.rng = np.random.default_rng(self._seed)
+        self.rng = np.random.default_rng(seed)
 
     def next_key(self) -> tuple[int, ...]:
         """Tells the random numbers of one call from those of all others."""
@@ -102,14 +135,26 @@ class Session:
                 pending.finish()
 
     def uses_numpy(self) -> None:
-        """Code that reaches for what 2.0 brought gets 2.0's behaviour."""
-        if self.api == 1 and not self.api_is_fixed:
-            self.api = 2
-            self.np_shape = True
-            self.np_array = True
+        """A script that reaches for what 2.0 brought gets 2.0's behaviour. A library that it imports keeps 1.x's."""
+        process = self.process
+        if process.api == 2 or process.api_is_fixed:
+            return
+        if process.catalogue is not None and _is_installed(_users_frame().f_code.co_filename):
+            process.api_is_fixed = True
+            return
+        process.api = 2
+        self.set_numpy(True, True, self.default_dtype)
+
+    def set_numpy(self, shape: bool, array: bool, default_dtype: str) -> None:
+        """For this thread, and for those that start later."""
+        holders: tuple[Session | Process, ...] = (self, self.process)
+        for holder in holders:
+            holder.np_shape = shape
+            holder.np_array = array
+            holder.default_dtype = default_dtype
 
     def dialect(self, numpy: bool = False) -> Dialect:
-        return Dialect(_VERSIONS[self.api], numpy or self.np_shape)
+        return Dialect(_VERSIONS[self.process.api], numpy or self.np_shape)
 
     @property
     def deferring(self) -> bool:
@@ -129,21 +174,44 @@ class Session:
         return self.using(recording=False, recorder=None)
 
     def note_once(self, code: str, message: str, help: str | None = None) -> None:
-        if (code, "") not in self.said:
-            self.said.add((code, ""))
+        if (code, "") not in self.process.said:
+            self.process.said.add((code, ""))
             note(code, message, help=help)
 
     def warn_once(self, code: str, message: str, place: str, help: str | None = None) -> None:
-        if (code, place) not in self.said:
-            self.said.add((code, place))
+        if (code, place) not in self.process.said:
+            self.process.said.add((code, place))
             warn(code, message, place=place, help=help)
 
 
 session = Session()
 
 
-def fresh_session(api: int | None) -> contextlib.AbstractContextManager[None]:
-    return session.using(**vars(Session(api)))
+building = threading.RLock()  # held while a block is traced or gets its first values, which one thread must do for all
+
+
+@contextlib.contextmanager
+def fresh_session(api: int | None, catalogue: Catalogue | None = None) -> Iterator[None]:
+    outer = Session.process
+    fields = dict(vars(session))
+    Session.process = Process(api, catalogue)
+    Session.__init__(session)
+    try:
+        yield
+    finally:
+        Session.process = outer
+        vars(session).update(fields)
+
+
+def _is_installed(filename: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(filename.split(os.sep))
+
+
+def _users_frame() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((*_OURS, "<frozen ")):
+        frame = frame.f_back
+    return frame
 
 
 def is_ours(filename: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from mxdc.frontend.engine.tensor import BaseSymbol, Tensor, symbol_of
@@ -12,6 +12,17 @@ _TENSOR = ("tensor",)
 
 def as_list(items: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def by_name(function: str, names: Iterable[str], args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """All arguments as keywords, for a function whose parameters are a table. It refuses what Python would."""
+    names = list(names)
+    if len(args) > len(names):
+        raise TypeError(f"{function}() takes at most {len(names)} of these arguments by position, but got {len(args)}")
+    given = dict(zip(names, args, strict=False))
+    if repeated := given.keys() & keywords.keys():
+        raise TypeError(f"{function}() got multiple values for argument '{min(repeated)}'")
+    return given | dict(keywords)
 
 
 def flatten(nested: Any) -> tuple[list[Any], Any]:

@@ -26,11 +26,10 @@ from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 
 Link: TypeAlias = "tuple[Step | Leaf, int]"
-_ROOT_CONTEXT = RunContext()
 
 
 def run_op(op: Op, inputs: Sequence[Array], key: tuple[int, ...], wanted: Sequence[bool] | None = None) -> list[Array]:
-    context = RunContext(key) if op.random or op.subgraphs or isinstance(op, Backward) else _ROOT_CONTEXT
+    context = RunContext(key) if op.random or op.subgraphs or isinstance(op, Backward) else session.context
     return call_now(op, inputs, context, wanted)
 
 

@@ -21,21 +21,23 @@ class Pending:
         self.compute: Callable[[list[Array]], Sequence[Array]] | None = compute
         self.subject = subject
         self.results: Sequence[Array] = ()
-        self.depth: int = 1 + max((value.source.depth for value in inputs if value.source is not None), default=0)
+        self.depth: int = 1 + max((source.depth for value in inputs if (source := value.source)), default=0)
 
     def finish(self) -> None:
         """Run what this depends on, and then this. A loop, since unrolled networks are deep."""
         stack = [self]
         while stack:
             top = stack[-1]
-            waiting = [value.source for value in top.inputs if value.source and value.source.compute]
+            inputs = top.inputs  # read before `compute`, since another thread may be finishing it too
+            compute = top.compute
+            waiting = [source for value in inputs if (source := value.source) and source.compute]
             if waiting:
                 stack += waiting
                 continue
             stack.pop()
-            if top.compute is not None:
+            if compute is not None:
                 with mxnet_errors(top.subject), np.errstate(all="ignore"):
-                    top.results = top.compute([value.get() for value in top.inputs])
+                    top.results = compute([value.get() for value in inputs])
                 top.compute = None
                 top.inputs = ()
                 top.depth = 0
@@ -69,15 +71,17 @@ class Contents:
 
     @property
     def is_pending(self) -> bool:
-        return self.source is not None and self.source.compute is not None
+        source = self.source
+        return source is not None and source.compute is not None
 
     def get(self) -> Array:
-        if self.source is not None:
-            if self.source.compute is not None:
-                self.source.finish()
-            self._data = self.source.results[self.index]
-            self.source = None
+        source = self.source
+        if source is not None:
+            if source.compute is not None:
+                source.finish()
+            self._data = source.results[self.index]
             self._shape, self.dtype, self.stype = spec_of(self._data)
+            self.source = None
         return self._data
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
 from typing import Any
 
@@ -14,7 +13,6 @@ from mxdc.frontend.engine import session as _session
 from mxdc.frontend.engine.device import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.invoke import user_attributes as _user_attributes
-from mxdc.frontend.mxnet import operators as _operators
 from mxdc.frontend.mxnet.operators import nd, sym
 from mxdc.frontend.mxnet.util import (
     is_np_array,
@@ -55,26 +53,24 @@ class AttrScope:
 ndarray = nd
 symbol = sym
 context = device = _Namespace("mxnet.context", **{name: globals()[name] for name in __all__ if hasattr(_device, name)})
-base = error = _Namespace(
-    "mxnet.base",
-    MXNetError=MXNetError,
-    NotImplementedForSymbol=_errors.NotImplementedForSymbol,
-    numeric_types=(float, int, _operators.np.generic),
-    integer_types=(int, _operators.np.integer),
-    mx_real_t=_operators.np.float32,
-    string_types=(str,),
-    data_dir=lambda: os.environ.get("MXNET_HOME", os.path.join(os.path.expanduser("~"), ".mxnet")),
-)
+
 name = _Namespace("mxnet.name", NameManager=_session.NameManager, Prefix=_session.Prefix)
 attribute = _Namespace("mxnet.attribute", AttrScope=AttrScope)
 executor = _Namespace("mxnet.executor", Executor=_Executor)
 random = rnd = nd.random
 
 _MODULES = (
-    "_deferred_compute autograd callback contrib gluon image initializer io kvstore lr_scheduler metric model module "
-    "operator optimizer recordio rnn test_utils util visualization"
+    "_deferred_compute autograd base callback contrib gluon image initializer io kvstore lr_scheduler metric model "
+    "module operator optimizer recordio registry rnn runtime test_utils util visualization"
 )
-_SHORT = {"init": "initializer", "mod": "module", "kv": "kvstore", "viz": "visualization", "img": "image"}
+_SHORT = {
+    "init": "initializer",
+    "mod": "module",
+    "kv": "kvstore",
+    "viz": "visualization",
+    "img": "image",
+    "error": "base",
+}
 
 
 def __getattr__(wanted: str) -> Any:

@@ -9,12 +9,13 @@ from typing import Any
 
 from mxdc.frontend.arrays.symbol import Symbol
 from mxdc.frontend.engine.catalogue import Binding, assemble, input_names
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, substitute, variable, variables_of
 from mxdc.frontend.engine.recording import Outside, Recorder, undeclared
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tensor import BaseArray
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.tracing.hybridize import binding_of_parameter
 
 
@@ -116,4 +117,4 @@ def clear(arrays: Any) -> None:
         array._recorded = None
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from mxdc.arrays import Array, Spec, zeros
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.gradients import backward, grad
 from mxdc.frontend.engine.invoke import is_taped
 from mxdc.frontend.engine.session import session
@@ -15,6 +14,7 @@ from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tape import Leaf, Step
 from mxdc.frontend.engine.tensor import BaseArray, wrap
 from mxdc.frontend.engine.values import Contents
+from mxdc.frontend.mxnet.layout import rest_of
 
 __all__ = [
     "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode", "record",
@@ -23,7 +23,7 @@ __all__ = [
 
 
 def is_recording() -> bool:
-    return session.recording
+    return session.recording or session.seems_recording
 
 
 def is_training() -> bool:
@@ -62,7 +62,7 @@ def record(train_mode: bool = True) -> _Switches:
 
 
 def pause(train_mode: bool = False) -> _Switches:
-    return _Switches(recording=False, training=bool(train_mode))
+    return _Switches(recording=False, seems_recording=False, training=bool(train_mode))
 
 
 def train_mode() -> _Switches:
@@ -136,4 +136,4 @@ class Function:
         raise NotImplementedError
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -8,7 +8,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.mxnet.model import BatchEndParam, save_checkpoint
 
 
@@ -67,4 +67,4 @@ class Speedometer:
         self._since = perf_counter()
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -12,9 +12,9 @@ import numpy as np
 
 from mxdc.formats.values import without_role
 from mxdc.frontend.arrays import array_files
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of, plain
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.training.by_name import Kinds
 from mxdc.frontend.training.rnn_weights import FlatLayout
 
@@ -261,4 +261,4 @@ class Load:
             raise AssertionError(f"Cannot initialize {name}: the loaded parameters have no value of its shape")
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -11,8 +11,9 @@ from mxdc.arrays import CSR, Csr
 from mxdc.formats.files import read_bytes
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.arrays.array_functions import array
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.tensor import BaseArray, array_of
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 class _NameAndShape(NamedTuple):
@@ -91,7 +92,9 @@ class DataIter:
 
 def _named(given: Any, name: str) -> list[tuple[str, Any]]:
     if not isinstance(given, Mapping):
-        items = [] if given is None else list(given) if isinstance(given, list) else [given]
+        items = given if isinstance(given, list) else [given]
+        if given is None:
+            items = []
         given = {name if len(items) == 1 else f"_{index}_{name}": item for index, item in enumerate(items)}
     return [(key, given[key] if isinstance(given[key], BaseArray) else array(given[key])) for key in sorted(given)]
 
@@ -112,12 +115,16 @@ class NDArrayIter(DataIter):
         last_batch_handle: str = "pad",
         data_name: str = "data",
         label_name: str = "softmax_label",
+        layout: str = "NCHW",
     ) -> None:
         if last_batch_handle not in ("pad", "discard", "roll_over"):
             raise ValueError(f"last_batch_handle must be pad, discard or roll_over, but got {last_batch_handle}")
         super().__init__(batch_size)
         self.data = _named(data, data_name)
         self.label = _named(label, label_name)
+        if DataDesc.get_batch_axis(layout) != 0:
+            raise NotImplementedError("mxdc's stand-in for MXNet takes batches only along the first axis")
+        self.layout = layout
         self.shuffle = shuffle
         self.last_batch_handle = last_batch_handle
         self.num_data = self.data[0][1].shape[0]
@@ -125,7 +132,7 @@ class NDArrayIter(DataIter):
         self.hard_reset()
 
     def _described(self, arrays: Sequence[tuple[str, Any]]) -> list[DataDesc]:
-        return [DataDesc(name, (self.batch_size, *each.shape[1:]), each.dtype) for name, each in arrays]
+        return [DataDesc(name, (self.batch_size, *each.shape[1:]), each.dtype, self.layout) for name, each in arrays]
 
     @property
     def provide_data(self) -> list[DataDesc]:
@@ -202,13 +209,23 @@ class ResizeIter(DataIter):
             return self.data_iter.next()
 
 
+def _renamed(groups: Sequence[Any], renames: Sequence[Mapping[str, str]] | None) -> list[Any]:
+    if renames is None:
+        return [each for group in groups for each in group]
+    return [
+        DataDesc(names[each[0]], each[1], getattr(each, "dtype", np.float32))
+        for group, names in zip(groups, renames, strict=True)
+        for each in group
+    ]
+
+
 class PrefetchingIter(DataIter):
     """The batches of one or more iterators side by side. Each is read when it is asked for."""
 
-    def __init__(self, iters: Any) -> None:
+    def __init__(self, iters: Any, rename_data: Any = None, rename_label: Any = None) -> None:
         self.iters = iters if isinstance(iters, list) else [iters]
-        self.provide_data = [each for source in self.iters for each in source.provide_data]
-        self.provide_label = [each for source in self.iters for each in source.provide_label]
+        self.provide_data = _renamed([source.provide_data for source in self.iters], rename_data)
+        self.provide_label = _renamed([source.provide_label for source in self.iters], rename_label)
         super().__init__(self.provide_data[0][1][0])
 
     def reset(self) -> None:
@@ -279,9 +296,8 @@ def LibSVMIter(
     return NDArrayIter(array_of(rows), labels, batch_size, False, "pad", **names)
 
 
-def __getattr__(name: str) -> Any:
-    if name == "ImageRecordIter":
-        from mxdc.frontend.mxnet.record_batches import ImageRecordIter
+class MXDataIter(DataIter):
+    """The class of MXNet's iterators in C++, which scripts name in `isinstance`."""
 
-        return ImageRecordIter
-    return lacks_the_rest(__name__)(name)
+
+__getattr__ = rest_of(__name__)

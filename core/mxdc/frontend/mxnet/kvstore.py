@@ -9,9 +9,10 @@ import numpy as np
 
 from mxdc.arrays import add_values
 from mxdc.frontend.arrays.bound_symbol import copy_into
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tensor import array_of
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.mxnet.optimizer import Updater
 
 
@@ -69,4 +70,4 @@ class KVStore:
 
 
 create = KVStore
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

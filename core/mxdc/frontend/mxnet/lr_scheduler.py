@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import cos, pi
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 class LRScheduler:
@@ -93,4 +93,4 @@ class PolyScheduler(CosineScheduler):
         return float((1 - progress) ** self.power)
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy
 
 from mxdc.arrays import Array
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tensor import plain
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("metric")
@@ -350,4 +350,4 @@ class CustomMetric(EvalMetric):
 
 
 np = CustomMetric
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

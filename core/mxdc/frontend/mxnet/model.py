@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mxdc.frontend.arrays import array_files, symbol
-from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 class BatchEndParam(NamedTuple):
@@ -53,9 +53,4 @@ def load_checkpoint(prefix: str, epoch: int) -> tuple[Any, dict[str, Any], dict[
     return symbol.load(f"{prefix}-symbol.json"), *load_params(prefix, epoch)
 
 
-def __getattr__(name: str) -> Any:
-    if name == "FeedForward":  # it is built on `Module`, which imports this module
-        from mxdc.frontend.mxnet.feed_forward import FeedForward
-
-        return FeedForward
-    return lacks_the_rest(__name__)(name)
+__getattr__ = rest_of(__name__)

@@ -10,7 +10,6 @@ from typing import Any
 from mxdc.diagnostics import quoted
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.arrays.bound_symbol import allocate, copy_into
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.invoke import call
 from mxdc.frontend.engine.session import NameManager
 from mxdc.frontend.engine.structure import as_list
@@ -18,13 +17,15 @@ from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.io import DataBatch, DataDesc
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.mxnet.operators import nd
 
 _SGD = (("learning_rate", 0.01),)
+_BY_BUCKET = ("symbol", "_exec", "data_shapes", "label_shapes", "data_names", "label_names", "_input_names")
 
 
 def _notify(callbacks: Any, *args: Any) -> None:
-    for callback in () if callbacks is None else as_list(callbacks):
+    for callback in as_list(callbacks or []):
         callback(*args)
 
 
@@ -46,7 +47,10 @@ class Module:
         fixed_param_names: Sequence[str] | None = None,
         state_names: Sequence[str] | None = None,
         group2ctxs: Any = None,
+        compression_params: Any = None,
     ) -> None:
+        if compression_params:
+            raise NotImplementedError("mxdc's stand-in for MXNet does not compress gradients")
         self.symbol = symbol
         self.logger = logger
         self._merges = len(as_list(context)) > 1
@@ -393,20 +397,23 @@ class BucketingModule(Module):
         self._default_key = default_bucket_key
         self._key = default_bucket_key
         super().__init__(*self._generate(default_bucket_key), *args, **settings)
-        self._buckets: dict[Any, tuple[Any, ...]] = {}
+        self._buckets: dict[Any, dict[str, Any]] = {}
 
     def _generate(self, key: Any) -> Any:
         with NameManager():  # so that unnamed layers have the same weights in every bucket
             return self._sym_gen(key)
 
     def switch_bucket(self, bucket_key: Any, data_shapes: Any, label_shapes: Any = None) -> None:
-        self._buckets[self._key] = self.symbol, self._exec, self.data_shapes, self.label_shapes
+        self._buckets[self._key] = {field: getattr(self, field) for field in _BY_BUCKET}
         self._key = bucket_key
         if bucket_key in self._buckets:
-            self.symbol, self._exec, self.data_shapes, self.label_shapes = self._buckets[bucket_key]
-        else:
-            self.symbol = self._generate(bucket_key)[0]
-            self._allocate(data_shapes, label_shapes, self._buckets[self._default_key][1])
+            vars(self).update(self._buckets[bucket_key])
+            return
+        self.symbol, data_names, label_names = self._generate(bucket_key)
+        self.data_names = list(data_names or ())
+        self.label_names = list(label_names or ())
+        self._input_names = {*self.data_names, *self.label_names, *self._state_names}
+        self._allocate(data_shapes, label_shapes, self._buckets[self._default_key]["_exec"])
 
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         self._require("binded")
@@ -415,4 +422,4 @@ class BucketingModule(Module):
 
 
 BaseModule = Module
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

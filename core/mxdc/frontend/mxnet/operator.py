@@ -10,10 +10,10 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.frontend.engine.device import current_context
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.invoke import forget_operators
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of, dtype_name
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.ir.shapes import is_known
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Op
@@ -123,4 +123,4 @@ def register(reg_name: str) -> Callable[[type], type]:
     return decorate
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

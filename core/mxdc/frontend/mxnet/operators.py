@@ -9,12 +9,14 @@ from typing import Any
 from mxdc.frontend.arrays import array_files, control_flow, symbol
 from mxdc.frontend.arrays.array_functions import ClassicArrays, SparseArrays, waitall
 from mxdc.frontend.arrays.classic_functions import ClassicFunctions
+from mxdc.frontend.arrays.methods import NumpyMethods
 from mxdc.frontend.arrays.namespaces import Operators, operator_function
 from mxdc.frontend.arrays.ndarray import ndarray
 from mxdc.frontend.engine import device
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import Tensor, as_shape
-from mxdc.frontend.mxnet import util
+from mxdc.frontend.mxnet import symbol_methods, util
 from mxdc.frontend.numpy_api.functions import Numpy
 from mxdc.frontend.numpy_api.linalg import NumpyLinalg
 from mxdc.frontend.numpy_api.random import ExtensionRandom, NumpyRandom
@@ -54,7 +56,7 @@ class Extension(Operators):
 
     def _by_signature(self, function: str, /, *args: Any, **keywords: Any) -> Any:
         parameters, defaults = _SIGNATURES[function]
-        given = defaults | dict(zip(parameters.split(), args, strict=False)) | keywords
+        given = defaults | by_name(function, parameters.split(), args, keywords)
         if given.get("no_bias"):
             given["bias"] = None
         if "length" in given:
@@ -96,6 +98,12 @@ def _numpy_namespaces(symbolic: bool) -> dict[str, Any]:
     return {"np": numpy, "numpy": numpy, "npx": extension, "numpy_extension": extension}
 
 
+def _update_operator(name: str) -> Callable[..., Any] | None:
+    from mxdc.frontend.mxnet.update_operators import find
+
+    return find(name)
+
+
 nd = ClassicArrays(
     "mxnet.ndarray",
     False,
@@ -119,3 +127,6 @@ vars(nd).update(ndarray=nd, utils=nd)
 vars(sym).update(symbol=sym)
 np = nd.np
 npx = nd.npx
+NumpyMethods._functions = np
+nd._more = nd.sparse._more = nd.contrib._more = _update_operator
+symbol_methods.register()

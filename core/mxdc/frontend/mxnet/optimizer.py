@@ -10,10 +10,10 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.frontend.arrays import array_files
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.structure import as_list, flatten
+from mxdc.frontend.engine.structure import as_list, by_name, flatten
 from mxdc.frontend.engine.tensor import array_of
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.training import updates
 from mxdc.frontend.training.by_name import Kinds
 
@@ -122,12 +122,20 @@ class Optimizer:
         if not self._has_master_copy(weight):
             return self.create_state(index, weight)
         master = weight.astype("float32")
-        return master, self.create_state(index, master)
+        return self._master_first((master, self.create_state(index, master)))
+
+    def _master_first(self, state: Any) -> Any:
+        """Swaps the two parts of a state in mixed precision, for the optimizers that have the weight second."""
+        return state
 
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        if self._has_master_copy(weight):
-            self.update(index, state[0], grad.astype("float32"), state[1])
-            weight._store(state[0]._snapshot().get())
+        if isinstance(index, list | tuple):
+            for each in zip(index, weight, grad, state, strict=True):
+                Optimizer.update_multi_precision(self, *each)
+        elif self._has_master_copy(weight):
+            master, own_state = self._master_first(state)
+            self.update(index, master, grad.astype("float32"), own_state)
+            weight._store(master._snapshot().get())
         else:
             self.update(index, weight, grad, state)
 
@@ -144,7 +152,7 @@ class _Builtin(Optimizer):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         self._is_2 = session.api == 2
         defaults = {"learning_rate": None, **self._SETTINGS, **self._IN_2} if self._is_2 else self._SETTINGS
-        settings = defaults | dict(zip(defaults, args, strict=False)) | keywords
+        settings = defaults | by_name(type(self).__name__, defaults, args, keywords)
         own = {key: settings.pop(key) for key in defaults if key != "learning_rate"}
         super().__init__(**settings)
         vars(self).update(own)
@@ -159,7 +167,9 @@ class _Builtin(Optimizer):
         states = tuple(
             array_of(np.zeros(weight.shape, weight._dtype), weight._numpy) for _ in range(self._state_count())
         )
-        return states if len(states) > 1 else states[0] if states else None
+        if not states:
+            return None
+        return states if len(states) > 1 else states[0]
 
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
@@ -191,6 +201,9 @@ class SGD(_Builtin):
     def _state_count(self) -> int:
         return int(self.momentum != 0)
 
+    def _master_first(self, state: Any) -> Any:
+        return state[::-1] if self.multi_precision and isinstance(state, tuple) and not self._is_2 else state
+
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         return updates.sgd(w, self._clipped(g), *states, lr=self._rate, wd=self._decay, momentum=self.momentum)
 
@@ -214,6 +227,7 @@ class NAG(SGD):
 class Signum(SGD):
     _SETTINGS = {"learning_rate": 0.01, "momentum": 0.9, "wd_lh": 0.0}
     _IN_2 = {}
+    _master_first = Optimizer._master_first
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         if not states:
@@ -427,9 +441,12 @@ class Updater:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         return self.states[index]
 
+    def _arrays(self, state: Any) -> list[Any]:
+        return flatten(self.optimizer._master_first(state))[0]
+
     def _save(self, fname: str) -> None:
         """As a file of arrays: MXNet pickles its states, and mxdc never unpickles a file."""
-        arrays = {f"{i}:{k}": array for i, state in self.states.items() for k, array in enumerate(flatten(state)[0])}
+        arrays = {f"{i}:{k}": array for i, state in self.states.items() for k, array in enumerate(self._arrays(state))}
         counts = {f"{i}:count": array_of(np.array([n])) for i, n in self.optimizer._index_update_count.items()}
         array_files.save(fname, arrays | counts)
 
@@ -438,9 +455,9 @@ class Updater:
         for index in (index for index in weights if f"{index}:count" in arrays):
             count = self.optimizer._index_update_count[index] = int(arrays[f"{index}:count"])
             self.optimizer.num_update = max(self.optimizer.num_update, count)
-            for position, state in enumerate(flatten(self._state(index, weights[index]))[0]):
+            for position, state in enumerate(self._arrays(self._state(index, weights[index]))):
                 state._store(arrays[f"{index}:{position}"]._data())
 
 
 get_updater = Updater
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

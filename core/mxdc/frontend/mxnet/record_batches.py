@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from mxdc.frontend.engine.invoke import call
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import image, recordio
-from mxdc.frontend.mxnet.io import DataDesc, NDArrayIter
+from mxdc.frontend.mxnet.io import DataDesc, MXDataIter, NDArrayIter
 
 # They tune the loader's speed or its random numbers, which differ from MXNet's anyway.
 _HINTS = {
@@ -69,13 +70,16 @@ class _Preparation(NamedTuple):
         if self.pad:
             margins = [(self.pad, self.pad)] * 2 + [(0, 0)]
             picture = array_of(np.pad(picture._data(), margins, constant_values=self.fill_value))
+        rng = random.Random(session.rng.random())
         if self.random_resized_crop:
             most = self.max_aspect_ratio
             ratios = (1 - most, 1 + most) if self.min_aspect_ratio is None else (self.min_aspect_ratio, most)
             areas = self.min_random_area, self.max_random_area
-            return image.random_size_crop(picture, size, areas, ratios, self.inter_method)[0]
+            return image.random_size_crop(picture, size, areas, ratios, self.inter_method, rng=rng)[0]
         picture = self._large_enough(picture, *size)
-        return (image.random_crop if self.rand_crop else image.center_crop)(picture, size, self.inter_method)[0]
+        if self.rand_crop:
+            return image.random_crop(picture, size, self.inter_method, rng=rng)[0]
+        return image.center_crop(picture, size, self.inter_method)[0]
 
     def apply(self, encoded: bytes, shape: tuple[int, ...]) -> Array:
         picture = self._cropped(image.imdecode(encoded, int(shape[0] == 3)), (shape[2], shape[1]))
@@ -90,7 +94,7 @@ class _Preparation(NamedTuple):
         return ((pixels - mean[: shape[0]]) / deviation[: shape[0]] * self.scale).transpose(2, 0, 1)
 
 
-class ImageRecordIter(NDArrayIter):
+class ImageRecordIter(NDArrayIter, MXDataIter):
     """It iterates over the records' places in the file, and decodes one batch at a time."""
 
     _borrowed = 0  # how many records the current batch took from the next epoch
@@ -125,7 +129,7 @@ class ImageRecordIter(NDArrayIter):
             starts.append(self._records.tell())
             labels.append(np.ravel(recordio.unpack(record)[0].label))
         own = np.array_split(np.arange(len(labels)), num_parts)[part_index]
-        by_row = np.array(labels, np.float32).reshape(len(labels), *(label_width,) * (label_width > 1))
+        by_row = np.array(labels, np.float32).reshape((len(labels), label_width) if label_width > 1 else len(labels))
         places = array_of(np.array(starts, np.int64)[own])
         super().__init__(places, by_row[own], batch_size, bool(shuffle), "pad", data_name, label_name)
 

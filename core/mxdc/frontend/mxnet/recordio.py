@@ -10,8 +10,9 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from mxdc.formats.images import open_image
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.mxnet import image
+from mxdc.frontend.mxnet.layout import rest_of
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
 _LENGTH_BITS = 29
@@ -153,4 +154,4 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
     return header, pixels if in_colour else pixels[..., 0]
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

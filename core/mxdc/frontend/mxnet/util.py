@@ -8,17 +8,15 @@ from functools import wraps
 from inspect import isfunction
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 def set_np(shape: bool = True, array: bool = True, dtype: bool = False) -> None:
     if array and not shape:
         raise ValueError("NumPy Shape semantics is required in using NumPy array semantics.")
     session.uses_numpy()
-    session.np_shape = shape
-    session.np_array = array
-    session.default_dtype = "float64" if dtype else "float32"
+    session.set_numpy(shape, array, "float64" if dtype else "float32")
 
 
 def reset_np() -> None:
@@ -88,4 +86,4 @@ def get_gpu_count() -> int:
     return 0
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -8,8 +8,8 @@ from typing import Any
 
 from mxdc.diagnostics import printable
 from mxdc.frontend.arrays.symbol import infer_by_name, parse_shape
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.nodes import to_graph
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import is_known, shape_text
 
@@ -66,4 +66,4 @@ def plot_network(
     return picture
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from mxdc.diagnostics import quoted
@@ -49,6 +50,7 @@ class HybridProgram(NamedTuple):
     only_for: Any = None  # the `circumstances` of its first call, if it holds for no others
     backends: int = 0  # how many have been applied
     added: Mapping[str, Any] = {}  # the parameters that backends have made, by name
+    calls_data: bool = False  # it was traced with symbols, so what a parameter's `data` does is not in the graph
 
     @property
     def graph(self) -> Graph:
@@ -60,7 +62,8 @@ class HybridProgram(NamedTuple):
 
     def __call__(self, arrays: Sequence[BaseArray], tuples: type = list) -> Any:
         device = arrays[0]._device if arrays else None
-        inputs = [arrays[source] if isinstance(source, int) else source._array(device) for source in self.sources]
+        value_of = methodcaller("_value" if self.calls_data else "_array", device)
+        inputs = [arrays[source] if isinstance(source, int) else value_of(source) for source in self.sources]
         numpy = arrays[0]._numpy if arrays else session.np_array
         return regroup(self.function(inputs, numpy, prefix=session.path), self.layout, tuples)
 
@@ -83,7 +86,7 @@ def on_symbols(function: Callable[..., Any], inputs: Sequence[LinkedNode], array
     """The heads and the layout of what `function` makes of symbols in the place of `arrays`."""
     symbols = [symbol_of([(node, 0)], array._numpy) for node, array in zip(inputs, arrays, strict=True)]
     args, keywords = regroup(symbols, layout)
-    with session.untracked():
+    with session.using(recorder=None):  # autograd's switches stay, since blocks branch on them
         results, result_layout = flatten(function(*args, **keywords))
     if not results or not all(result._symbolic for result in results):
         raise MXNetError("a hybridized block must return symbols", help="use the operators of `F`, not those of `nd`")
@@ -111,7 +114,8 @@ def _deferred(
     for array, node in zip(stand_ins, inputs, strict=True):
         recorder.declare(array, node)
     args, keywords = regroup(stand_ins, layout)
-    with session.using(recorder=recorder, recording=False, names=Prefix("")):
+    seems_recording = session.recording and session.api == 1
+    with session.using(recorder=recorder, recording=False, seems_recording=seems_recording, names=Prefix("")):
         results, result_layout = flatten(function(*args, **keywords))
     if not results:
         raise MXNetError("a hybridized block or function must return arrays")
@@ -153,7 +157,8 @@ def trace_program(
 
     graph = assemble(heads, binding).graph
     only_for = circumstances(arrays) if recorder.bakes_shapes else None
-    return HybridProgram(GraphFunction(graph, **flags), [node.source for node in nodes], result_layout, only_for)
+    sources = [node.source for node in nodes]
+    return HybridProgram(GraphFunction(graph, **flags), sources, result_layout, only_for, calls_data=symbolic)
 
 
 def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.nodes import Entry, from_graph, to_graph
 from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape, dtype_name
-from mxdc.frontend.mxnet.gluon.parameter import Parameter
 from mxdc.frontend.tracing.hybridize import HybridProgram
 from mxdc.ir.graph import Graph
 from mxdc.passes.backends.registry import apply_backend
@@ -39,7 +38,11 @@ def _is_unchanged(old: Array | None, new: Array) -> bool:
 
 
 def optimize_program(
-    program: HybridProgram, backend: str, options: Mapping[str, Any], arrays: Sequence[BaseArray]
+    program: HybridProgram,
+    backend: str,
+    options: Mapping[str, Any],
+    arrays: Sequence[BaseArray],
+    new_parameter: Callable[..., Any],
 ) -> HybridProgram:
     """A weight that the backend changed becomes a new parameter, so that the block can go back to its own."""
     sources = dict(zip((node.name for node in program.graph.arguments), program.sources, strict=True))
@@ -54,7 +57,9 @@ def optimize_program(
         value = new_weights[name]
         if not _is_unchanged(weights.get(name), value):
             req = sources[name].grad_req if name in sources else "null"
-            sources[name] = added[name] = Parameter(name, "null" if name in states else req, stype=spec_of(value).stype)
+            sources[name] = added[name] = new_parameter(
+                name, "null" if name in states else req, stype=spec_of(value).stype
+            )
             added[name]._load_init(array_of(_own(value)), None, cast_dtype=True, dtype_source="saved")
         elif name in program.added:
             added[name] = program.added[name]
@@ -66,6 +71,7 @@ def optimize_program(
         program.only_for,
         program.backends + 1,
         added,
+        program.calls_data,
     )
 
 

@@ -9,45 +9,15 @@ import sys
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from mxdc.frontend.engine.session import is_ours
+from mxdc.frontend.tracing.importing import Alias, add_numpy_aliases
 
-STAND_IN = "mxdc.frontend.mxnet"
 _NUMPY_NAMES = {"np", "npx", "numpy", "numpy_extension", "_deferred_compute"}
-
-
-class Alias:
-    """An import hook that answers `NAME` and `NAME.a.b` with the stand-in's own modules, never with copies."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def owns(self, module: str) -> bool:
-        return module == self.name or module.startswith(self.name + ".")
-
-    def find_spec(self, module: str, *_: object) -> ModuleSpec | None:
-        if not self.owns(module):
-            return None
-        found: Any = import_module(STAND_IN)
-        try:
-            for part in module[len(self.name) :].split(".")[1:]:
-                found = getattr(found, part)
-        except AttributeError as error:
-            raise ModuleNotFoundError(str(error), name=module) from None
-        if not isinstance(found, ModuleType):
-            raise ModuleNotFoundError(f"`{module}` is not a module", name=module)
-        return ModuleSpec(module, self, loader_state=found, is_package=True)  # type: ignore[arg-type]
-
-    def create_module(self, _: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, placeholder: ModuleType) -> None:
-        assert placeholder.__spec__ is not None
-        sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
 
 
 def wants_numpy_api(tree: ast.AST) -> bool:
@@ -89,9 +59,12 @@ def as_main(path: str, args: Sequence[str]) -> Iterator[dict[str, Any]]:
     sys.argv = [path, *args]
     sys.path.insert(0, folder)
     sys.meta_path.insert(0, alias)
+    aliases = add_numpy_aliases()
     try:
         yield vars(main)
     finally:
+        for name in aliases:
+            delattr(np, name)
         sys.meta_path.remove(alias)
         for name in set(sys.modules) - loaded:  # the script's own modules hold the stand-in, and the next may differ
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""

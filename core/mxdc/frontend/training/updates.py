@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -60,50 +59,3 @@ def adam(
     mean = beta1 * mean + (1 - beta1) * grad
     variance = beta2 * variance + (1 - beta2) * grad * grad
     return weight - lr * mean / (np.sqrt(variance) + epsilon), mean, variance
-
-
-def _adam_rule(
-    w: Array,
-    g: Array,
-    m: Array,
-    v: Array,
-    *,
-    lr: float,
-    wd: float = 0.0,
-    beta1: float = 0.9,
-    beta2: float = 0.999,
-    epsilon: float = 1e-8,
-) -> Sequence[Array]:
-    return adam(w, g + wd * w, m, v, lr=lr, beta1=beta1, beta2=beta2, epsilon=epsilon)
-
-
-def _update_function(rule: Rule) -> Callable[..., Any]:
-    def update(
-        weight: Any,
-        grad: Any,
-        *states: Any,
-        out: Any = None,
-        rescale_grad: float = 1.0,
-        clip_gradient: float = -1.0,
-        lazy_update: bool = True,
-        **settings: float,
-    ) -> Any:
-        def step(w: Array, g: Array, *rest: Array) -> Sequence[Array]:
-            return rule(w, rescaled(g, rescale_grad, clip_gradient), *rest, **settings)
-
-        if out is None:
-            out = weight.__copy__()
-        elif out is not weight:
-            out._store(weight._snapshot().get())
-        apply_rule(step, out, grad, states, lazy_update)
-        return out
-
-    return update
-
-
-# The update operators that scripts call themselves. They change their states, so they are no nodes of a graph.
-UPDATE_FUNCTIONS = {
-    "sgd_update": _update_function(sgd),
-    "sgd_mom_update": _update_function(sgd),
-    "adam_update": _update_function(_adam_rule),
-}

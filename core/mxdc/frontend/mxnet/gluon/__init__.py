@@ -7,14 +7,21 @@ from typing import Any
 
 from mxdc.frontend.engine.errors import lacking
 from mxdc.frontend.mxnet.gluon.block import Block
-from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock, SymbolBlock
-from mxdc.frontend.mxnet.gluon.parameter import Constant, DeferredInitializationError, Parameter, ParameterDict
+from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
+from mxdc.frontend.mxnet.gluon.parameter import (
+    Constant,
+    DeferredInitializationError,
+    Parameter,
+    ParameterDict,
+    tensor_types,
+)
+from mxdc.frontend.mxnet.gluon.symbol_block import SymbolBlock
 from mxdc.frontend.mxnet.gluon.trainer import Trainer
 from mxdc.frontend.tracing.hybridize import hybridize
 
 __all__ = [
     "Block", "Constant", "DeferredInitializationError", "HybridBlock", "Parameter", "ParameterDict", "SymbolBlock",
-    "Trainer", "hybridize",
+    "Trainer", "hybridize", "tensor_types",
 ]  # fmt: skip
 _MODULES = ("contrib", "data", "loss", "model_zoo", "nn", "rnn", "utils")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
@@ -16,10 +17,11 @@ from mxdc.formats.values import without_role
 from mxdc.formats.writing import write_file
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.engine.catalogue import is_watched
-from mxdc.frontend.engine.errors import lacks_the_rest, mxnet_errors
+from mxdc.frontend.engine.errors import mxnet_errors
 from mxdc.frontend.engine.session import NameManager, Prefix, session
 from mxdc.frontend.engine.structure import flatten
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
+from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.tracing.hybridize import TraceTarget, watched
 
 _hook_numbers = count()
@@ -59,6 +61,15 @@ def _seen_when_called_directly(method: Callable[..., Any]) -> Callable[..., Any]
     return call
 
 
+def _blocks_in(value: Any) -> Iterator[Block]:
+    if isinstance(value, Block):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
+            yield from _blocks_in(item)
+
+
 class Block:
     _is_minor = False  # a loss or a data transform is a script's model only if it has no other
     _part_of: str | None = None  # the class of the block that holds this one
@@ -69,6 +80,7 @@ class Block:
                 setattr(cls, name, _seen_when_called_directly(vars(cls)[name]))
 
     def __init__(self, prefix: str | None = None, params: Any = None) -> None:
+        session.process.api_is_fixed = True  # the other version would give this block's parameters other names
         self._empty_prefix = prefix == ""
         scope: Block | None = session.block_scope
         if prefix is None and session.api == 1:
@@ -141,30 +153,57 @@ class Block:
             dict.update(self._params, {self._params.prefix + key: value for key, value in self._reg_params.items()})
         return self._params
 
-    def _collect_params_with_prefix(self) -> ParameterDict:
-        """By attribute path, such as `features.0.weight`."""
-        found = ParameterDict()
-        for path, block in self._tree():
-            dict.update(
-                found, {path + block._saved_name(key): parameter for key, parameter in block._reg_params.items()}
-            )
+    def _collect_params_with_prefix(self, prefix: str = "") -> dict[str, Parameter]:
+        """By attribute path, such as `features.0.weight`. A subclass may choose other keys for its part of a file."""
+        start = f"{prefix}." if prefix else ""
+        found = {start + self._saved_name(key): parameter for key, parameter in self._reg_params.items()}
+        for key, child in self._children.items():
+            found.update(child._collect_params_with_prefix(start + key))
         return found
+
+    def _by_path(self) -> ParameterDict:
+        found = ParameterDict()
+        dict.update(found, self._collect_params_with_prefix())
+        return found
+
+    def _gather_by_name(self, found: ParameterDict) -> None:
+        found.update(self.params)
+        for key, parameter in self._reg_params.items():
+            if found.setdefault(parameter.name, parameter) is not parameter:
+                found[self._prefix + key] = parameter  # made without `params.get`, under a common name
+        for child in self._children.values():
+            if type(child).collect_params is Block.collect_params:
+                child._gather_by_name(found)
+            else:
+                found.update(child.collect_params())
+
+    def _warn_of_unregistered(self, registered: set[int]) -> None:
+        for key, value in vars(self).items():
+            if isinstance(value, list | tuple | dict) and not registered.issuperset(map(id, _blocks_in(value))):
+                warnings.warn(
+                    f'"{type(self).__name__}.{key}" is an unregistered container with Blocks, so their parameters are '
+                    "not initialized, trained or saved. Use nn.Sequential, nn.HybridSequential or register_child.",
+                    stacklevel=3,
+                )
 
     def _saved_name(self, attribute: str) -> str:
         return attribute
+
+    def _converted(self, saved: Mapping[str, Any], path: str) -> Mapping[str, Any]:
+        """The arrays of a file, with this block's in the form that it has now."""
+        return saved
 
     def _added_params(self) -> Mapping[str, Parameter]:
         return {}
 
     def collect_params(self, select: str | None = None) -> ParameterDict:
-        found = self._collect_params_with_prefix() if session.api == 2 else ParameterDict(self._params.prefix)
+        found = self._by_path() if session.api == 2 else ParameterDict(self._params.prefix)
         if session.api == 1:
-            for _, block in self._tree():
-                found.update(block._params)
-                for key, parameter in block._reg_params.items():
-                    if found.setdefault(parameter.name, parameter) is not parameter:
-                        found[block._prefix + key] = parameter  # made without `params.get`, under a common name
-        for path, block in self._tree():
+            self._gather_by_name(found)
+        tree = list(self._tree())
+        registered = {id(block) for _, block in tree}
+        for path, block in tree:
+            block._warn_of_unregistered(registered)
             for name, parameter in block._added_params().items():
                 found[(path if session.api == 2 else "") + name] = parameter
         for name in [name for name in found if select and not re.match(select, name)]:
@@ -229,14 +268,16 @@ class Block:
         filename: str | None = None,
     ) -> None:
         """The keys are attribute paths, or else the parameters' names, with or without this block's prefix."""
-        params = self._collect_params_with_prefix()
+        params = self._by_path()
         prefix = ""
         keys = [without_role(key) for key in param_dict]
         if keys and not any("." in key or key in params for key in keys):
             params = self.collect_params()
             prefix = "" if any(key in params for key in keys) else self._prefix
+        for path, block in self._tree():
+            param_dict = block._converted(param_dict, path)
         params.load_dict(
-            param_dict, ctx or device, allow_missing, ignore_extra, prefix, cast_dtype, dtype_source, filename
+            param_dict, ctx or device, allow_missing, ignore_extra, prefix, filename, cast_dtype, dtype_source
         )
 
     # ---- Calling
@@ -338,9 +379,4 @@ class Block:
         print("-" * 80, header, "=" * 80, *lines, "=" * 80, *totals, "-" * 80, sep="\n")
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("HybridBlock", "SymbolBlock"):  # MXNet has them in this module
-        from mxdc.frontend.mxnet.gluon import hybrid
-
-        return getattr(hybrid, name)
-    return lacks_the_rest(__name__)(name)
+__getattr__ = rest_of(__name__)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from mxdc.frontend.arrays.namespaces import Namespace
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.mxnet.gluon import nn as layers
 from mxdc.frontend.mxnet.gluon import rnn as cells
 from mxdc.frontend.mxnet.gluon.nn import deformable
 from mxdc.frontend.mxnet.gluon.rnn import convolutional
+from mxdc.frontend.mxnet.layout import rest_of
 
 __path__: list[str] = []
 
@@ -43,4 +43,4 @@ rnn = Namespace(
     "mxnet.gluon.contrib.rnn",
     **{name: getattr(cells, name) for name in ("VariationalDropoutCell", "LSTMPCell", *convolutional.__all__)},
 )
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

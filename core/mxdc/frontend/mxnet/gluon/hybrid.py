@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,23 +12,22 @@ from mxdc.formats.writing import write_files
 from mxdc.frontend.arrays import array_files, symbol
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.graph_call import GraphFunction
-from mxdc.frontend.engine.nodes import from_graph, substitute, to_graph, variables_of
-from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.structure import as_list, flatten, regroup
+from mxdc.frontend.engine.nodes import from_graph, substitute, to_graph, variable, variables_of
+from mxdc.frontend.engine.session import building, session
+from mxdc.frontend.engine.structure import by_name, flatten
 from mxdc.frontend.engine.tensor import symbol_of
 from mxdc.frontend.mxnet.gluon.block import Block
-from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
+from mxdc.frontend.mxnet.gluon.parameter import Parameter
 from mxdc.frontend.mxnet.operators import nd, sym
+from mxdc.frontend.mxnet.private import BlockFormats
 from mxdc.frontend.tracing.hybridize import (
     HybridProgram,
-    TraceTarget,
     circumstances,
     on_symbols,
     settle_parameters,
     trace_program,
     watched,
 )
-from mxdc.ops.base.placeholders import Variable
 
 # Options of `hybridize` that tune MXNet's engine, and cannot change a result.
 _TUNING = ("inline_limit", "forward_bulk_size", "backward_bulk_size", "partition_if_dynamic")
@@ -45,7 +43,7 @@ class _Compiled(NamedTuple):
     before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
 
 
-class HybridBlock(Block, sees_direct_calls=True):
+class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
     """Define `hybrid_forward(self, F, x, **params)` as in Gluon 1, or `forward(self, x)` as in Gluon 2."""
 
     _compiled = _Compiled()
@@ -85,6 +83,13 @@ class HybridBlock(Block, sees_direct_calls=True):
     def _last_program(self) -> HybridProgram | None:
         return next(reversed(list(self._compiled.programs.values())), None)
 
+    def _last_layouts(self) -> tuple[Any, Any]:
+        """Those of the positional arguments and of the results, in the last call as a graph."""
+        if not self._compiled.programs:
+            return None, None
+        (layout, *_), program = list(self._compiled.programs.items())[-1]
+        return layout[1], program.layout
+
     def _added_params(self) -> Mapping[str, Parameter]:
         program = self._last_program()
         return program.added if program else {}
@@ -102,15 +107,18 @@ class HybridBlock(Block, sees_direct_calls=True):
             return self.hybrid_forward(sym, *args, **keywords, **{k: p.var() for k, p in self._reg_params.items()})
         self._settle(*args, **keywords)
         device = tensors[0]._device if tensors else None
-        return self.hybrid_forward(nd, *args, **keywords, **{k: p._array(device) for k, p in self._reg_params.items()})
+        return self.hybrid_forward(nd, *args, **keywords, **{k: p._value(device) for k, p in self._reg_params.items()})
 
     def _settle(self, *args: Any, **keywords: Any) -> None:
         waiting = [parameter for parameter in self._reg_params.values() if parameter._deferred is not None]
-        if any(parameter._awaits_shape() for parameter in waiting):
-            with session.untracked():
-                self.infer_shape(*args, **keywords)
-        for parameter in waiting:
-            parameter._finish_deferred_init()
+        if not waiting:
+            return
+        with building:
+            if any(parameter._awaits_shape() for parameter in waiting):
+                with session.untracked():
+                    self.infer_shape(*args, **keywords)
+            for parameter in waiting:
+                parameter._finish_deferred_init()
 
     def infer_shape(self, *args: Any, **keywords: Any) -> None:
         """Work out the parameters' unknown sizes. A block with a `forward` of its own overrides this."""
@@ -127,6 +135,21 @@ class HybridBlock(Block, sees_direct_calls=True):
         with self._entered(), session.using(hooks_run=False):
             heads, _ = on_symbols(lambda *a, **k: HybridBlock.forward(self, *a, **k), inputs, arrays, layout)
         settle_parameters(heads, inputs, arrays)
+
+    def infer_type(self, *args: Any) -> None:
+        """Give the parameters the dtypes that follow from the inputs'."""
+        arrays, layout = flatten((args, {}))
+        inputs = self._subject().inputs(len(arrays))
+        with self._entered(), session.using(hooks_run=False):
+            heads, _ = on_symbols(self._plainly, inputs, arrays, layout)
+        nodes = [node for node in variables_of(heads) if isinstance(node.source, Parameter)]
+        untyped = substitute(heads, {(node, 0): (variable(node.name), 0) for node in nodes})
+        graph = to_graph(untyped)
+        given = {node.name: array._dtype for node, array in zip(inputs, arrays, strict=True)}
+        dtypes = symbol.infer_by_name(graph, dtypes=given).dtypes
+        found = {node.name: dtypes[node.entry] for node in graph.variables}
+        for node in nodes:
+            node.source.cast(found[node.name])
 
     def _needs_arguments(self) -> bool:
         return type(self).forward is HybridBlock.forward or super()._needs_arguments()
@@ -158,11 +181,21 @@ class HybridBlock(Block, sees_direct_calls=True):
         # Gluon 1 never traces a `forward`, so its scripts count on it seeing every new shape.
         follows_shapes = session.api == 1 and not self._takes_symbols()
         key = (layout, *(array._spec for array in arrays if follows_shapes))
-        program = state.programs.get(key)
-        if program is not None and program.only_for and program.only_for != circumstances(arrays):
-            program = None
+        program = self._fitting(key, arrays)
         if program is not None and state.before is None and program is self._last_program():
             return program
+        with building:
+            return self._new_program(key, arrays, layout)
+
+    def _fitting(self, key: Any, arrays: Sequence[Any]) -> HybridProgram | None:
+        program = self._compiled.programs.get(key)
+        if program is not None and program.only_for and program.only_for != circumstances(arrays):
+            return None
+        return program
+
+    def _new_program(self, key: Any, arrays: Sequence[Any], layout: Any) -> HybridProgram:
+        state = self._compiled
+        program = self._fitting(key, arrays)
         try:
             program = program or trace_program(
                 self._subject(), self._traceable(), arrays, layout, self._takes_symbols(), state.flags
@@ -170,7 +203,7 @@ class HybridBlock(Block, sees_direct_calls=True):
             for backend, options in state.backends[program.backends :]:
                 from mxdc.frontend.tracing.optimize_for import optimize_program
 
-                program = optimize_program(program, backend, options, arrays)
+                program = optimize_program(program, backend, options, arrays, Parameter)
         except BaseException:
             if state.before is not None and state.backends:
                 self._compiled = state.before
@@ -189,14 +222,23 @@ class HybridBlock(Block, sees_direct_calls=True):
     def hybridize(
         self,
         active: bool = True,
-        backend: str | None = None,
-        backend_opts: Mapping[str, Any] | None = None,
-        clear: bool = True,
-        static_alloc: bool = False,
-        static_shape: bool = False,
+        *args: Any,
         **options: Any,
     ) -> None:
         """A backend runs at the next call. With `clear=False` it goes on from the result of the last one."""
+        names = ["backend", "clear"] if session.api == 1 else ["partition_if_dynamic"]
+        if (
+            args
+            and isinstance(args[0], str)
+            and (session.api == 2 or not all(isinstance(arg, int) for arg in args[1:2]))
+        ):
+            names = ["backend", "backend_opts", "clear"]  # as in 1.7
+        options = by_name("hybridize", [*names, "static_alloc", "static_shape", *_TUNING[:3]], args, options)
+        backend = options.pop("backend", None)
+        backend_opts = options.pop("backend_opts", None)
+        clear = options.pop("clear", True)
+        static_alloc = options.pop("static_alloc", False)
+        static_shape = options.pop("static_shape", False)
         self._configure(active, backend, backend_opts, clear, static_alloc, static_shape, options)
         super().hybridize(active, static_alloc=static_alloc, static_shape=static_shape)
 
@@ -287,82 +329,3 @@ class HybridBlock(Block, sees_direct_calls=True):
             node for node, source in zip(variables_of(heads), program.sources, strict=True) if isinstance(source, int)
         ]
         return [symbol_of([(node, 0)]) for node in inputs], symbol_of(heads)
-
-
-class SymbolBlock(HybridBlock):
-    """A symbol as a block. Its variables, other than `inputs`, are the parameters."""
-
-    _compiled = _Compiled(active=True)
-
-    def __init__(self, outputs: Any, inputs: Any, params: Mapping[str, Parameter] | None = None) -> None:
-        super().__init__(prefix="")
-        self._prefix = ""
-        self._params = ParameterDict("", params)
-        self._input_names = [each.name for each in flatten(inputs)[0]]
-        results, self._layout = flatten(
-            outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
-        )
-        self._heads = [result._entry for result in results]
-        graph = to_graph(self._heads)
-        states = {node.name for node in symbol.split_variables(graph)[1]}
-        for node in variables_of(self._heads):
-            if node.name not in self._input_names and node.name not in self._reg_params:
-                is_shared = isinstance(node.source, Parameter) and node.source in (params or {}).values()
-                found = node.source if is_shared else self._params._existing(node.name)
-                self._reg_params[node.name] = self._params[node.name] = found or _parameter_for(
-                    node, node.name in states
-                )
-        shared_start = commonprefix(list(self._reg_params))  # noqa: RUF071 - these are names, not paths
-        self._shared_start = len(shared_start) if session.api == 1 else 0
-
-    def _saved_name(self, attribute: str) -> str:
-        """1.x leaves out what all names start with, so that a second copy, with another prefix, can load the file."""
-        return attribute[self._shared_start :]
-
-    @staticmethod
-    def imports(
-        symbol_file: str,
-        input_names: Any,
-        param_file: str | None = None,
-        ctx: Any = None,
-        allow_missing: bool = False,
-        ignore_extra: bool = False,
-        device: Any = None,
-    ) -> SymbolBlock:
-        block = SymbolBlock(symbol.load(symbol_file), [symbol.var(name) for name in as_list(input_names)])
-        if param_file is not None:
-            loaded = array_files.load(param_file)
-            block._params.load_dict(loaded, ctx or device, allow_missing, ignore_extra, "", True, "saved", param_file)
-        return block
-
-    def __repr__(self) -> str:
-        return f"SymbolBlock(\n{symbol_of(self._heads)!r} : {len(self._input_names)} -> {len(self._heads)}\n)"
-
-    def _subject(self) -> TraceTarget:
-        return super()._subject()._replace(input_names=self._input_names)
-
-    def _takes_symbols(self) -> bool:
-        return True
-
-    def _dispatch(self, *args: Any, **keywords: Any) -> Any:
-        arrays, layout = flatten((args, keywords))
-        return self._plainly(*args, **keywords) if arrays[0]._symbolic else self._program(arrays, layout)(arrays)
-
-    def hybrid_forward(self, F: Any, *args: Any, **params: Any) -> Any:
-        inputs = flatten(args)[0]
-        given = params | dict(zip(self._input_names, inputs, strict=True))
-        heads = substitute(self._heads, {(node, 0): given[node.name]._entry for node in variables_of(self._heads)})
-        return regroup([symbol_of([head], inputs[0]._numpy) for head in heads], self._layout, list)
-
-
-def _parameter_for(node: Any, is_state: bool) -> Parameter:
-    op: Variable = node.op
-    return Parameter(
-        node.name,
-        "null" if is_state else op.text.get("__grad_req__", "write"),
-        None if op.declared_shape is None else symbol.script_shape(op.declared_shape),
-        op.declared_dtype,
-        init=op.text.get("__init__"),
-        allow_deferred_init=True,
-        stype=op.declared_stype or "default",
-    )

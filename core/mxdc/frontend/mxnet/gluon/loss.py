@@ -5,9 +5,9 @@ from __future__ import annotations
 from math import pi
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 def _apply_weighting(F: Any, loss: Any, weight: float | None = None, sample_weight: Any = None) -> Any:
@@ -243,4 +243,4 @@ class CosineEmbeddingLoss(Loss):
 
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
 SoftmaxCELoss = SoftmaxCrossEntropyLoss
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

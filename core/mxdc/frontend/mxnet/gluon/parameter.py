@@ -12,18 +12,23 @@ from mxdc.arrays import DENSE, ROW_SPARSE, STYPES, Spec, to_stype, zeros
 from mxdc.formats.values import without_role
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.arrays.array_functions import array
-from mxdc.frontend.arrays.symbol import var
+from mxdc.frontend.arrays.ndarray import NDArray
+from mxdc.frontend.arrays.symbol import Symbol, var
 from mxdc.frontend.engine.device import Context, as_devices
-from mxdc.frontend.engine.errors import DeferredInitializationError, lacks_the_rest
-from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.errors import DeferredInitializationError
+from mxdc.frontend.engine.session import building, session
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape, dtype_name
 from mxdc.frontend.mxnet import initializer
+from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.private import ParameterFields
 
-__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict"]
+__all__ = ["Constant", "DeferredInitializationError", "Parameter", "ParameterDict", "tensor_types"]
+
+tensor_types = (Symbol, NDArray)
 
 
-class Parameter:
+class Parameter(ParameterFields):
     def __init__(
         self,
         name: str = "weight",
@@ -50,7 +55,7 @@ class Parameter:
         self._differentiable = differentiable
         self._stype = stype
         self._grad_stype = grad_stype
-        self._data: dict[Context, Any] | None = None
+        self._data: list[Any] | None = None  # a copy for each device
         self._deferred: tuple[Any, Any, list[Context]] | None = None  # the two initializers, and the devices
         self._var: Any = None
         self._grad_req = ""
@@ -136,14 +141,17 @@ class Parameter:
             self._finish_deferred_init()
 
     def _finish_deferred_init(self) -> None:
-        if self._deferred is None:
-            return
+        with building:
+            if self._deferred is not None:
+                self._draw(*self._deferred)
+
+    def _draw(self, init: Any, default_init: Any, devices: list[Context]) -> None:
         if self._shape is None or self._awaits_shape():
             raise AssertionError(
                 f"Cannot initialize Parameter '{self.name}' because it has invalid shape: {self.shape}. "
                 "Please specify in_units, in_channels, etc for `Block`s."
             )
-        init, default_init, devices = self._deferred
+
         value = array_of(zeros(Spec(self._shape, self._dtype)), session.np_array)
         with session.using(recording=False, recorder=None, block=None):
             chosen = (
@@ -156,19 +164,19 @@ class Parameter:
 
     def _create(self, value: BaseArray, devices: list[Context]) -> None:
         blank = to_stype(zeros(Spec((1, 1), self._dtype)), self._stype)
-        arrays = {device: array_of(blank, session.np_array, device) for device in devices}
-        for each in arrays.values():
+        arrays = [array_of(blank, session.np_array, device) for device in dict.fromkeys(devices)]
+        for each in arrays:
             each._store(value._snapshot().get())
-        self._deferred = None
         self._adopt(arrays)
+        self._deferred = None
 
-    def _adopt(self, arrays: dict[Context, Any]) -> None:
-        self._data = arrays
-        for each in arrays.values():
+    def _adopt(self, arrays: list[Any]) -> None:
+        for each in arrays:
             each._parameter = self
             each._link = None
             if self._grad_req != "null":
                 each.attach_grad(self._grad_req, self._grad_stype)
+        self._data = arrays
 
     def _load_init(self, data: Any, ctx: Any, cast_dtype: bool = False, dtype_source: str = "current") -> None:
         try:
@@ -192,7 +200,7 @@ class Parameter:
         data = data if isinstance(data, BaseArray) else array(data, dtype=self._dtype)
         self.shape = data.shape
         if self._data is not None:
-            for each in self._data.values():
+            for each in self._data:
                 each._store(data._snapshot().get())
         elif self._deferred is not None:
             self._create(data, self._deferred[2])
@@ -201,7 +209,7 @@ class Parameter:
 
     # ---- Using values
 
-    def _arrays(self) -> dict[Context, Any]:
+    def _arrays(self) -> list[Any]:
         if self._data is not None:
             return self._data
         if self._deferred is not None:
@@ -215,7 +223,11 @@ class Parameter:
     def _array(self, device: Context | None = None) -> Any:
         """The copy on `device`, or else the first: devices are only labels."""
         arrays = self._arrays()
-        return arrays[device] if device in arrays else next(iter(arrays.values()))
+        return arrays[0] if len(arrays) == 1 else self._check_and_get(arrays, device)
+
+    def _value(self, device: Context | None) -> Any:
+        """What a layer computes with. A subclass decides that in `data`, as GluonNLP's weight dropout does."""
+        return self.data(device) if self._stype == DENSE else self._array(device)
 
     def data(self, ctx: Context | None = None, device: Context | None = None) -> Any:
         if self._stype != DENSE:
@@ -226,7 +238,7 @@ class Parameter:
         return self._array(ctx or device)
 
     def list_data(self) -> list[Any]:
-        return [self.data(device) for device in self._arrays()]
+        return [Parameter.data(self, each._device) for each in self._arrays()]
 
     def row_sparse_data(self, row_id: Any) -> Any:
         """The rows asked for. Their gradient goes to the whole parameter."""
@@ -242,7 +254,7 @@ class Parameter:
         return part
 
     def list_row_sparse_data(self, row_id: Any) -> list[Any]:
-        return [self.row_sparse_data(row_id.as_in_context(device)) for device in self._arrays()]
+        return [self.row_sparse_data(row_id.as_in_context(device)) for device in self.list_ctx()]
 
     def grad(self, ctx: Context | None = None, device: Context | None = None) -> Any:
         leaf = leaf_of(self._array(ctx or device))
@@ -251,10 +263,10 @@ class Parameter:
         return leaf.grad
 
     def list_grad(self) -> list[Any]:
-        return [self.grad(device) for device in self._arrays()]
+        return [self.grad(each._device) for each in self._arrays()]
 
     def list_ctx(self) -> list[Context]:
-        return list(self._deferred[2] if self._deferred else self._arrays())
+        return list(self._deferred[2]) if self._deferred else [each._device for each in self._arrays()]
 
     def zero_grad(self) -> None:
         if self._data is not None and self._grad_req != "null":
@@ -265,8 +277,10 @@ class Parameter:
         ctx = ctx or device
         if self._deferred is not None:
             self._deferred = (*self._deferred[:2], as_devices(ctx))
-        else:
+        elif self._data is not None:
             self._create(self._array(), as_devices(ctx))
+        else:
+            raise ValueError(f"Cannot reset context for Parameter '{self.name}' because it has not been initialized.")
 
     list_device = list_ctx
     reset_device = reset_ctx
@@ -275,10 +289,10 @@ class Parameter:
         self._dtype = dtype_name(dtype)
         self._declare()
         if self._data is not None:
-            self._create(self._array(), list(self._data))
+            self._create(self._array(), self.list_ctx())
 
     def var(self) -> Any:
-        if self._var is None:
+        if self._var is None or self._var._entry[0].source is not self:  # a subclass may have copied another's
             self._var = self._variable(session.path + self.name)
             self._var._entry[0].source = self
         return self._var.as_np_ndarray() if session.np_array else self._var
@@ -327,7 +341,7 @@ class ParameterDict(dict[str, Parameter]):
             self[name] = self._shared[name]
         return super().get(name)
 
-    def get(self, name: str, default: Any = None, /, **settings: Any) -> Any:
+    def get(self, name: str, default: Any = None, **settings: Any) -> Any:
         """The parameter `prefix + name`, which is made if it does not exist."""
         name = self.prefix + name
         parameter = self._existing(name)
@@ -335,6 +349,8 @@ class ParameterDict(dict[str, Parameter]):
             return default if session.api == 2 and not settings else self.setdefault(name, Parameter(name, **settings))
         if settings.get("shape") is not None:
             parameter.shape = settings["shape"]
+        if settings.get("dtype") is not None and dtype_name(settings["dtype"]) != parameter._dtype:
+            raise AssertionError(f"Cannot retrieve Parameter '{name}' as {settings['dtype']}: it is {parameter._dtype}")
         return parameter
 
     def get_constant(self, name: str, value: Any = None) -> Parameter:
@@ -380,9 +396,18 @@ class ParameterDict(dict[str, Parameter]):
             raise ValueError(f"Parameter's name '{stray[0]}' does not start with the prefix '{strip_prefix}'")
         array_files.save(filename, {name[len(strip_prefix) :]: parameter._array() for name, parameter in self.items()})
 
-    def load(self, filename: str, ctx: Any = None, *args: Any, **options: Any) -> None:
-        options["filename"] = filename
-        self.load_dict(array_files.load(filename), ctx, *args, **options)
+    def load(
+        self,
+        filename: str,
+        ctx: Any = None,
+        allow_missing: bool = False,
+        ignore_extra: bool = False,
+        restore_prefix: str = "",
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+    ) -> None:
+        loaded = array_files.load(filename)
+        self.load_dict(loaded, ctx, allow_missing, ignore_extra, restore_prefix, filename, cast_dtype, dtype_source)
 
     def load_dict(
         self,
@@ -391,18 +416,18 @@ class ParameterDict(dict[str, Parameter]):
         allow_missing: bool = False,
         ignore_extra: bool = False,
         restore_prefix: str = "",
+        filename: str | None = None,
         cast_dtype: bool = False,
         dtype_source: str = "current",
-        filename: str | None = None,
     ) -> None:
         loaded = {restore_prefix + without_role(key): value for key, value in (param_dict or {}).items()}
         where = f"file '{filename}'" if filename else "param_dict"
         found = {id(self[name]) for name in loaded if name in self}
-        for name in () if allow_missing else self:
-            if id(self[name]) not in found:
+        for name in self:
+            if id(self[name]) not in found and not allow_missing:
                 raise AssertionError(f"Parameter '{name}' is missing in {where}. Set allow_missing=True to ignore it.")
-        for name in () if ignore_extra else loaded:
-            if name not in self:
+        for name in loaded:
+            if name not in self and not ignore_extra:
                 error = AssertionError if restore_prefix else ValueError
                 raise error(
                     f"Parameter '{name}' loaded from {where} is not present. Set ignore_extra=True to ignore it."
@@ -411,4 +436,4 @@ class ParameterDict(dict[str, Parameter]):
             self[name]._load_init(loaded[name], ctx, cast_dtype, dtype_source)
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -10,9 +10,10 @@ from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
+from mxdc.frontend.mxnet.private import TrainerFields
 
 
-class Trainer:
+class Trainer(TrainerFields):
     """There is one process, so `kvstore` and `update_on_kvstore` make no difference."""
 
     def __init__(
@@ -68,9 +69,7 @@ class Trainer:
     def update(self, batch_size: Any, ignore_stale_grad: bool = False) -> None:
         self._optimizer.rescale_grad = self._scale / float(batch_size)
         trained = {
-            index: list(parameter._arrays().values())
-            for index, parameter in enumerate(self._params)
-            if parameter.grad_req != "null"
+            index: parameter._arrays() for index, parameter in enumerate(self._params) if parameter.grad_req != "null"
         }
         leaves = {index: [leaf for array in arrays if (leaf := leaf_of(array))] for index, arrays in trained.items()}
         fresh = [index for index in trained if any(leaf.fresh for leaf in leaves[index])]

@@ -12,9 +12,12 @@ from typing import Any
 import numpy as np
 
 from mxdc.frontend.arrays.array_functions import array
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.arrays.symbol import parse_shape
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseArray, array_of
+from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.ir.shapes import is_known
 
 
 def split_data(data: Any, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[Any]:
@@ -69,4 +72,12 @@ def download(url: str, path: str | None = None, *_: Any, **__: Any) -> str:
     return path
 
 
-__getattr__ = lacks_the_rest(__name__)
+def replace_file(src: str, dst: str) -> None:
+    os.replace(src, dst)
+
+
+def shape_is_known(shape: Any) -> bool:
+    return is_known(parse_shape(shape))
+
+
+__getattr__ = rest_of(__name__)

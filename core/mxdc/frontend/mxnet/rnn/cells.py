@@ -1,98 +1,93 @@
-"""The recurrent cells of 1.x's symbol API: Gluon's cells, under the older names and defaults."""
+"""The cells of 1.x's symbol API that have weights: plain ones, which can be stepped, and the fused one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
 from mxdc.frontend.engine.tensor import Tensor
 from mxdc.frontend.mxnet import initializer
-from mxdc.frontend.mxnet.gluon import rnn as cells
-from mxdc.frontend.mxnet.gluon.rnn.cells import split_steps
 from mxdc.frontend.mxnet.operators import nd, sym
+from mxdc.frontend.mxnet.rnn.base import BaseRNNCell, as_steps
+from mxdc.frontend.mxnet.rnn.combined import BidirectionalCell, DropoutCell, SequentialRNNCell
 from mxdc.frontend.training.rnn_weights import GATES, FlatLayout, with_gate
 
-__all__ = [
-    "BidirectionalCell", "DropoutCell", "FusedRNNCell", "GRUCell", "LSTMCell", "RNNCell", "ResidualCell",
-    "SequentialRNNCell", "ZoneoutCell",
-]  # fmt: skip
+__all__ = ["FusedRNNCell", "GRUCell", "LSTMCell", "RNNCell"]
 
 
-class _OnSymbols(cells.RecurrentCell):
-    _mode: str | None = None  # for a cell that has weights of its own
+class _Gated(BaseRNNCell):
+    _states = 1
 
-    def begin_state(self, batch_size: int = 0, func: Any = None, **keywords: Any) -> list[Any]:
-        return super().begin_state(batch_size, func or sym.zeros, **keywords)
+    def __init__(self, num_hidden: int, prefix: str, params: Any, bias_init: Any = None) -> None:
+        super().__init__(prefix, params)
+        self._num_hidden = num_hidden
+        self._iW = self.params.get("i2h_weight")
+        self._iB = self.params.get("i2h_bias", init=bias_init)
+        self._hW = self.params.get("h2h_weight")
+        self._hB = self.params.get("h2h_bias")
 
     @property
-    def state_shape(self) -> list[Any]:
-        return [info["shape"] for info in self.state_info()]
+    def state_info(self) -> list[dict[str, Any]]:
+        return [{"shape": (0, self._num_hidden), "__layout__": "NC"} for _ in range(self._states)]
 
-    def _gate_weights(self) -> Iterator[tuple[str, list[str]]]:
-        if self._mode:
-            for name in self.params:
-                yield name, [with_gate(name, gate) for gate in GATES[self._mode or ""]]
+    def __call__(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
+        self._counter += 1
+        step = f"{self._prefix}t{self._counter}_"
+        rows = self._num_hidden * len(self._gate_names)
+        from_input = sym.FullyConnected(inputs, self._iW, self._iB, num_hidden=rows, name=f"{step}i2h")
+        from_state = sym.FullyConnected(states[0], self._hW, self._hB, num_hidden=rows, name=f"{step}h2h")
+        states = self._next_states(from_input, from_state, states, step)
+        return states[0], states
 
-    def _cells_within(self) -> list[_OnSymbols]:
-        return [cell for cell in self._children.values() if isinstance(cell, _OnSymbols)]
-
-    def unpack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """With an array for each gate, which is the same for a fused cell and a stack of plain ones."""
-        args = dict(args)
-        for name, parts in self._gate_weights():
-            whole = args.pop(name)
-            rows = len(whole) // len(parts)
-            args |= {part: whole[index * rows : (index + 1) * rows].copy() for index, part in enumerate(parts)}
-        for cell in self._cells_within():
-            args = cell.unpack_weights(args)
-        return args
-
-    def pack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        args = dict(args)
-        for name, parts in self._gate_weights():
-            args[name] = nd.concat(*map(args.pop, parts), dim=0)
-        for cell in self._cells_within():
-            args = cell.pack_weights(args)
-        return args
+    def _next_states(self, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
+        raise NotImplementedError
 
 
-class RNNCell(_OnSymbols, cells.RNNCell):
-    _mode = "rnn_tanh"
+class RNNCell(_Gated):
+    _gate_names = GATES["rnn_tanh"]
 
-    def __init__(self, num_hidden: int, activation: str = "tanh", prefix: str = "rnn_", params: Any = None) -> None:
-        cells.RNNCell.__init__(self, num_hidden, activation, prefix=prefix, params=params)
+    def __init__(self, num_hidden: int, activation: Any = "tanh", prefix: str = "rnn_", params: Any = None) -> None:
+        super().__init__(num_hidden, prefix, params)
+        self._activation = activation
+
+    def _next_states(self, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
+        return [self._get_activation(from_input + from_state, self._activation, name=f"{step}out")]
 
 
-class LSTMCell(_OnSymbols, cells.LSTMCell):
-    _mode = "lstm"
+class LSTMCell(_Gated):
+    _gate_names = GATES["lstm"]
+    _states = 2
 
     def __init__(self, num_hidden: int, prefix: str = "lstm_", params: Any = None, forget_bias: float = 1.0) -> None:
-        bias = initializer.LSTMBias(forget_bias)
-        cells.LSTMCell.__init__(self, num_hidden, i2h_bias_initializer=bias, prefix=prefix, params=params)
+        super().__init__(num_hidden, prefix, params, initializer.LSTMBias(forget_bias))
+
+    def _next_states(self, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
+        parts = sym.split(from_input + from_state, num_outputs=4, name=f"{step}slice")
+        let_in, forget, candidate, let_out = (
+            sym.Activation(part, act_type="tanh" if gate == "c" else "sigmoid", name=step + gate)
+            for part, gate in zip(parts, "ifco", strict=True)
+        )
+        memory = sym.elemwise_add(forget * states[1], let_in * candidate, name=f"{step}state")
+        return [sym.elemwise_mul(let_out, sym.Activation(memory, act_type="tanh"), name=f"{step}out"), memory]
 
 
-class GRUCell(_OnSymbols, cells.GRUCell):
-    _mode = "gru"
+class GRUCell(_Gated):
+    _gate_names = GATES["gru"]
 
     def __init__(self, num_hidden: int, prefix: str = "gru_", params: Any = None) -> None:
-        cells.GRUCell.__init__(self, num_hidden, prefix=prefix, params=params)
+        super().__init__(num_hidden, prefix, params)
+
+    def _next_states(self, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
+        x = sym.split(from_input, num_outputs=3, name=f"{step}i2h_slice")
+        h = sym.split(from_state, num_outputs=3, name=f"{step}h2h_slice")
+        reset = sym.Activation(x[0] + h[0], act_type="sigmoid", name=f"{step}r_act")
+        keep = sym.Activation(x[1] + h[1], act_type="sigmoid", name=f"{step}z_act")
+        candidate = sym.Activation(x[2] + reset * h[2], act_type="tanh", name=f"{step}h_act")
+        return [sym.elemwise_add((1.0 - keep) * candidate, keep * states[0], name=f"{step}out")]
 
 
-class DropoutCell(_OnSymbols, cells.DropoutCell):
-    def __init__(self, dropout: float, prefix: str = "dropout_", params: Any = None) -> None:
-        cells.DropoutCell.__init__(self, dropout, prefix=prefix, params=params)
-
-
-# fmt: off
-class SequentialRNNCell(_OnSymbols, cells.SequentialRNNCell): ...
-class BidirectionalCell(_OnSymbols, cells.BidirectionalCell): ...
-class ResidualCell(_OnSymbols, cells.ResidualCell): ...
-class ZoneoutCell(_OnSymbols, cells.ZoneoutCell): ...
-# fmt: on
-
-
-class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
+class FusedRNNCell(BaseRNNCell):
     """All layers and steps as one `RNN` operator."""
 
     def __init__(
@@ -112,16 +107,14 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
         self._dropout = dropout
         self._get_next_state = get_next_state
         init = initializer.FusedRNN(None, num_hidden, num_layers, mode, bidirectional, forget_bias)
-        self._flat = self.params.get("parameters", init=init, allow_deferred_init=True)
+        self._flat = self.params.get("parameters", init=init)
 
-    def state_info(self, batch_size: int = 0) -> list[dict[str, Any]]:
+    @property
+    def state_info(self) -> list[dict[str, Any]]:
         mode, hidden, layers, directions, _ = self._layout
-        return [{"shape": (layers * directions, batch_size, hidden), "__layout__": "LNC"}] * (1 + (mode == "lstm"))
+        return [{"shape": (layers * directions, 0, hidden), "__layout__": "LNC"}] * (2 if mode == "lstm" else 1)
 
-    def hybrid_forward(self, F: Any, *_: Any, **__: Any) -> Any:
-        raise NotImplementedError("FusedRNNCell cannot be stepped. Please use unroll")
-
-    def unroll(  # type: ignore[override]
+    def unroll(
         self, length: int, inputs: Any, begin_state: Any = None, layout: str = "NTC", merge_outputs: bool | None = None
     ) -> Any:
         def time_first(x: Any) -> Any:
@@ -132,7 +125,7 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
         mode, hidden, layers, directions, _ = self._layout
         outputs, *states = sym.RNN(
             time_first(inputs) if isinstance(inputs, Tensor) else sym.stack(*inputs, axis=0),
-            self._flat.var(),
+            self._flat,
             *(begin_state or self.begin_state()),
             mode=mode,
             state_size=hidden,
@@ -142,24 +135,20 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
             state_outputs=self._get_next_state,
             name=f"{self._prefix}rnn",
         )
-        return split_steps(outputs, length, 0) if merge_outputs is False else time_first(outputs), states
-
-    def _unrolled(self, steps: Sequence[Any], states: Any, valid_length: Any) -> tuple[list[Any], Any]:
-        outputs, states = self.unroll(len(steps), steps, states, merge_outputs=False)
-        return outputs, states
+        return as_steps(outputs, length, 0) if merge_outputs is False else time_first(outputs), states
 
     def unpack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
         args = dict(args)
         flat = args.pop(self._flat.name)
         start = 0
         for name, shape in self._layout.by_gate(flat.size):
-            args[self.params.prefix + name] = flat[start : start + prod(shape)].reshape(shape).copy()
+            args[self.params._prefix + name] = flat[start : start + prod(shape)].reshape(shape).copy()
             start += prod(shape)
         return args
 
     def pack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
         args = dict(args)
-        prefix = self.params.prefix
+        prefix = self.params._prefix
         first = args[prefix + with_gate("l0_i2h_weight", GATES[self._layout.mode][0])]
         parts = self._layout.by_gate(self._layout.size(first.shape[1]))
         args[self._flat.name] = nd.concat(*(args.pop(prefix + name).reshape(-1) for name, _ in parts), dim=0)
@@ -180,5 +169,7 @@ class FusedRNNCell(_OnSymbols, cells.HybridRecurrentCell):
                 stack.add(DropoutCell(self._dropout, f"{self._prefix}_dropout{layer - 1}_"))
             ahead = cell(f"l{layer}_")
             both = directions == 2
-            stack.add(BidirectionalCell(ahead, cell(f"r{layer}_"), f"{self._prefix}bi_l{layer}_") if both else ahead)
+            stack.add(
+                BidirectionalCell(ahead, cell(f"r{layer}_"), None, f"{self._prefix}bi_l{layer}_") if both else ahead
+            )
         return stack

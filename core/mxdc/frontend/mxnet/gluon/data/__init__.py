@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from mxdc.frontend.arrays.namespaces import Namespace
-from mxdc.frontend.engine.errors import lacking
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseArray, array_of, plain
 from mxdc.frontend.mxnet import recordio
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 class Dataset:
@@ -163,6 +163,9 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
     return array_of(np.array(plain(list(data))), numpy)
 
 
+default_mp_batchify_fn = default_batchify_fn
+
+
 def _padded(data: Sequence[Any], val: float, dtype: Any) -> Any:
     items = [np.asarray(plain(item), dtype) for item in data]
     shape = np.max([item.shape for item in items], axis=0)
@@ -194,8 +197,9 @@ class DataLoader:
         prefetch: int | None = None,
         thread_pool: bool = False,
         timeout: int = 120,
-        try_nopython: bool | None = None,
         auto_reload: bool = False,
+        *,
+        try_nopython: bool | None = None,
     ) -> None:
         if batch_sampler is None:
             if batch_size is None:
@@ -230,8 +234,4 @@ batchify = Namespace(
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dataset", "sampler", "dataloader"):  # MXNet's modules for what is all here
-        return import_module(__name__)
-    if name == "vision":
-        return import_module(f"{__name__}.vision")
-    raise lacking("mxnet.gluon.data", name, globals())
+    return import_module(f"{__name__}.vision") if name == "vision" else rest_of(__name__)(name)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacks_the_rest
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.mxnet import image
 from mxdc.frontend.mxnet.gluon import Block, HybridBlock
+from mxdc.frontend.mxnet.layout import rest_of
 
 
 class Compose(Block):
@@ -17,6 +18,9 @@ class Compose(Block):
     def __init__(self, transforms: Sequence[Any]) -> None:
         super().__init__()
         self._transforms = list(transforms)
+        for transform in self._transforms:
+            if isinstance(transform, Block):
+                self.register_child(transform)
 
     def forward(self, x: Any) -> Any:
         for transform in self._transforms:
@@ -48,7 +52,8 @@ class _ByOperator(HybridBlock):
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__()
-        self._attributes = self._translate(**self._settings | dict(zip(self._settings, args, strict=False)) | keywords)
+        given = by_name(type(self).__name__, self._settings, args, keywords)
+        self._attributes = self._translate(**self._settings | given)
 
     def _translate(self, **settings: Any) -> dict[str, Any]:
         return settings
@@ -162,4 +167,4 @@ class RandomResizedCrop(CenterCrop):
         return image.random_size_crop(x, self._size, self._scale, self._ratio, self._interpolation)[0]
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

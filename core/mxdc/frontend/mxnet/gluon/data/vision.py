@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import gzip
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import base, image, recordio
 from mxdc.frontend.mxnet.gluon.data import Dataset, RecordFileDataset, transforms
+from mxdc.frontend.mxnet.layout import rest_of
 
 __path__: list[str] = []
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset", "transforms"]
-datasets = sys.modules[__name__]
 
 
 def read_local(folder: str, name: str) -> bytes:
@@ -121,4 +120,4 @@ class ImageRecordDataset(RecordFileDataset):
         return item if self._transform is None else self._transform(*item)
 
 
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

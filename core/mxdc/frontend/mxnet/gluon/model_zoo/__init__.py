@@ -1,7 +1,8 @@
 """Ready-made networks."""
 
-from mxdc.frontend.engine.errors import lacks_the_rest
+from mxdc.frontend.mxnet.gluon.model_zoo import model_store as model_store
 from mxdc.frontend.mxnet.gluon.model_zoo import vision
+from mxdc.frontend.mxnet.layout import rest_of
 
 get_model = vision.get_model
-__getattr__ = lacks_the_rest(__name__)
+__getattr__ = rest_of(__name__)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import glob
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from mxdc.diagnostics import did_you_mean
-from mxdc.frontend.engine.errors import MXNetError, lacking
-from mxdc.frontend.mxnet import base
-from mxdc.frontend.mxnet.gluon.model_zoo import networks, resnet
+from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.mxnet.gluon.model_zoo import model_store, networks, resnet
+from mxdc.frontend.mxnet.layout import rest_of
 
 _MODELS: dict[str, Callable[..., Any]] = {
     "alexnet": networks.AlexNet,
@@ -43,39 +41,27 @@ def get_model(
     if name not in _MODELS:
         hint = did_you_mean(name, _MODELS) or f"it has {', '.join(_MODELS)}"
         raise ValueError(f"Model {name} is not in mxdc's stand-in for MXNet; {hint}")
-    weights = _weights_file(name, root) if pretrained else None
+    weights = model_store.get_model_file(name, root) if pretrained else None
     net = _MODELS[name](**settings)
     if weights:
         net.load_parameters(weights, ctx or device)
     return net
 
 
-def _weights_file(name: str, root: str | None) -> str:
-    folder = os.path.expanduser(root or os.path.join(base.data_dir(), "models"))
-    stem = glob.escape(os.path.join(folder, name))
-    found = sorted(glob.glob(f"{stem}-*.params") + glob.glob(f"{stem}.params"))
-    if not found:
-        raise MXNetError(
-            f"mxdc downloads nothing, and `{folder}` has no pretrained weights for {name}",
-            help=f"put `{name}.params` or MXNet's `{name}-HASH.params` there, or pass pretrained=False",
-        )
-    return found[-1]
+def get_resnet(version: int, num_layers: int, *where: Any, **settings: Any) -> Any:
+    return get_model(f"resnet{num_layers}_v{version}", *where, **settings)
 
 
-def get_resnet(version: int, num_layers: int, **settings: Any) -> Any:
-    return get_model(f"resnet{num_layers}_v{version}", **settings)
+def get_vgg(num_layers: int, *where: Any, batch_norm: bool = False, **settings: Any) -> Any:
+    return get_model(f"vgg{num_layers}_bn" if batch_norm else f"vgg{num_layers}", *where, **settings)
 
 
-def get_vgg(num_layers: int, batch_norm: bool = False, **settings: Any) -> Any:
-    return get_model(f"vgg{num_layers}{'_bn' * batch_norm}", **settings)
+def get_mobilenet(multiplier: float, *where: Any, **settings: Any) -> Any:
+    return get_model(f"mobilenet{float(multiplier)}", *where, **settings)
 
 
-def get_mobilenet(multiplier: float, **settings: Any) -> Any:
-    return get_model(f"mobilenet{float(multiplier)}", **settings)
-
-
-def get_mobilenet_v2(multiplier: float, **settings: Any) -> Any:
-    return get_model(f"mobilenetv2_{float(multiplier)}", **settings)
+def get_mobilenet_v2(multiplier: float, *where: Any, **settings: Any) -> Any:
+    return get_model(f"mobilenetv2_{float(multiplier)}", *where, **settings)
 
 
 def __getattr__(name: str) -> Any:
@@ -83,4 +69,6 @@ def __getattr__(name: str) -> Any:
         return partial(get_model, _BY_FUNCTION[name])
     if name[:1].isupper() and (found := vars(networks).get(name) or vars(resnet).get(name)):
         return found
+    if name.isalpha() or name == "__path__":
+        return rest_of(__name__)(name)
     raise lacking("mxnet.gluon.model_zoo.vision", name, _BY_FUNCTION)

@@ -75,8 +75,8 @@ class HybridSequential(Stack, HybridBlock):
 
 
 class _SideBySide(Stack):
-    def __init__(self, axis: int = -1, **names: Any) -> None:
-        super().__init__(**names)
+    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
+        super().__init__(prefix, params)
         self.axis = axis
 
     def _in_turn(self, x: Any, *more: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import dtype_name
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
 
@@ -89,9 +90,10 @@ class LayerNorm(_Normalization):
         beta_initializer: Any = "zeros",
         gamma_initializer: Any = "ones",
         in_channels: int = 0,
-        **names: Any,
+        prefix: str | None = None,
+        params: Any = None,
     ) -> None:
-        super().__init__(**names)
+        super().__init__(prefix, params)
         self._kwargs = {"eps": epsilon, "axis": axis, "center": center, "scale": scale}
         self._affine(in_channels, scale, center, gamma_initializer, beta_initializer)
 
@@ -122,9 +124,11 @@ class GroupNorm(_Normalization):
         scale: bool = True,
         beta_initializer: Any = "zeros",
         gamma_initializer: Any = "ones",
-        in_channels: int = 0,
+        *args: Any,
         **names: Any,
     ) -> None:
+        names = by_name("GroupNorm", ("prefix", "params") if session.api == 1 else ("in_channels",), args, names)
+        in_channels = names.pop("in_channels", 0)
         super().__init__(**names)
         self._kwargs = {"eps": epsilon, "num_groups": num_groups, "center": center, "scale": scale}
         self._affine(

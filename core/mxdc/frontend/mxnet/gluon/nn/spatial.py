@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import as_shape
 from mxdc.frontend.mxnet.gluon.nn.basic import Activation, Layer
 
@@ -86,11 +87,17 @@ class _Conv(Spatial):
         shape = self.weight.shape
         shape = shape[1::-1] if session.api == 2 and self._operator == "Deconvolution" else shape
         parts = [f"{shape[1] or None} -> {shape[0]}", f"kernel_size={given['kernel']}", f"stride={given['stride']}"]
-        parts += [f"padding={given['pad']}"] * any(given["pad"]) + [f"dilation={given['dilate']}"] * (
-            max(given["dilate"]) > 1
-        )
-        parts += [f"groups={given['num_group']}"] * (given["num_group"] > 1) + ["bias=False"] * (self.bias is None)
-        return ", ".join(parts + [repr(self.act)] * (self.act is not None))
+        if any(given["pad"]):
+            parts.append(f"padding={given['pad']}")
+        if max(given["dilate"]) > 1:
+            parts.append(f"dilation={given['dilate']}")
+        if given["num_group"] > 1:
+            parts.append(f"groups={given['num_group']}")
+        if self.bias is None:
+            parts.append("bias=False")
+        if self.act is not None:
+            parts.append(repr(self.act))
+        return ", ".join(parts)
 
 
 class _ConvTranspose(_Conv):
@@ -118,10 +125,14 @@ class _MaxPool(Spatial):
         pool_size: Any = 2,
         strides: Any = None,
         padding: Any = 0,
-        layout: str | None = None,
-        ceil_mode: bool = False,
+        *args: Any,
         **names: Any,
     ) -> None:
+        # MXNet's layers disagree on the order of these two.
+        order = ("layout", "ceil_mode") if args and isinstance(args[0], str) else ("ceil_mode", "layout")
+        names = by_name(type(self).__name__, order, args, names)
+        layout = names.pop("layout", None)
+        ceil_mode = names.pop("ceil_mode", False)
         super().__init__(**names)
         geometry = {"kernel": pool_size, "stride": pool_size if strides is None else strides, "pad": padding}
         self._kwargs = {key: self._each_axis(value) for key, value in geometry.items()}
@@ -143,24 +154,16 @@ class _MaxPool(Spatial):
 class _AvgPool(_MaxPool):
     _kind = "avg"
 
-    def __init__(
-        self,
-        pool_size: Any = 2,
-        strides: Any = None,
-        padding: Any = 0,
-        *args: Any,
-        count_include_pad: bool = True,
-        **rest: Any,
-    ):
-        # MXNet's layers disagree on the order of these two.
-        rest |= {"layout" if isinstance(arg, str) else "ceil_mode": arg for arg in args[:2]}
-        super().__init__(pool_size, strides, padding, **rest)
-        self._kwargs["count_include_pad"] = args[2] if len(args) > 2 else count_include_pad
+    def __init__(self, pool_size: Any = 2, strides: Any = None, padding: Any = 0, *args: Any, **rest: Any) -> None:
+        rest = by_name(type(self).__name__, ["count_include_pad"], args[2:], rest)
+        count_include_pad = rest.pop("count_include_pad", True)
+        super().__init__(pool_size, strides, padding, *args[:2], **rest)
+        self._kwargs["count_include_pad"] = count_include_pad
 
 
 class _GlobalMaxPool(_MaxPool):
     def __init__(self, layout: str | None = None, **names: Any) -> None:
-        super().__init__(1, None, 0, layout, True, **names)
+        super().__init__(1, None, 0, layout=layout, ceil_mode=True, **names)
         self._kwargs["global_pool"] = True
 
 

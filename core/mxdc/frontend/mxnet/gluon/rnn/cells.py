@@ -7,6 +7,7 @@ from typing import Any
 
 from mxdc.frontend.engine.invoke import call, invoke
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import Tensor
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
@@ -159,12 +160,14 @@ class GatedCell(HybridRecurrentCell, Layer):
         i2h_bias_initializer: Any = "zeros",
         h2h_bias_initializer: Any = "zeros",
         input_size: int = 0,
-        prefix: str | None = None,
-        params: Any = None,
-        activation: Any = "tanh",
-        recurrent_activation: Any = "sigmoid",
+        *args: Any,
+        **rest: Any,
     ) -> None:
-        super().__init__(prefix, params)
+        names = ("prefix", "params") if session.api == 1 else ()
+        rest = by_name(type(self).__name__, (*names, "activation", "recurrent_activation"), args, rest)
+        activation = rest.pop("activation", "tanh")
+        recurrent_activation = rest.pop("recurrent_activation", "sigmoid")
+        super().__init__(**rest)
         self._hidden_size = hidden_size
         self._input_size = input_size
         rows = self._gates * hidden_size
@@ -173,8 +176,12 @@ class GatedCell(HybridRecurrentCell, Layer):
         self.h2h_weight = self._parameter(
             "h2h_weight", self._weight_shape("h2h", self._output_size()), h2h_weight_initializer
         )
+        self._more_weights()
         self.i2h_bias = self._parameter("i2h_bias", (rows,), i2h_bias_initializer)
         self.h2h_bias = self._parameter("h2h_bias", (rows,), h2h_bias_initializer)
+
+    def _more_weights(self) -> None:
+        """Make those that come before the biases in the order of the parameters."""
 
     def _alias(self) -> str:
         return {1: "rnn", 3: "gru", 4: "lstm"}[self._gates]
@@ -243,10 +250,23 @@ class LSTMCell(GatedCell):
 class LSTMPCell(LSTMCell):
     """An LSTM whose output, which is also its first state, is projected to `projection_size` values."""
 
-    def __init__(self, hidden_size: int, projection_size: int, h2r_weight_initializer: Any = None, **rest: Any) -> None:
+    def __init__(
+        self,
+        hidden_size: int,
+        projection_size: int,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        h2r_weight_initializer: Any = None,
+        *args: Any,
+        **rest: Any,
+    ) -> None:
         self._projection_size = projection_size
-        super().__init__(hidden_size, **rest)
-        self.h2r_weight = self._parameter("h2r_weight", (projection_size, hidden_size), h2r_weight_initializer)
+        self._h2r_initializer = h2r_weight_initializer
+        super().__init__(hidden_size, i2h_weight_initializer, h2h_weight_initializer, *args, **rest)
+
+    def _more_weights(self) -> None:
+        shape = (self._projection_size, self._hidden_size)
+        self.h2r_weight = self._parameter("h2r_weight", shape, self._h2r_initializer)
 
     def _alias(self) -> str:
         return "lstmp"
@@ -410,7 +430,9 @@ class ZoneoutCell(ModifierCell):
 
     def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> Any:
         def mixed(rate: float, new: Any, old: Any) -> Any:
-            return F.where(_mask(F, rate, new), new, F.zeros_like(new) if old is None else old) if rate else new
+            if not rate:
+                return new
+            return F.where(_mask(F, rate, new), new, F.zeros_like(new) if old is None else old)
 
         output, new_states = self.base_cell(inputs, states)
         self._prev_output = mixed(self.zoneout_outputs, output, self._prev_output)

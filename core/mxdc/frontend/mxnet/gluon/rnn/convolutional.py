@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.mxnet.gluon.nn.spatial import Spatial
 from mxdc.frontend.mxnet.gluon.rnn.cells import GatedCell, GRUCell, LSTMCell, RNNCell
 
@@ -24,10 +25,11 @@ class _Convolutional(GatedCell, Spatial):
         i2h_dilate: Any = 1,
         h2h_dilate: Any = 1,
         *args: Any,
-        conv_layout: str | None = None,
         **rest: Any,
     ) -> None:
-        self._conv_layout = self._layout(conv_layout)
+        names = ("conv_layout", "activation", "prefix", "params")  # after the four initializers
+        rest = by_name(type(self).__name__, names, args[4:], rest)
+        self._conv_layout = self._layout(rest.pop("conv_layout", None))
         self._channel_axis = self._conv_layout.index("C")
         kernel, pad, dilate, own_kernel, own_dilate = map(
             self._each_axis, (i2h_kernel, i2h_pad, i2h_dilate, h2h_kernel, h2h_dilate)
@@ -43,7 +45,7 @@ class _Convolutional(GatedCell, Spatial):
         channels = sizes.pop(self._channel_axis - 1)
         self._sizes = [n + 2 * p - d * (k - 1) for n, p, d, k in zip(sizes, pad, dilate, kernel, strict=True)]
         rest["input_size"] = channels
-        GatedCell.__init__(self, hidden_channels, *args, **rest)
+        GatedCell.__init__(self, hidden_channels, *args[:4], **rest)
 
     def _alias(self) -> str:
         return f"conv_{super()._alias()}"

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import initializer
 from mxdc.frontend.mxnet.gluon.nn.basic import Layer
@@ -99,7 +99,18 @@ class _RNNLayer(Layer):
         if attribute == "rnn_param":
             return attribute
         cell, _, part = attribute.partition("_")
-        return f"_unfused.{cell[1:]}.{f'{cell[0]}_cell.' * (self._dir - 1)}{part}"
+        direction = f"{cell[0]}_cell." if self._dir == 2 else ""
+        return f"_unfused.{cell[1:]}.{direction}{part}"
+
+    def _converted(self, saved: Mapping[str, Any], path: str) -> Mapping[str, Any]:
+        """2.0's flat vector from the matrices that 1.x saved."""
+        keys = [path + self._saved_name(name) for name, _, _ in self._parts(0)]
+        if "rnn_param" not in self._reg_params or not all(key in saved for key in keys):
+            return saved
+        rest = dict(saved)
+        self._input_size = saved[keys[0]].shape[1]
+        flat = np.concatenate([rest.pop(key)._dense().ravel() for key in keys])
+        return rest | {f"{path}rnn_param": array_of(flat, numpy=True)}
 
     def infer_shape(self, inputs: Any, *_: Any, **__: Any) -> None:
         self._input_size = inputs.shape[2]
@@ -141,7 +152,7 @@ class _RNNLayer(Layer):
             inputs,
             flat,
             *(given or states_like(self, inputs, 1)),
-            *[sequence_length] * self._use_sequence_length,
+            *([sequence_length] if self._use_sequence_length else []),
             mode=self._mode,
             num_layers=self._num_layers,
             bidirectional=self._dir == 2,
@@ -158,10 +169,13 @@ class _RNNLayer(Layer):
 
     def _summary(self) -> str:
         parts = [f"{self._input_size or None} -> {self._hidden_size}", self._layout]
-        parts += [f"num_layers={self._num_layers}"] * (self._num_layers != 1) + [f"dropout={self._dropout}"] * bool(
-            self._dropout
-        )
-        return ", ".join(parts + ["bidirectional"] * (self._dir == 2))
+        if self._num_layers != 1:
+            parts.append(f"num_layers={self._num_layers}")
+        if self._dropout:
+            parts.append(f"dropout={self._dropout}")
+        if self._dir == 2:
+            parts.append("bidirectional")
+        return ", ".join(parts)
 
 
 def _by_layer(name: str) -> tuple[int, str, bool]:
@@ -176,7 +190,7 @@ class RNN(_RNNLayer):
     def __init__(
         self, hidden_size: int, num_layers: int = 1, activation: str = "relu", *args: Any, **rest: Any
     ) -> None:
-        rest |= dict(zip((*_INITIALIZERS, "input_size"), args[3:], strict=False))
+        rest = by_name("RNN", (*_INITIALIZERS, "input_size", "dtype"), args[3:], rest)
         super().__init__(f"rnn_{activation}", hidden_size, num_layers, *args[:3], **rest)
 
 
@@ -187,4 +201,4 @@ class LSTM(_RNNLayer):
 
 class GRU(_RNNLayer):
     def __init__(self, *args: Any, **rest: Any) -> None:
-        super().__init__("gru", *args, **rest)
+        super().__init__("gru", *args[:10], **by_name("GRU", ["dtype"], args[10:], rest))

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Sequence
 from math import exp, log, sqrt
 from typing import Any
 
+import numpy as np
+
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import Bytes
 from mxdc.formats.images import decode_image
-from mxdc.frontend.engine.errors import MXNetError, lacks_the_rest
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.invoke import call
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of, plain
-from mxdc.frontend.mxnet import io as io  # a name that MXNet's module has
 from mxdc.ops.vision.image_resizing import AREA, CUBIC, LINEAR
 
+__all__ = [
+    "center_crop", "color_normalize", "copyMakeBorder", "fixed_crop", "imdecode", "imread", "imresize", "random_crop",
+    "random_size_crop", "resize_short", "scale_down",
+]  # fmt: skip
+
 Box = tuple[int, int, int, int]
+_BORDERS: tuple[Any, ...] = ("constant", "edge", "symmetric", "wrap", "reflect")  # numpy's names, by OpenCV's number
+_CROP_ATTEMPTS = 10
 
 
 def _decoded(data: Bytes, name: str, flag: int, to_rgb: bool) -> Any:
@@ -45,7 +54,7 @@ def imresize(src: Any, w: int, h: int, interp: int = 1) -> Any:
 def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
     """9 chooses by `sizes`, which are the old height and width and then the new. 10 chooses at random."""
     if interp == 10:
-        return int(session.rng.integers(5))
+        return random.randint(0, 4)
     if interp == 9:
         if not sizes or (sizes[2] > sizes[0] and sizes[3] > sizes[1]):
             return CUBIC
@@ -80,30 +89,53 @@ def fixed_crop(src: Any, x0: int, y0: int, w: int, h: int, size: Any = None, int
     return part if size is None or (w, h) == tuple(size) else _resized(part, size[0], size[1], interp)
 
 
-def _crop(src: Any, size: Any, interp: int, wanted: Any, at_random: bool) -> tuple[Any, Box]:
-    height, width = src.shape[:2]
-    w, h = scale_down((width, height), wanted)
-    x0, y0 = (int(session.rng.integers(spare + 1)) if at_random else spare // 2 for spare in (width - w, height - h))
-    return fixed_crop(src, x0, y0, w, h, size, interp), (x0, y0, w, h)
-
-
 def center_crop(src: Any, size: Any, interp: int = 2) -> tuple[Any, Box]:
-    return _crop(src, size, interp, size, at_random=False)
+    height, width = src.shape[:2]
+    w, h = scale_down((width, height), size)
+    box = (width - w) // 2, (height - h) // 2, w, h
+    return fixed_crop(src, *box, size, interp), box
 
 
-def random_crop(src: Any, size: Any, interp: int = 2) -> tuple[Any, Box]:
-    return _crop(src, size, interp, size, at_random=True)
+def _crop_anywhere(src: Any, w: int, h: int, size: Any, interp: int, rng: Any) -> tuple[Any, Box]:
+    box = rng.randint(0, src.shape[1] - w), rng.randint(0, src.shape[0] - h), w, h
+    return fixed_crop(src, *box, size, interp), box
 
 
-def random_size_crop(src: Any, size: Any, area: Any, ratio: Any, interp: int = 2) -> tuple[Any, Box]:
-    pixels = session.rng.uniform(*(area if isinstance(area, tuple | list) else (area, 1))) * src.shape[0] * src.shape[1]
-    aspect = exp(session.rng.uniform(log(ratio[0]), log(ratio[1])))
-    return _crop(src, size, interp, (max(sqrt(pixels * aspect), 1), max(sqrt(pixels / aspect), 1)), at_random=True)
+def random_crop(src: Any, size: Any, interp: int = 2, *, rng: Any = random) -> tuple[Any, Box]:
+    """It draws from Python's generator, as MXNet does, so `random.seed` gives MXNet's crops."""
+    return _crop_anywhere(src, *scale_down((src.shape[1], src.shape[0]), size), size, interp, rng)
+
+
+def random_size_crop(
+    src: Any, size: Any, area: Any, ratio: Any, interp: int = 2, *, rng: Any = random
+) -> tuple[Any, Box]:
+    """A part with a random share of the area and a random aspect. If none of a few fits, it is the centre."""
+    height, width = src.shape[:2]
+    shares = area if isinstance(area, tuple | list) else (area, 1)
+    for _ in range(_CROP_ATTEMPTS):
+        pixels = rng.uniform(*shares) * height * width
+        aspect = exp(rng.uniform(log(ratio[0]), log(ratio[1])))
+        w = round(sqrt(pixels * aspect))
+        h = round(sqrt(pixels / aspect))
+        if 0 < w <= width and 0 < h <= height:
+            return _crop_anywhere(src, w, h, size, interp, rng)
+    return center_crop(src, size, interp)
+
+
+def copyMakeBorder(
+    src: Any, top: int, bot: int, left: int, right: int, type: int = 0, value: float = 0.0, values: Any = None
+) -> Any:
+    if type not in range(len(_BORDERS)):
+        raise MXNetError(f"the type of a border is a number from 0 to 4, but is {type}")
+    pixels = plain(src)
+    result = np.pad(pixels, [(top, bot), (left, right), (0, 0)], _BORDERS[type])
+    if type == 0:
+        fill = [*(values or [value]), 0, 0, 0]  # OpenCV fills the channels that it has no value for with 0
+        result[...] = fill[: pixels.shape[2]]
+        result[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+    return array_of(result, src._numpy)
 
 
 def color_normalize(src: Any, mean: Any, std: Any = None) -> Any:
     centred = src if mean is None else src - mean
     return centred if std is None else centred / std
-
-
-__getattr__ = lacks_the_rest(__name__)

@@ -1,0 +1,57 @@
+"""MXNet's layout of modules. Code imports names from the files that define them, and ours are cut differently."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from mxdc.frontend.engine.errors import lacking
+
+_PACKAGE = "mxdc.frontend."
+
+# By package, MXNet's files in it. Each is answered with the package, which has all their public names.
+_FILES = {
+    "mxnet.gluon.data": "dataloader dataset sampler",
+    "mxnet.gluon.data.vision": "datasets",
+    "mxnet.gluon.model_zoo.vision": "densenet inception mobilenet squeezenet vgg",
+    "mxnet.gluon.nn": "activations basic_layers conv_layers",
+    "mxnet.gluon.rnn": "conv_rnn_cell rnn_cell rnn_layer",
+    "mxnet.image": "image",
+    "mxnet.io": "io",
+    "mxnet.kvstore": "kvstore",
+    "mxnet.module": "base_module bucketing_module module sequential_module",
+    "mxnet.optimizer": "adadelta adagrad adam adamax dcasgd ftml ftrl lamb lars nag nadam optimizer rmsprop sgd sgld "
+    "signum updater",
+    "mxnet.rnn": "io rnn rnn_cell",
+}
+
+# By module, the names that are in another of our files, which is loaded when one is asked for.
+_ELSEWHERE = {
+    "mxnet.gluon.block": {"HybridBlock": "gluon.hybrid", "SymbolBlock": "gluon.symbol_block"},
+    "mxnet.gluon.utils": {"HookHandle": "gluon.block"},
+    "mxnet.image": {"ImageIter": "image.batches"},
+    "mxnet.io": {"ImageRecordIter": "record_batches"},
+    "mxnet.model": {"FeedForward": "feed_forward"},
+}
+
+
+def rest_of(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`, given its `__name__`."""
+    public = module.removeprefix(_PACKAGE)
+
+    def find(name: str) -> Any:
+        if name == "__path__" and public in _FILES:
+            return []
+        if name in _FILES.get(public, "").split():
+            return sys.modules[module]
+        if home := _ELSEWHERE.get(public, {}).get(name):
+            return getattr(import_module(f"{_PACKAGE}mxnet.{home}"), name)
+        if not name.startswith("__"):
+            private = import_module(f"{_PACKAGE}mxnet.private").NAMES.get(public, {})
+            if name in private:
+                return private[name]
+        raise lacking(public, name, list(vars(sys.modules[module])))
+
+    return find
