@@ -247,6 +247,8 @@ def add_values(*terms: Array) -> Array:
     if all(isinstance(term, Csr) for term in terms):
         merged = sum((term.to_scipy() for term in terms[1:]), first.to_scipy())
         return to_dtype(Csr.from_scipy(merged), first.dtype)
+    if len(terms) == 2 and not any(isinstance(term, Sparse) for term in terms):
+        return np.add(*terms, out=np.empty(first.shape, first.dtype), casting="unsafe")
     total = np.zeros(first.shape, first.dtype)
     for term in terms:
         add_into(total, term)

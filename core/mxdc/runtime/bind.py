@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
+from typing import Any
 
 from mxdc.arrays import Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype, to_stype
 from mxdc.inference.infer import infer_call
-from mxdc.ir.facts import SPARSE_KERNEL
-from mxdc.ir.shapes import is_known
+from mxdc.ir.facts import DENSE_KERNEL, SPARSE_KERNEL
+from mxdc.ir.shapes import Shape, is_known
 from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.evaluation import evaluate
@@ -59,6 +60,33 @@ def store(buffer: Array, result: Array, req: str) -> None:
         np.copyto(buffer, result, casting="unsafe")
 
 
+@lru_cache(maxsize=8192)
+def _dense_outputs(op: Op, *inputs: tuple[bool, Shape, Any]) -> list[tuple[Shape, Any]] | None:
+    """The outputs' shapes and numpy dtypes in the commonest case of a script: all dense, known and not float16."""
+    if any(not is_dense or dtype == np.float16 for is_dense, _, dtype in inputs):
+        return None
+    shapes, dtypes, _, mode = infer_call(op, tuple(Spec(shape, dtype.name) for _, shape, dtype in inputs))
+    if mode != DENSE_KERNEL or "float16" in dtypes or not all(map(is_known, shapes)):
+        return None
+    return [(shape or (), np.dtype(dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
+
+def _call_dense(
+    op: Op, inputs: Sequence[Array], outputs: list[tuple[Shape, Any]], context: Context, wanted: Sequence[bool] | None
+) -> list[Array]:
+    out: list[Array]
+    if wanted is None:
+        out = [np.empty(*each) for each in outputs]
+    else:
+        out = [np.empty(*each) if is_wanted else None for each, is_wanted in zip(outputs, wanted, strict=True)]
+    call = op.bind(inputs, out, context)
+    if call is None:
+        _run_plain(op, inputs, out, [WRITE] * len(out), context)
+    else:
+        call()
+    return out
+
+
 def call_now(
     op: Op,
     inputs: Sequence[Array],
@@ -70,6 +98,10 @@ def call_now(
 
     `planned` holds the outputs' storage types and the dispatch mode, where a plan has already chosen them.
     """
+    if planned is None and (
+        outputs := _dense_outputs(op, *[(type(x) is np.ndarray, x.shape, x.dtype) for x in inputs])
+    ):
+        return _call_dense(op, inputs, outputs, context, wanted)
     shapes, dtypes, stypes, mode = infer_call(op, tuple(map(spec_of, inputs)))
     stypes, mode = planned or (stypes, mode)
     wanted = wanted or [True] * len(shapes)

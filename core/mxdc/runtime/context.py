@@ -27,6 +27,7 @@ class RunContext:
         self.workspace: Workspace = parent.workspace if parent else Workspace()
         # Within a loop: by inner program, the executor that stays bound, once that program has run.
         self.bound: dict[Compiled, Executor | None] | None = parent.bound if parent else None
+        self.stays_bound = False
         self.threads = 1  # that a tuned kernel may share its work among
 
     def rng(self, stream: int) -> Generator:

@@ -281,6 +281,7 @@ class StaticExecutor(Executor):
     ) -> None:
         super().__init__(plan, context, poison=poison, observer=observer)
         self.context.workspace.reserve = _WORKSPACE_RESERVE
+        self.context.stays_bound = True
         self.arena = aligned_bytes(plan.memory.planned)
         if poison:
             self.arena.fill(POISON)

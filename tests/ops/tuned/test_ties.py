@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
+from mxdc.ops.nn.convolution import Convolution
 from mxdc.runtime.program import tuned
 from support.graphs import Sketch
 from support.tuning import assert_close, batch_norm, convolution, plan_for, random_values, results, tuned_with
@@ -74,7 +76,7 @@ def test_gradients_take_the_branches_of_the_definition(image, dtype, channels, s
     values[2][:] = 0  # the bias of a new network
     plan = plan_for(graph, values, True, training=True, static_alloc=static_alloc)
 
-    with patch("mxdc.ops.nn.convolution.Convolution.compute", staticmethod(by_definition)):
+    with patch.multiple(Convolution, compute=staticmethod(by_definition), bind=Op.bind):
         expected = results(plan, values)
     assert_close(results(plan, values), expected, dtype)
     assert_close(results(tuned(plan).plan, values), expected, dtype)
@@ -114,5 +116,6 @@ def test_a_constant_channel_is_normalised_to_exactly_zero(dtype):
     values[0] = np.ascontiguousarray(np.broadcast_to(values[0][:1, :, :1, :1], values[0].shape))
     values[2][:] = 0
     plan = plan_for(graph, values, True, training=True)
-    for each in (plan, tuned(plan).plan):
-        assert not any(value.any() for value in results(each, values).values())
+    for each, least in ((plan, 0), (plan, float("inf")), (tuned(plan).plan, 0)):
+        with patch("mxdc.ops.tuned.dispatch.LEAST_SIZE", least):
+            assert not any(value.any() for value in results(each, values).values())

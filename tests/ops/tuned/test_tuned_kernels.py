@@ -137,6 +137,19 @@ def test_batch_norm(data, run, layout):
     assert "relu" not in ran
 
 
+@settings(max_examples=30)
+@given(st.data(), RUNS, DTYPES, st.sampled_from(["BatchNorm", "BatchNorm_v1"]), st.booleans(), pairs(1, 5))
+def test_batch_norm_on_planes(data, run, dtype, name, fix_gamma, sizes):
+    """Tuning leaves three dimensions as they are, as it leaves an eager script's four."""
+    sketch = Sketch()
+    x = sketch.add("_plus_scalar", sketch.var("data", (*sizes, 17)), scalar=3)
+    vectors = [sketch.var(part) for part in ("gamma", "beta", "mean", "var")]
+    graph = sketch.graph(sketch.add("negative", sketch.add(name, x, *vectors, fix_gamma=fix_gamma)))
+    with cut_finely(**run) as options:
+        options |= {"training": True, "update_states": data.draw(st.booleans())}
+        check_tuned(graph, dtype=dtype, wanted=some_of(data.draw, graph), **options)
+
+
 def test_batch_norm_keeps_a_small_variance_beside_a_large_mean():
     sketch = Sketch()
     graph = sketch.graph(batch_norm(sketch, sketch.var("data", (4000, 3)), eps=1e-5, fix_gamma=True))

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Context(Protocol):
     """The executor's services. Operators get them as an argument, and never import the runtime."""
 
+    stays_bound: bool  # whether a bound call will be made many times
+
     def rng(self, stream: int) -> Generator:
         """Numbers that depend only on the seed, the call and `stream`, so a node's backward can draw them again."""
 

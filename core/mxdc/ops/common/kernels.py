@@ -31,3 +31,9 @@ def require_range(values: Array, low: int, high: int, what: str) -> Array:
     if wrong.size:
         raise OpError(f"{what} is {wrong[0]}, but must be from {low} to {high}")
     return values
+
+
+def as_items(array: Array) -> Array:
+    """Each run along the last axis as one item. numpy copies a short run much faster so than by an inner loop."""
+    size = array.shape[-1] * array.itemsize
+    return array.view(f"V{size}") if size < 256 else array

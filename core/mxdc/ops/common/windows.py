@@ -60,6 +60,11 @@ class Window(NamedTuple):
             for size, pad, count, step, span in zip(sizes, self.pad, counts, self.stride, self.span, strict=True)
         )
 
+    def mirrored(self) -> Window | None:
+        """With a stride of 1, the data's gradient is a convolution of `dy` in this window, by the mirrored filters."""
+        pad = tuple(span - 1 - border for span, border in zip(self.span, self.pad, strict=True))
+        return self._replace(pad=pad) if set(self.stride) == {1} and min(pad) >= 0 else None
+
     def interior(self, sizes: Shape) -> Index:
         """Where the data lies in its frame."""
         return (..., *(slice(pad, pad + size) for pad, size in zip(self.pad, sizes, strict=True)))

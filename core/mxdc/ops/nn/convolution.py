@@ -6,17 +6,20 @@ of each is made of the other two.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from math import prod
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from mxdc.arrays import Array
+from mxdc.ir.graph import Dialect
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints, attr
-from mxdc.ops.base.context import Given, invoke
-from mxdc.ops.base.op import Op
+from mxdc.ops.base.context import Context, Given, invoke
+from mxdc.ops.base.op import BoundCall, Op
 from mxdc.ops.base.scope import OpError, ShapeScope
+from mxdc.ops.common.kernels import as_items
 from mxdc.ops.common.ties import restore_ties
 from mxdc.ops.common.windows import (
     Window,
@@ -31,29 +34,53 @@ from mxdc.ops.common.windows import (
 Face = TypeVar("Face", bound="Convolving")
 
 
-def _columns(sample: Array, window: Window, counts: Shape, groups: int) -> Array:
-    """(groups, channels of a group x taps, windows), from one sample of (channels, *sizes)."""
-    frame = window.framed(sample, counts)
+def _columns(data: Array, window: Window, counts: Shape, groups: int) -> Iterator[Array]:
+    """For each sample of (batch, channels, *sizes): (groups, channels of a group x taps, windows)."""
+    sizes = data.shape[2:]
+    shape = groups, data.shape[1] // groups * prod(window.kernel), prod(counts)
+    if prod(window.kernel) == 1 and counts == sizes and not any(window.pad):
+        yield from data.reshape(len(data), *shape)
+        return
+    # One frame and one set of columns serve all samples, and stay in the cache.
+    frame = np.zeros((data.shape[1], *window.extent(sizes, counts)), data.dtype)
+    inside = frame[window.interior(sizes)]
+    source = _windows(frame, window, counts)
+    target = np.empty(source.shape, data.dtype)
+    columns = target.reshape(shape)
+    if window.stride[-1] == 1 and source.size:
+        source, target = as_items(source), as_items(target)
+    for sample in data:
+        np.copyto(inside, sample)
+        np.copyto(target, source)
+        yield columns
+
+
+def _windows(frame: Array, window: Window, counts: Shape) -> Array:
+    """A view of one padded sample as (channels, *kernel, *counts)."""
     steps = frame.strides[1:]
     within = [step * gap for step, gap in zip(steps, window.dilate, strict=True)]
     between = [step * stride for step, stride in zip(steps, window.stride, strict=True)]
-    view = np.lib.stride_tricks.as_strided(
+    return np.lib.stride_tricks.as_strided(
         frame, (len(frame), *window.kernel, *counts), (frame.strides[0], *within, *between), writeable=False
     )
-    return view.reshape(groups, len(frame) // groups * prod(window.kernel), prod(counts))
 
 
 def _grouped(array: Array, groups: int) -> Array:
     return array.reshape(groups, len(array) // groups, prod(array.shape[1:]))
 
 
-def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
-    """Channels come first in these three functions."""
-    counts = window.counts(data.shape[2:])
-    output = np.empty((len(data), len(weight), *counts), data.dtype)
+def _products(data: Array, weight: Array, window: Window, groups: int, counts: Shape, out: Array = None) -> Array:
+    output = np.empty((len(data), len(weight), *counts), data.dtype) if out is None else out
     filters = _grouped(weight, groups)
-    for sample, result in zip(data, output, strict=True):
-        np.matmul(filters, _columns(sample, window, counts, groups), out=_grouped(result, groups))
+    results = output.reshape(len(data), *filters.shape[:2], prod(counts))
+    for columns, result in zip(_columns(data, window, counts, groups), results, strict=True):
+        np.matmul(filters, columns, result)
+    return output
+
+
+def convolve(data: Array, weight: Array, window: Window, groups: int, out: Array = None) -> Array:
+    """Channels come first in these three functions."""
+    output = _products(data, weight, window, groups, window.counts(data.shape[2:]), out)
     restore_ties(np.moveaxis(data, 1, -1), window, np.moveaxis(output, 1, -1))
     return output
 
@@ -61,22 +88,36 @@ def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
 def data_gradient(dy: Array, weight: Array, window: Window, groups: int, sizes: Shape) -> Array:
     counts = dy.shape[2:]
     channels = weight.shape[1] * groups
+    mirrored = window.mirrored()
+    if mirrored is not None and (len(weight) <= 2 * channels or prod(window.kernel) == 1):  # else too many to copy
+        by_group = weight.reshape(groups, len(weight) // groups, *weight.shape[1:]).swapaxes(1, 2)
+        filters = np.flip(by_group, tuple(range(3, by_group.ndim))).reshape(channels, *by_group.shape[2:])
+        return _products(dy, np.ascontiguousarray(filters), mirrored, groups, sizes)
     frames = np.zeros((len(dy), channels, *window.extent(sizes, counts)), dy.dtype)
     filters = _grouped(weight, groups).transpose(0, 2, 1)
+    multiply = np.multiply if filters.shape[2] == 1 else np.matmul  # the BLAS takes no product of depth 1
     taps = list(window.taps(counts))
     for sample, frame in zip(dy, frames, strict=True):
-        columns = (filters @ _grouped(sample, groups)).reshape(channels, len(taps), *counts)
+        columns = multiply(filters, _grouped(sample, groups)).reshape(channels, len(taps), *counts)
         for index, tap in enumerate(taps):
-            frame[tap] += columns[:, index]
+            part = frame[tap]
+            np.add(part, columns[:, index], part)
     return frames[window.interior(sizes)]
 
 
 def weight_gradient(dy: Array, data: Array, window: Window, groups: int) -> Array:
     total = np.zeros((dy.shape[1], data.shape[1] // groups, *window.kernel), dy.dtype)
     filters = _grouped(total, groups)
-    for sample, sample_dy in zip(data, dy, strict=True):
-        filters += _grouped(sample_dy, groups) @ _columns(sample, window, dy.shape[2:], groups).transpose(0, 2, 1)
+    for columns, sample_dy in zip(_columns(data, window, dy.shape[2:], groups), dy, strict=True):
+        filters += _grouped(sample_dy, groups) @ columns.transpose(0, 2, 1)
     return total
+
+
+@lru_cache(maxsize=1024)
+def _shared_face(
+    face: type[Op], dialect: Dialect, window: Window, groups: int, layout: str | None, **more: object
+) -> Op:
+    return face.of(dialect, **window._asdict(), num_group=groups, layout=layout, **more)
 
 
 class Convolving(Op):
@@ -104,7 +145,7 @@ class Convolving(Op):
         return join_shape(batch, channels, sizes, self.channels_last)
 
     def _face(self, face: type[Face], window: Window, **more: object) -> Face:
-        return face.of(self.dialect, **window._asdict(), num_group=self.num_group, layout=self.layout, **more)
+        return cast(Face, _shared_face(cast(type, face), self.dialect, window, self.num_group, self.layout, **more))
 
     def output_of(self, data: Array, weight: Array, window: Window) -> Array:
         return invoke(self._face(Convolution, window, num_filter=weight.shape[0], no_bias=True), data, weight)
@@ -177,6 +218,13 @@ class Convolution(_Layer, name="Convolution", aliases=["_npx_convolution"]):
 
     def compute(self, data: Array, weight: Array, bias: Array = None) -> Array:
         return self._biased(convolve(self.first(data), self.first(weight), self.window, self.num_group), bias)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        if self.channels_last:
+            return None
+        data, weight = inputs[:2]
+        bias = None if self.no_bias else inputs[2]
+        return lambda: self._biased(convolve(data, weight, self.window, self.num_group, out[0]), bias)
 
     def gradient(self, g: Given) -> Array:
         data, weight = g.inputs[:2]

@@ -11,9 +11,11 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
-from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.op import BoundCall, Op, in_order
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
+
+_LEAST_WORK_ONCE = 20_000_000  # multiply-adds
 
 
 class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected", "_sparse_FullyConnected"]):
@@ -59,17 +61,37 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         y = data.reshape(prod(leading), weight.shape[1]) @ weight.T
         return (y if bias is None else y + bias.reshape(-1)).reshape(*leading, self.num_hidden)
 
+    def _is_worth_cutting(self, data: Array, context: Context) -> bool:
+        """For one call on a small batch, a plain product is done sooner than a blocked one is bound."""
+        return context.stays_bound or data.size * self.num_hidden >= _LEAST_WORK_ONCE
+
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data, weight, bias = *inputs[:2], None if self.no_bias else inputs[2].reshape(-1)
-        if call := large_kernel(lambda: row_kernels.dense, context, data, weight, bias, out[0]):
-            return call
+        if self._is_worth_cutting(data, context):
+            call = large_kernel(lambda: row_kernels.dense, context, data, weight, bias, out[0])
+            if call is not None:
+                return call
         rows = prod(self._leading(data))
         y = out[0].reshape(rows, self.num_hidden)
         product = partial(np.matmul, data.reshape(rows, weight.shape[1]), weight.T, y)
         return product if bias is None else lambda: (product(), np.add(y, bias, y))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        return large_kernel(lambda: row_kernels.dense_gradient, g.context, g.dy, *g.inputs[:2], *out)
+        if self._is_worth_cutting(g.x, g.context):
+            call = large_kernel(lambda: row_kernels.dense_gradient, g.context, g.dy, *g.inputs[:2], *out)
+            if call is not None:
+                return call
+        rows = prod(self._leading(g.x))
+        dy = g.dy.reshape(rows, self.num_hidden)
+        width = g.inputs[1].shape[1]
+        calls: list[BoundCall] = []
+        if out[0] is not None:
+            calls.append(partial(np.matmul, dy, g.inputs[1], out[0].reshape(rows, width)))
+        if out[1] is not None:
+            calls.append(partial(np.matmul, dy.T, g.x.reshape(rows, width), out[1]))
+        if not self.no_bias and out[2] is not None:
+            calls.append(partial(np.add.reduce, dy, 0, out=out[2].reshape(-1)))
+        return in_order(calls)
 
     def compute_sparse(self, data: Array, weight: Array, bias: Array = None) -> Array:
         if not isinstance(weight, RowSparse):

@@ -15,7 +15,7 @@ from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
+from mxdc.ops.tuned.dispatch import large_kernel, plane_kernels, row_kernels
 
 
 def _position(axis: int, shape: Shape) -> int:
@@ -137,6 +137,22 @@ class BatchNormalizing(Op):
 
     def gradient(self, g: Given) -> Array:
         return self._gradients(g, g.dy)
+
+    def _is_by_plane(self, data: Array) -> bool:
+        """Whether the blocked kernels apply: the batch's statistics, of channels that come before large planes."""
+        is_plain = type(self).compute is BatchNormalizing.compute and not self.output_mean_var
+        return is_plain and self.uses_batch and self.axis == 1 and prod(data.shape[2:]) >= 16
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        if out[0] is None or not self._is_by_plane(inputs[0]):
+            return None
+        return large_kernel(lambda: plane_kernels.batch_norm, context, *inputs[:3], self, *out)
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        if not (self._is_by_plane(g.x) and g.wanted[0]):
+            return None
+        kept = g.x, g.inputs[1], *g.outputs[1:]
+        return large_kernel(lambda: plane_kernels.batch_norm_gradient, g.context, g.dy, *kept, self, *out[:3])
 
     def _gradients(self, g: Given, dy: Array) -> Array:
         rank = len(g.x.shape)

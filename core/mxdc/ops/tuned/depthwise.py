@@ -9,9 +9,10 @@ from math import gcd, prod, sqrt
 import numpy as np
 
 from mxdc.arrays import Array
+from mxdc.ops.common.kernels import as_items
 from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
-from mxdc.ops.tuned.steps import BLOCK, Steps, as_items, shaped, strided
+from mxdc.ops.tuned.steps import BLOCK, Steps, shaped, strided
 from mxdc.ops.tuned.tiles import Frames, ImageTile, cut, largest
 
 _RUN = 1024  # values in einsum's inner loop: fewer do not pay for the loop, and more leave the first-level cache

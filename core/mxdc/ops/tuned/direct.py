@@ -7,10 +7,11 @@ from math import prod
 import numpy as np
 
 from mxdc.arrays import Array
+from mxdc.ops.common.kernels import as_items
 from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
-from mxdc.ops.tuned.steps import BLOCK, Steps, as_items, longest, row_blocks, shaped
+from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
 from mxdc.ops.tuned.tiles import Frames, ImageTile, by_sample, clear_samples, cut, largest, tap_places
 
 _FEW_CHANNELS = 16
@@ -154,12 +155,6 @@ def _pointwise_backward(steps: Steps, dy: Array, data: Array, filters: Array, dx
     total.finish(steps)
 
 
-def _mirrored_window(window: Window) -> Window | None:
-    """With a stride of 1, the data's gradient is a convolution of `dy` with this window and the mirrored filters."""
-    pad = tuple(span - 1 - border for span, border in zip(window.span, window.pad, strict=True))
-    return window._replace(pad=pad) if window.stride == (1, 1) and min(pad) >= 0 else None
-
-
 def _as_mirrored(filters: Array, window: Window, taps_last: bool) -> Array:
     """A view of one group's (1, filters, depth) as (mirrored kernel rows and columns, filters, channels)."""
     count = filters.shape[1]
@@ -203,7 +198,7 @@ def backward(
     if is_pointwise(window):
         _pointwise_backward(steps, dy.reshape(-1, channels), data, filters, dx, dw)
         return
-    mirrored = _mirrored_window(window) if dx is not None and groups == 1 else None
+    mirrored = window.mirrored() if dx is not None and groups == 1 else None
     if mirrored is not None and channels <= 2 * dx.shape[3]:  # more filters would make the copy too large
         _backward_from_windows_of_dy(steps, dy, data, filters, mirrored, taps_last, dx, dw)
         return

@@ -1,4 +1,4 @@
-"""The way from a user's operator to its blocked kernel in `tuned.rows`, which loads only when one is needed."""
+"""The way from a user's operator to its blocked kernel in `rows` or `planes`, which loads only when one is needed."""
 
 from __future__ import annotations
 
@@ -11,20 +11,24 @@ from mxdc.ops.base.context import Context
 from mxdc.ops.base.op import BoundCall
 
 if TYPE_CHECKING:
+    from mxdc.ops.tuned import planes as plane_kernels
     from mxdc.ops.tuned import rows as row_kernels
 else:
+    plane_kernels = LazyModule("mxdc.ops.tuned.planes")
     row_kernels = LazyModule("mxdc.ops.tuned.rows")
 
-__all__ = ["large_kernel", "row_kernels"]
+__all__ = ["large_kernel", "plane_kernels", "row_kernels"]
 
 LEAST_SIZE = 1 << 14  # values; for fewer, binding takes longer than the plain kernel
+_ONCE = 2  # times as many, for a call that is made only once
 
 
 def large_kernel(kernel: Callable[[], Callable[..., None]], context: Context, *arguments: Array) -> BoundCall | None:
     """The bound call, or None unless the first argument is float32 or float64, one is large, and none is empty."""
     sizes = [getattr(argument, "size", 1) for argument in arguments]
     dtype = dtype_of(arguments[0])
-    if max(sizes) < LEAST_SIZE or not min(sizes) or dtype not in ("float32", "float64"):
+    least = LEAST_SIZE if context.stays_bound else LEAST_SIZE * _ONCE
+    if max(sizes) < least or not min(sizes) or dtype not in ("float32", "float64"):
         return None
     from mxdc.ops.tuned.steps import Steps
 

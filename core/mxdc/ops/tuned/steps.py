@@ -125,12 +125,6 @@ def shaped(block: Array, *shape: int) -> Array:
     return np.ndarray(shape, block.dtype, block)
 
 
-def as_items(array: Array) -> Array:
-    """Each run along the last axis as one item. numpy copies a short run much faster so than by an inner loop."""
-    size = array.shape[-1] * array.itemsize
-    return array.view(f"V{size}") if size < 256 else array
-
-
 def strided(array: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
     """Overlapping windows of a contiguous array; numpy checks that they stay inside it."""
     return np.ndarray(tuple(shape), array.dtype, array, 0, tuple(strides))
