@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any, TextIO
 
 from mxdc.api import without_gc
@@ -17,38 +16,37 @@ from mxdc_cli.progress import out_of_the_way
 FOUND_SOMETHING = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
-_SEVERITY_COLOURS = {"error": "1;31", "warning": "1;33", "note": "2"}
-
-
-def wants_colour(stream: TextIO) -> bool:
-    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "dim"}
 
 
 def screen(stream: TextIO | None = None) -> Screen:
-    """Standard output's width and colour. Piped output is 80 columns wide unless COLUMNS says otherwise."""
+    """By default standard output. Piped output is 80 columns wide unless COLUMNS says otherwise."""
     stream = stream or sys.stdout
+    if stream.isatty():
+        from mxdc.render.terminal import Terminal
+
+        return Terminal(stream)
     columns = os.environ.get("COLUMNS", "")
     width = int(columns) if columns.isdecimal() else 0
-    if not width and stream.isatty():
-        with suppress(OSError):
-            width = os.get_terminal_size(stream.fileno()).columns
-    return Screen(max(width or 80, 40), wants_colour(stream))
+    return Screen(max(width or 80, 40))
+
+
+def _write(stream: TextIO, text: str) -> None:
+    with out_of_the_way():
+        screen(stream).write(stream, text)
 
 
 def show_diagnostic(diagnostic: Diagnostic) -> None:
+    view = screen(sys.stderr)
     # Wrapped only for eyes: a script that searches the message must find it on one line.
-    text = diagnostic.text(screen(sys.stderr).width if sys.stderr.isatty() else None)
-    if wants_colour(sys.stderr):
-        title, _, rest = text.partition(":")
-        text = f"\x1b[{_SEVERITY_COLOURS[diagnostic.severity]}m{title}\x1b[0m:{rest}"
-    show_aside(text)
+    title, colon, rest = diagnostic.text(view.width if sys.stderr.isatty() else None).partition(":")
+    show_aside(view.paint(title, _SEVERITY_STYLES[diagnostic.severity]) + colon + rest)
 
 
 def show_aside(text: str) -> None:
     """Print on standard error. The work goes on if nobody can read it."""
     try:
-        with out_of_the_way():
-            print(text, file=sys.stderr, flush=True)
+        _write(sys.stderr, text + "\n")
     except OSError:
         discard(sys.stderr)
 
@@ -61,8 +59,7 @@ def discard(stream: TextIO) -> None:
 def show(text: str, end: str = "\n") -> None:
     """Print a result. Whoever builds `text` has passed the names in it through `printable`."""
     try:
-        with out_of_the_way():
-            print(text, end=end, flush=True)
+        _write(sys.stdout, text + end)
     except BrokenPipeError:  # `| head` has seen enough; the command goes on, since it may have files to write
         discard(sys.stdout)
     except OSError as error:

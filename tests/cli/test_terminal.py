@@ -1,5 +1,6 @@
 """What the commands print, and where."""
 
+import io
 import json
 import os
 import subprocess
@@ -99,29 +100,6 @@ def test_control_characters_never_reach_the_terminal(cli, args):
     assert (out + err).replace("\n", "").isprintable()
 
 
-def test_colour_only_on_a_terminal_without_no_color(monkeypatch):
-    class Terminal:
-        def isatty(self):
-            return True
-
-    monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.delenv("NO_COLOR", raising=False)
-    assert terminal.wants_colour(Terminal())
-    monkeypatch.setenv("NO_COLOR", "1")
-    assert not terminal.wants_colour(Terminal())
-
-
-def test_progress_appears_on_a_terminal_and_is_erased(capsys, monkeypatch):
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    monkeypatch.setattr(progress, "PATIENCE", 0)
-    with progress.showing_progress("planning"):
-        while not progress._line.visible:
-            time.sleep(0.01)
-    err = capsys.readouterr().err
-    assert "planning..." in err
-    assert err.endswith("\r\x1b[K")
-
-
 def test_a_closed_pipe_is_no_error_and_files_are_still_written(tmp_path):
     deep_network(3).save(tmp_path / "graph.json")
     reader, writer = os.pipe()
@@ -208,3 +186,52 @@ def test_head_gradients_of_ones_on_a_softmax_draw_a_note(cli):
 def test_a_size_is_not_wrapped_away_from_its_unit():
     lines = Screen(40).table(["", ""], [["beside", "variables 16.3 KiB, gradient 16.0 KiB"]])
     assert [line.strip() for line in lines][-1] == "16.0 KiB"
+
+
+class FakeTerminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def xterm(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "60")
+    for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def test_colour_only_on_a_terminal_without_no_color(xterm, monkeypatch):
+    assert terminal.screen(FakeTerminal()).paint("x", "red") == "\x1b[31mx\x1b[0m"
+    assert terminal.screen(io.StringIO()).paint("x", "red") == "x"
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert terminal.screen(FakeTerminal()).paint("x", "red") == "x"
+
+
+def test_on_a_terminal_a_long_name_stays_in_its_column_and_stays_text(xterm, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    name = "[bold]:smile:" + "n" * 100 + "\x1b[2J"
+    lines = terminal.screen(FakeTerminal()).table(["node", "op", "shape"], [[name, "sin", "2×3"], ["b", "cos", "4"]])
+    start = lines[0].index("op")
+    assert (lines[1][start:].split(), lines[-1][start:].split()) == (["sin", "2×3"], ["cos", "4"])
+    assert "".join(line[:start].strip() for line in lines[1:-1]) == name.replace("\x1b", "\\x1b")
+    assert max(map(len, lines)) <= 60
+
+
+def test_a_very_long_table_keeps_the_plain_formatter(xterm, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setitem(sys.modules, "rich.table", None)  # importing it fails
+    rows = [[f"node{index}", "sin"] for index in range(1000)]
+    assert terminal.screen(FakeTerminal()).table(["node", "op"], rows) == Screen(60).table(["node", "op"], rows)
+
+
+def test_progress_appears_on_a_terminal_and_is_erased(xterm, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(progress, "PATIENCE", 0)
+    with progress.showing_progress("planning"):
+        deadline = time.monotonic() + 30
+        while progress._line.bar is None and time.monotonic() < deadline:
+            time.sleep(0.01)
+    err = capsys.readouterr().err
+    assert "planning..." in err
+    assert err.endswith("\x1b[2K")

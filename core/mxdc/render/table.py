@@ -1,4 +1,4 @@
-"""Plain text that fits a terminal. It is quick on 100,000 rows, and never cuts a name."""
+"""Plain text that fits a given width. It is quick on 100,000 rows, and never cuts a name."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Collection, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TextIO, TypeAlias
 
 from mxdc.diagnostics import printable
 
-_STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "blue": "34", "magenta": "35"}
 _GAP = 2
+BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]i)?B\b)")  # the space in `16 KiB`
 
 
 class Styled(NamedTuple):
     text: str
-    style: str  # a key of _STYLES, or "" for none
+    style: str  # as rich spells it, or "" for none
 
 
 Cell: TypeAlias = str | Styled
@@ -30,20 +30,24 @@ def display_width(text: str) -> int:
 
 def _wrapped(text: str, width: int) -> list[str]:
     """At spaces, but never between a size and its unit."""
-    joined = re.sub(r"(?<=\d) (?=(?:[KMGT]i)?B\b)", "\0", text)
+    joined = BEFORE_UNIT.sub("\0", text)
     lines = textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]
 
 
-class Screen(NamedTuple):
-    """Where text goes. Every method escapes control characters."""
+class Screen:
+    """Where text goes: a pipe or a file. Every method escapes control characters."""
 
-    width: int = 80
-    colour: bool = False
+    colour = False
+
+    def __init__(self, width: int = 80) -> None:
+        self.width = width
 
     def paint(self, text: str, style: str) -> str:
-        text = printable(text)
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.colour and style and text else text
+        return printable(text)
+
+    def write(self, stream: TextIO, text: str) -> None:
+        print(text, end="", file=stream, flush=True)
 
     def paragraph(self, text: str, first: str = "", rest: str | None = None, style: str = "") -> list[str]:
         """`text` wrapped at spaces, behind the prefix `first` and on later lines `rest`."""
