@@ -7,6 +7,7 @@ import pytest
 import mxdc
 from mxdc.api.run import activations
 from mxdc.onnx import registry
+from mxdc.passes.backends.registered import BACKENDS, Backend
 from support.graphs import Sketch
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
@@ -99,3 +100,41 @@ def test_gradients_that_are_all_nan_are_not_verified():
     result = mxdc.verify(mxdc.plan(s.model().given({"x": np.float32([-1, -2])})))
     assert not result.passed
     assert "differences" not in [name for name, _, _ in result.checks]
+
+
+@pytest.fixture
+def doubling(monkeypatch):
+    """A backend that doubles the weight `w`."""
+    mxdc.backends()
+
+    def run(job):
+        return job.changed(job.graph, {**job.weights, "w": job.weights["w"] * 2})
+
+    monkeypatch.setitem(BACKENDS, "doubling", Backend("doubling", "", run, False, None))
+    return "doubling"
+
+
+def test_optimize_compares_a_detector_before_suppression(doubling):
+    assert mxdc.optimize(detector(), [doubling]).culprit == doubling
+    result = mxdc.optimize(detector(), ["inference"])
+    assert (result.culprit, result.stages[1].difference) == (None, 0)
+
+
+def test_optimize_reports_no_difference_where_agreement_proves_nothing():
+    heard = []
+    with mxdc.listening(heard.append):
+        result = mxdc.optimize(two_layers(np.nan), ["inference"])
+    assert result.stages[1].difference is None
+    assert "not-proven" in [each.code for each in heard]
+
+
+@pytest.mark.parametrize("as_indices", [True, False])
+def test_a_cast_to_integers_hides_a_variable_only_if_its_gradient_runs(as_indices):
+    s = Sketch()
+    x = s.var("x", (3,))
+    whole = s.add("Cast", s.add("abs", x), dtype="int32", name="whole")
+    other = s.add("take", s.var("table", (4,)), whole) if as_indices else s.add("Cast", whole, dtype="float32")
+    s.add("elemwise_mul", s.add("sin", x), other)
+    result = mxdc.verify(mxdc.plan(s.model()))
+    assert result.passed
+    assert any("behind `whole`" in each for each in result.skipped) != as_indices

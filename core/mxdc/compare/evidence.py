@@ -27,6 +27,11 @@ def decides(node: Node) -> bool:
     return (node.op.gradient_kind == "zero" and not node.op.unread) or isinstance(node.op, _SORTING)
 
 
+def holds_candidates(graph: Graph, entry: int) -> bool:
+    """Whether it has rows of a score and corners, whose columns differ too much in size to be compared as one."""
+    return any(isinstance(reader.op, BoxNMS) for reader in graph.readers[entry])
+
+
 def blankness(value: Array) -> str | None:
     """Why a dense value carries no information, if it does not."""
     if not value.size:

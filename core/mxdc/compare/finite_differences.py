@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype
@@ -35,6 +35,11 @@ def _by_definition(op: Op) -> bool:
     return op.by_definition or any(node.op.by_definition for graph in op.subgraphs for _, node in graph.walk())
 
 
+def _is_idle(node: Node, running: Container[str]) -> bool:
+    """Whether it has a gradient body that the plan never calls, as for a Cast whose result is used as indices."""
+    return node.op.gradient_kind == "body" and not node.op.subgraphs and node.name not in running
+
+
 def _without_loss_heads(graph: Graph, skipped: list[str]) -> Graph:
     """A loss head's gradient is not its derivative, so the check starts at its input."""
     heads = []
@@ -50,7 +55,8 @@ def _without_loss_heads(graph: Graph, skipped: list[str]) -> Graph:
 
 def _checkable(plan: Plan, graph: Graph, skipped: list[str]) -> list[Node]:
     reached = list(graph.depth_first(graph.heads))
-    defined = [node for node in reached if _by_definition(node.op)]
+    running = {forward.name for index, forward in plan.forward_of.items() if plan.runs[index]}
+    defined = [node for node in reached if _by_definition(node.op) and not _is_idle(node, running)]
     behind = {node.entry for node in graph.depth_first(entry for node in defined for entry in node.inputs)}
     indices = {entry for entry, domain in value_domains(graph, plan.facts).items() if isinstance(domain, range)}
     used = {node.entry for node in reached}.intersection(node.entry for node in plan.needed_variables())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from mxdc.arrays import DENSE, Array, dtype_of, to_dense
 from mxdc.compare.distance import FLOAT_TOLERANCES, column_difference, distance
-from mxdc.compare.evidence import Evidence, decides, weigh_evidence
+from mxdc.compare.evidence import Evidence, decides, holds_candidates, weigh_evidence
 from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.survey import Survey, layer_values
 from mxdc.diagnostics import MxdcError, note, quoted, warn
@@ -16,7 +16,6 @@ from mxdc.ir.shapes import shape_text
 from mxdc.model.planning import forward_plan
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import make
-from mxdc.ops.vision.boxes import BoxNMS
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 
@@ -41,7 +40,7 @@ def differing_layers(
         limit = allowed(ours[entry])
         if distance(ours[entry], theirs[entry]) > limit:
             found.append(value_difference(node.name, node.op.spelling, ours[entry], theirs[entry]))
-        elif any(isinstance(reader.op, BoxNMS) for reader in graph.readers[entry]):
+        elif holds_candidates(graph, entry):
             worst = column_difference(theirs[entry], ours[entry], limit)
             if worst > limit:
                 detail = f"a column of the candidate boxes differs by {worst:.2g} of its size"

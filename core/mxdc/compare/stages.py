@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mxdc.arrays import Array, Spec, dtype_of
-from mxdc.compare.distance import relative_difference
-from mxdc.diagnostics import MxdcError, note
+from mxdc.compare.distance import column_difference, relative_difference
+from mxdc.compare.evidence import decides, holds_candidates
+from mxdc.compare.layerwise import doubts, evidence_of
+from mxdc.compare.survey import survey_layers
+from mxdc.diagnostics import MxdcError, note, warn
 from mxdc.inference.totals import totals
+from mxdc.ir.graph import Graph
 from mxdc.json_reports import json_distance, with_schema
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.model import Model, as_model
@@ -104,21 +109,86 @@ def _applied(model: ModelState, name: str, options: Mapping[str, str]) -> ModelS
     return model.with_graph(result.graph, kept)
 
 
-def apply_chain(current: ModelState, names: Sequence[str], text: Mapping[str, str], seed: int) -> Optimization:
-    sized = with_fitting_shapes(current)
+def _is_layer(graph: Graph, entry: int) -> bool:
+    node = graph.producers[entry]
+    return not node.is_variable and entry in node.outputs[: node.op.visible_outputs]
+
+
+def _partners(old: Graph, new: Graph) -> dict[int, int]:
+    """By entry of `old`, the entry of `new` that should hold the same value.
+
+    A name alone does not tell: a convolution keeps its own when a BatchNorm is folded into it. So these are the
+    inputs of nodes that came through unchanged, and that have no weights into which anything could be folded.
+    """
+    counts = Counter(node.name for node in old.nodes)
+    by_name = {node.name: node for node in new.nodes if counts[node.name] == 1}
+    partners: dict[int, int] = {}
+    for node in old.nodes:
+        other = by_name.get(node.name)
+        if other is None or type(other.op) is not type(node.op) or len(other.inputs) != len(node.inputs):
+            continue
+        if decides(node) or not any(old.producers[entry].is_variable for entry in node.inputs):
+            pairs = zip(node.inputs, other.inputs, strict=True)
+            partners |= {ours: theirs for ours, theirs in pairs if _is_layer(old, ours) and _is_layer(new, theirs)}
+    return partners
+
+
+class _Original:
+    """The model before any backend, on the inputs that every stage gets."""
+
+    def __init__(self, model: ModelState, inputs: Mapping[str, Array], seed: int) -> None:
+        self._model = _fed(model, inputs)
+        self._inputs = inputs
+        self._seed = seed
+        self._outputs = _outputs(self._model, seed)
+        self._survey = survey_layers(self._model, seed, only=())
+
+    def compare(self, changed: ModelState, backend: str) -> tuple[float | None, bool]:
+        """How far `changed` is from it, and whether that is too far. None if their agreement proves nothing."""
+        changed = _fed(changed, self._inputs)
+        graph = self._model.graph
+        partners = _partners(graph, changed.graph)
+        evidence = evidence_of(self._model, self._survey, graph.heads, partners)
+        pairs = zip(_outputs(changed, self._seed), self._outputs, strict=True)
+        errors = [(relative_difference(got, want), _allowed(want)) for got, want in pairs]
+        if evidence.witnesses:
+            errors += self._inner_errors(changed, {entry: partners[entry] for entry in evidence.witnesses})
+        worst = max((error for error, _ in errors), default=None)
+        if any(error > allowed for error, allowed in errors):
+            return worst, True
+        unproven = doubts(graph, evidence)
+        for each in unproven:
+            message = f"`{each.name}` could not be compared after the backend `{backend}`: {each.detail}"
+            warn("not-proven", message, help="give a real input with --input NAME=FILE")
+        return None if unproven else worst, False
+
+    def _inner_errors(self, changed: ModelState, partners: Mapping[int, int]) -> list[tuple[float, float]]:
+        ours = survey_layers(self._model, self._seed, partners).values
+        theirs = survey_layers(changed, self._seed, set(partners.values())).values
+        errors = []
+        for entry, partner in partners.items():
+            want = ours[entry]
+            error = relative_difference(theirs[partner], want)
+            if holds_candidates(self._model.graph, entry):
+                error = max(error, column_difference(theirs[partner], want, _allowed(want)))
+            errors.append((error, _allowed(want)))
+        return errors
+
+
+def _allowed(value: Array) -> float:
+    return TOLERANCES.get(dtype_of(value), 1e-8)
+
+
+def apply_chain(model: ModelState, names: Sequence[str], options: Mapping[str, str], seed: int) -> Optimization:
+    sized = with_fitting_shapes(model)
     inputs = _comparable_inputs(sized, seed)
-    expected = None if inputs is None else _outputs(_fed(sized, inputs), seed)
+    original = None if inputs is None else _Original(sized, inputs, seed)
     stages = [_stage(None, sized, None)]
     for name in names:
-        current = _applied(current, name, text)
-        sized = sized.with_graph(current.graph, current.said.weights)
-        errors = []
-        if inputs is not None and expected is not None:
-            errors = [
-                (relative_difference(got, want), want)
-                for got, want in zip(_outputs(_fed(sized, inputs), seed), expected, strict=True)
-            ]
-        stages.append(_stage(name, sized, max((error for error, _ in errors), default=None)))
-        if any(error > TOLERANCES.get(dtype_of(want), 1e-8) for error, want in errors):
-            return Optimization(as_model(current), stages, name)
-    return Optimization(as_model(current), stages, None)
+        model = _applied(model, name, options)
+        sized = sized.with_graph(model.graph, model.said.weights)
+        difference, is_wrong = original.compare(sized, name) if original else (None, False)
+        stages.append(_stage(name, sized, difference))
+        if is_wrong:
+            return Optimization(as_model(model), stages, name)
+    return Optimization(as_model(model), stages, None)
