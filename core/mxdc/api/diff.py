@@ -55,7 +55,8 @@ def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> 
     their dtypes; `tolerance`, a relative L2 distance, replaces both rules. Inputs are the first model's, or random.
     """
     tolerance_for(["float32"], tolerance)
-    first, second = _opened(a), _opened(b)
+    first = _opened(a)
+    second = _opened(b)
     if isinstance(first, ModelState) and isinstance(second, ModelState):
         return compare_models(first, second, seed, tolerance)
     if isinstance(first, dict) and isinstance(second, dict):

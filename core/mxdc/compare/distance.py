@@ -16,7 +16,8 @@ _SIGMOID_ERROR = 1e-6  # runtimes approximate a sigmoid to about this, however t
 
 def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
     """Relative L2 distance; infinite where shapes, NaNs or infinities differ."""
-    got, want = np.asarray(to_dense(got)), np.asarray(to_dense(want))
+    got = np.asarray(to_dense(got))
+    want = np.asarray(to_dense(want))
     if got.shape != want.shape:
         return inf
     got = got.reshape(-1)
@@ -28,7 +29,8 @@ def relative_difference(got: Array, want: Array, floor: float = 0.0) -> float:
         if not finite.all():
             if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
                 return inf
-            a, b = a[finite], b[finite]
+            a = a[finite]
+            b = b[finite]
         a -= b
         error += float(np.vdot(a, a))
         size += float(np.vdot(b, b))

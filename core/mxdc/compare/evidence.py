@@ -36,7 +36,8 @@ def blankness(value: Array) -> str | None:
     """Why a dense value carries no information, if it does not."""
     if not value.size:
         return EMPTY
-    low, high = value.min(), value.max()
+    low = value.min()
+    high = value.max()
     if not (np.isfinite(low) and np.isfinite(high)):
         return None if np.isfinite(value).any() else NOT_FINITE
     return CONSTANT if low == high and value.size > 1 else None

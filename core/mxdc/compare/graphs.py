@@ -86,7 +86,8 @@ class Pairing:
 
     def _corresponds(self, ours: int, theirs: int) -> bool:
         """Variables are paired where they first meet. A node that only one graph has is reported on its own."""
-        x, y = self.a.producers[ours], self.b.producers[theirs]
+        x = self.a.producers[ours]
+        y = self.b.producers[theirs]
         is_new = ours not in self.partner, theirs not in self._taken
         if x.is_variable and y.is_variable and all(is_new):
             self._pair(ours, theirs)
@@ -110,7 +111,8 @@ class Pairing:
         if _kind(x.op) != _kind(y.op):
             self._add(x, "operator", f"{x.op.spelling} against {y.op.spelling}")
         elif x.op is not y.op:
-            ours, theirs = _settings(x.op), _settings(y.op)
+            ours = _settings(x.op)
+            theirs = _settings(y.op)
             for key in ours | theirs:
                 if ours.get(key) != theirs.get(key):
                     self._add(x, "attribute", f"{key} is {ours.get(key, 'absent')} against {theirs.get(key, 'absent')}")

@@ -98,7 +98,8 @@ def difference_past_ties(
                 if entry in theirs and dtype_of(theirs[entry]) in FLOAT_TOLERANCES:
                     name = f"<entry {entry}>"
                     checked[entry] = None
-                    given[name], inputs[index] = theirs[entry], new.add(make("null"), name).entry
+                    given[name] = theirs[entry]
+                    inputs[index] = new.add(make("null"), name).entry
         new.entries.update(zip(node.outputs, new.add(node.op, node.name, inputs).outputs, strict=True))
     if not given or not checked.keys() <= theirs.keys():
         return None

@@ -63,7 +63,8 @@ def _photo(name: str, data: Bytes, file: str, options: ImageOptions, known: Shap
         message = f"`{name}` has the shape {shape_text(shape)}, which is not an image's"
         raise MxdcError("usage", message, help=f"give one with --shape {name}=1,CHANNELS,HEIGHT,WIDTH")
     channels_last = shape[-1] in (1, 3) and shape[-3] not in (1, 3)
-    channels = options.channels or ("gray" if shape[-1 if channels_last else -3] == 1 else "rgb")
+    channel_axis = -1 if channels_last else -3
+    channels = options.channels or ("gray" if shape[channel_axis] == 1 else "rgb")
     count = 1 if channels == "gray" else 3
 
     def laid_out(size: tuple[int, ...]) -> Shape:

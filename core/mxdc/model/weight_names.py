@@ -46,7 +46,8 @@ def _without_prefix(names: Sequence[str]) -> dict[str, str]:
 
 
 def _by_name(lacking: Sequence[str], unused: Sequence[str]) -> dict[str, str]:
-    wanted, offered = _without_prefix(lacking), _without_prefix(unused)
+    wanted = _without_prefix(lacking)
+    offered = _without_prefix(unused)
     return {name: offered[rest] for rest, name in wanted.items() if rest in offered}
 
 

@@ -69,15 +69,13 @@ def _inferred(step: OnnxNode, count: int) -> list[tuple[Shape | None, str]]:
         found = onnx.shape_inference.infer_node_outputs(_schema(step.op_type)[0], node, types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Refusal(f"does not fit ONNX's {step.op_type}: {' '.join(str(error).split())}") from None
-    return [
-        (
-            tuple(size.dim_value if size.HasField("dim_value") else UNKNOWN for size in tensor.shape.dim)
-            if tensor.HasField("shape")
-            else None,
-            np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name,
-        )
-        for tensor in (found[name].tensor_type for name in node.output)
-    ]
+    return [_shape_and_dtype(found[name].tensor_type) for name in node.output]
+
+
+def _shape_and_dtype(tensor: Any) -> tuple[Shape | None, str]:
+    sizes = tuple(size.dim_value if size.HasField("dim_value") else UNKNOWN for size in tensor.shape.dim)
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name
+    return sizes if tensor.HasField("shape") else None, dtype
 
 
 class Builder:

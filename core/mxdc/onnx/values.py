@@ -197,7 +197,8 @@ class Value:
             else:
                 span = range(size)[cut]
                 shape[axis] = len(span)
-                start, stop = (span.start, None if span.stop < 0 else span.stop) if span else (0, 0)
+                end = None if span.stop < 0 else span.stop
+                start, stop = (span.start, end) if span else (0, 0)
             first, last = (0, FAR) if step > 0 else (-1, -FAR)
             rows.append((first if start is None else start, last if stop is None else stop, axis, step))
         if self.constant is not None and UNKNOWN not in shape:
@@ -214,7 +215,8 @@ class Value:
             return self
         shape = shape_of(size + sum(pair) for size, pair in zip(self.dims, widths, strict=True))
         flat = [width for side in zip(*widths, strict=True) for width in side]
-        result = self.apply("Pad", flat, *[value] * (mode == "constant"), mode=mode, shape=shape)
+        filling = [value] if mode == "constant" else []
+        result = self.apply("Pad", flat, *filling, mode=mode, shape=shape)
         # onnxruntime merges a Pad of zeros into a pooling after it, which then ignores them. A Max keeps the two apart.
         return result.maximum(result) if mode == "constant" and not value else result
 
@@ -269,8 +271,10 @@ class Value:
     __matmul__ = _operator("MatMul")
     __rmatmul__ = _operator("MatMul", True)
     __pow__ = _operator("Pow")
-    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
-    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __lt__ = _operator("Less")
+    __le__ = _operator("LessOrEqual")
+    __gt__ = _operator("Greater")
+    __ge__ = _operator("GreaterOrEqual")
     __and__ = _operator("And")
     __or__ = _operator("Or")
     __xor__ = _operator("Xor")

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import prod
 from typing import TYPE_CHECKING, Any
 
-from mxdc.arrays import DENSE, ITEM_SIZES, Sparse
+from mxdc.arrays import DENSE, ITEM_SIZES, Csr, Sparse
 from mxdc.compare.result import UNINFORMATIVE
 from mxdc.diagnostics import byte_size, counted
 from mxdc.formats.stored import Stored
 from mxdc.render.export import named
 from mxdc.render.table import Screen, joined
-from mxdc.render.values import statistics
+from mxdc.render.values import range_cells, statistics
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
@@ -45,7 +46,9 @@ def _stored_bytes(stored: Stored) -> int:
     value = stored.load()
     if not isinstance(value, Sparse):
         return stored.spec.nbytes
-    indices = value.indices.nbytes + getattr(value, "indptr", value.indices[:0]).nbytes
+    indices = value.indices.nbytes
+    if isinstance(value, Csr):
+        indices += value.indptr.nbytes
     return int(value.data.size * ITEM_SIZES[stored.spec.dtype] + indices)
 
 
@@ -61,14 +64,11 @@ def arrays_json(arrays: Mapping[str, Stored]) -> dict[str, Any]:
 
 def arrays_lines(screen: Screen, report: Mapping[str, Any]) -> list[str]:
     """From `arrays_json`."""
-    rows = [
-        [each["name"], compact_shape(each["shape"]), each["dtype"], each["stype"] * (each["stype"] != DENSE)]
-        + [
-            "" if 0 in each["shape"] else "not finite" if each[key] is None else f"{each[key]:.3g}"
-            for key in ("min", "mean", "max")
-        ]
-        for each in report["arrays"]
-    ]
+    rows = []
+    for each in report["arrays"]:
+        storage = "" if each["stype"] == DENSE else each["stype"]
+        numbers = range_cells(each, prod(each["shape"]), 3)
+        rows.append([each["name"], compact_shape(each["shape"]), each["dtype"], storage, *numbers])
     totals = report["totals"]
     ending = f"{counted(totals['arrays'], 'array')}, {counted(totals['values'], 'value')}, {byte_size(totals['bytes'])}"
     return joined(

@@ -49,7 +49,7 @@ def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> 
             entry_shape(plan.facts, entry),
             Styled(ours, REQ_STYLES[ours]),
             Styled(theirs, "red" if entry in faulty else REQ_STYLES[theirs]),
-            Styled("<- differs" * (entry in faulty), "red"),
+            Styled("<- differs" if entry in faulty else "", "red"),
         ])  # fmt: skip
     return screen.table(["backward node", "for", "storage", "shape", "mxdc", "MXNet", ""], rows)
 

@@ -27,7 +27,8 @@ def _trial_lines(screen: Screen, trials: Sequence[Trial]) -> list[str]:
     rows: list[list[Cell]] = []
     for trial in trials:
         shapes = [f"{name} {compact_shape(shape)}" for name, shape in trial.shapes.items()]
-        shapes[_MOST_SHOWN:] = ["..."] * (len(shapes) > _MOST_SHOWN)
+        if len(shapes) > _MOST_SHOWN:
+            shapes[_MOST_SHOWN:] = ["..."]
         verdict = Styled("agrees", "green")
         if trial.first:
             verdict = Styled("not proven" if trial.first.kind == UNINFORMATIVE else "differs", "red")
@@ -44,7 +45,8 @@ def export_lines(screen: Screen, result: Export) -> list[str]:
     nodes = counted(sum(result.operators.values()), "node")
     weights = byte_size(result.weight_bytes)
     ending = f"Wrote {' and '.join(result.files)}: opset {result.opset}, {nodes}, {weights} of weights."
-    ending += " --verify checks it." * (not result.trials)
+    if not result.trials:
+        ending += " --verify checks it."
     return joined([screen.table([""] * 4, rows), _trial_lines(screen, result.trials), screen.paragraph(ending)])
 
 

@@ -18,7 +18,9 @@ def _finding_lines(screen: Screen, finding: Finding) -> list[str]:
     lines = screen.paragraph(f"{title}: {finding.message}", rest="  ")
     lines[0] = screen.paint(title, _STYLES[finding.severity]) + lines[0][len(title) :]
     lines += screen.paragraph(finding.help or "", "  = help: ")
-    return lines + [f"  = see: https://github.com/apache/mxnet/issues/{finding.upstream}"] * bool(finding.upstream)
+    if finding.upstream:
+        lines.append(f"  = see: https://github.com/apache/mxnet/issues/{finding.upstream}")
+    return lines
 
 
 def findings_lines(screen: Screen, findings: Sequence[Finding]) -> list[str]:
@@ -35,7 +37,8 @@ def findings_lines(screen: Screen, findings: Sequence[Finding]) -> list[str]:
     ]
     counts = Counter(finding.severity for finding in findings)
     summary = ", ".join(counted(counts[severity], severity) for severity in _STYLES) + "."  # type: ignore[index]
-    summary += " `mxdc check --explain RULE` says more." * bool(findings)
+    if findings:
+        summary += " `mxdc check --explain RULE` says more."
     return joined([*sections, more, screen.paragraph(summary)])
 
 

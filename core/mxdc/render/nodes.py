@@ -42,7 +42,9 @@ def node_table(
         kind = ROLE_WORDS[roles[node.entry]] if node.op.is_variable else operator_word(node)
         if selection.patterns and not matches(selection.patterns, path, kind):
             continue
-        style = "" if not node.op.is_variable else "green" if kind in ("input", "label") else "dim"
+        style = ""
+        if node.op.is_variable:
+            style = "green" if kind in ("input", "label") else "dim"
         work = 0 if node.op.is_variable or stop is not None else multiply_adds(node, known)
         for index in range(node.op.visible_outputs):
             entry = node.entry + index
@@ -92,26 +94,35 @@ def totals_table(screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int,
     def with_role(role: Role) -> dict[int, str]:
         return {node.entry: node.name for node in graph.variables if roles[node.entry] == role}
 
-    at_least = "at least " * bool(totals.unknown)
-    weights, states = len(set(with_role("weight").values())), len(set(with_role("aux").values()))
-    uniform = [facts.dtypes[0]] * (len(set(facts.dtypes)) == 1) + ["dense"] * (set(facts.stypes) == {DENSE})
+    at_least = "at least " if totals.unknown else ""
+    weights = len(set(with_role("weight").values()))
+    states = len(set(with_role("aux").values()))
+    uniform = [facts.dtypes[0]] if len(set(facts.dtypes)) == 1 else []
+    if set(facts.stypes) == {DENSE}:
+        uniform.append("dense")
+    operators = f"{len(graph.nodes) - len(graph.variables):,}"
+    if uniform:
+        operators += f"; all values are {' and '.join(uniform)}"
     sections = {
         "inputs": listed(with_role("input")),
         "labels": listed(with_role("label")),
         "outputs": listed(dict(zip(graph.heads, graph.output_names, strict=True))),
-        "operators": [
-            f"{len(graph.nodes) - len(graph.variables):,}" + f"; all values are {' and '.join(uniform)}" * bool(uniform)
-        ],
-        "parameters": [f"{totals.parameters:,} in {counted(weights, 'weight')} ({byte_size(totals.parameter_bytes)})"]
-        * bool(weights),
-        "aux states": [f"{totals.aux_values:,} in {counted(states, 'array')}"] * bool(states),
-        "multiply-adds": [f"{at_least}{totals.multiply_adds:,}"] * bool(totals.multiply_adds),
-        "activations": [at_least + byte_size(totals.activation_bytes)] * bool(totals.activation_bytes),
-        "unknown": [f"the shapes of {counted(totals.unknown, 'node')}, which the totals leave out"]
-        * bool(totals.unknown),
+        "operators": [operators],
     }
+    if weights:
+        sections["parameters"] = [
+            f"{totals.parameters:,} in {counted(weights, 'weight')} ({byte_size(totals.parameter_bytes)})"
+        ]
+    if states:
+        sections["aux states"] = [f"{totals.aux_values:,} in {counted(states, 'array')}"]
+    if totals.multiply_adds:
+        sections["multiply-adds"] = [f"{at_least}{totals.multiply_adds:,}"]
+    if totals.activation_bytes:
+        sections["activations"] = [at_least + byte_size(totals.activation_bytes)]
+    if totals.unknown:
+        sections["unknown"] = [f"the shapes of {counted(totals.unknown, 'node')}, which the totals leave out"]
     rows: list[list[Cell]] = [
-        [Styled(title * (not index), "bold"), text]
+        [Styled("" if index else title, "bold"), text]
         for title, texts in sections.items()
         for index, text in enumerate(texts)
     ]

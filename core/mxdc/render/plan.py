@@ -66,7 +66,9 @@ def heading(screen: Screen, plan: Plan) -> list[str]:
         f"{'training' if options.training else 'predict'} mode"
     )
     counts = f"{counted(sum(plan.runs[: plan.forward_nodes]), 'forward node')}, {counted(running, 'backward node')}"
-    return [screen.paint(title, "bold"), counts + f", {len(nodes) - running:,} skipped" * (running < len(nodes))]
+    if running < len(nodes):
+        counts += f", {len(nodes) - running:,} skipped"
+    return [screen.paint(title, "bold"), counts]
 
 
 def _buffer_text(plan: Plan, entry: int) -> str:
@@ -75,7 +77,9 @@ def _buffer_text(plan: Plan, entry: int) -> str:
         return f"#{buffer.index}"
     if plan.reqs[entry] == NULL:
         return ""
-    return "sparse" if plan.facts.stypes[entry] != DENSE else "late" if plan.facts.is_late(entry) else "grad"
+    if plan.facts.stypes[entry] != DENSE:
+        return "sparse"
+    return "late" if plan.facts.is_late(entry) else "grad"
 
 
 def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[list[Cell]]:
@@ -103,7 +107,8 @@ def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[l
             from mxdc.planning.subgraphs import inner_plans
 
             for title, inner in inner_plans(plan, node):
-                yield from _node_rows(inner, selection, f"{prefix}{forward.name}/" + f"{title}/" * (title != "body"))
+                path = forward.name if title == "body" else f"{forward.name}/{title}"
+                yield from _node_rows(inner, selection, f"{prefix}{path}/")
 
 
 def _grouped_table(
@@ -141,7 +146,8 @@ def _gradient_lines(screen: Screen, plan: Plan, selection: Selection, norms: Map
     if len(gradients) > LONGEST_TABLE // 2 and not (selection.everything or selection.patterns):
         reqs = Counter(f"{each.req}{'' if each.stype == DENSE else ' ' + each.stype}" for each in gradients)
         text = "Gradients: " + ", ".join(f"{count:,} {req}" for req, count in reqs.most_common())
-        text += "; all dense" * all(each.stype == DENSE for each in gradients)
+        if all(each.stype == DENSE for each in gradients):
+            text += "; all dense"
         return screen.paragraph(
             text + (f"; norms from {min(norms.values()):.3g} to {max(norms.values()):.3g}" if norms else ""), rest="  "
         )
@@ -149,13 +155,11 @@ def _gradient_lines(screen: Screen, plan: Plan, selection: Selection, norms: Map
     for each in gradients:
         maker = plan.graph.producers[each.entry]
         variable = each.variable.entry
-        source = (
-            "the head gradient"
-            if maker.is_variable
-            else "always zero"
-            if isinstance(maker.op, ZerosLike)
-            else maker.name
-        )
+        source = maker.name
+        if maker.is_variable:
+            source = "the head gradient"
+        elif isinstance(maker.op, ZerosLike):
+            source = "always zero"
         row: list[Cell] = [
             each.variable.name,
             Styled(each.req, REQ_STYLES[each.req]),
@@ -271,12 +275,11 @@ def explanation_lines(screen: Screen, plan: Plan, entries: Sequence[int]) -> lis
         ]
         if node.index < plan.forward_nodes and buffer is not None:
             end = graph.nodes[min(plan.last_use[entry], len(graph.nodes) - 1)].name
-            lines += screen.paragraph(
-                f"kept for {quoted(keepers, 3)}"
-                if keepers
-                else "kept to the end"
-                if entry in graph.heads
-                else f"freed after `{end}`",
-                "  ",
-            )
+            if keepers:
+                fate = f"kept for {quoted(keepers, 3)}"
+            elif entry in graph.heads:
+                fate = "kept to the end"
+            else:
+                fate = f"freed after `{end}`"
+            lines += screen.paragraph(fate, "  ")
     return lines

@@ -123,7 +123,8 @@ class Screen:
                 column = max(min(start + (width - size if index in right else 0), self.width - size), 0)
                 if used and column <= used:
                     lines.append(line)
-                    line, used = "", 0
+                    line = ""
+                    used = 0
                 line += " " * (column - used) + (self.paint(piece, style) if style else piece)
                 used = column + size
         return [*lines, line]

@@ -20,7 +20,9 @@ def statistics(value: Array) -> dict[str, float | None]:
     stored = stored_values(value)
     if not value.size:
         return {"min": None, "mean": None, "max": None, "norm": 0.0}
-    bounds = [0.0] * (stored.size < value.size) + ([float(stored.min()), float(stored.max())] if stored.size else [])
+    bounds = [0.0] if stored.size < value.size else []  # the zeros that a sparse value does not store
+    if stored.size:
+        bounds += [float(stored.min()), float(stored.max())]
     with np.errstate(all="ignore"):
         found = {
             "min": np.min(bounds),
@@ -43,17 +45,27 @@ def few_values(value: Array) -> str:
     return " ".join(f"{float(each):.4g}" for each in to_dense(value).flat) if value.size <= FEW_VALUES else ""
 
 
+def range_cells(found: Mapping[str, Any], size: int, digits: int) -> list[str]:
+    """The least, mean and greatest value, from the `statistics` of `size` values."""
+    if not size:
+        return ["", "", ""]
+    return ["not finite" if found[key] is None else f"{found[key]:.{digits}g}" for key in ("min", "mean", "max")]
+
+
 def values_table(screen: Screen, title: str, values: Mapping[str, Array]) -> list[str]:
     rows = []
     for name, value in values.items():
-        found = statistics(value)
-        numbers = [
-            "" if not value.size else "not finite" if found[key] is None else f"{found[key]:.4g}"
-            for key in ("min", "mean", "max")
-        ]
+        numbers = range_cells(statistics(value), value.size, 4)
         stype = stype_of(value)
         rows.append(
-            [name, compact_shape(value.shape), dtype_of(value), stype * (stype != DENSE), *numbers, few_values(value)]
+            [
+                name,
+                compact_shape(value.shape),
+                dtype_of(value),
+                "" if stype == DENSE else stype,
+                *numbers,
+                few_values(value),
+            ]
         )
     return screen.table([title, "shape", "dtype", "storage", "min", "mean", "max", "values"], rows, right=[4, 5, 6])
 

@@ -57,7 +57,8 @@ def _in_order(call: Call, outputs: Sequence[Value]) -> list[Value]:
 @converts("_foreach")
 def foreach(call: Call, *inputs: Value) -> list[Value]:
     op = call.op
-    states, sequences = [inputs[source] for source in op.carried], [inputs[source] for source in op.sliced]
+    states = [inputs[source] for source in op.carried]
+    sequences = [inputs[source] for source in op.sliced]
 
     def step(*arguments: Value) -> list[Value]:
         heads = _called(call, 0, _replaced(inputs, [*op.carried, *op.sliced], arguments))

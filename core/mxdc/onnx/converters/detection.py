@@ -20,7 +20,8 @@ def _to_corners(boxes: Value) -> Value:
 
 
 def to_centres(boxes: Value) -> Value:
-    low, high = boxes[..., :2], boxes[..., 2:]
+    low = boxes[..., :2]
+    high = boxes[..., 2:]
     return concatenate([(low + high) / 2, high - low], -1)
 
 
@@ -31,7 +32,8 @@ def decoded(offsets: Value, anchors: Value, most: float = -1) -> Value:
 
 
 def encoded(boxes: Value, anchors: Value) -> Value:
-    boxes, anchors = to_centres(boxes), to_centres(anchors)
+    boxes = to_centres(boxes)
+    anchors = to_centres(anchors)
     sizes = anchors[..., 2:]
     return concatenate([(boxes[..., :2] - anchors[..., :2]) / sizes, (boxes[..., 2:] / sizes).log()], -1)
 
@@ -188,7 +190,8 @@ def roi_align(call: Call, x: Value, rois: Value) -> Value:
     rois, is_real = real_regions(rois)
     boxes = rois[:, 1:]
     if op.aligned:  # an empty region still has one sample
-        low, high = boxes[:, :2], boxes[:, 2:]
+        low = boxes[:, :2]
+        high = boxes[:, 2:]
         boxes = concatenate([low, (high > low).where(high, low + 1e-4 / (op.spatial_scale or 1))], 1)
     pooled = x.apply(
         "RoiAlign",

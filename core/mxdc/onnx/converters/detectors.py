@@ -23,7 +23,8 @@ def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Val
         is_found = flat.reduce("Max", [1]) > -inf
         row = at / columns
         column = at.apply("Mod", columns)
-        in_row, in_column = is_at(row, rows) & is_found, is_at(column, columns) & is_found
+        in_row = is_at(row, rows) & is_found
+        in_column = is_at(column, columns) & is_found
         return [
             is_found.astype("int32").reduce("Sum", [0, 1], keepdims=False) > 0,
             (in_row.expand_dims(2) | in_column.expand_dims(1)).where(-inf, left),

@@ -54,7 +54,8 @@ def _trace(call: Call, inputs: tuple[Value, ...]) -> tuple[Graph, list[tuple[int
     try:
         with np.errstate(all="ignore"):
             result = call.op.evaluate(arguments, [True] * len(call.op.outputs), cast(Context, None))
-        results = [lift(tape, each) for each in (result if isinstance(result, tuple | list) else [result])]
+        returned = result if isinstance(result, tuple | list) else [result]
+        results = [lift(tape, each) for each in returned]
         heads = [each.stored().entry for each in results]
     except (Untraceable, TypeError, AttributeError, ValueError, IndexError) as error:
         raise Refusal("has no form in standard ONNX operators with these attributes") from error

@@ -195,4 +195,6 @@ def ordering(call: Call, x: Value) -> Value | list[Value]:
         zeros = call.builder.full(dims, 0, x.dtype)
         ones = call.builder.full(order.dims, 1, x.dtype)
         return zeros.apply("ScatterElements", order, ones, axis=axis).reshape(x.dims)
-    return [values, order] if kind == "both" else values if kind == "value" else order
+    if kind == "both":
+        return [values, order]
+    return values if kind == "value" else order

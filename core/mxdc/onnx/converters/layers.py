@@ -124,7 +124,9 @@ def pooling(call: Call, x: Value) -> Value:
         result = x.reduce("Sum", range(2, x.ndim)) if op.global_pool else _means(op, x) * prod(op.kernel)
     if whole:
         result = result.apply("Round")
-    return _back(call, result if power == 1 else result.sqrt() if power == 2 else cbrt(result))
+    if power != 1:
+        result = result.sqrt() if power == 2 else cbrt(result)
+    return _back(call, result)
 
 
 def _along(vector: Value, axis: int, rank: int) -> Value:

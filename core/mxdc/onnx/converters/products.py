@@ -47,14 +47,16 @@ def matmul(call: Call, a: Value, b: Value) -> Value:
 @converts("_npi_dot _npi_tensordot _npi_tensordot_int_axes")
 def tensordot(call: Call, a: Value, b: Value) -> Value:
     if a.dtype != b.dtype:
-        a, b = a.astype(call.dtype), b.astype(call.dtype)
+        a = a.astype(call.dtype)
+        b = b.astype(call.dtype)
     if not (a.ndim and b.ndim):
         return a * b
     of_a, of_b = (
         [axis % x.ndim for axis in axes] for x, axes in zip((a, b), call.op.pairs(a.ndim, b.ndim), strict=True)
     )
     free_a, free_b = ([axis for axis in range(x.ndim) if axis not in axes] for x, axes in ((a, of_a), (b, of_b)))
-    rows, columns = [a.dims[axis] for axis in free_a], [b.dims[axis] for axis in free_b]
+    rows = [a.dims[axis] for axis in free_a]
+    columns = [b.dims[axis] for axis in free_b]
     length = prod(a.dims[axis] for axis in of_a)
     left = a.transpose(free_a + of_a).reshape(prod(rows), length)
     return (left @ b.transpose(of_b + free_b).reshape(length, prod(columns))).reshape((*rows, *columns))

@@ -23,7 +23,8 @@ def _mean(call: Call, x: Value, axes: Axes) -> Value:
 
 
 def _accumulated(kind: str, call: Call, x: Value, axes: Axes) -> Value:
-    return x.astype("float64" if call.dtype == "float64" else x.dtype if x.is_float else "int64").reduce(kind, axes)
+    wide = x.dtype if x.is_float else "int64"
+    return x.astype("float64" if call.dtype == "float64" else wide).reduce(kind, axes)
 
 
 def _skipping_nan(kind: str, call: Call, x: Value, axes: Axes) -> Value:
@@ -132,7 +133,8 @@ def all_finite(call: Call, *values: Value) -> Value:
 
 @converts("_contrib_allclose")
 def allclose(call: Call, a: Value, b: Value) -> Value:
-    a, b = real(a), real(b)
+    a = real(a)
+    b = real(b)
     close = ((abs(a - b) <= abs(b) * call.op.rtol + call.op.atol) & isfinite(b)) | a.equals(b)
     return _everywhere(close | (isnan(a) & isnan(b)) if call.op.equal_nan else close)
 
