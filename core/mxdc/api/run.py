@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mxdc.api.backward import BackwardPlan
 from mxdc.arrays import Array, Sparse
 from mxdc.diagnostics import Diagnostic
 from mxdc.model.classes import read_labels as read_labels
@@ -16,6 +15,9 @@ from mxdc.model.planning import forward_plan, prediction_of
 from mxdc.model.runner import ModelRunner
 from mxdc.model.timing import best_of as best_of
 from mxdc.runtime.profile import Profile
+
+if TYPE_CHECKING:
+    from mxdc.api.backward import BackwardPlan
 
 
 class Runner:

@@ -91,17 +91,18 @@ def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[l
             selection.patterns, prefix + node.name, forward.name, node.op.spelling, forward.op.spelling
         ):
             kept = ", ".join(dict.fromkeys(kept_values(plan, node).values()))
+            remark = kept if runs else "(skipped)"
             for index, (entry, slot) in enumerate(gradient_outputs(plan, node, owners)):
                 req = plan.reqs[entry]
                 dim = "" if runs else "dim"
                 yield [
-                    Styled((prefix + node.name) * (not index), dim),
+                    Styled("" if index else prefix + node.name, dim),
                     Styled(slot if isinstance(node.op, Backward) else node.op.spelling, dim),
                     Styled(req, REQ_STYLES[req]),
                     Styled(storage_word(plan.facts.stypes[entry]), dim),
                     Styled(entry_shape(plan.facts, entry), dim),
                     _buffer_text(plan, entry),
-                    Styled((kept if runs else "(skipped)") * (not index), dim),
+                    Styled("" if index else remark, dim),
                 ]
         if selection.expand and forward.op.subgraphs:
             from mxdc.planning.subgraphs import inner_plans
