@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from mxdc.planning.checker import check_plan
-from mxdc.planning.recompute import recomputed_nodes, trade, with_recomputation
+from mxdc.planning.recompute import with_recomputation
+from mxdc.planning.repeats import trade
 from mxdc.runtime.program import tuned
 from support.graphs import Sketch
 from support.tuning import assert_close, batch_norm, plan_for, random_values, residual_network, results
@@ -31,7 +32,7 @@ def test_it_saves_memory_and_changes_no_gradient_or_state(static_alloc):
 def test_it_reports_what_it_saves_and_repeats_no_product():
     plan, _ = network()
     smaller = with_recomputation(plan)
-    repeated, found = recomputed_nodes(smaller), trade(plan, smaller)
+    repeated, found = smaller.repeated, trade(plan, smaller)
     assert {"BatchNorm", "Activation"} <= {node.op.name for node in repeated}
     assert not {"Convolution", "FullyConnected"} & {node.op.name for node in repeated}
     assert found.to_json()["saved_bytes"] == plan.memory.planned - smaller.memory.planned
@@ -48,7 +49,7 @@ def test_a_repeated_dropout_draws_the_same_mask():
     values = random_values(graph)
     plan = plan_for(graph, values, True, training=True)
     smaller = with_recomputation(plan)
-    assert "Dropout" in {node.op.name for node in recomputed_nodes(smaller)}
+    assert "Dropout" in {node.op.name for node in smaller.repeated}
     assert_close(results(smaller, values), results(plan, values))
 
 
@@ -61,7 +62,7 @@ def test_a_long_chain_repeats_each_node_at_most_once():
     values = {0: np.linspace(0, 1, 16)}
     plan = plan_for(graph, values, True, static_alloc=False)
     smaller = with_recomputation(plan)
-    assert 0 < len(recomputed_nodes(smaller)) < 3000
+    assert 0 < len(smaller.repeated) < 3000
     assert smaller.memory.planned < plan.memory.planned / 3
     assert_close(results(smaller, values), results(plan, values))
 

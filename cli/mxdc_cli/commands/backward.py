@@ -12,6 +12,7 @@ from mxdc.api.model import Model
 from mxdc.diagnostics import MxdcError
 from mxdc.render.backward import backward_json, backward_lines
 from mxdc.render.nodes import Selection
+from mxdc_cli.byte_size import ByteSize
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import gradient_flags, json_option, run_flags, takes_model, takes_plan_options, takes_selection
 from mxdc_cli.progress import stage
@@ -33,6 +34,12 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
     help="Also plan and run by MXNet's rules, and show what differs.",
 )
 @click.option("--recompute", is_flag=True, help="Save memory by computing cheap forward values again.")
+@click.option(
+    "--memory-budget",
+    type=ByteSize(),
+    metavar="SIZE",
+    help="Recompute what it takes to plan in this much, such as 900MiB.",
+)
 @click.option("--all", "everything", is_flag=True, help="List every node, however many.")
 @takes_selection
 @click.option("-o", "out", type=Destination(".npz"), metavar="GRADS.npz", help="Save the gradients.")
@@ -48,6 +55,7 @@ def command(
     verify: bool,
     emulate: str | None,
     recompute: bool,
+    memory_budget: int | None,
     everything: bool,
     selection: Selection,
     out: str | None,
@@ -69,11 +77,12 @@ def command(
     for flag, is_given in {"-o": out, "--repeat": repeat, "--check-finite": check_finite, "--profile": profile}.items():
         if plan_only and is_given:
             raise MxdcError("usage", f"--plan-only computes no gradients, so it cannot go with {flag}")
-    if recompute and emulate:
-        raise MxdcError("usage", "MXNet's plans do not recompute, so --recompute cannot go with --emulate")
+    if emulate and (recompute or memory_budget is not None):
+        flag = "--recompute" if recompute else "--memory-budget"
+        raise MxdcError("usage", f"MXNet's plans do not recompute, so {flag} cannot go with --emulate")
     stage("planning")
     report = report_backward(
-        plan(model, **plan_options, recompute=recompute),
+        plan(model, **plan_options, recompute=recompute, memory_budget=memory_budget),
         read_gradients(head_grads, initial_grads),
         explain=explain,
         plan_only=plan_only,

@@ -63,8 +63,12 @@ def plan(
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
     recompute: bool = False,
+    memory_budget: int | None = None,
 ) -> BackwardPlan:
-    """Plan forward and backward. Unless `grad_req` says, a float argument's req is write, or what `trace` recorded."""
+    """Plan forward and backward. Unless `grad_req` says, a float argument's req is write, or what `trace` recorded.
+
+    `memory_budget` is in bytes, for `planned_bytes`: forward values are dropped and computed again to keep to it.
+    """
     return BackwardPlan(
         plan_backward(
             model.inner,
@@ -74,6 +78,7 @@ def plan(
             grad_req=grad_req,
             grad_stype=grad_stype,
             recompute=recompute,
+            memory_budget=memory_budget,
         )
     )
 
@@ -157,10 +162,10 @@ def report_backward(
     planned = plan.inner
     explained = {name: explained_entries(planned.plan, name) for name in explain}
     traded = measured = not_finite = verification = emulation = None
-    if planned.plan.options.recompute:
-        from mxdc.planning.recompute import trade
+    if planned.plan.options.saves_memory:
+        from mxdc.planning.repeats import trade
 
-        without = make_plan(planned.model.graph, planned.model.facts, planned.plan.options._replace(recompute=False))
+        without = make_plan(planned.model.graph, planned.model.facts, planned.plan.options.without_recomputing())
         traded = trade(without, planned.plan)
     needs_no_run = plan_only or emulate or (explained and not needs_gradients)
     if repeat or profile or not needs_no_run:

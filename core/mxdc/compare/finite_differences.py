@@ -91,7 +91,7 @@ def in_double_precision(plan: Plan, given: Mapping[int, Array]) -> tuple[Plan, d
     graph = in_float64(plan.source, plan.facts)
     values = {entry: _widened(value) for entry, value in given.items()}
     facts = infer_from_specs(graph, {entry: spec_of(value) for entry, value in values.items()})
-    return make_plan(graph, facts, plan.options), values
+    return make_plan(graph, facts, plan.options._replace(memory_budget=None)), values
 
 
 def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) -> Differences:

@@ -54,5 +54,6 @@ def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
         reqs={entries[old]: req for old, req in (plan.options.reqs or {}).items()},
         grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
         recompute=False,
+        memory_budget=None,
     )
     return make_plan(graph, infer_facts(graph, seeds), options, sweep=_PassingZerosOn), entries

@@ -100,6 +100,7 @@ def plan_backward(
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
     recompute: bool = False,
+    memory_budget: int | None = None,
 ) -> PlannedModel:
     if static_shape and not static_alloc:
         raise MxdcError("usage", "static_alloc must be True when static_shape is True", help="add --static-alloc")
@@ -121,7 +122,9 @@ def plan_backward(
             )
     reqs, named = arguments.resolve("--grad-req", grad_req, REQS)
     stypes, _ = arguments.resolve("--grad-stype", grad_stype, STYPES)
-    options = PlanOptions(static_alloc, train, recorded | reqs, stypes, recompute=recompute)
+    options = PlanOptions(
+        static_alloc, train, recorded | reqs, stypes, recompute=recompute, memory_budget=memory_budget
+    )
     return PlannedModel(model, make_plan(graph, facts, options), static_shape, frozenset(named))
 
 

@@ -23,6 +23,7 @@ class PlanOptions(NamedTuple):
     update_states: bool = False  # also work out the new auxiliary states
     retain: bool = False  # backward leaves the forward values intact, so it can run again
     recompute: bool = False  # drop cheap forward values, and make them again for backward, if that saves memory
+    memory_budget: int | None = None  # bytes that `Memory.planned` must keep to, by recomputing any forward value
     feeds_on: bool = False  # the outputs may go into further operators, so their exact zeros and ties matter
 
     @property
@@ -30,13 +31,20 @@ class PlanOptions(NamedTuple):
         """The variable entries whose req is not null."""
         return [entry for entry, req in (self.reqs or {}).items() if req != NULL]
 
+    @property
+    def saves_memory(self) -> bool:
+        return self.recompute or self.memory_budget is not None
+
+    def without_recomputing(self) -> PlanOptions:
+        return self._replace(recompute=False, memory_budget=None)
+
     def key(self) -> tuple[object, ...]:
         """Equal for equal options, and hashable."""
         reqs = None if self.reqs is None else tuple(self.reqs.items())
         grad_stypes = tuple((self.grad_stypes or {}).items())
         head_stypes = None if self.head_stypes is None else tuple(self.head_stypes)
         switches = self.static_alloc, self.training, self.update_states, self.retain, self.recompute, self.feeds_on
-        return reqs, grad_stypes, head_stypes, switches
+        return reqs, grad_stypes, head_stypes, self.memory_budget, switches
 
 
 class Gradient(NamedTuple):
@@ -89,6 +97,7 @@ class Plan(NamedTuple):
     buffer_of: Sequence[Buffer | None]  # by entry; None for variables, direct gradients and late entries
     buffers: Sequence[Buffer]
     memory: Memory
+    repeated: Sequence[Node] = ()  # the nodes of the backward phase that run a forward one again
 
     def needed_variables(self) -> list[Node]:
         """The forward variables whose values are read. A label that only a gradient needs may not be."""

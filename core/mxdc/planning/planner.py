@@ -25,15 +25,21 @@ def make_plan(
         return plan_full_graph(graph, FullGraph(forward, facts, len(forward.nodes), (), {}, {}), options)
     full = differentiate(forward, facts, options.grad_stypes, options.head_stypes, options.asked, sweep)
     plan = plan_full_graph(graph, full, options)
+    lean = plan
     if options.recompute:
-        return with_recomputation(plan)
-    if any(op.lays_out_weights for op in forward.ops):  # their results are as large as the weights: too much to keep
-        return with_recomputation(plan, only=lambda node: node.op.lays_out_weights)
-    return plan
+        lean = with_recomputation(plan)
+    elif any(op.lays_out_weights for op in forward.ops):  # their results are as large as the weights: too much to keep
+        lean = with_recomputation(plan, only=lambda node: node.op.lays_out_weights)
+    if options.memory_budget is None or lean.memory.planned <= options.memory_budget:
+        return lean
+    from mxdc.planning.budget import within_budget
+
+    return within_budget(plan, options.memory_budget)
 
 
 def replanned(plan: Plan, *, static_alloc: bool) -> Plan:
     """The same full graph under this allocation."""
     gradients = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
     full = FullGraph(plan.graph, plan.facts, plan.forward_nodes, plan.head_grads, gradients, plan.forward_of)
-    return plan_full_graph(plan.source, full, plan.options._replace(static_alloc=static_alloc))
+    options = plan.options._replace(static_alloc=static_alloc)
+    return plan_full_graph(plan.source, full, options)._replace(repeated=plan.repeated)

@@ -17,7 +17,7 @@ from mxdc.render.table import Cell, Screen, Styled, joined
 if TYPE_CHECKING:
     from mxdc.compare.verification import Verification
     from mxdc.hazards.emulated_run import Emulation
-    from mxdc.planning.recompute import Trade
+    from mxdc.planning.repeats import Trade
     from mxdc.runtime.profile import Profile, RunMemory
 
 

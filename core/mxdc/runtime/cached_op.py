@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
+from math import inf
 
 from mxdc.arrays import Array, Spec, own_copy, spec_of
 from mxdc.diagnostics import MxdcError
@@ -121,9 +122,11 @@ class CachedOp:
 
     def _new_executor(self, plan: Plan) -> Executor:
         if self._has_run and not plan.options.static_alloc and self._kept() is None:
-            executor = make_executor(replanned(plan, static_alloc=True), poison=self._poison)
-            self._kept = weakref.ref(executor)
-            return executor
+            static = replanned(plan, static_alloc=True)
+            if static.memory.planned <= (plan.options.memory_budget or inf):  # one block may need a little more
+                executor = make_executor(static, poison=self._poison)
+                self._kept = weakref.ref(executor)
+                return executor
         self._has_run = True
         return make_executor(plan, poison=self._poison)
 

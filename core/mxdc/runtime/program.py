@@ -8,6 +8,7 @@ from math import inf
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from mxdc.arrays import Array, Spec
+from mxdc.diagnostics import MxdcError
 from mxdc.ir.builder import in_mode
 from mxdc.lazy import np
 from mxdc.ops.base.context import Context
@@ -39,12 +40,17 @@ def tuned(plan: Plan, constants: Collection[int] = ()) -> Program:
     differentiated = plan.options.reqs is not None
     graph = in_mode(plan.source, plan.options.training)
     facts = plan.facts.of_first(graph)
-    if any(op.subgraphs for op in graph.ops) and not plan.options.recompute:  # a loop keeps less for its gradient
+    if any(op.subgraphs for op in graph.ops) and not plan.options.saves_memory:  # a loop keeps less for its gradient
         from mxdc.passes.tuning.unroll import unrolled
 
         graph, facts = unrolled(graph, facts)
     new = rewrite(graph, facts, differentiated, () if differentiated else constants, plan.options.feeds_on)
-    return Program(make_plan(new.graph, new.facts, plan.options, is_in_mode=True), new.precomputed)
+    try:
+        return Program(make_plan(new.graph, new.facts, plan.options, is_in_mode=True), new.precomputed)
+    except MxdcError as error:
+        if error.diagnostic.code != "memory-budget":
+            raise
+        return Program(plan)  # the user's own graph keeps to it, more slowly
 
 
 def prepared_values(

@@ -12,7 +12,10 @@ from mxdc.ops.base.backward import Backward
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.planning.plan import NULL, Plan
+from mxdc.planning.planner import make_plan
 
+_SMALLER = "use a smaller batch or smaller inputs"
+_USABLE = 0.8  # of the memory; the rest is for the interpreter and the kernels' workspace
 _ALWAYS_FITS = 1 << 26  # bytes; less than Python and numpy take, so the system is not asked
 
 
@@ -60,14 +63,19 @@ def available_memory() -> int:
     return int(min(bound for bound in bounds if bound > 0))
 
 
+def _fits(needed: int) -> bool:
+    return needed <= _ALWAYS_FITS or needed <= available_memory()
+
+
 def refuse_beyond_memory(
     task: str,
     needed: int,
-    help: str = "use a smaller batch or smaller inputs",
+    help: str = _SMALLER,
     largest: Iterable[Sequence[str]] = (),
 ) -> None:
-    if needed <= _ALWAYS_FITS or needed <= (available := available_memory()):
+    if _fits(needed):
         return
+    available = available_memory()
     raise MxdcError(
         "out-of-memory",
         f"{task} needs {byte_size(needed)} of memory, but at most {byte_size(available)} is available",
@@ -102,4 +110,19 @@ def _largest(plan: Plan) -> Iterable[Sequence[str]]:
 
 def refuse_unless_runnable(plan: Plan) -> None:
     refuse_unrunnable(node for node in plan.graph.nodes if plan.runs[node.index])
-    refuse_beyond_memory("this run", run_bytes(plan), largest=_largest(plan))
+    needed = run_bytes(plan)
+    if not _fits(needed):
+        refuse_beyond_memory("this run", needed, _way_to_fit(plan), _largest(plan))
+
+
+def _way_to_fit(plan: Plan) -> str:
+    if plan.options.reqs is None:
+        return _SMALLER
+    from mxdc.planning.budget import Search, budget_option
+
+    room = int(available_memory() * _USABLE) - (run_bytes(plan) - plan.memory.planned)
+    whole = make_plan(plan.source, plan.facts.of_first(plan.source), plan.options.without_recomputing())
+    size = Search(whole).within(room).memory.planned
+    if size > room:
+        return f"{_SMALLER}; recomputing alone will not do"
+    return f"{budget_option(size)} would fit, by computing forward values again; or {_SMALLER}"
