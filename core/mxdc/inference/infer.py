@@ -57,8 +57,11 @@ def _mark_data_dependent(graph: Graph, facts: Facts) -> None:
                 facts.data_dependent.update(entry for entry in node.outputs if not is_known(facts.shapes[entry]))
 
 
-def infer_facts(graph: Graph, seeds: Seeds) -> Facts:
-    """Raises `InferenceError` if the seeds and the operators contradict each other."""
+def infer_facts(graph: Graph, seeds: Seeds, storage: bool = True) -> Facts:
+    """Raises `InferenceError` if the seeds and the operators contradict each other.
+
+    Without `storage`, only the shapes and dtypes mean anything.
+    """
     try:
         shapes = solve_shapes(graph, seeds.shapes).table
         dtypes = _all_dtypes(graph, seeds.dtypes)
@@ -67,6 +70,8 @@ def infer_facts(graph: Graph, seeds: Seeds) -> Facts:
 
         raise explain(failure, graph, seeds) from failure.__cause__
     facts = Facts(shapes, dtypes, [DENSE] * graph.entry_count, [])
+    if not storage:
+        return facts
     for entry, (stype, _) in seeds.stypes.items():
         facts.stypes[entry] = stype
     infer_storage(graph, facts)

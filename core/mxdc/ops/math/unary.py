@@ -189,6 +189,11 @@ def _digamma(x: Array) -> Array:
     return invoke(make("digamma"), x)
 
 
+def _digamma_values(x: Array) -> Array:
+    """MXNet has +inf at every pole."""
+    return np.where((x <= 0) & (x == np.floor(x)), np.inf, scipy_special.digamma(x))
+
+
 RELU_CURVE = Curve(_relu, lambda y: y > 0, "output", is_activation=True)
 _ROUND = Curve(round_away)
 _SIGN = Curve(_sign)
@@ -258,7 +263,7 @@ for _name, _aliases, _curve in [
     (
         "digamma",
         "_npx_* _sparse_*",
-        Curve(lambda x: scipy_special.digamma(x), lambda x: scipy_special.zeta(2, x), domain="positive"),
+        Curve(_digamma_values, lambda x: scipy_special.zeta(2, x), domain="positive"),
     ),
 ]:
     _member(Unary, _name, _aliases, _curve)
