@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import CSR, ROW_SPARSE, Csr, RowSparse, Spec, to_dtype, to_stype, zeros
-from mxdc.frontend.arrays import array_files
+from mxdc.arrays import CSR, ROW_SPARSE, STYPES, Csr, RowSparse, Spec, to_dtype, to_stype, zeros
+from mxdc.frontend.arrays import array_files, foreign
 from mxdc.frontend.arrays.classic_functions import ClassicFunctions
 from mxdc.frontend.arrays.namespaces import Operators
 from mxdc.frontend.arrays.ndarray import BaseSparseNDArray, CSRNDArray, NDArray, RowSparseNDArray
@@ -73,13 +73,15 @@ class ClassicArrays(ClassicFunctions):
     waitall = staticmethod(waitall)
     save = staticmethod(array_files.save)
     load = staticmethod(array_files.load)
-    load_frombuffer = staticmethod(array_files.from_bytes)
+    from_numpy = staticmethod(foreign.from_numpy)
+    from_dlpack = staticmethod(foreign.from_dlpack)
+    to_dlpack_for_read = to_dlpack_for_write = staticmethod(foreign.to_dlpack)
+
+    def load_frombuffer(self, buf: Any) -> Any:
+        return array_files.from_bytes(buf)
 
     def empty(self, shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> Any:
         return self.zeros(shape, ctx, dtype, stype=stype)
-
-    def from_numpy(self, ndarray: Any, zero_copy: bool = True) -> Any:
-        return array(ndarray, dtype=ndarray.dtype)
 
     def concatenate(self, arrays: Sequence[Any], axis: int = 0, always_copy: bool = True) -> Any:
         if session.deferring:
@@ -125,6 +127,8 @@ class SparseArrays(Operators):
     array = staticmethod(array)
 
     def zeros(self, stype: str, shape: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
+        if stype not in STYPES:
+            raise ValueError(f"unknown storage type {stype!r}; there are {', '.join(STYPES)}")
         return array_of(zeros(Spec(as_shape(shape), dtype_name(dtype or "float32"), stype)), device=ctx)
 
     empty = zeros

@@ -106,7 +106,12 @@ class Executor:
         if not self._outputs:
             arrays = self.arg_dict | self.aux_dict
             graph = self._function.graph
-            facts = infer_by_name(graph, shapes={name: array.shape for name, array in arrays.items()})
+            facts = infer_by_name(
+                graph,
+                shapes={name: array.shape for name, array in arrays.items()},
+                dtypes={name: array._dtype for name, array in arrays.items()},
+                stypes={name: array.stype for name, array in arrays.items()},
+            )
             self._outputs = [array_of(zeros(facts.spec(head) or Spec((1,), "float32"))) for head in graph.heads]
         return self._outputs
 

@@ -11,6 +11,7 @@ from mxdc.frontend.arrays.arithmetic import CLASSIC_BINARY, classic_binary
 from mxdc.frontend.arrays.methods import split_v2
 from mxdc.frontend.arrays.namespaces import Operators
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import Tensor, as_shape
 
 _SYNONYMS = {"divide": "true_divide", "modulo": "mod", "pow": "power", "lesser": "less", "lesser_equal": "less_equal"}
@@ -33,7 +34,7 @@ class ClassicRandom(Operators):
     def _sample(self, distribution: str, *args: Any, **keywords: Any) -> Any:
         parameters = _DISTRIBUTIONS[distribution]
         names = [*(name for name, _, _ in parameters), "shape", "dtype", "ctx", "out"]
-        keywords = dict(zip(names, args, strict=False)) | keywords
+        keywords = by_name(distribution, names, args, keywords)
         values = [keywords.pop(name, default) for name, _, default in parameters]
         if distribution == "exponential":
             values = [1.0 / values[0]]
@@ -49,13 +50,19 @@ class ClassicRandom(Operators):
     def randn(self, *shape: int, **keywords: Any) -> Any:
         return self._sample("normal", shape=shape, **keywords)
 
-    def randint(self, low: int, high: int, shape: Any = (1,), dtype: Any = None, ctx: Any = None, **more: Any) -> Any:
-        return self._call("_random_randint", low=low, high=high, shape=as_shape(shape), dtype=dtype, ctx=ctx, **more)
+    def randint(
+        self, low: int, high: int, shape: Any = (1,), dtype: Any = None, ctx: Any = None, out: Any = None, **more: Any
+    ) -> Any:
+        sizes = as_shape(shape) if out is None else out.shape
+        return self._call("_random_randint", low=low, high=high, shape=sizes, dtype=dtype, ctx=ctx, out=out, **more)
 
-    def multinomial(self, data: Any, shape: Any = (), get_prob: bool = False, dtype: Any = "int32", **more: Any) -> Any:
-        return self._call("_sample_multinomial", data, shape=shape, get_prob=get_prob, dtype=dtype, **more)
+    def categorical(self, data: Any, shape: Any = (), get_prob: bool | None = None, *args: Any, **more: Any) -> Any:
+        """For symbols, MXNet also gives the log-probabilities by default."""
+        more = {"dtype": "int32"} | by_name("multinomial", self._or_symbolic("out dtype", "dtype"), args, more)
+        with_probabilities = self._symbolic if get_prob is None else get_prob
+        return self._call("_sample_multinomial", data, shape=shape, get_prob=with_probabilities, **more)
 
-    categorical = multinomial
+    multinomial = categorical
 
     def shuffle(self, data: Any, **more: Any) -> Any:
         return self._call("_shuffle", data, **more)
@@ -80,6 +87,16 @@ class Contrib(Operators):
         return abs(data) < float("inf")
 
 
+def _binary(name: str, /, *args: Any, **keywords: Any) -> Any:
+    """MXNet's functions have three pairs of names for their operands."""
+    pairs = ("lhs", "rhs"), ("left", "right"), ("base", "exp")
+    names = next((pair for pair in pairs if pair[1] in keywords), pairs[0])
+    given = by_name(name, names, args, keywords)
+    if given.keys() != set(names):
+        raise TypeError(f"{name}() takes two operands")
+    return classic_binary(name, given[names[0]], given[names[1]])
+
+
 class ClassicFunctions(Operators):
     split_v2 = staticmethod(split_v2)
 
@@ -93,18 +110,21 @@ class ClassicFunctions(Operators):
 
     def _find(self, name: str) -> Callable[..., Any] | None:
         if _SYNONYMS.get(name, name) in CLASSIC_BINARY:
-            return lambda lhs, rhs: classic_binary(_SYNONYMS.get(name, name), lhs, rhs)
+            return partial(_binary, _SYNONYMS.get(name, name))
         if name.removeprefix("random_") in _DISTRIBUTIONS and name not in ("gamma", "random_exponential"):
             return partial(self.random._sample, name.removeprefix("random_"))
         return super()._find(name)
 
     def _filled(self, operator: str, shape: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """Arrays take a context before the dtype, and symbols do not."""
-        keywords = dict(zip(("dtype",) if self._symbolic else ("ctx", "dtype"), args, strict=False)) | keywords
+        keywords = by_name(operator, self._or_symbolic("ctx dtype out", "dtype"), args, keywords)
         dtype = keywords.pop("dtype", None) or "float32"
         return self._call(operator, shape=as_shape(shape), dtype=dtype, **keywords)
 
     def zeros(self, shape: Any, *args: Any, stype: str | None = None, **keywords: Any) -> Any:
+        if len(args) == 3:
+            stype = args[2]
+            args = args[:2]
         if stype in (None, "default"):
             return self._filled("_zeros", shape, args, keywords)
         return self.sparse.zeros(stype, shape, *args, **keywords)
@@ -115,26 +135,23 @@ class ClassicFunctions(Operators):
     def full(self, shape: Any, val: float, *args: Any, **keywords: Any) -> Any:
         return self._filled("_full", shape, args, keywords | {"value": float(val)})
 
+    def _sequence(self, operator: str, names: list[str], args: Any, keywords: Any, **attributes: Any) -> Any:
+        given = by_name(operator, names, args, keywords)
+        given["dtype"] = given.get("dtype") or "float32"
+        return self._call(operator, **attributes, **given)
+
     def arange(
-        self,
-        start: float,
-        stop: float | None = None,
-        step: float = 1.0,
-        repeat: int = 1,
-        dtype: Any = None,
-        **more: Any,
+        self, start: float, stop: float | None = None, step: float = 1.0, repeat: int = 1, *args: Any, **more: Any
     ) -> Any:
-        return self._call("_arange", start=start, stop=stop, step=step, repeat=repeat, dtype=dtype or "float32", **more)
+        names = self._or_symbolic("infer_range ctx dtype", "infer_range name dtype")
+        return self._sequence("_arange", names, args, more, start=start, stop=stop, step=step, repeat=repeat)
 
-    def linspace(
-        self, start: float, stop: float, num: int, endpoint: bool = True, dtype: Any = None, **more: Any
-    ) -> Any:
-        return self._call(
-            "_linspace", start=start, stop=stop, num=num, endpoint=endpoint, dtype=dtype or "float32", **more
-        )
+    def linspace(self, start: float, stop: float, num: int, endpoint: bool = True, *args: Any, **more: Any) -> Any:
+        names = self._or_symbolic("ctx dtype", "name dtype")
+        return self._sequence("_linspace", names, args, more, start=start, stop=stop, num=num, endpoint=endpoint)
 
-    def eye(self, N: int, M: int = 0, k: int = 0, dtype: Any = None, **more: Any) -> Any:
-        return self._call("_eye", N=N, M=M, k=k, dtype=dtype or "float32", **more)
+    def eye(self, N: int, M: int = 0, k: int = 0, *args: Any, **more: Any) -> Any:
+        return self._sequence("_eye", self._or_symbolic("ctx dtype", "dtype"), args, more, N=N, M=M, k=k)
 
     def histogram(self, a: Any, bins: Any = 10, range: Any = None) -> Any:
         if isinstance(bins, Tensor):

@@ -199,6 +199,8 @@ def cond(
     pred: Any, then_func: Callable[..., Any], else_func: Callable[..., Any], inputs: Any = None, name: str = "cond"
 ) -> Any:
     """In 1.x `pred` is a value and the branches take nothing; in 2.0 all three are functions of `inputs`."""
+    if isinstance(inputs, str):  # 1.x has the name in this place
+        return cond(pred, then_func, else_func, None, inputs)
     arguments = [] if inputs is None else as_list(inputs)
     condition = pred if inputs is None else pred(*arguments)
     if not _builds_graph([condition]):

@@ -33,10 +33,12 @@ def shape_argument(args: tuple[Any, ...]) -> tuple[int, ...]:
     return as_shape(args[0] if len(args) == 1 else args)
 
 
-def split_v2(data: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
-    equal = not hasattr(indices_or_sections, "__iter__")
-    indices, sections = ((), int(indices_or_sections)) if equal else ((0, *map(int, indices_or_sections)), 0)
-    return call("_split_v2", data, indices=indices, axis=axis, squeeze_axis=squeeze_axis, sections=sections)
+def split_v2(ary: Any, indices_or_sections: Any, axis: int = 0, squeeze_axis: bool = False) -> Any:
+    if hasattr(indices_or_sections, "__iter__"):
+        cuts = {"indices": (0, *map(int, indices_or_sections)), "sections": 0}
+    else:
+        cuts = {"indices": (), "sections": int(indices_or_sections)}
+    return call("_split_v2", ary, axis=axis, squeeze_axis=squeeze_axis, **cuts)
 
 
 class ClassicMethods(Arithmetic):

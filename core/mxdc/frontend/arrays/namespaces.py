@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from mxdc.frontend.engine.device import Context
 from mxdc.frontend.engine.errors import lacking
-from mxdc.frontend.engine.invoke import invoke
-from mxdc.frontend.engine.tensor import Tensor
+from mxdc.frontend.engine.graph_call import GraphFunction
+from mxdc.frontend.engine.invoke import invoke, make_op
+from mxdc.frontend.engine.states import WritesStates
+from mxdc.frontend.engine.structure import by_name
+from mxdc.frontend.engine.tape import graph_of
+from mxdc.frontend.engine.tensor import BaseArray, Tensor
 from mxdc.ops.base import registry
 from mxdc.ops.base.op import REGISTERED, Op
 
@@ -37,8 +42,23 @@ _POSITIONS = {
     "Dropout": "p mode axes",
     "LeakyReLU": "act_type slope lower_bound upper_bound",
     "Embedding": "input_dim output_dim dtype sparse_grad",
-    "Convolution": "kernel stride dilate pad num_filter num_group workspace no_bias",
-    "Pooling": "kernel pool_type global_pool cudnn_off pooling_convention stride pad",
+    "Convolution Convolution_v1 _contrib_quantized_conv": (
+        "kernel stride dilate pad num_filter num_group workspace no_bias"
+    ),
+    "Deconvolution": "kernel stride dilate pad adj target_shape num_filter num_group workspace no_bias",
+    "_contrib_DeformableConvolution _contrib_ModulatedDeformableConvolution": (
+        "kernel stride dilate pad num_filter num_group num_deformable_group workspace no_bias"
+    ),
+    "RNN _contrib_quantized_rnn": "state_size num_layers bidirectional mode p state_outputs projection_size",
+    "_contrib_MultiBoxDetection": "clip threshold background_id nms_threshold force_suppress variances nms_topk",
+    "_contrib_arange_like": "start step repeat ctx axis",
+    "_contrib_quantize_v2 _contrib_requantize": "out_type min_calib_range max_calib_range",
+    "_slice_assign_scalar": "scalar begin end step",
+    "_split_v2": "indices axis squeeze_axis sections",
+    "_random_exponential": "lam shape ctx dtype",
+    "_random_randint": "low high shape ctx dtype",
+    "_zeros _ones _full": "shape ctx dtype value",
+    "Pooling _contrib_quantized_pooling": "kernel pool_type global_pool cudnn_off pooling_convention stride pad",
     "ROIPooling _contrib_ROIAlign _contrib_RROIAlign": "pooled_size spatial_scale",
     "GridGenerator": "transform_type target_shape",
     "GroupNorm": "num_groups eps",
@@ -63,10 +83,10 @@ def operator_function(
         split = next((i for i, arg in enumerate(args) if not (arg is None or isinstance(arg, Tensor))), len(args))
         named = {key: value for key, value in keywords.items() if isinstance(value, Tensor)}
         attributes = {key: value for key, value in keywords.items() if key not in named}
-        device = attributes.pop("ctx", None) or attributes.pop("device", None)
         if split < len(args):
             split, by_position = _positional(operator, args, split)
             attributes = by_position | attributes
+        device = attributes.pop("ctx", None) or attributes.pop("device", None)
         return invoke(
             operator,
             args[:split],
@@ -94,6 +114,19 @@ def _positional(operator: str, args: Sequence[Any], split: int) -> tuple[int, di
     if (split == 0 and (cls.inputs or cls.variadic)) or len(args) - split > len(keys):
         raise TypeError(f"{operator} takes arrays or symbols as its inputs, but got {type(args[split]).__name__}")
     return split, dict(zip(keys, args[split:], strict=False))
+
+
+def _custom(symbolic: bool, /, *args: Any, **keywords: Any) -> Any:
+    """On arrays, an operator that writes its states runs as a graph, which sees to that."""
+    cls = registry.find(f"Custom:{keywords.get('op_type')}")
+    arrays = [each for each in (*args, *keywords.values()) if isinstance(each, BaseArray)]
+    if not (arrays and cls and issubclass(cls, WritesStates)):
+        return operator_function("Custom", symbolic)(*args, **keywords)
+    attributes = {key: value for key, value in keywords.items() if not isinstance(value, Tensor) and key != "name"}
+    op = make_op("Custom", attributes, len(arrays))
+    inputs = by_name(op.spelling, op.inputs, args, keywords)
+    results = GraphFunction(graph_of(op))([inputs[name] for name in op.inputs if name in inputs], arrays[0]._numpy)
+    return results[0] if len(results) == 1 else results
 
 
 class Namespace(ModuleType):
@@ -142,11 +175,17 @@ class Operators(Namespace):
             {name for name in names if name.isidentifier() and not name.startswith("_")} | {*super()._names()}
         )
 
+    def _or_symbolic(self, for_arrays: str, for_symbols: str) -> list[str]:
+        """The names of a function's further parameters, where those of `nd` and `sym` differ."""
+        return (for_symbols if self._symbolic else for_arrays).split()
+
     def _find(self, name: str) -> Callable[..., Any] | None:
         if name.startswith("__"):
             return None
+        if name == "Custom" and "" in self._prefixes:
+            return partial(_custom, self._symbolic)
         for prefix in self._prefixes:
-            if prefix + name == "Custom" or registry.find(prefix + name):
+            if registry.find(prefix + name):
                 return operator_function(prefix + name, self._symbolic, self._numpy, name.lower())
         return None if self._more is None else self._more(name)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mxdc.arrays import CSR, DENSE, ROW_SPARSE, Spec, to_stype, zeros
 from mxdc.formats.stored import checked_sparse
-from mxdc.frontend.arrays import indexing
+from mxdc.frontend.arrays import foreign, indexing
 from mxdc.frontend.arrays.methods import ClassicMethods, NumpyMethods
 from mxdc.frontend.arrays.namespaces import operator_function
 from mxdc.frontend.engine.device import Context
@@ -17,6 +17,7 @@ from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.gradients import backward
 from mxdc.frontend.engine.invoke import call, check_writable, invoke, is_tracked, overwrite
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tape import Leaf, Step, leaf_of, link_of
 from mxdc.frontend.engine.tensor import BaseArray, array_of, dtype_name, plain, wrap
 from mxdc.frontend.engine.values import Contents
@@ -69,6 +70,14 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
     def wait_to_read(self) -> None:
         self._data()
 
+    to_dlpack_for_read = to_dlpack_for_write = foreign.to_dlpack
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return foreign.lent(self).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return foreign.DLPACK_CPU
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -97,6 +106,13 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         indexing.set_item(self, key, value)
+
+    def slice_assign(self, rhs: Any, begin: Any, end: Any, step: Any) -> Any:
+        self[tuple(map(slice, begin, end, step or [None] * len(begin)))] = rhs
+        return self
+
+    def slice_assign_scalar(self, value: float, begin: Any, end: Any, step: Any) -> Any:
+        return self.slice_assign(value, begin, end, step)
 
     def _as_view(self, result: Any) -> Any:
         return indexing.view(self, 0, result.shape, lambda: result)
@@ -132,7 +148,7 @@ class NDArray(ClassicMethods, BaseArray, stype=DENSE):
 
     # ---- Copies and conversions
 
-    def astype(self, dtype: Any, copy: bool = True, **_: Any) -> Any:
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
         name = dtype._dtype if isinstance(dtype, BaseArray) else dtype_name(dtype)
         if name == self._dtype and not copy:
             return self
@@ -301,6 +317,30 @@ class ndarray(NumpyMethods, NDArray, stype=DENSE):
 
     def flatten(self, order: Any = "C") -> Any:
         return NumpyMethods.reshape(self, -1, order=order)
+
+    def astype(self, dtype: Any, *args: Any, **keywords: Any) -> Any:
+        given = by_name("astype", ("order", "casting", "subok", "copy"), args, keywords)
+        copy = given.pop("copy", True)
+        for key, value in given.items():
+            if value not in {"order": ("K", "C", None), "casting": ("unsafe",), "subok": (True,)}.get(key, ()):
+                raise ValueError(f"astype does not support {key}={value!r}")
+        return super().astype(dtype, copy)
+
+    def as_in_ctx(self, ctx: Context) -> Any:
+        return self.as_in_context(ctx)
+
+    def to_device(self, device: Context) -> Any:
+        return self.as_in_context(device)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        """numpy's functions and operators give our arrays. `total += array` writes into numpy's own."""
+        name = ufunc.__name__
+        is_ours = method == "__call__" and hasattr(np, name) and not options and len(out) <= 1
+        if is_ours and all(isinstance(each, ndarray) for each in out):
+            return getattr(self._functions, name)(*inputs, **({"out": out[0]} if out else {}))
+        if any(isinstance(each, BaseArray) for each in out):
+            return NotImplemented
+        return getattr(ufunc, method)(*plain(inputs), **({"out": out} if out else {}), **options)
 
     def item(self, *index: Any) -> Any:
         return self._read().item(*index)

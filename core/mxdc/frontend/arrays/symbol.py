@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def infer_by_name(graph: Graph, **given: Mapping[str, Any]) -> Facts:
     """`shapes`, `dtypes` and `stypes` are by variable name. Names that the graph lacks are ignored, as in MXNet."""
     seeds = Seeds.by_name(graph, given.get("shapes", {}), given.get("dtypes", {}), given.get("stypes", {}), "the call")
     with mxnet_errors():
-        return infer_facts(graph, seeds)
+        return infer_facts(graph, seeds, storage="stypes" in given)
 
 
 def _as_far_as_mxnet_infers(graph: Graph, shapes: Sequence[Shape | None], given: Mapping[str, Any]) -> list[Any]:
@@ -219,7 +220,9 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
     def attr(self, key: str) -> str | None:
         return self.list_attr().get(key)
 
-    def list_attr(self) -> dict[str, str]:
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        if recursive:
+            raise DeprecationWarning("Symbol.list_attr with recursive=True has been deprecated. Use attr_dict instead.")
         return _attributes(self._heads[0][0])
 
     def attr_dict(self) -> dict[str, dict[str, str]]:
@@ -267,7 +270,23 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
             return None, None, None
         return tuple([np.dtype(name).type for name in group] for group in groups)
 
-    infer_type_partial = infer_type
+    def infer_type_partial(self, *args: Any, **dtypes: Any) -> tuple[Any, ...]:
+        """None for a dtype that nothing decides. Those are the ones that change with the dtype of such a variable."""
+        graph = to_graph(self._heads)
+        given = dict(zip(self.list_arguments(), args, strict=False)) | dtypes
+        given = {name: dtype for name, dtype in given.items() if dtype is not None}
+        found = self._infer("dtypes", (), given, dtype_name)
+        free: dict[str, str] = {}
+        for node in graph.variables:
+            if node.name not in given and node.entry not in Seeds(graph).dtypes:
+                with suppress(MXNetError):
+                    self._infer("dtypes", (), given | free | {node.name: "float16"}, dtype_name)
+                    free[node.name] = "float16"
+        other = self._infer("dtypes", (), given | free, dtype_name)
+        return tuple(
+            [np.dtype(one).type if one == two else None for one, two in zip(*groups, strict=True)]
+            for groups in zip(found, other, strict=True)
+        )
 
     # ---- Files
 
@@ -313,6 +332,7 @@ def var(
     dtype: Any = None,
     init: Any = None,
     stype: str | None = None,
+    profiler_scope: str | None = None,
     **annotations: Any,
 ) -> Any:
     if not isinstance(name, str):
@@ -322,6 +342,7 @@ def var(
             raise ValueError(f"Attribute name={key} is not supported. Additional attributes must look like __{key}__")
     declared = {
         "__shape__": None if shape is None else as_shape(shape),
+        "__profiler_scope__": profiler_scope,
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else DTYPES.index(dtype_name(dtype)),

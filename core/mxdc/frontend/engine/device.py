@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
 
 
+class _Current:
+    def __get__(self, *_: object) -> Context:
+        return current_context()
+
+
 class Context:
+    default_ctx = _Current()
     devtype2str = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
     devstr2type = {name: code for code, name in devtype2str.items()}
 
@@ -28,6 +35,9 @@ class Context:
 
     def __repr__(self) -> str:
         return f"{self.device_type}({self.device_id})"
+
+    def empty_cache(self) -> None:
+        """No device has a pool of memory to give back."""
 
     def __enter__(self) -> Context:
         session.outer_devices.append(session.device)
@@ -55,6 +65,10 @@ def gpu(device_id: int = 0) -> Context:
 
 def num_gpus() -> int:
     return 0
+
+
+def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:
+    raise MXNetError("there is no GPU: `mx.gpu()` is only a label here")
 
 
 def current_context() -> Context:

@@ -16,6 +16,7 @@ from mxdc.frontend.engine.invoke import is_taped, put_off, should_wait
 from mxdc.frontend.engine.nodes import from_graph
 from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.states import with_new_states
 from mxdc.frontend.engine.tape import Leaf, Step, link_of
 from mxdc.frontend.engine.tensor import BaseArray, wrap
 from mxdc.frontend.engine.values import Contents
@@ -87,7 +88,7 @@ class GraphFunction:
             raise MXNetError(f"the graph takes {counted(len(self.entries), 'input')}, but got {len(inputs)}")
         if session.deferring:
             refuse_autograd()
-        outputs = self._run(inputs, numpy)
+        outputs = self._run(inputs, numpy) if self._writing is None else self._run_and_write(inputs, numpy)
         if not updates_states and (link := outputs[0]._link) is not None and isinstance(link[0], Step):
             link[0].has_updated = True
         if (recorder := session.recorder) is not None:
@@ -103,6 +104,19 @@ class GraphFunction:
         original = dict(zip(opened.variables, self.graph.variables, strict=True))
         taken = [self.entries.index(original[node].entry) for node in opened.arguments]
         return None if opened is self.graph else (GraphFunction(opened, self.static_alloc), taken)
+
+    @cached_property
+    def _writing(self) -> tuple[GraphFunction, list[int]] | None:
+        found = with_new_states(self.graph)
+        return found and (GraphFunction(found[0], self.static_alloc), found[1])
+
+    def _run_and_write(self, inputs: Sequence[BaseArray], numpy: bool) -> list[Any]:
+        assert self._writing is not None
+        function, places = self._writing
+        outputs = function._run(inputs, numpy)
+        for place, state in zip(places, outputs[-len(places) :], strict=True):
+            inputs[place]._store(state._snapshot().get())
+        return outputs[: -len(places)]
 
     def _run(self, inputs: Sequence[BaseArray], numpy: bool) -> list[Any]:
         taped = is_taped(inputs)

@@ -122,7 +122,7 @@ def _backward_op(op: Op, specs: tuple[Spec, ...], arriving: tuple[bool, ...]) ->
 
 
 @lru_cache(maxsize=256)
-def _graph_of(op: Op) -> Graph:
+def graph_of(op: Op) -> Graph:
     builder = GraphBuilder(op.dialect)
     node = builder.add(op, op.spelling, [builder.add(make("null"), name).entry for name in op.inputs])
     return builder.finish(node.outputs[: op.visible_outputs])
@@ -174,7 +174,7 @@ class OperatorStep(Step):
                 self.arrays[index]._store(state)
 
     def graph(self) -> tuple[Graph, bool]:
-        return _graph_of(self.op), self.training
+        return graph_of(self.op), self.training
 
 
 class History:

@@ -108,7 +108,7 @@ class BaseArray(Tensor):
         if window is None:
             return value
         if not value.is_pending:
-            return Contents(self._data(), shared=True)
+            return Contents(self._data() if value.shared else self._data().copy(), shared=True)
         source = Pending([value], lambda whole: [_through(whole[0], window)], "a view")
         return Contents.awaiting(source, 0, window[1], value.dtype, DENSE)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -92,3 +93,10 @@ class Contents:
     @property
     def spec(self) -> Spec:
         return Spec(self.shape, self.dtype, self.stype)
+
+
+class Borrowed(Contents):
+    """Memory that another library sees too. It is written in place, so whoever keeps its contents must copy them."""
+
+    __slots__ = ()
+    shared: Any = property(lambda _: False, lambda *_: None)

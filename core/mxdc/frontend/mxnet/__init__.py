@@ -41,6 +41,9 @@ class AttrScope:
             raise ValueError("Attributes need to be string")
         self._attributes = _user_attributes(attributes)
 
+    def get(self, attr: dict[str, str] | None) -> dict[str, str]:
+        return self._attributes | (attr or {})
+
     def __enter__(self) -> AttrScope:
         self._outer = _session.session.attributes
         _session.session.attributes = self._outer | self._attributes
@@ -53,6 +56,7 @@ class AttrScope:
 ndarray = nd
 symbol = sym
 context = device = _Namespace("mxnet.context", **{name: globals()[name] for name in __all__ if hasattr(_device, name)})
+vars(context).update(gpu_memory_info=_device.gpu_memory_info)
 
 name = _Namespace("mxnet.name", NameManager=_session.NameManager, Prefix=_session.Prefix)
 attribute = _Namespace("mxnet.attribute", AttrScope=AttrScope)

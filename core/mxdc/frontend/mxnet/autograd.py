@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from itertools import count
 from typing import Any
 
 from mxdc.arrays import Array, Spec, zeros
+from mxdc.frontend.arrays.ndarray import NDArray
 from mxdc.frontend.engine.gradients import backward, grad
 from mxdc.frontend.engine.invoke import is_taped
+from mxdc.frontend.engine.nodes import Entry, from_graph, variable
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
-from mxdc.frontend.engine.tape import Leaf, Step
-from mxdc.frontend.engine.tensor import BaseArray, wrap
+from mxdc.frontend.engine.tape import History, Leaf, Step
+from mxdc.frontend.engine.tensor import BaseArray, symbol_of, wrap
 from mxdc.frontend.engine.values import Contents
 from mxdc.frontend.mxnet.layout import rest_of
 
 __all__ = [
-    "Function", "backward", "grad", "is_recording", "is_training", "mark_variables", "pause", "predict_mode", "record",
-    "set_recording", "set_training", "train_mode",
+    "Function", "NDArray", "backward", "get_symbol", "grad", "is_recording", "is_training", "mark_variables", "pause",
+    "predict_mode", "record", "set_recording", "set_training", "train_mode",
 ]  # fmt: skip
 
 
@@ -78,6 +81,24 @@ def mark_variables(variables: Any, gradients: Any, grad_reqs: Any = "write") -> 
     reqs = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else grad_reqs
     for array, gradient, req in zip(arrays, as_list(gradients), reqs, strict=True):
         array._link = Leaf(gradient, req), 0
+
+
+def get_symbol(x: BaseArray) -> Any:
+    """The graph that computed `x` while it was recorded. Its variables are named `var0`, `var1`..."""
+    history = History([x])
+    entries: dict[Any, Entry] = {}
+    numbers = count()
+
+    def entry(key: Any) -> Entry:
+        if key not in entries:
+            entries[key] = variable(f"var{next(numbers)}"), 0
+        return entries[key]
+
+    for number, step in enumerate(history.steps):
+        inputs = [entry(parent or id(value)) for parent, value in zip(step.parents, step.inputs, strict=True)]
+        heads = from_graph(step.graph()[0], inputs, prefix=f"node{number}_")
+        entries.update({(step, index): head for index, head in enumerate(heads)})
+    return symbol_of([entry(history.heads[0])], x._numpy)
 
 
 class _FunctionStep(Step):

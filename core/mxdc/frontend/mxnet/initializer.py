@@ -61,6 +61,12 @@ class Initializer:
     def dumps(self) -> str:
         return json.dumps([type(self).__name__.lower(), self._kwargs], default=lambda value: plain(value).tolist())
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Initializer) and type(other) is type(self) and self.dumps() == other.dumps()
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
     def __call__(self, desc: str, arr: Any) -> None:
         desc = desc if isinstance(desc, InitDesc) else InitDesc(desc)
         desc.global_init = desc.global_init or self

@@ -12,11 +12,14 @@ from mxdc.arrays import Array
 from mxdc.frontend.engine.device import current_context
 from mxdc.frontend.engine.invoke import forget_operators
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.states import WritesStates
 from mxdc.frontend.engine.tensor import array_of, dtype_name
 from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.ir.roles import Role
 from mxdc.ir.shapes import is_known
+from mxdc.ops.base import registry
 from mxdc.ops.base.context import Given
-from mxdc.ops.base.op import Op
+from mxdc.ops.base.op import REGISTERED, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
 
@@ -46,10 +49,15 @@ class CustomOpProp:
         return []
 
     def infer_shape(self, in_shape: Sequence[Any]) -> tuple[Any, ...]:
-        return in_shape, [in_shape[0]] * len(self.list_outputs()), []
+        return in_shape, [in_shape[0]] * len(self.list_outputs()), [in_shape[0]] * len(self.list_auxiliary_states())
 
     def infer_type(self, in_type: Sequence[Any]) -> tuple[Any, ...]:
-        return [in_type[0]] * len(in_type), [in_type[0]] * len(self.list_outputs()), []
+        groups = in_type, self.list_outputs(), self.list_auxiliary_states()
+        return tuple([in_type[0]] * len(group) for group in groups)
+
+    def declare_backward_dependency(self, out_grad: Any, in_data: Any, out_data: Any) -> list[Any]:
+        """Subclasses may narrow this. Here `backward` gets all of them in any case."""
+        return [*(out_grad if self.need_top_grad_ else ()), *in_data, *out_data]
 
     def create_operator(self, ctx: Any, in_shapes: Any, in_dtypes: Any) -> Any:
         raise NotImplementedError
@@ -65,57 +73,87 @@ class _ScriptOp(Op):
 
     def prepare(self) -> None:
         self.prop = self.describe(**{k: v for k, v in self.text.items() if k != "op_type" and not k.startswith("__")})
-        if self.prop.list_auxiliary_states():
-            raise OpError("mxdc's stand-in for MXNet has no auxiliary states in a CustomOp")
-        self.inputs = list(self.prop.list_arguments())
-        self.outputs = list(self.prop.list_outputs())
+        states = list(self.prop.list_auxiliary_states())
+        if bool(states) != isinstance(self, WritesStates):
+            raise OpError("whether a CustomOp has auxiliary states must not depend on its arguments")
+        self.argument_count = len(self.prop.list_arguments())
+        self.inputs = [*self.prop.list_arguments(), *states]
+        self.outputs = [*self.prop.list_outputs(), *(f"new_{name}" for name in states)]
+        self.hidden_outputs = len(states)
         self.gradient_kind = "body" if self.prop.need_top_grad_ else "loss"
+
+    def roles(self) -> Sequence[Role]:
+        return [role if index < self.argument_count else "aux" for index, role in enumerate(super().roles())]
 
     def unknown_keys(self) -> list[str]:
         return []
 
     def infer_shape(self, s: ShapeScope) -> None:
-        if is_known(s.inputs[0]):
-            self._state(s, self.prop.infer_shape([list(shape) if is_known(shape) else [] for shape in s.inputs]), tuple)
+        if not self.inputs or is_known(s.inputs[0]):
+            shapes = [list(shape) if is_known(shape) else [] for shape in s.inputs[: self.argument_count]]
+            self._state(s, self.prop.infer_shape(shapes), tuple)
 
     def infer_dtype(self, s: Scope[str]) -> None:
-        if s.inputs[0] is not None:
-            dtypes = [np.dtype(dtype or s.inputs[0]).type for dtype in s.inputs]
-            _, outputs, *_ = self.prop.infer_type(dtypes)
-            self._state(s, (dtypes, outputs), dtype_name)
+        if not self.inputs or s.inputs[0] is not None:
+            dtypes = [np.dtype(dtype or s.inputs[0]).type for dtype in s.inputs[: self.argument_count]]
+            self._state(s, (dtypes, *self.prop.infer_type(dtypes)[1:]), dtype_name)
 
-    @staticmethod
-    def _state(s: Scope[Any], found: Sequence[Any], convert: Callable[[Any], Any]) -> None:
-        for index, fact in enumerate(found[0]):
+    def _state(self, s: Scope[Any], found: Sequence[Any], convert: Callable[[Any], Any]) -> None:
+        inputs, outputs, *rest = found
+        states = rest[0] if rest else []
+        for index, fact in enumerate([*inputs, *states]):
             s.input(index, convert(fact) or None)
-        for index, fact in enumerate(found[1]):
+        for index, fact in enumerate([*outputs, *states]):
             s.output(convert(fact), index)
 
-    def _forward(self, inputs: Sequence[Array]) -> tuple[Any, list[Any], list[Any]]:
-        shapes = [list(x.shape) for x in inputs]
-        dtypes = [x.dtype.type for x in inputs]
+    def _forward(self, inputs: Sequence[Array]) -> tuple[Any, list[Any], list[Any], list[Any]]:
+        """The instance, and its inputs, outputs and states after the call."""
+        arrays = [array_of(x.copy()) for x in inputs]
+        given = arrays[: self.argument_count]
+        states = arrays[self.argument_count :]
+        shapes = [list(x.shape) for x in given]
+        dtypes = [x.dtype for x in given]
         described = zip(self.prop.infer_shape(shapes)[1], self.prop.infer_type(dtypes)[1], strict=True)
-        given = [array_of(x.copy()) for x in inputs]
         outputs = [array_of(np.zeros(*each)) for each in described]
         instance = self.prop.create_operator(current_context(), shapes, dtypes)
-        instance.forward(self.training, ["write"] * len(outputs), given, outputs, [])
-        return instance, given, outputs
+        instance.forward(self.training, ["write"] * len(outputs), given, outputs, states)
+        return instance, given, outputs, states
 
     def compute(self, *inputs: Array) -> Array:
         with session.untracked():
-            return [output._data() for output in self._forward(inputs)[2]]
+            _, _, outputs, states = self._forward(inputs)
+            return [array._data() for array in (*outputs, *states)]
 
     def gradient(self, g: Given) -> Array:
         with session.untracked():
-            instance, inputs, outputs = self._forward(g.inputs)
-            grads = [array_of(np.zeros_like(x)) for x in g.inputs]
-            instance.backward(["write"] * len(grads), [array_of(dy.copy()) for dy in g.dys], inputs, outputs, grads, [])
+            instance, inputs, outputs, states = self._forward(g.inputs)
+            before = [state.asnumpy() for state in states]
+            grads = [array_of(np.zeros_like(x._data())) for x in inputs]
+            dys = [array_of(dy.copy()) for dy in g.dys[: len(outputs)]]
+            instance.backward(["write"] * len(grads), dys, inputs, outputs, grads, states)
+            if not all(np.array_equal(old, state._data(), True) for old, state in zip(before, states, strict=True)):
+                message = "what a CustomOp's `backward` writes into its auxiliary states is not kept"
+                session.warn_once("state-not-kept", message, self.name, "write them in `forward`")
             return [grad._data() for grad in grads]
+
+
+def _has_states(prop: Any) -> bool:
+    """Asked of the class, since its constructor may need arguments."""
+    try:
+        return bool(prop.list_auxiliary_states(object.__new__(prop)))
+    except AttributeError:  # the list is made from those arguments
+        return True
+
+
+def get_all_registered_operators() -> list[str]:
+    registry.all_ops()
+    return list(REGISTERED)
 
 
 def register(reg_name: str) -> Callable[[type], type]:
     def decorate(prop: type) -> type:
-        cls: Any = new_class(prop.__name__, (_ScriptOp,), {"name": f"Custom:{reg_name}", "internal": True})
+        bases = (_ScriptOp, WritesStates) if _has_states(prop) else (_ScriptOp,)
+        cls: Any = new_class(prop.__name__, bases, {"name": f"Custom:{reg_name}", "internal": True})
         cls.describe = prop
         forget_operators()
         return prop

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from mxdc.frontend.arrays import array_files, control_flow, symbol
+from mxdc.frontend.arrays import array_files, control_flow, foreign, symbol
 from mxdc.frontend.arrays.array_functions import ClassicArrays, SparseArrays, waitall
 from mxdc.frontend.arrays.classic_functions import ClassicFunctions
 from mxdc.frontend.arrays.methods import NumpyMethods
@@ -46,6 +46,9 @@ class Extension(Operators):
     save = staticmethod(array_files.save_npy)
     savez = staticmethod(array_files.save_npz)
     load = staticmethod(array_files.load_numpy)
+    from_numpy = staticmethod(partial(foreign.from_numpy, array_cls=ndarray))
+    from_dlpack = staticmethod(partial(foreign.from_dlpack, numpy=True))
+    to_dlpack_for_read = to_dlpack_for_write = staticmethod(foreign.to_dlpack)
 
     def _find(self, name: str) -> Callable[..., Any] | None:
         if name in _SIGNATURES:
@@ -64,7 +67,10 @@ class Extension(Operators):
         inputs = [given.pop(name) for name in parameters.split() if isinstance(given.get(name), Tensor)]
         return operator_function(f"_npx_{function}", self._symbolic, True)(*inputs, **given)
 
-    def embedding(self, data: Any, weight: Any, input_dim: Any = None, output_dim: Any = None, **options: Any) -> Any:
+    def embedding(
+        self, data: Any, weight: Any, input_dim: Any = None, output_dim: Any = None, *args: Any, **options: Any
+    ) -> Any:
+        options = by_name("embedding", ("dtype", "sparse_grad"), args, options)
         sizes = {"input_dim": input_dim or weight.shape[0], "output_dim": output_dim or weight.shape[1]}
         return self._call("Embedding", data, weight, **sizes, **options)
 

@@ -26,6 +26,23 @@ def _narrowed(result: Any, keep_double: bool) -> Any:
     return result
 
 
+_UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
+_UFUNC_CHOICES = {"casting": ("no", "equiv", "safe", "unsafe"), "order": ("C",)}
+
+
+def refuse_ufunc_options(function: str, options: dict[str, Any]) -> None:
+    """MXNet takes numpy's options only with their defaults. A value that numpy would refuse too is a TypeError."""
+    for key, value in options.items():
+        if key not in _UFUNC_DEFAULTS:
+            raise TypeError(f"{function}() got an unexpected keyword argument '{key}'")
+        if value is _UFUNC_DEFAULTS[key] or (isinstance(value, str) and value == _UFUNC_DEFAULTS[key]):
+            continue
+        if key == "dtype":
+            np.dtype(value)  # raises the TypeError
+        is_known = key in ("where", "dtype") or value is False or value in _UFUNC_CHOICES.get(key, ())
+        raise (NotImplementedError if is_known else TypeError)(f"{function}() does not support {key}={value!r}")
+
+
 def by_numpy(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> Any:
     """Compute at once, outside any graph."""
     tensors, layout = flatten((args, {key: value for key, value in keywords.items() if key not in ("ctx", "device")}))

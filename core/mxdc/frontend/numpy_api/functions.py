@@ -10,10 +10,11 @@ import numpy as np
 
 from mxdc.frontend.arrays.arithmetic import as_tensor, is_scalar, numpy_binary
 from mxdc.frontend.arrays.methods import split_v2
-from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.tensor import BaseArray, Tensor, array_of, as_shape, dtype_name, plain
-from mxdc.frontend.numpy_api.fallback import NumpyLike, by_numpy
+from mxdc.frontend.engine.structure import by_name
+from mxdc.frontend.engine.tensor import BaseArray, Tensor, as_shape, plain
+from mxdc.frontend.numpy_api.creation import Creation
+from mxdc.frontend.numpy_api.fallback import by_numpy, refuse_ufunc_options
 from mxdc.ops.base import registry
 
 _UNARY = (
@@ -32,7 +33,7 @@ _SYNONYMS = {
     "acos": "arccos", "acosh": "arccosh", "asin": "arcsin", "asinh": "arcsinh", "atan": "arctan", "atanh": "arctanh",
     "atan2": "arctan2", "amax": "max", "amin": "min", "round": "around", "round_": "around", "concat": "concatenate",
     "permute_dims": "transpose", "alltrue": "all", "sometrue": "any",
-    "row_stack": "vstack", "product": "prod", "empty": "zeros", "empty_like": "zeros_like",
+    "row_stack": "vstack", "product": "prod", "empty": "zeros",
 }  # fmt: skip
 # Functions of one array that are their operator: the other parameters in order, with their defaults.
 _DIRECT: dict[str, dict[str, Any]] = {
@@ -43,8 +44,8 @@ _DIRECT: dict[str, dict[str, Any]] = {
     },
     **{name: {"axis": None, "dtype": None, "out": None, "ddof": 0, "keepdims": False} for name in ("std", "var")},
     **{name: {"k": 0} for name in ("tril", "triu", "diag", "diagflat")},
-    **{name: {"offset": 0, "axis1": 0, "axis2": 1} for name in ("trace", "diagonal")},
-    **{name: {"axis": None} for name in ("squeeze", "flip")},
+    **{name: {"offset": 0, "axis1": 0, "axis2": 1, "out": None} for name in ("trace", "diagonal")},
+    **{name: {"axis": None, "out": None} for name in ("squeeze", "flip")},
     "cumsum": {"axis": None, "dtype": None, "out": None},
     "around": {"decimals": 0, "out": None},
     "diff": {"n": 1, "axis": -1},
@@ -57,6 +58,7 @@ _DIRECT: dict[str, dict[str, Any]] = {
     "tile": {"reps": None},
     "nan_to_num": {"copy": True, "nan": 0.0, "posinf": None, "neginf": None},
 }
+_FIRST_NAMES = ("a", "x", "m", "v", "A", "ar", "array")  # what these functions call their array
 _JOINS = ("vstack", "hstack", "dstack", "column_stack")
 
 
@@ -74,10 +76,21 @@ def trapz(y: Any, x: Any = None, dx: float = 1.0, axis: int = -1) -> Any:
     return trapezoid(y, x, dx, axis)
 
 
+def _ascends(function: str, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    """After the axis, 1.x takes `kind` and `order`, and 2.0 `descending` and `stable`. Our sort is always stable."""
+    is_older = session.api == 1 or any(isinstance(arg, str) for arg in args)
+    given = by_name(function, ("kind", "order") if is_older else ("descending", "stable"), args, keywords)
+    if unknown := given.keys() - {"kind", "order", "descending", "stable"}:
+        raise TypeError(f"{function}() got an unexpected keyword argument '{min(unknown)}'")
+    if given.get("order") is not None:
+        raise NotImplementedError("arrays have no fields to give as `order`")
+    return not given.get("descending")
+
+
 _DROPPED_BY_NUMPY: dict[str, Any] = {"in1d": in1d, "msort": msort, "trapz": trapz}
 
 
-class Numpy(NumpyLike):
+class Numpy(Creation):
     bool = np.bool_
     newaxis = None
     NaN = np.nan
@@ -97,119 +110,40 @@ class Numpy(NumpyLike):
             return partial(by_numpy, _DROPPED_BY_NUMPY[name])
         operator = None if name.startswith("_") else next(filter(registry.find, (f"_npi_{name}", f"_np_{name}")), None)
         if operator and name in _UNARY.split():
-            return lambda x, out=None: getattr(np, name)(x) if is_scalar(x) else self._apply(operator, x, out=out)
+            return partial(self._unary, name, operator)
         if operator and name in _BINARY.split():
-            return lambda x1, x2, out=None: numpy_binary(name, x1, x2, out)
+            return partial(self._binary, name)
         if operator and name in _DIRECT:
-            return partial(self._direct, operator, _DIRECT[name])
+            return partial(self._direct, name, operator)
         if operator and name.startswith("atleast_"):
             return partial(self._apply, operator)
         if operator and name in ("hanning", "hamming", "blackman"):
-            return lambda M, dtype=None, **more: self._make(operator, dtype, M=M, **more)
+            return lambda M, dtype=None, ctx=None, **more: self._make(operator, dtype, M=M, ctx=ctx, **more)
         if operator and name in _JOINS:
-            return lambda arrays: self._apply(operator, *arrays)
+            return lambda arrays=(), out=None, tup=(): self._apply(operator, *arrays, *tup, out=out)
         return super()._find(name)
 
-    def _direct(self, operator: str, defaults: dict[str, Any], a: Any, /, *args: Any, **keywords: Any) -> Any:
+    def _unary(self, name: str, operator: str, /, x: Any, out: Any = None, **options: Any) -> Any:
+        refuse_ufunc_options(name, options)
+        return getattr(np, name)(x) if is_scalar(x) else self._apply(operator, x, out=out)
+
+    def _binary(self, name: str, /, x1: Any, x2: Any, out: Any = None, **options: Any) -> Any:
+        refuse_ufunc_options(name, options)
+        return numpy_binary(name, x1, x2, out)
+
+    def _direct(self, name: str, operator: str, /, *args: Any, **keywords: Any) -> Any:
         if "correction" in keywords:
             keywords["ddof"] = keywords.pop("correction")
-        return self._apply(operator, a, **(defaults | dict(zip(defaults, args, strict=False)) | keywords))
-
-    # ---- Making arrays
-
-    def array(self, object: Any, dtype: Any = None, ctx: Any = None, device: Any = None) -> Any:
-        dtype = dtype or (object._dtype if isinstance(object, BaseArray) else session.default_dtype)
-        return array_of(np.array(plain(object), dtype_name(dtype)), True, ctx or device)
-
-    def asarray(self, obj: Any, dtype: Any = None, device: Any = None, copy: Any = None) -> Any:
-        if isinstance(obj, BaseArray):
-            return obj.astype(dtype or obj._dtype, copy=copy is True)  # type: ignore[attr-defined]
-        return self.array(obj, dtype, device)
-
-    def _make(self, operator: str, dtype: Any, order: str = "C", **attributes: Any) -> Any:
-        if order != "C":
-            raise NotImplementedError("only C order is supported")
-        return self._call(operator, dtype=session.default_dtype if dtype in (None, float) else dtype, **attributes)
-
-    def zeros(self, shape: Any, dtype: Any = None, **more: Any) -> Any:
-        return self._make("_npi_zeros", dtype, shape=as_shape(shape), **more)
-
-    def ones(self, shape: Any, dtype: Any = None, **more: Any) -> Any:
-        return self._make("_npi_ones", dtype, shape=as_shape(shape), **more)
-
-    def full(self, shape: Any, fill_value: Any, dtype: Any = None, **more: Any) -> Any:
-        if not is_scalar(fill_value):
-            filled = self.broadcast_to(fill_value, as_shape(shape))
-            return filled if dtype is None else filled.astype(dtype)
-        dtype = dtype or {bool: "bool", int: "int64"}.get(type(fill_value))
-        return self.full_like(self.zeros(shape, dtype, **more), fill_value)
-
-    def full_like(self, a: Any, fill_value: Any, dtype: Any = None, order: str = "C", **more: Any) -> Any:
-        return self._apply("_npi_full_like", a, fill_value=float(fill_value), dtype=dtype, **more)
-
-    def zeros_like(self, a: Any, dtype: Any = None, **more: Any) -> Any:
-        return self.full_like(a, 0, dtype, **more)
-
-    def ones_like(self, a: Any, dtype: Any = None, **more: Any) -> Any:
-        return self.full_like(a, 1, dtype, **more)
-
-    def arange(self, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, **more: Any) -> Any:
-        start, stop = (0, start) if stop is None else (start, stop)
-        return self._make("_npi_arange", dtype, start=float(start), stop=float(stop), step=float(step or 1), **more)
-
-    def linspace(
-        self,
-        start: Any,
-        stop: Any,
-        num: int = 50,
-        endpoint: Any = True,
-        retstep: Any = False,
-        dtype: Any = None,
-        **more: Any,
-    ) -> Any:
-        step = (float(stop) - float(start)) / (max(num - 1, 1) if endpoint else num)
-        if num < 0 or more.pop("axis", 0):
-            raise MXNetError("linspace needs a number of samples that is not negative, and axis=0")
-        result = (self.arange(num, dtype="float64", **more) * step + float(start)).astype(
-            dtype or session.default_dtype
-        )
-        return (result, step) if retstep else result
-
-    def logspace(
-        self,
-        start: Any,
-        stop: Any,
-        num: int = 50,
-        endpoint: Any = True,
-        base: Any = 10.0,
-        dtype: Any = None,
-        **more: Any,
-    ) -> Any:
-        powers = base ** self.linspace(start, stop, num, endpoint, dtype="float64", **more)
-        return powers.astype(dtype or session.default_dtype)
-
-    def indices(self, dimensions: Any, dtype: Any = None, **more: Any) -> Any:
-        return self._call("_npi_indices", dimensions=as_shape(dimensions), dtype=dtype or "int64", **more)
-
-    def tril_indices(self, n: int, k: int = 0, m: int | None = None) -> tuple[Any, ...]:
-        return tuple(self._call("_npi_tril_indices", n=n, k=k, m=n if m is None else m))
-
-    def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
-        return self._make("_npi_eye", dtype, N=N, M=N if M is None else M, k=k, **more)
-
-    def tri(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, **more: Any) -> Any:
-        return self.tril(self.ones((N, N if M is None else M), dtype, **more), k)
-
-    def identity(self, n: int, dtype: Any = None, **more: Any) -> Any:
-        return self.eye(n, dtype=dtype, **more)
-
-    def copy(self, a: Any) -> Any:
-        return self._apply("_copy", a)
+        first = next((key for key in _FIRST_NAMES if key in keywords), "a")
+        given = _DIRECT[name] | by_name(name, [first, *_DIRECT[name]], args, keywords)
+        if first not in given:
+            raise TypeError(f"{name}() lacks its array")
+        return self._apply(operator, given.pop(first), **given)
 
     # ---- Shapes
 
-    def reshape(self, a: Any, newshape: Any, order: str = "C") -> Any:
-        return self._apply("_np_reshape", a, newshape=as_shape(newshape), order=order)
+    def reshape(self, a: Any, newshape: Any, order: str = "C", out: Any = None) -> Any:
+        return self._apply("_np_reshape", a, newshape=as_shape(newshape), order=order, out=out)
 
     def ravel(self, x: Any, order: str = "C") -> Any:
         return self.reshape(x, -1, order)
@@ -293,7 +227,9 @@ class Numpy(NumpyLike):
         return self._edited("_npi_delete", [arr], obj, axis=axis)
 
     def insert(self, arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
-        operator = f"_npi_insert_{'slice' if isinstance(obj, slice) else 'scalar' if is_scalar(obj) else 'tensor'}"
+        operator = "_npi_insert_scalar" if is_scalar(obj) else "_npi_insert_tensor"
+        if isinstance(obj, slice):
+            operator = "_npi_insert_slice"
         if is_scalar(values):
             return self._edited(operator, [arr], obj, val=float(values), axis=axis)
         return self._edited(operator, [arr, values], obj, axis=axis)
@@ -335,13 +271,13 @@ class Numpy(NumpyLike):
             return numpy_binary("minimum", numpy_binary("maximum", a, low), high, out)
         return self._apply("clip", a, a_min=low, a_max=high, out=out)
 
-    def sort(self, a: Any, axis: int | None = -1, descending: Any = False, **_: Any) -> Any:
+    def sort(self, a: Any, axis: int | None = -1, *args: Any, **keywords: Any) -> Any:
         a, axis = self._along(a, axis)
-        return self._call("sort", a, axis=axis, is_ascend=not descending)
+        return self._call("sort", a, axis=axis, is_ascend=_ascends("sort", args, keywords))
 
-    def argsort(self, a: Any, axis: int | None = -1, descending: Any = False, **_: Any) -> Any:
+    def argsort(self, a: Any, axis: int | None = -1, *args: Any, **keywords: Any) -> Any:
         a, axis = self._along(a, axis)
-        return self._call("argsort", a, axis=axis, is_ascend=not descending, dtype="int64")
+        return self._call("argsort", a, axis=axis, is_ascend=_ascends("argsort", args, keywords), dtype="int64")
 
     # ---- Products
 
@@ -385,15 +321,15 @@ class Numpy(NumpyLike):
 
     # ---- Statistics
 
-    def average(self, a: Any, axis: Any = None, weights: Any = None, returned: Any = False) -> Any:
+    def average(self, a: Any, axis: Any = None, weights: Any = None, returned: Any = False, out: Any = None) -> Any:
         if weights is None and not returned:
-            return self.mean(a, axis)
+            return self.mean(a, axis, out=out)
         a = as_tensor(a)
         weights = self.ones_like(a) if weights is None else as_tensor(weights)
         if not a._symbolic and weights.shape != a.shape:
             weights = weights.reshape((-1,) + (1,) * (a.ndim - 1 - axis % a.ndim))
         total = self.sum(self.ones_like(a) * weights, axis)
-        mean = self.sum(a * weights, axis) / total
+        mean = numpy_binary("true_divide", self.sum(a * weights, axis), total, out)
         return (mean, total) if returned else mean
 
     def percentile(

@@ -66,12 +66,14 @@ class NumpyLinalg(NumpyLike):
     def _symmetric(self, operator: str, a: Any, UPLO: str = "L", upper: bool = False) -> Any:
         return self._apply(operator, a, UPLO="U" if upper or UPLO in ("U", True) else "L")
 
-    def pinv(self, a: Any, rcond: Any = 1e-15, hermitian: bool = False) -> Any:
+    def pinv(self, a: Any, rcond: Any = 1e-15, hermitian: bool = False, *, rtol: Any = None) -> Any:
+        rcond = rcond if rtol is None else rtol
         if is_scalar(rcond):
             return self._apply("_npi_pinv_scalar_rcond", a, rcond=rcond, hermitian=hermitian)
         return self._apply("_npi_pinv", a, rcond, hermitian=hermitian)
 
-    def matrix_rank(self, M: Any, tol: Any = None, hermitian: bool = False) -> Any:
+    def matrix_rank(self, M: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+        tol = tol if rtol is None else rtol
         if tol is None:
             return self._apply("_npi_matrix_rank_none_tol", M, hermitian=hermitian)
         return self._apply("_npi_matrix_rank", M, tol, hermitian=hermitian)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mxdc.frontend.arrays.arithmetic import as_tensor, is_scalar
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.engine.tensor import as_shape, plain
 from mxdc.frontend.numpy_api.fallback import NumpyLike, by_numpy
 
@@ -26,7 +27,7 @@ _DISTRIBUTIONS: dict[str, dict[str, Any]] = {
 class _Sampling(NumpyLike):
     def _draw(self, operator: str, defaults: dict[str, Any], /, *args: Any, **keywords: Any) -> Any:
         """A parameter that is a number is an attribute, and any other is an input."""
-        given = defaults | dict(zip([*defaults, "size", "dtype"], args, strict=False)) | keywords
+        given = defaults | by_name(operator, [*defaults, "size", *_after_size(operator)], args, keywords)
         if missing := [name for name in defaults if given[name] is None]:
             raise TypeError(f"{operator.removeprefix('_npi_')} lacks its parameter `{missing[0]}`")
         arrays = {name: given[name] for name in defaults if not is_scalar(given[name])}
@@ -35,8 +36,15 @@ class _Sampling(NumpyLike):
             given["size"] = as_shape(given["size"])
         return self._apply(operator, *arrays.values(), **given)
 
-    def seed(self, seed: int, **_: Any) -> None:
-        session.seed(int(seed))
+    def seed(self, seed: Any = None, ctx: Any = "all", *, seed_state: Any = None, device: Any = "all") -> None:
+        session.seed(int(seed_state if seed is None else seed))
+
+
+def _after_size(operator: str) -> tuple[str, ...]:
+    """Only some distributions take a dtype by position."""
+    distribution = operator.removeprefix("_npi_").removesuffix("_n")
+    has_dtype = distribution in ("uniform", "normal", "gamma", "laplace", "bernoulli")
+    return ("dtype", "ctx", "out") if has_dtype else ("ctx", "out")
 
 
 class NumpyRandom(_Sampling):
@@ -58,18 +66,36 @@ class NumpyRandom(_Sampling):
     def randn(self, *size: int, **more: Any) -> Any:
         return self.normal(size=size, **more)
 
-    def randint(self, low: int, high: int | None = None, size: Any = None, dtype: Any = None, **more: Any) -> Any:
-        return by_numpy(session.rng.integers, low, high, size, dtype=dtype or "int64", **more)
+    def randint(
+        self,
+        low: int,
+        high: int | None = None,
+        size: Any = None,
+        dtype: Any = None,
+        ctx: Any = None,
+        out: Any = None,
+        device: Any = None,
+    ) -> Any:
+        drawn = by_numpy(session.rng.integers, low, high, size, dtype=dtype or "int64")
+        return drawn if out is None else drawn.copyto(out)
 
     def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
         chances = np.array(plain(pvals), np.float64)
         return by_numpy(session.rng.multinomial, n, chances / max(chances.sum(), 1.0), size)
 
-    def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None, **more: Any) -> Any:
+    def choice(
+        self,
+        a: Any,
+        size: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        ctx: Any = None,
+        out: Any = None,
+        device: Any = None,
+    ) -> Any:
         chances = None if p is None else np.array(plain(p), np.float64)
-        return by_numpy(
-            session.rng.choice, a, size, replace, None if chances is None else chances / chances.sum(), **more
-        )
+        drawn = by_numpy(session.rng.choice, a, size, replace, None if chances is None else chances / chances.sum())
+        return drawn if out is None else drawn.copyto(out)
 
     def shuffle(self, x: Any) -> None:
         x[:] = session.rng.permutation(x.asnumpy())

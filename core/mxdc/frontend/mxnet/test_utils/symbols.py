@@ -114,7 +114,7 @@ def _in_double(sym: Any, executor: Any) -> Any:
 
     def copies(arrays: Mapping[str, Any], widen: bool) -> dict[str, Any]:
         return {
-            name: array.astype("float64" if widen and "float" in array._dtype else array._dtype)
+            name: array.astype("float64") if widen and "float" in array._dtype else array.copy()
             for name, array in arrays.items()
         }
 

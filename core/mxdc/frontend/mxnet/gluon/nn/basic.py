@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from inspect import signature
 from typing import Any
@@ -65,6 +66,15 @@ class Stack(Block):
 
 
 class Sequential(Stack):
+    def hybridize(self, active: bool = True, **options: Any) -> None:
+        if active and self._children and all(isinstance(child, HybridBlock) for child in self):
+            warnings.warn(
+                f"All children of this Sequential layer '{self.prefix}' are HybridBlocks. Consider using "
+                "HybridSequential for the best performance.",
+                stacklevel=2,
+            )
+        super().hybridize(active, **options)
+
     def forward(self, x: Any, *more: Any) -> Any:
         return self._in_turn(x, *more)
 
