@@ -135,7 +135,7 @@ def flat_or_along(shape: Shape, axis: int | None) -> tuple[Shape, int]:
     return ((prod(shape),), 0) if axis is None else (shape or (1,), axis_of(axis, len(shape) or 1))
 
 
-class Repeat(Repeating, name="repeat", aliases=["_np_repeat", "_npi_repeat"]):
+class RepeatElements(Repeating, name="repeat", aliases=["_np_repeat", "_npi_repeat"]):
     repeats: int = attr(min=0)
     axis: int | None = None
 
