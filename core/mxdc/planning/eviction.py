@@ -12,7 +12,7 @@ from math import inf
 from mxdc.inference.totals import multiply_adds
 from mxdc.ir.graph import Node
 from mxdc.planning.plan import Plan
-from mxdc.planning.repeats import Repeat, can_repeat
+from mxdc.planning.repeats import Rerun, can_repeat
 
 _MULTIPLY_ADDS_PER_BYTE = 4  # that take as long as a kernel takes to read or write one
 _SLACK = 0.03  # of the limit, freed beyond what is needed, so that not every node starts a search
@@ -58,10 +58,10 @@ class Simulation:
         self.bytes = 0
         self.pinned = [0] * len(costs.sizes)
         self.uses = [uses.copy() for uses in costs.uses]
-        self.repeats: dict[int, list[Repeat]] = {}
+        self.repeats: dict[int, list[Rerun]] = {}
         self.runs_left = _MOST_RUNS * len(costs.forward)
 
-    def run(self) -> dict[int, list[Repeat]]:
+    def run(self) -> dict[int, list[Rerun]]:
         """Raises `OverLimit`."""
         costs = self.costs
         for node in costs.running:
@@ -105,7 +105,7 @@ class Simulation:
         self.held.update(made)
         self.bytes += size
         if is_repeat:
-            self.repeats.setdefault(self.now, []).append(Repeat(node, made))
+            self.repeats.setdefault(self.now, []).append(Rerun(node, made))
             self.runs_left -= 1
             if self.runs_left < 0:
                 raise OverLimit

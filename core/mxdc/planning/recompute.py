@@ -8,7 +8,7 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Node
 from mxdc.ops.base.op import Op
 from mxdc.planning.plan import Plan
-from mxdc.planning.repeats import Repeat, can_repeat, with_repeats
+from mxdc.planning.repeats import Rerun, can_repeat, with_repeats
 
 _LONGEST_RUN = 4  # nodes that one value may take to make again, which bounds the cost
 
@@ -51,13 +51,13 @@ def with_recomputation(plan: Plan, only: Callable[[Node], bool] | None = None) -
     if not waiting:
         return plan
 
-    def remake_inputs(node: Node, repeats: list[Repeat]) -> list[Repeat]:
+    def remake_inputs(node: Node, repeats: list[Rerun]) -> list[Rerun]:
         for entry in plan.reads[node.index]:
             if entry in waiting:
                 waiting.remove(entry)
                 producer = plan.graph.producers[entry]
                 remake_inputs(producer, repeats)
-                repeats.append(Repeat(producer, [entry]))
+                repeats.append(Rerun(producer, [entry]))
         return repeats
 
     backward = plan.graph.nodes[plan.forward_nodes :]

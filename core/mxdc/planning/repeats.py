@@ -16,7 +16,7 @@ from mxdc.planning.assembly import plan_full_graph
 from mxdc.planning.plan import NULL, Plan
 
 
-class Repeat(NamedTuple):
+class Rerun(NamedTuple):
     node: Node
     entries: Collection[int]  # those of its outputs that later nodes read from this run
 
@@ -33,7 +33,7 @@ def can_repeat(node: Node, facts: Facts) -> bool:
     )
 
 
-def with_repeats(plan: Plan, repeats: Mapping[int, Sequence[Repeat]]) -> Plan:
+def with_repeats(plan: Plan, repeats: Mapping[int, Sequence[Rerun]]) -> Plan:
     """`repeats` holds, by the index of a backward node, what runs just before it."""
     old = plan.graph
     split = plan.forward_nodes

@@ -85,6 +85,7 @@ class CachedOp:
         self.workspace = Workspace()  # of the last call
         self._compiled = None if plan is None else Compiled.of_plan(plan)
         self._specs: dict[int, Spec] | None = None  # of the last call
+        self._layout: list[tuple[object, ...]] | None = None  # the same, in a form that is quicker to make
         self._program: Program | None = None
         self._constant = set(constant)
         self._folded: dict[int, Array] = {}  # the arrays that `prepared` was made from
@@ -139,12 +140,14 @@ class CachedOp:
 
     def prepare(self, values: Mapping[int, Array]) -> Program:
         """The program for these values, which is made again only if they call for it."""
-        specs = {entry: spec_of(value) for entry, value in values.items()}
-        if self._compiled is None or specs != self._specs:
+        layout = [(entry, type(value), value.shape, value.dtype) for entry, value in values.items()]
+        if self._compiled is None or layout != self._layout:
+            specs = {entry: spec_of(value) for entry, value in values.items()}
             current = self._compiled_for(values, specs)
             refuse_unless_runnable(current.plan)
             self._compiled = current
             self._specs = specs
+            self._layout = layout
             self._program = None
         replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
         if self._just_refolded or not self._refolds:

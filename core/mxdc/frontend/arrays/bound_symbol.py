@@ -121,10 +121,12 @@ class Executor:
 
     def _run(self, training: bool, taped: bool) -> list[Any]:
         arrays = self.arg_dict | self.aux_dict
-        inputs = [arrays[name]._alias() for name in self._names]
-        for name, array in zip(self._names, inputs, strict=True):
-            if self._reqs.get(name, "null") != "null":
-                array._link = Leaf(self.grad_dict[name], self._reqs[name]), 0
+        inputs = [arrays[name] for name in self._names]
+        if taped:
+            inputs = [array._alias() for array in inputs]
+            for name, array in zip(self._names, inputs, strict=True):
+                if self._reqs.get(name, "null") != "null":
+                    array._link = Leaf(self.grad_dict[name], self._reqs[name]), 0
         with session.using(training=training, recording=taped, recorder=None, block=self):
             return self._function(inputs, self._symbol._numpy)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -123,8 +124,8 @@ class GraphFunction:
         if taped and session.training and self._opened is not None:
             function, taken = self._opened
             return function._run([inputs[index] for index in taken], numpy)
-        wanted = tuple(entry for entry, array in zip(self.entries, inputs, strict=True) if _wants_gradient(array))
-        variant = self._compiled(inputs, wanted if taped else None)
+        wanted = tuple(compress(self.entries, map(_wants_gradient, inputs))) if taped else None
+        variant = self._compiled(inputs, wanted)
         with mxnet_errors():
             facts = variant.facts
         call = _Call(self, variant, session.next_key())

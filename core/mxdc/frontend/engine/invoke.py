@@ -34,6 +34,8 @@ def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _text(key: str, value: Any) -> str:
+    if type(value) in (int, float, bool) and not key.endswith("dtype"):  # the commonest, at once
+        return str(value)
     if value is not None and (key.endswith("dtype") or isinstance(value, type | np.dtype)):
         return value if value == "None" else dtype_name(value)
     if isinstance(value, np.ndarray | range):
@@ -80,7 +82,7 @@ def make_op(
     extra: Mapping[str, str] | None = None,
 ) -> Op:
     """`extra` holds the user's own annotations, which the operator does not read."""
-    given = tuple((key, _text(key, value)) for key, value in attributes.items())
+    given = tuple([(key, _text(key, value)) for key, value in attributes.items()])
     try:
         return _shared_op(name, given, tuple(extra.items()) if extra else (), arity, session.dialect(numpy))
     except OpError as error:
@@ -178,7 +180,7 @@ def should_wait(inputs: Sequence[BaseArray]) -> bool:
     """A block's work is put off until a value is read, so that a script that only builds a model computes nothing."""
     if session.deferring:
         return True
-    depth = max((source.depth for array in inputs if (source := array._cell.value.source) is not None), default=0)
+    depth = max([source.depth for array in inputs if (source := array._cell.value.source) is not None], default=0)
     return depth < _LONGEST_WAIT and (depth > 0 or session.block is not None)
 
 
@@ -203,7 +205,7 @@ def apply(
     key = session.next_key() if running.random else (0,)
     try:
         if should_wait(inputs):
-            shapes, dtypes, stypes, _ = infer_call(running, tuple(array._spec for array in inputs))
+            shapes, dtypes, stypes, _ = infer_call(running, tuple([array._spec for array in inputs]))
             pending = put_off(inputs, partial(run_op, running, key=key), op.spelling)
             values = [
                 Contents.awaiting(pending, i, *facts)

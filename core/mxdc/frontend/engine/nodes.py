@@ -11,6 +11,7 @@ from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Variable
+from mxdc.ops.base.registry import make
 
 Entry: TypeAlias = "tuple[LinkedNode, int]"
 serials = count()
@@ -29,14 +30,15 @@ class LinkedNode:
         self.source = source
         self.serial = next(serials)
         self.declared: Any = None  # for an input of deferred compute: the value of its array
-        self.varies: bool = op.is_variable or op.random or any(node.varies for node, _ in inputs)
+        self.varies: bool = op.is_variable or op.random or True in [node.varies for node, _ in inputs]
 
     def visible(self) -> list[Entry]:
         return [(self, index) for index in range(self.op.visible_outputs)]
 
 
 def variable(name: str, text: Mapping[str, str] | None = None, source: Any = None) -> LinkedNode:
-    return LinkedNode(Variable(text or {}, 0, session.dialect()), name, (), origin(), source)
+    op = Variable(text, 0, session.dialect()) if text else make("null", 0, session.dialect())
+    return LinkedNode(op, name, (), origin(), source)
 
 
 def entry_name(entry: Entry) -> str:

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -218,9 +218,14 @@ def is_ours(filename: str) -> bool:
     return filename.startswith(_OURS)
 
 
+@cache
+def _shown_name(filename: str) -> str | None:
+    return None if is_ours(filename) else os.path.basename(filename)
+
+
 def origin() -> str:
     """The line of the user's code that is running, as "script.py:12"."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
+    while (name := _shown_name(frame.f_code.co_filename)) is None and frame.f_back is not None:
         frame = frame.f_back
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    return f"{name or os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

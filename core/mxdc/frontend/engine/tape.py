@@ -12,7 +12,8 @@ import numpy as np
 from mxdc.arrays import FLOATS, Array, Spec, add_values, zeros
 from mxdc.autodiff.flow import passes_integer_gradients
 from mxdc.autodiff.gradient import gradient_stypes
-from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
+from mxdc.diagnostics import MxdcError
+from mxdc.frontend.engine.errors import MXNetError, as_mxnet_error
 from mxdc.frontend.engine.nodes import serials
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseArray, wrap
@@ -22,6 +23,7 @@ from mxdc.ir.graph import Graph
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
+from mxdc.ops.base.scope import OpError
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 
@@ -29,7 +31,8 @@ Link: TypeAlias = "tuple[Step | Leaf, int]"
 
 
 def run_op(op: Op, inputs: Sequence[Array], key: tuple[int, ...], wanted: Sequence[bool] | None = None) -> list[Array]:
-    context = RunContext(key) if op.random or op.subgraphs or isinstance(op, Backward) else session.context
+    forward = op.forward if isinstance(op, Backward) else op
+    context = RunContext(key) if forward.random or forward.subgraphs else session.context
     return call_now(op, inputs, context, wanted)
 
 
@@ -128,6 +131,11 @@ def graph_of(op: Op) -> Graph:
     return builder.finish(node.outputs[: op.visible_outputs])
 
 
+@lru_cache(maxsize=4096)
+def _differentiable_inputs(op: Op) -> Sequence[bool]:
+    return [False] * len(op.inputs) if op.gradient_kind == "zero" else op.differentiable_inputs()
+
+
 class OperatorStep(Step):
     def __init__(self, op: Op, arrays: Sequence[BaseArray], key: tuple[int, ...], training: bool) -> None:
         super().__init__(arrays, key)
@@ -138,9 +146,7 @@ class OperatorStep(Step):
         self.arrays = arrays if op.updates_states else ()
 
     def differentiable(self) -> Sequence[bool]:
-        if self.op.gradient_kind == "zero":
-            return [False] * len(self.inputs)
-        return self.op.differentiable_inputs()
+        return _differentiable_inputs(self.op)
 
     def _passed(self, dys: Sequence[Array | None]) -> Sequence[Array | None]:
         """`dys` without those of indices and counts."""
@@ -154,14 +160,15 @@ class OperatorStep(Step):
         slots = [*self.inputs, *self.outputs]
         if op.gradient_kind == "identity":
             return [dys[0]] * len(wanted)
-        dys = self._passed(dys)
-        if not self.is_loss and all(dy is None for dy in dys):
-            return [None] * len(wanted)
+        if not FLOATS.issuperset([value.dtype for value in self.outputs]):
+            dys = self._passed(dys)
+            if not self.is_loss and all(dy is None for dy in dys):
+                return [None] * len(wanted)
         if not op.has_gradient:
             raise MXNetError(f"Operator {op.spelling} is non-differentiable: it has no gradient")
         arrived = [] if self.is_loss else [dy for dy in dys if dy is not None]
-        arriving = tuple(dy is not None and not self.is_loss for dy in dys)
-        backward = _backward_op(op, tuple(value.spec for value in slots), arriving)
+        arriving = tuple([dy is not None and not self.is_loss for dy in dys])
+        backward = _backward_op(op, tuple([value.spec for value in slots]), arriving)
         return run_op(backward, arrived + [slots[slot].get() for slot in backward.kept], self.key, wanted)
 
     def update_states(self) -> None:
@@ -235,17 +242,24 @@ class History:
         for link, grad in zip(self.heads, head_grads, strict=True):
             receive(link, grad)
         wanted = self._wanted(targets)
-        for step in reversed(self.steps):
+
+        def visit(step: Step) -> None:
             dys = [take((step, index)) for index in range(step.visible)]
-            with mxnet_errors(f"the gradient of {step.name}"), np.errstate(all="ignore"):
-                if step in wanted and (step.is_loss or any(dy is not None for dy in dys)):
-                    grads = pull(step, dys, wanted[step])
-                    for parent, grad, is_wanted in zip(step.parents, grads, wanted[step], strict=True):
-                        if is_wanted and parent is not None and grad is not None:
-                            receive(parent, grad)
-                if not step.has_updated:
-                    step.update_states()
-                    step.has_updated = True
+            flags = wanted.get(step)
+            if flags is not None and (step.is_loss or [dy for dy in dys if dy is not None]):
+                for parent, grad, is_wanted in zip(step.parents, pull(step, dys, flags), flags, strict=True):
+                    if is_wanted and parent is not None and grad is not None:
+                        receive(parent, grad)
+            if not step.has_updated:
+                step.update_states()
+                step.has_updated = True
+
+        with np.errstate(all="ignore"):
+            for step in reversed(self.steps):
+                try:
+                    visit(step)
+                except (MxdcError, OpError) as error:
+                    raise as_mxnet_error(error, f"the gradient of {step.name}") from None
         return {link: sums.get(link) for link in targets}
 
     def free(self) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from mxdc.arrays import DENSE, DTYPES, Array, Sparse, Spec, to_dense, to_dtype, to_stype
+from mxdc.arrays import DENSE, DTYPES, Array, Sparse, Spec, dtype_of, to_dense, to_dtype, to_stype
 from mxdc.frontend.engine.device import Context, current_context
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.nodes import Entry
@@ -91,11 +91,13 @@ class BaseArray(Tensor):
 
     @property
     def _spec(self) -> Spec:
-        return Spec(self.shape, self._dtype, self.stype)
+        spec = self._cell.value.spec
+        return spec if self._window is None else Spec(self._window[1], spec.dtype, spec.stype)
 
     def _data(self) -> Array:
         """The contents now. The caller must neither change nor keep them."""
-        return _through(self._cell.value.get(), self._window)
+        data = self._cell.value.get()
+        return data if self._window is None else _through(data, self._window)
 
     def _dense(self) -> Array:
         return to_dense(self._data())
@@ -124,8 +126,11 @@ class BaseArray(Tensor):
         """Take over `data`, which nobody may change afterwards, in this array's own dtype and storage type."""
         if self._window is not None:
             self._writable()[...] = to_dense(data)
-        else:
-            self._cell.value = Contents(to_stype(to_dtype(data, self._dtype), self.stype), shared=True)
+            return
+        old = self._cell.value
+        if not (type(data) is np.ndarray and old.stype == DENSE and dtype_of(data) == old.dtype):
+            data = to_stype(to_dtype(data, old.dtype), old.stype)
+        self._cell.value = Contents(data, shared=True)
 
     def _alias(self, numpy: bool | None = None) -> Any:
         """Another array on the same memory, with no history."""

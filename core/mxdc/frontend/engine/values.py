@@ -7,9 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.arrays import Array, Spec, dtype_of, spec_of, stype_of
-from mxdc.frontend.engine.errors import mxnet_errors
+from mxdc.arrays import Array, Spec, dtype_of, stype_of
+from mxdc.diagnostics import MxdcError
+from mxdc.frontend.engine.errors import as_mxnet_error
 from mxdc.ir.shapes import Shape, is_known
+from mxdc.ops.base.scope import OpError
+
+# glibc hands freed memory back to the system until it has seen a large block freed. Before that, each training step
+# faults in every page of its arrays again, which costs as much as their arithmetic. No page of this one is touched.
+np.empty(16 << 20, np.uint8)
 
 
 class Pending:
@@ -22,36 +28,41 @@ class Pending:
         self.compute: Callable[[list[Array]], Sequence[Array]] | None = compute
         self.subject = subject
         self.results: Sequence[Array] = ()
-        self.depth: int = 1 + max((source.depth for value in inputs if (source := value.source)), default=0)
+        self.depth: int = 1 + max([source.depth for value in inputs if (source := value.source)], default=0)
 
     def finish(self) -> None:
         """Run what this depends on, and then this. A loop, since unrolled networks are deep."""
         stack = [self]
-        while stack:
-            top = stack[-1]
-            inputs = top.inputs  # read before `compute`, since another thread may be finishing it too
-            compute = top.compute
-            waiting = [source for value in inputs if (source := value.source) and source.compute]
-            if waiting:
-                stack += waiting
-                continue
-            stack.pop()
-            if compute is not None:
-                with mxnet_errors(top.subject), np.errstate(all="ignore"):
-                    top.results = compute([value.get() for value in inputs])
-                top.compute = None
-                top.inputs = ()
-                top.depth = 0
+        top = self
+        try:
+            with np.errstate(all="ignore"):
+                while stack:
+                    top = stack[-1]
+                    inputs = top.inputs  # read before `compute`, since another thread may be finishing it too
+                    compute = top.compute
+                    waiting = [source for value in inputs if (source := value.source) and source.compute]
+                    if waiting:
+                        stack += waiting
+                        continue
+                    stack.pop()
+                    if compute is not None:
+                        top.results = compute([value.get() for value in inputs])
+                        top.compute = None
+                        top.inputs = ()
+                        top.depth = 0
+        except (MxdcError, OpError) as error:
+            raise as_mxnet_error(error, top.subject) from None
 
 
 class Contents:
     """One state of an array. Once `shared` with a pending computation or a tape, it is copied before any write."""
 
-    __slots__ = ("_data", "_shape", "dtype", "index", "shared", "source", "stype")
+    __slots__ = ("_data", "_shape", "_spec", "dtype", "index", "shared", "source", "stype")
 
     def __init__(self, data: Array, shared: bool = False) -> None:
         self._data = data
         self._shape: Shape | None = data.shape
+        self._spec: Spec | None = None
         self.dtype = dtype_of(data)
         self.stype = stype_of(data)
         self.source: Pending | None = None
@@ -63,6 +74,7 @@ class Contents:
         value = object.__new__(Contents)
         value._data = None
         value._shape = shape if is_known(shape) else None
+        value._spec = None
         value.dtype = dtype
         value.stype = stype
         value.source = source
@@ -81,7 +93,9 @@ class Contents:
             if source.compute is not None:
                 source.finish()
             self._data = source.results[self.index]
-            self._shape, self.dtype, self.stype = spec_of(self._data)
+            self._shape = self._data.shape
+            self.dtype = dtype_of(self._data)
+            self.stype = stype_of(self._data)
             self.source = None
         return self._data
 
@@ -92,7 +106,9 @@ class Contents:
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.shape, self.dtype, self.stype)
+        if self._spec is None:
+            self._spec = Spec(self.shape, self.dtype, self.stype)
+        return self._spec
 
 
 class Borrowed(Contents):

@@ -175,7 +175,8 @@ class _Builtin(Optimizer):
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             self._update_count(index)
             self._rate, self._decay, self._t = self._get_lr(index), self._get_wd(index), self._index_update_count[index]
-            updates.apply_rule(self._rule, weight, grad, flatten(state)[0], self._is_lazy(weight))
+            arrays = [each for each in as_list(state) if each is not None]
+            updates.apply_rule(self._rule, weight, grad, arrays, self._is_lazy(weight))
 
     def _is_lazy(self, weight: Any) -> bool:
         """Whether rows without a gradient stay as they are."""
@@ -185,6 +186,8 @@ class _Builtin(Optimizer):
         return updates.rescaled(g, self.rescale_grad, self.clip_gradient)
 
     def _decayed(self, w: Array, g: Array) -> Array:
+        if not self._decay:
+            return self._clipped(g)
         if self._DECAYS_BEFORE_CLIPPING and not self._is_2:
             return updates.rescaled(g * self.rescale_grad + self._decay * w, 1.0, self.clip_gradient)
         return self._clipped(g) + self._decay * w

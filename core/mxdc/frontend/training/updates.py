@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mxdc.arrays import Array, RowSparse, to_dense
+from mxdc.arrays import Array, RowSparse, dtype_of, to_dense
 from mxdc.frontend.engine.tensor import BaseArray
 
 # From a weight, its gradient and its states to the new weight and states. It changes none of them.
@@ -16,17 +16,19 @@ Rule = Callable[..., Sequence[Array]]
 def apply_rule(rule: Rule, weight: BaseArray, grad: BaseArray, states: Sequence[BaseArray], lazy: bool) -> None:
     gradient = grad._data()
     targets = [weight, *states]
-    rows = gradient.indices if lazy and isinstance(gradient, RowSparse) else None
-    gradient = to_dense(gradient) if rows is None else gradient.data
-    before = [target._dense() if rows is None else target._dense()[rows] for target in targets]
-    before = [_widened(value) for value in before]
-    gradient = _widened(gradient)
-    with np.errstate(all="ignore"):
-        after = rule(before[0], gradient, *before[1:])
+    if lazy and isinstance(gradient, RowSparse):
+        _apply_to_rows(rule, targets, gradient)
+        return
+    after = _stepped(rule, [target._dense() for target in targets], to_dense(gradient))
     for target, value in zip(targets, after, strict=True):
-        if rows is None:
-            target._store(np.asarray(value))
-        elif target.stype == "default":
+        target._store(value)
+
+
+def _apply_to_rows(rule: Rule, targets: Sequence[BaseArray], gradient: RowSparse) -> None:
+    rows = gradient.indices
+    after = _stepped(rule, [target._dense()[rows] for target in targets], gradient.data)
+    for target, value in zip(targets, after, strict=True):
+        if target.stype == "default":
             target._writable()[rows] = value
         else:
             whole = target._dense()
@@ -34,8 +36,14 @@ def apply_rule(rule: Rule, weight: BaseArray, grad: BaseArray, states: Sequence[
             target._store(whole)
 
 
+def _stepped(rule: Rule, before: Sequence[Array], gradient: Array) -> Sequence[Array]:
+    weight, *states = map(_widened, before)
+    with np.errstate(all="ignore"):
+        return rule(weight, _widened(gradient), *states)
+
+
 def _widened(value: Array) -> Array:
-    return value.astype(np.float32) if value.dtype == np.float16 else value
+    return value.astype(np.float32) if dtype_of(value) == "float16" else value
 
 
 def rescaled(grad: Array, rescale_grad: float, clip_gradient: float | None) -> Array:
@@ -56,6 +64,17 @@ def sgd(
 def adam(
     weight: Array, grad: Array, mean: Array, variance: Array, *, lr: float, beta1: float, beta2: float, epsilon: float
 ) -> Sequence[Array]:
-    mean = beta1 * mean + (1 - beta1) * grad
-    variance = beta2 * variance + (1 - beta2) * grad * grad
-    return weight - lr * mean / (np.sqrt(variance) + epsilon), mean, variance
+    # In place on its own results, since a new array for each term costs more than the arithmetic.
+    term = np.asarray(grad * (1 - beta1))
+    mean = mean * beta1
+    mean += term
+    np.square(grad, term)
+    term *= 1 - beta2
+    variance = variance * beta2
+    variance += term
+    np.sqrt(variance, term)
+    term += epsilon
+    np.divide(mean, term, term)
+    term *= -lr
+    term += weight
+    return term, mean, variance

@@ -52,6 +52,7 @@ class Backward(Op):
         self.view = forward.view and arriving[0]
         ends = compress(specs, [*forward.differentiable_inputs(), *arriving])
         self.has_float_gradients = all(spec.dtype in FLOATS for spec in ends)
+        self.has_bound_form = self.has_float_gradients and type(forward).bind_gradient is not Op.bind_gradient
         self.refusal = forward.refusal or (None if forward.has_gradient else "has no gradient")
 
     @cached_property
@@ -120,7 +121,7 @@ class Backward(Op):
         return _filled(self.forward.sparse_gradient(g), g)
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
-        if type(self.forward).bind_gradient is Op.bind_gradient or not self.has_float_gradients:
+        if not self.has_bound_form:
             return None
         return self.forward.bind_gradient(self.given(inputs, [buffer is not None for buffer in out], context), out)
 
