@@ -67,6 +67,14 @@ def test_the_readme_shows_real_output(tmp_path):
     assert runpy.run_path(ROOT / "scripts" / "readme_figures.py")["current_readme"](tmp_path) == text_of("README.md")
 
 
+def test_the_walk_throughs_are_the_real_files():
+    shown = re.findall(
+        r"<!-- file: (\S+) -->\n```py\n(.*?)^```", "".join(map(text_of, PAGES)), re.DOTALL | re.MULTILINE
+    )
+    files = (ROOT / "samples" / "extending").glob("*.py")
+    assert {ROOT / name: text for name, text in shown}.items() >= {file: text_of(file) for file in files}.items()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", text_of(page))

@@ -83,7 +83,7 @@ load_option = click.option(
     multiple=True,
     type=FILE,
     metavar="FILE.py",
-    help="Execute this file to register operators or backends.",
+    help="Execute this file to register operators, converters, rules or backends.",
 )
 _model_flags = option_group(
     click.option(

@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.formats.images import ImageOptions
     from mxdc.hazards.emulated_run import Emulation
-    from mxdc.hazards.rule import Finding
+    from mxdc.hazards.rule import Finding, Found, Subject, rule
     from mxdc.ir.shapes import UNKNOWN
     from mxdc.model.classes import Guess
     from mxdc.model.model import Model, load, save
     from mxdc.model.tensors import TensorInfo
+    from mxdc.onnx.registry import Call, converts
     from mxdc.onnx.result import Export
+    from mxdc.onnx.values import Refusal, Value
     from mxdc.ops.base.attributes import attr
     from mxdc.ops.base.context import Given
     from mxdc.ops.base.op import Op
@@ -73,12 +75,14 @@ _MODULES = {
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
     "hazards.emulated_run": ("Emulation",),
-    "hazards.rule": ("Finding",),
+    "hazards.rule": ("Finding", "Found", "Subject", "rule"),
     "ir.shapes": ("UNKNOWN",),
     "model.classes": ("Guess",),
     "model.model": ("Model", "load", "save"),
     "model.tensors": ("TensorInfo",),
     "onnx.result": ("Export",),
+    "onnx.registry": ("Call", "converts"),
+    "onnx.values": ("Refusal", "Value"),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),
@@ -95,6 +99,7 @@ __all__ = [
     "UNKNOWN",
     "AttributeInfo",
     "BackwardPlan",
+    "Call",
     "Comparison",
     "Cost",
     "Csr",
@@ -105,6 +110,7 @@ __all__ = [
     "Emulation",
     "Export",
     "Finding",
+    "Found",
     "Given",
     "Group",
     "Guess",
@@ -119,20 +125,24 @@ __all__ = [
     "Optimization",
     "Partitioner",
     "Profile",
+    "Refusal",
     "RowSparse",
     "Runner",
     "ScriptError",
     "ShapeScope",
     "Stage",
     "SubgraphOp",
+    "Subject",
     "TensorInfo",
     "Trial",
+    "Value",
     "Verification",
     "activations",
     "attr",
     "backends",
     "backward",
     "check",
+    "converts",
     "diff",
     "emulate_mxnet",
     "export",
@@ -150,6 +160,7 @@ __all__ = [
     "partitioner",
     "plan",
     "profile",
+    "rule",
     "run",
     "save",
     "save_params",

@@ -16,7 +16,7 @@ import mxdc_cli
 
 # A row imports only from itself and from the rows above it.
 ROWS = [
-    {"diagnostics", "lazy", "limits", "arrays", "gc_pause", "json_reports", "version"},
+    {"diagnostics", "lazy", "limits", "arrays", "gc_pause", "json_reports", "plugin_errors", "version"},
     {"ir"},
     {"ops"},
     {"formats"},

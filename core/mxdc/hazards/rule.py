@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from textwrap import dedent
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from mxdc.diagnostics import Severity
+from mxdc.diagnostics import MxdcError, Severity
 from mxdc.formats.stored import Stored
 from mxdc.hazards.faults import Fault, find_faults
 from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
 from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import to_optional
 from mxdc.planning.plan import Plan
 from mxdc.planning.subgraphs import inner_plans
+from mxdc.plugin_errors import users_code
 
 
 class Finding(NamedTuple):
@@ -49,6 +51,10 @@ class Subject:
         self.weights = weights  # None if there is no weights file
         self.given = frozenset(given)  # the names that have a value from elsewhere
         self.conflict = conflict  # the weights contradict the graph, so the plan was made without them
+
+    def shape(self, entry: int) -> tuple[int | None, ...] | None:
+        """Of an entry of `graph`. An unknown size is None, and so is a shape of unknown rank."""
+        return to_optional(self.plan.facts.shapes[entry])
 
     @cached_property
     def mxnet(self) -> Plan:
@@ -103,8 +109,19 @@ RULES: dict[str, Rule] = {}
 
 
 def rule(name: str, severity: Severity, explanation: str, upstream: int | None = None) -> Callable[[Finder], Finder]:
+    """Registers a function that yields what it finds in a `Subject`. `explanation` starts with a one-line summary."""
+    if severity not in get_args(Severity):
+        raise MxdcError(
+            "plugin", f"the rule `{name}` has the severity {severity!r}, but must be an error, warning or note"
+        )
+
     def register(find: Finder) -> Finder:
-        RULES[name] = Rule(name, severity, upstream, dedent(explanation).strip(), find)
+        def guarded(subject: Subject) -> list[Found]:
+            with users_code(f"the rule `{name}`", find.__code__.co_filename):
+                return [found._replace(nodes=list(found.nodes)) for found in find(subject)]
+
+        is_ours = find.__module__.startswith("mxdc.")
+        RULES[name] = Rule(name, severity, upstream, dedent(explanation).strip(), find if is_ours else guarded)
         return find
 
     return register

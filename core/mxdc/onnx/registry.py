@@ -8,12 +8,16 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from mxdc.diagnostics import MxdcError
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import Shape
 from mxdc.onnx import converters
-from mxdc.onnx.values import Value
+from mxdc.onnx.values import Refusal, Value
 from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import find
+from mxdc.ops.base.scope import OpError
 from mxdc.ops.graphs.call import SubgraphOp
+from mxdc.plugin_errors import users_code
 
 if TYPE_CHECKING:
     from mxdc.ir.facts import Facts
@@ -47,6 +51,7 @@ class Converter(NamedTuple):
 
 
 _CONVERTERS: dict[str, Converter] = {}
+_USERS_CONVERTERS: dict[type[Op], Converter] = {}
 
 
 def converts(
@@ -56,14 +61,35 @@ def converts(
     fixed_sizes: bool = False,
     floats_only: bool = False,
 ) -> Callable[[Function], Function]:
-    """Each of `names` may hold several, separated by spaces. They are exact, since a subclass may compute otherwise."""
+    """Registers `function(call, *inputs)` as the way in which these operators are written to ONNX.
+
+    Each of `names` may hold several, separated by spaces. They are exact, since a subclass may compute otherwise.
+    """
 
     def register(function: Function) -> Function:
+        converter = Converter(function, keeps_half, reads, fixed_sizes, floats_only)
         for name in " ".join(names).split():
-            _CONVERTERS[name] = Converter(function, keeps_half, reads, fixed_sizes, floats_only)
+            if function.__module__.startswith(converters.__name__):
+                _CONVERTERS[name] = converter
+            elif cls := find(name):
+                _USERS_CONVERTERS[cls] = converter._replace(function=_guarded(name, function))
+            else:
+                raise MxdcError("plugin", f"there is no operator `{name}` to convert", help="define or load it first")
         return function
 
     return register
+
+
+def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(*arguments: object) -> Any:
+        with users_code(f"the converter of `{name}`", function.__code__.co_filename, Refusal, OpError):
+            result = function(*arguments)
+            values = result if isinstance(result, list | tuple) else [result]
+            if not values or not all(isinstance(value, Value) for value in values):
+                raise TypeError(f"it must return a Value or a list of them, not {result!r:.60}")
+        return result
+
+    return convert
 
 
 @cache
@@ -75,6 +101,8 @@ def all_converters() -> dict[str, Converter]:
 
 def converter_of(cls: type[Op]) -> Converter | None:
     """A backend's own subgraph operator gives what its inner graph gives, so it needs no converter."""
+    if cls in _USERS_CONVERTERS:
+        return _USERS_CONVERTERS[cls]
     if not issubclass(cls, SubgraphOp) and not cls.is_built_in:
         return None  # a plugin has taken the name
     return all_converters().get("_CachedOp" if issubclass(cls, SubgraphOp) else cls.name)

@@ -85,7 +85,7 @@ class CachedOp:
         self.workspace = Workspace()  # of the last call
         self._compiled = None if plan is None else Compiled.of_plan(plan)
         self._specs: dict[int, Spec] | None = None  # of the last call
-        self._layout: list[tuple[object, ...]] | None = None  # the same, in a form that is quicker to make
+        self._layout: object = None  # the same, in a form that is quicker to make
         self._program: Program | None = None
         self._constant = set(constant)
         self._folded: dict[int, Array] = {}  # the arrays that `prepared` was made from
