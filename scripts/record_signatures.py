@@ -58,7 +58,12 @@ def class_lines(path, cls):
         yield f"{path}({parameters_text(cls.__init__)})"
     for name in sorted(vars(cls)):
         method = getattr(cls, name, None)
-        if not name.startswith("_") and inspect.isfunction(method) and name not in ("hybrid_forward", "forward"):
+        is_inherited = (
+            any(inspect.unwrap(method) is inspect.unwrap(getattr(base, name, None)) for base in cls.__bases__)
+            if inspect.isfunction(method)
+            else True
+        )
+        if not (name.startswith("_") or is_inherited or name in ("hybrid_forward", "forward")):
             yield f"{path}.{name}({parameters_text(method)})"
 
 

@@ -185,3 +185,33 @@ def test_mxnet_loads_what_was_traced(release, script, hybridize, tmp_path):
     np.save("x.npy", X[:, None])
     run_in_mxnet(LOAD, release=release, cwd=tmp_path)
     np.testing.assert_allclose(np.load("got.npy"), np.load("expected.npy"), rtol=1e-4, atol=1e-6)
+
+
+MANY_MODELS = """
+    import gc, weakref
+    alive = []
+    for units in range(1, 9):
+        net = nn.Dense(units)
+        net.initialize()
+        net(nd.array(X)).wait_to_read()
+        alive.append(weakref.ref(net.weight))
+    gc.collect()
+    assert sum(each() is not None for each in alive) <= 3
+"""
+
+
+@pytest.mark.parametrize(("select", "units"), [(None, 8), ("Dense_2", 2)])
+def test_only_the_last_models_and_the_selected_one_stay_alive(select, units):
+    assert outputs(traced(MANY_MODELS, select=select), data=X)[0].shape == (2, units)
+
+
+@pytest.mark.parametrize(
+    ("folder", "before", "version"),
+    [("own", "", "2.0.0"), ("own", "nn.Dense(1)", "1.9.1"), ("site-packages", "", "1.9.1")],
+)
+def test_only_the_scripts_own_modules_switch_to_2_and_only_before_a_block(folder, before, version):
+    Path(folder).mkdir()
+    Path(folder, "plots.py").write_text("from mxnet import np, npx\n")
+
+    body = f"import sys\nsys.path.append('{folder}')\n{before}\nimport plots\ndel sys.modules['plots']\n"
+    traced(f"{body}plots.npx.set_np()\nassert mx.__version__ == '{version}' and np.int is int")

@@ -4,7 +4,7 @@ import struct
 import zlib
 
 import mxnet as mx
-import numpy as np
+import probe
 from mxnet import gluon, nd, sym
 from probe import main, raised, values
 
@@ -148,13 +148,8 @@ def case_sentences():
 
 
 def png(seed):
-    """Six by four pixels, written out by hand since MXNet's environment has no encoder."""
-    rows = (127 * values(4, 18, seed=seed) + 128).astype("uint8")
-    header, pixels = struct.pack(">IIB4B", 6, 4, 8, 2, 0, 0, 0), zlib.compress(np.insert(rows, 0, 0, 1).tobytes())
-    chunks = (b"IHDR" + header, b"IDAT" + pixels, b"IEND")
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
+    """Six by four pixels."""
+    return probe.png((127 * values(4, 6, 3, seed=seed) + 128).astype("uint8"))
 
 
 def case_record_files():

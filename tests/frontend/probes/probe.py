@@ -4,6 +4,7 @@ To record the expected results: `python NAME.py NAME.json`, with the MXNet relea
 """
 
 import json
+import struct
 import sys
 import warnings
 import zlib
@@ -23,6 +24,17 @@ def fill(block, make=mx.nd.array):
         scale = 1.0 / np.sqrt(np.prod(parameter.shape[1:]))
         parameter.set_data(make(values(*parameter.shape, seed=zlib.crc32(name.encode()), low=low) * scale))
     return block
+
+
+def png(pixels):
+    """Written out by hand, since MXNet's environment has no encoder."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIB4B", pixels.shape[1], pixels.shape[0], 8, 2, 0, 0, 0)
+    rows = b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in pixels))
+    return b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(rows) + chunk(b"IEND")
 
 
 def raised(function, *args, **keywords):

@@ -69,4 +69,6 @@ def faults(line):
         return path, [] if inspect.ismodule(found) else ["no module"]
     if kind == "error":
         return path, [] if words[1] in [base.__name__ for base in found.__mro__] else [f"no {words[1]}"]
+    if inspect.ismethoddescriptor(found):  # one of dict's own
+        return path, []
     return path, list(signature_faults(found, line.partition("(")[2][:-1]))

@@ -57,7 +57,8 @@ class Executor:
         self.grad_dict = grads
         self.aux_dict = states
         self._reqs = {name: "null" if grads[name] is None else req for name, req in reqs.items()}
-        self._inputs, self._owner = inputs, owner or self
+        self._inputs = inputs
+        self._owner = owner or self
         graph = to_graph(symbol._heads)
         self._function = GraphFunction(graph)
         self._names = [node.name for node in graph.arguments]
@@ -100,6 +101,10 @@ class Executor:
     @property
     def aux_arrays(self) -> list[Any]:
         return list(self.aux_dict.values())
+
+    @property
+    def _ctx(self) -> Any:
+        return next((array._device for array in self.arg_arrays), None)
 
     @property
     def outputs(self) -> list[Any]:
@@ -229,6 +234,8 @@ def simple_bind(
     **shapes: Any,
 ) -> Executor:
     shared = shared_exec if shared_arg_names else None
+    names = symbol.list_inputs()
+    shapes = {name: shape for name, shape in shapes.items() if name in names}  # MXNet lets other keywords through
     return allocate(symbol, ctx, grad_req, shapes, type_dict or {}, stype_dict or {}, shared)
 
 

@@ -9,7 +9,7 @@ from weakref import ref
 
 from mxdc.arrays import Array, Spec, spec_of
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, to_graph, variables_of
-from mxdc.frontend.engine.session import origin, session
+from mxdc.frontend.engine.session import building, origin, session
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
@@ -59,6 +59,7 @@ class Catalogue:
         self._stop_at = stop_at
         self._selected = selected
         self._seen: dict[object, tuple[ref[Any], Sighting]] = {}  # in the order in which they were last used
+        self._kept: dict[bool, list[object]] = {False: [], True: []}  # by `minor`, the keys of those that can be built
         self._names: set[str] = set()
 
     def add(
@@ -71,32 +72,39 @@ class Catalogue:
         ran: bool = True,
         part_of: str | None = None,
     ) -> None:
+        with building:
+            sighting = self._record(owner, Sighting(name, kind, origin(), minor, build, part_of))
+        if ran and self._stop_at is not None and self._stop_at(sighting):
+            raise FirstCallDone
+
+    def _record(self, owner: object, sighting: Sighting) -> Sighting:
+        name = sighting.name
+        minor = sighting.minor
         key = name if minor else id(owner)  # a loop may make a new loss block for each batch
-        was_last = key == next(reversed(self._seen), None)
+
         earlier_owner, earlier = self._seen.pop(key, (None, None))
         if earlier_owner and earlier and not minor and earlier_owner() is not owner:  # a dead model had this address
             self._seen[earlier.name, key] = earlier_owner, earlier
             earlier = None
         name = earlier.name if earlier else distinct_name(name, self._names)
-        sighting = Sighting(name, kind, origin(), minor, build, part_of)
+        sighting = sighting._replace(name=name)
         self._seen[key] = ref(owner), sighting
-        if not was_last:
-            self._let_go(minor)
-        if ran and self._stop_at is not None and self._stop_at(sighting):
-            raise FirstCallDone
+        if name != self._selected:
+            self._keep(key, self._kept[minor])
+        return sighting
 
-    def _let_go(self, minor: bool) -> None:
+    def _keep(self, key: object, kept: list[object]) -> None:
         """Only the last model, or the selected one, is written. The others need no more than their names."""
-        others = [
-            (key, owner, sighting)
-            for key, (owner, sighting) in list(self._seen.items())
-            if sighting.minor == minor and sighting.name != self._selected
-        ]
-        for key, owner, sighting in others[:-_MODELS_KEPT]:
-            if sighting.build is not _forgotten:
-                self._seen[key] = owner, sighting._replace(build=_forgotten)
-        for key, _, _ in others[:-_MODELS_LISTED]:
-            self._seen.pop(key, None)
+        if key in kept:
+            kept.remove(key)
+        kept.append(key)
+        if len(kept) <= _MODELS_KEPT:
+            return
+        oldest = kept.pop(0)
+        owner, sighting = self._seen[oldest]
+        self._seen[oldest] = owner, sighting._replace(build=_forgotten)
+        if len(self._seen) > _MODELS_LISTED:
+            del self._seen[next(key for key, (_, each) in self._seen.items() if each.build is _forgotten)]
 
     def sightings(self) -> list[Sighting]:
         return [sighting for _, sighting in self._seen.values()]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from mxdc.arrays import Spec
 from mxdc.diagnostics import MxdcError, did_you_mean
-from mxdc.ops.base.scope import OpError
+from mxdc.ops.base.scope import BadIndex, BadValue, OpError
 
 
 class MXNetError(RuntimeError):
@@ -29,13 +29,29 @@ class NotImplementedForSymbol(MXNetError):
     __module__ = "mxnet.base"
 
 
+class MXNetIndexError(MXNetError, IndexError):
+    __module__ = "mxnet.error"
+
+
+class MXNetValueError(MXNetError, ValueError):
+    __module__ = "mxnet.error"
+
+
+def _class_for(error: BaseException) -> type[MXNetError]:
+    """MXNet raises Python's own class for a bad index or value. Ours can be caught as either."""
+    cause = error if isinstance(error, OpError) else error.__cause__
+    if isinstance(cause, BadIndex):
+        return MXNetIndexError
+    return MXNetValueError if isinstance(cause, BadValue) else MXNetError
+
+
 def as_mxnet_error(error: MxdcError | OpError, subject: str = "") -> MXNetError:
     if isinstance(error, OpError):
-        return MXNetError(f"{subject}: {error}" if subject else str(error), error.help)
+        return _class_for(error)(f"{subject}: {error}" if subject else str(error), error.help)
     diagnostic = error.diagnostic
     place = None if (diagnostic.place or "").startswith("node ") else diagnostic.place
     advice = None if " --" in f" {diagnostic.help}" else diagnostic.help  # a script has no command line options
-    return MXNetError(str(diagnostic._replace(place=place, help=advice)).partition(": ")[2])
+    return _class_for(error)(str(diagnostic._replace(place=place, help=advice)).partition(": ")[2])
 
 
 def operator_error(error: MxdcError | OpError, operator: str, inputs: Iterable[Spec]) -> MXNetError:

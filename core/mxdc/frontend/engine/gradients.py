@@ -45,13 +45,13 @@ def _paired(heads: Sequence[BaseArray], head_grads: Any) -> list[Any]:
     if len(grads) != len(heads):
         raise MXNetError(f"there are {len(heads)} heads, but {len(grads)} head gradients")
     for head, grad in zip(heads, grads, strict=True):
-        if grad is not None and grad.size != head.size:
+        if grad is not None and grad.size != head.size and "float" in head._dtype:
             raise MXNetError(f"a head has the shape {head.shape}, but its gradient has the shape {grad.shape}")
     return grads
 
 
 def _seed(head: BaseArray, grad: BaseArray | None) -> Array:
-    if grad is None:
+    if grad is None or grad.size != head.size:  # MXNet does not look at the gradient of a shape or a count
         return np.ones(head.shape, head._dtype)
     value = to_dtype(grad._snapshot().get(), head._dtype)
     return value if value.shape == head.shape else value.reshape(head.shape)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import model
-from mxdc.frontend.mxnet.io import NDArrayIter
+from mxdc.frontend.mxnet.io import NDArrayIter, ResizeIter
 from mxdc.frontend.mxnet.module import Module
 
 
@@ -20,6 +20,7 @@ class FeedForward:
         symbol: Any,
         ctx: Any = None,
         num_epoch: int | None = None,
+        epoch_size: int | None = None,
         optimizer: Any = "sgd",
         initializer: Any = None,
         numpy_batch_size: int = 128,
@@ -31,6 +32,7 @@ class FeedForward:
     ) -> None:
         self.symbol = symbol
         self.ctx = ctx
+        self.epoch_size = epoch_size
         self.num_epoch = num_epoch
         self.begin_epoch = begin_epoch
         self.optimizer = optimizer
@@ -67,21 +69,27 @@ class FeedForward:
         module.set_params(self.arg_params, self.aux_params or {})
         return module
 
-    def predict(self, X: Any, num_batch: int | None = None, *, reset: bool = True) -> Any:
+    def predict(self, X: Any, num_batch: int | None = None, return_data: bool = False, reset: bool = True) -> Any:
+        if return_data:
+            raise NotImplementedError("mxdc's stand-in for MXNet has no `return_data`")
         batches = self._batches(X)
         outputs = [np.array(plain(y)) for y in as_list(self._ready(batches).predict(batches, num_batch, reset=reset))]
         return outputs[0] if len(outputs) == 1 else outputs
 
-    def score(self, X: Any, eval_metric: Any = "acc", num_batch: int | None = None, **options: Any) -> Any:
+    def score(self, X: Any, eval_metric: Any = "acc", num_batch: int | None = None, *args: Any, **options: Any) -> Any:
+        options = by_name("score", ("batch_end_callback", "reset"), args, options)
         values = [value for _, value in self._ready(X).score(X, eval_metric, num_batch, **options)]
         return values[0] if len(values) == 1 else values
 
-    def fit(self, X: Any, y: Any = None, eval_data: Any = None, eval_metric: Any = "acc", **options: Any) -> None:
+    def fit(
+        self, X: Any, y: Any = None, eval_data: Any = None, eval_metric: Any = "acc", *args: Any, **options: Any
+    ) -> None:
+        options = by_name("fit", ("epoch_end_callback", "batch_end_callback", "kvstore", "logger"), args, options)
         batches = self._batches(X, y, training=True)
         module = self._module(batches)
         module.logger = options.pop("logger", None) or module.logger
         module.fit(
-            batches,
+            batches if self.epoch_size is None else ResizeIter(batches, self.epoch_size, reset_internal=False),
             self._batches(*eval_data) if isinstance(eval_data, tuple | list) else eval_data,
             eval_metric,
             optimizer=self.optimizer,

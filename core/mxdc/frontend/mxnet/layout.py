@@ -34,6 +34,7 @@ _ELSEWHERE = {
     "mxnet.image": {"ImageIter": "image.batches"},
     "mxnet.io": {"ImageRecordIter": "record_batches"},
     "mxnet.model": {"FeedForward": "feed_forward"},
+    "mxnet.module": {"BucketingModule": "bucketing"},
 }
 
 

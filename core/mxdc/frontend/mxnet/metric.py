@@ -11,7 +11,7 @@ import numpy
 
 from mxdc.arrays import Array
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.structure import as_list
+from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.training.by_name import Kinds
@@ -19,6 +19,7 @@ from mxdc.frontend.training.by_name import Kinds
 _KINDS = Kinds("metric")
 register = _KINDS.register
 alias = _KINDS.alias
+_NAMES = ("name", "output_names", "label_names")
 
 
 def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool = False) -> tuple[Any, Any]:
@@ -104,9 +105,9 @@ def create(metric: Any, *args: Any, **kwargs: Any) -> Any:
 class CompositeEvalMetric(EvalMetric):
     _NAME = "composite"
 
-    def __init__(self, metrics: Sequence[Any] | None = None, **names: Any) -> None:
+    def __init__(self, metrics: Sequence[Any] | None = None, *args: Any, **names: Any) -> None:
         self.metrics = [create(metric) for metric in metrics or ()]
-        super().__init__(**names)
+        super().__init__(*args, **names)
 
     def add(self, metric: Any) -> None:
         self.metrics.append(create(metric))
@@ -125,9 +126,11 @@ class CompositeEvalMetric(EvalMetric):
     def _overall(self) -> EvalMetric:
         return CompositeEvalMetric([metric._overall() for metric in self.metrics])
 
-    def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
+    def update_dict(self, labels: Mapping[str, Any], preds: Mapping[str, Any]) -> None:
+        labels = {name: labels[name] for name in self.label_names or labels}
+        preds = {name: preds[name] for name in self.output_names or preds}
         for metric in self.metrics:
-            metric.update_dict(label, pred)
+            metric.update_dict(labels, preds)
 
     def update(self, labels: Any, preds: Any) -> None:
         for metric in self.metrics:
@@ -167,8 +170,10 @@ class TopKAccuracy(EvalMetric):
 
 @register
 class BinaryAccuracy(EvalMetric):
-    def __init__(self, name: str = "binary_accuracy", *args: Any, threshold: float = 0.5, **names: Any) -> None:
-        super().__init__(name, *args, **names)
+    def __init__(
+        self, name: str = "binary_accuracy", output_names: Any = None, label_names: Any = None, threshold: float = 0.5
+    ) -> None:
+        super().__init__(name, output_names, label_names)
         self.threshold = threshold
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
@@ -185,12 +190,14 @@ class F1(EvalMetric):
 
     _NAME = "f1"
 
-    def __init__(self, *args: Any, average: str = "macro", threshold: float = 0.5, **names: Any) -> None:
+    def __init__(self, *args: Any, **names: Any) -> None:
+        own = ("average",) if session.api == 1 else ("class_type", "threshold", "average")
+        names = by_name(type(self).__name__, own, args[3:], names)
         if names.pop("class_type", "binary") != "binary":
             raise NotImplementedError("mxdc's stand-in for MXNet has this metric only for two classes")
-        super().__init__(*args, **names)
-        self._pooled = average != "macro" or session.api == 2
-        self.threshold = threshold
+        self._pooled = names.pop("average", "macro") != "macro" or session.api == 2
+        self.threshold = names.pop("threshold", 0.5)
+        super().__init__(*args[:3], **names)
 
     def reset(self) -> None:
         super().reset()
@@ -260,20 +267,14 @@ class RMSE(MSE):
 class CrossEntropy(EvalMetric):
     _NAME = "cross-entropy"
 
-    def __init__(
-        self,
-        eps: float = 1e-12,
-        *args: Any,
-        ignore_label: Any = None,
-        axis: int = -1,
-        from_logits: bool = False,
-        **names: Any,
-    ) -> None:
-        super().__init__(*args, **names)
+    def __init__(self, eps: float = 1e-12, *args: Any, **names: Any) -> None:
+        own = () if session.api == 1 else ("ignore_label", "axis", "from_logits")
+        names = by_name(type(self).__name__, (*own, *_NAMES), args, names)
         self.eps = eps
-        self.ignore_label = ignore_label
-        self.axis = axis
-        self.from_logits = from_logits
+        self.ignore_label = names.pop("ignore_label", None)
+        self.axis = names.pop("axis", -1)
+        self.from_logits = names.pop("from_logits", False)
+        super().__init__(**names)
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
         rows = numpy.moveaxis(pred, self.axis, -1).reshape(label.size, -1)
@@ -294,8 +295,9 @@ class NegativeLogLikelihood(CrossEntropy):
 class Perplexity(CrossEntropy):
     _NAME = "perplexity"
 
-    def __init__(self, ignore_label: Any = None, axis: int = -1, name: str | None = None, **more: Any) -> None:
-        super().__init__(name=name, ignore_label=ignore_label, axis=axis, **more)
+    def __init__(self, *args: Any, **names: Any) -> None:
+        own = ("ignore_label", "axis") if session.api == 1 else ("eps", "ignore_label", "axis", "from_logits")
+        super().__init__(**by_name("Perplexity", (*own, *_NAMES), args, names))
 
     def _value(self) -> float:
         return exp(super()._value())
@@ -309,6 +311,9 @@ class PearsonCorrelation(EvalMetric):
         super().reset()
         self.pairs: list[Array] = []
         self.global_pairs: list[Array] = []
+
+    def __init__(self, *args: Any, **names: Any) -> None:
+        super().__init__(**by_name("PearsonCorrelation", (*_NAMES, "average"), args, names))
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
         self.pairs.append(numpy.stack([label.ravel(), pred.ravel()]))
@@ -334,9 +339,15 @@ class Loss(EvalMetric):
 @register
 class CustomMetric(EvalMetric):
     def __init__(
-        self, feval: Callable[..., Any], name: str | None = None, allow_extra_outputs: bool = False, **names: Any
+        self,
+        feval: Callable[..., Any],
+        name: str | None = None,
+        allow_extra_outputs: bool = False,
+        *args: Any,
+        **names: Any,
     ) -> None:
-        super().__init__(name or (f"custom({feval.__name__})" if "<" in feval.__name__ else feval.__name__), **names)
+        own_name = f"custom({feval.__name__})" if "<" in feval.__name__ else feval.__name__
+        super().__init__(name or own_name, *args, **names)
         self._feval = feval
         self._allow_extra_outputs = allow_extra_outputs
 
@@ -349,5 +360,8 @@ class CustomMetric(EvalMetric):
         return result if isinstance(result, tuple) else (result, 1)
 
 
-np = CustomMetric
+def np(numpy_feval: Callable[..., Any], name: str | None = None, allow_extra_outputs: bool = False) -> CustomMetric:
+    return CustomMetric(numpy_feval, name, allow_extra_outputs)
+
+
 __getattr__ = rest_of(__name__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -11,7 +11,6 @@ from mxdc.diagnostics import quoted
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.arrays.bound_symbol import allocate, copy_into
 from mxdc.frontend.engine.invoke import call
-from mxdc.frontend.engine.session import NameManager
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
@@ -21,7 +20,6 @@ from mxdc.frontend.mxnet.layout import rest_of
 from mxdc.frontend.mxnet.operators import nd
 
 _SGD = (("learning_rate", 0.01),)
-_BY_BUCKET = ("symbol", "_exec", "data_shapes", "label_shapes", "data_names", "label_names", "_input_names")
 
 
 def _notify(callbacks: Any, *args: Any) -> None:
@@ -305,6 +303,7 @@ class Module:
         score_end_callback: Any = None,
         reset: bool = True,
         epoch: int = 0,
+        sparse_row_id_fn: Any = None,
     ) -> Any:
         eval_metric = metric.create(eval_metric)
         number = -1
@@ -315,7 +314,9 @@ class Module:
         _notify(score_end_callback, model.BatchEndParam(epoch, number + 1, eval_metric, locals()))
         return eval_metric.get_name_value()
 
-    def iter_predict(self, eval_data: Any, num_batch: int | None = None, reset: bool = True) -> Iterator[Any]:
+    def iter_predict(
+        self, eval_data: Any, num_batch: int | None = None, reset: bool = True, sparse_row_id_fn: Any = None
+    ) -> Iterator[Any]:
         for number, batch in self._batches(eval_data, num_batch, reset):
             yield [each[: len(each) - (batch.pad or 0)].copy() for each in self.get_outputs()], number, batch
 
@@ -326,6 +327,7 @@ class Module:
         merge_batches: bool = True,
         reset: bool = True,
         always_output_list: bool = False,
+        sparse_row_id_fn: Any = None,
     ) -> Any:
         if hasattr(eval_data, "shape"):
             self.forward(DataBatch([nd.array(eval_data)]), is_train=False)
@@ -385,40 +387,6 @@ class Module:
                 ):
                     self.logger.info("Epoch[%d] Validation-%s=%f", epoch, name, value)
             train_data.reset()
-
-
-class BucketingModule(Module):
-    """A module whose symbol depends on each batch's `bucket_key`. All symbols share the default one's weights."""
-
-    def __init__(
-        self, sym_gen: Callable[[Any], Any], default_bucket_key: Any = None, *args: Any, **settings: Any
-    ) -> None:
-        self._sym_gen = sym_gen
-        self._default_key = default_bucket_key
-        self._key = default_bucket_key
-        super().__init__(*self._generate(default_bucket_key), *args, **settings)
-        self._buckets: dict[Any, dict[str, Any]] = {}
-
-    def _generate(self, key: Any) -> Any:
-        with NameManager():  # so that unnamed layers have the same weights in every bucket
-            return self._sym_gen(key)
-
-    def switch_bucket(self, bucket_key: Any, data_shapes: Any, label_shapes: Any = None) -> None:
-        self._buckets[self._key] = {field: getattr(self, field) for field in _BY_BUCKET}
-        self._key = bucket_key
-        if bucket_key in self._buckets:
-            vars(self).update(self._buckets[bucket_key])
-            return
-        self.symbol, data_names, label_names = self._generate(bucket_key)
-        self.data_names = list(data_names or ())
-        self.label_names = list(label_names or ())
-        self._input_names = {*self.data_names, *self.label_names, *self._state_names}
-        self._allocate(data_shapes, label_shapes, self._buckets[self._default_key]["_exec"])
-
-    def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
-        self._require("binded")
-        self.switch_bucket(data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label)
-        super().forward(data_batch, is_train)
 
 
 BaseModule = Module

@@ -130,6 +130,7 @@ sym = ClassicFunctions(
     **_numpy_namespaces(True),
 )
 vars(nd).update(ndarray=nd, utils=nd)
+vars(nd.np).update(multiarray=nd.np)
 vars(sym).update(symbol=sym)
 np = nd.np
 npx = nd.npx

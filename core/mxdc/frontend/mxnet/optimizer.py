@@ -10,6 +10,7 @@ import numpy as np
 
 from mxdc.arrays import Array
 from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.invoke import invoke
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list, by_name, flatten
 from mxdc.frontend.engine.tensor import array_of
@@ -57,7 +58,10 @@ class Optimizer:
         self.aggregate_num = aggregate_num
         self.idx2name = dict(param_idx2name or {})
         self.param_dict = param_dict or {}
-        self._attributes = {} if sym is None else sym.attr_dict()
+        attributes = {} if sym is None else sym.attr_dict()
+        self._attributes = (
+            {name: attributes[name] for name in sym.list_arguments() if name in attributes} if attributes else {}
+        )
         self.set_lr_mult({})
         self.set_wd_mult({})
 
@@ -259,7 +263,8 @@ class SGLD(_Builtin):
     _IN_2 = {"learning_rate": 0.1}
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
-        return [w - self._rate / 2 * self._decayed(w, g) + session.rng.normal(0, sqrt(self._rate), w.shape)]
+        noise = invoke("_random_normal", [], {"scale": sqrt(self._rate), "shape": w.shape, "dtype": w.dtype})
+        return [w - self._rate / 2 * self._decayed(w, g) + noise._data()]
 
 
 @register

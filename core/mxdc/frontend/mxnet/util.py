@@ -49,33 +49,33 @@ def np_array(active: bool = True) -> AbstractContextManager[None]:
     return session.using(np_array=active)
 
 
-def _with_switches(wrapped: Any, **switches: bool) -> Any:
+def _with_switches(func: Any, **switches: bool) -> Any:
     """The function, or the class with each of its own methods, running under these switches."""
-    if isinstance(wrapped, type):
-        for name, member in list(vars(wrapped).items()):
+    if isinstance(func, type):
+        for name, member in list(vars(func).items()):
             if isfunction(member):
-                setattr(wrapped, name, _with_switches(member, **switches))
-        return wrapped
+                setattr(func, name, _with_switches(member, **switches))
+        return func
 
-    @wraps(wrapped)
+    @wraps(func)
     def switched(*args: Any, **keywords: Any) -> Any:
         with session.using(**switches):
-            return wrapped(*args, **keywords)
+            return func(*args, **keywords)
 
     return switched
 
 
-def use_np_shape(wrapped: Any) -> Any:
-    return _with_switches(wrapped, np_shape=True)
+def use_np_shape(func: Any) -> Any:
+    return _with_switches(func, np_shape=True)
 
 
-def use_np_array(wrapped: Any) -> Any:
-    return _with_switches(wrapped, np_array=True)
+def use_np_array(func: Any) -> Any:
+    return _with_switches(func, np_array=True)
 
 
-def use_np(wrapped: Any) -> Any:
+def use_np(func: Any) -> Any:
     session.uses_numpy()
-    return _with_switches(wrapped, np_shape=True, np_array=True)
+    return _with_switches(func, np_shape=True, np_array=True)
 
 
 def makedirs(path: Any) -> None:
@@ -84,6 +84,17 @@ def makedirs(path: Any) -> None:
 
 def get_gpu_count() -> int:
     return 0
+
+
+def getenv(name: str) -> str | None:
+    return os.environ.get(name)
+
+
+def setenv(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
 
 
 __getattr__ = rest_of(__name__)

@@ -138,7 +138,12 @@ class Creation(NumpyLike):
         return self._call("_npi_indices", dimensions=as_shape(dimensions), dtype=dtype or default, ctx=ctx, **more)
 
     def tril_indices(self, n: int, k: int = 0, m: int | None = None) -> tuple[Any, ...]:
-        return tuple(self._call("_npi_tril_indices", n=n, k=k, m=n if m is None else m))
+        return tuple(self._call("_npi_tril_indices", n=max(n, 0), k=k, m=max(n if m is None else m, 0)))
+
+    def diag_indices_from(self, arr: Any) -> tuple[Any, ...]:
+        if arr.ndim < 2 or len(set(arr.shape)) > 1:
+            raise ValueError(f"all of two or more axes must have the same size, but the shape is {arr.shape}")
+        return tuple(self.arange(len(arr), dtype="int64") for _ in arr.shape)
 
     def eye(self, N: int, M: int | None = None, k: int = 0, dtype: Any = None, ctx: Any = None, **more: Any) -> Any:
         return self._make("_npi_eye", dtype, N=N, M=N if M is None else M, k=k, ctx=ctx, **more)

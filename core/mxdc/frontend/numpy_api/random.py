@@ -81,6 +81,8 @@ class NumpyRandom(_Sampling):
 
     def multinomial(self, n: int, pvals: Any, size: Any = None) -> Any:
         chances = np.array(plain(pvals), np.float64)
+        if not chances.size:
+            return by_numpy(np.zeros, (*as_shape(() if size is None else size), 0), np.int64)
         return by_numpy(session.rng.multinomial, n, chances / max(chances.sum(), 1.0), size)
 
     def choice(
@@ -109,6 +111,9 @@ class ExtensionRandom(_Sampling):
         size = keywords.pop("batch_shape", args[2] if len(args) > 2 else None)
         defaults = _DISTRIBUTIONS[name.removesuffix("_n")]
         return self._draw(f"_npi_{name}", defaults, *args[:2], size, *args[3:], **keywords)
+
+    def categorical(self, prob: Any, shape: Any = (), get_prob: bool = False, dtype: Any = "int32", **more: Any) -> Any:
+        return self._apply("_sample_multinomial", prob, shape=shape, get_prob=get_prob, dtype=dtype, **more)
 
     def bernoulli(self, prob: Any = None, logit: Any = None, *args: Any, **more: Any) -> Any:
         if (prob is None) == (logit is None):

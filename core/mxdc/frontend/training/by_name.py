@@ -15,9 +15,9 @@ class Kinds(dict[str, Any]):
         super().__init__()
         self.noun = noun
 
-    def register(self, cls: Kind) -> Kind:
-        self[cls.__name__.lower()] = cls
-        return cls
+    def register(self, klass: Kind) -> Kind:
+        self[klass.__name__.lower()] = klass
+        return klass
 
     def alias(self, *names: str) -> Callable[[Kind], Kind]:
         def decorate(cls: Kind) -> Kind:

@@ -26,6 +26,14 @@ class OpError(Exception):
         self.help = help
 
 
+class BadIndex(OpError, IndexError):
+    """Scripts catch this, and the next, by Python's own class."""
+
+
+class BadValue(OpError, ValueError):
+    pass
+
+
 class Conflict(OpError):
     """A rule needs an input or output to be something other than what it is known to be."""
 

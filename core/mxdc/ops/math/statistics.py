@@ -11,7 +11,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Floats, Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
-from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.scope import BadValue, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import Axes, axes_of, floats_flow_back, sum_to, typed, with_ones, with_size, without
 from mxdc.ops.common.elementwise import define
 from mxdc.ops.math.reduce import NumpyAxes, count, mean, total
@@ -422,5 +422,5 @@ class ConstraintCheck(Verdict, name="_npx_constraint_check"):
 
     def compute(self, data: Array) -> Array:
         if not data.all():
-            raise OpError(f"its condition does not hold: {self.msg!r:.200}")
+            raise BadValue(f"its condition does not hold: {self.msg!r:.200}")
         return np.asarray(True)

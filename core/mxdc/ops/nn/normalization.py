@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from math import prod
 
-from mxdc.arrays import Array
+from mxdc.arrays import Array, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
@@ -131,7 +131,7 @@ class BatchNormalizing(Op):
         if self.var_is_inverse_std:
             var = np.maximum(1 / (var * var) - self.eps, 0)
         return {
-            index: self.momentum * inputs[index] + (1 - self.momentum) * batch
+            index: self.momentum * to_dense(inputs[index]) + (1 - self.momentum) * batch
             for index, batch in ((3, outputs[1]), (4, var))
         }
 

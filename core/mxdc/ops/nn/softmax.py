@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Literal
@@ -82,7 +83,7 @@ class _Probabilities(_Normalized):
     def compute(self, data: Array, length: Array = None) -> Array:
         if length is None:
             powers = np.exp(self._shifted(data))
-            if dtype_of(data) == "float16" and self.dialect.version < 20000 and data.ndim and data.size:
+            if dtype_of(data) == "float16" and self._sums_in_half() and data.ndim and data.size:
                 return self._in_half(powers)
             return powers / np.sum(powers, axis=self._axis(data), keepdims=True)
         axis = self.axis % data.ndim
@@ -91,6 +92,9 @@ class _Probabilities(_Normalized):
         powers = np.where(within, np.exp(self._shifted(data, within)), 0)
         # The sum holds the maximum's power, which is one, unless the length is zero.
         return powers / np.maximum(np.sum(powers, axis=axis, keepdims=True), 1)
+
+    def _sums_in_half(self) -> bool:
+        return self.dialect.version < 20000 and os.environ.get("MXNET_SAFE_ACCUMULATION", "0") == "0"
 
     def _in_half(self, powers: Array) -> Array:
         """MXNet 1.x sums and divides in the data's precision, and converts to `dtype` only afterwards."""

@@ -12,7 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
-from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.scope import BadValue, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import require_rank, typed
 from mxdc.ops.common.kernels import scatter_sum
 from mxdc.ops.common.shape_rules import require_length
@@ -34,7 +34,7 @@ class Sampler(Op):
         try:
             return self.sample(context.rng(self.stream), *inputs)
         except ValueError as error:  # numpy checks the parameters
-            raise OpError(f"its distribution's parameters are not valid: {error}") from None
+            raise BadValue(f"its distribution's parameters are not valid: {error}") from None
 
     def evaluate(self, inputs: Sequence[Array], wanted: Sequence[bool], context: Context) -> Array:
         drawn = self.drawn(context, inputs)

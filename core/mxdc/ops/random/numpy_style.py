@@ -12,7 +12,7 @@ from mxdc.lazy import np, scipy_special
 from mxdc.ops.base.attributes import DType, Floats, Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain
-from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.scope import BadValue, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import broadcast, sum_to
 from mxdc.ops.random.classic import Sampler, pick_classes
 
@@ -83,7 +83,7 @@ class Transformed(Sampler):
         arguments = self._arguments(rng, inputs)
         for name, value in zip(self.parameters, arguments[1:], strict=True):
             if name in self.positive and np.any(np.less(value, 0)):
-                raise OpError(f"its parameter `{name}` must not be negative")
+                raise BadValue(f"its parameter `{name}` must not be negative")
         return self.transform(*arguments)
 
     def gradient(self, g: Given) -> Array:
@@ -261,7 +261,7 @@ class Bernoulli(Transformed, name="_npi_bernoulli"):
         if self.is_logit:
             chance = scipy_special.expit(chance)
         elif np.any(np.less(chance, 0) | np.greater(chance, 1)):
-            raise OpError("its probabilities must be from 0 to 1")
+            raise BadValue("its probabilities must be from 0 to 1")
         return rng.random(self.drawn_shape([value.shape for value in inputs])) < chance
 
 

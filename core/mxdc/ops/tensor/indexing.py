@@ -13,7 +13,7 @@ from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Given, invoke
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.registry import make
-from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.base.scope import BadIndex, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import axis_of, require_rank, with_size
 from mxdc.ops.common.shape_rules import match
 from mxdc.ops.common.sparse_patterns import csr_rows
@@ -31,7 +31,7 @@ def positions(indices: Array, size: int, mode: str) -> Array:
     if mode != "wrap" and not hasattr(found, "record"):  # a trace has no values, and forward has checked them
         outside = (found >= size) | (found < (-size if mode == "negative" else 0))
         if outside.any():
-            raise OpError(f"the index {np.extract(outside, found)[0]} is out of bounds for an axis of size {size}")
+            raise BadIndex(f"the index {np.extract(outside, found)[0]} is out of bounds for an axis of size {size}")
     return found % max(size, 1)
 
 

@@ -43,4 +43,8 @@ rnn = Namespace(
     "mxnet.gluon.contrib.rnn",
     **{name: getattr(cells, name) for name in ("VariationalDropoutCell", "LSTMPCell", *convolutional.__all__)},
 )
+vars(nn).update(basic_layers=nn)  # the files that define them in MXNet
+vars(cnn).update(conv_layers=cnn)
+vars(rnn).update(rnn_cell=rnn, conv_rnn_cell=rnn)
+
 __getattr__ = rest_of(__name__)

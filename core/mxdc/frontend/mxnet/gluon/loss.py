@@ -241,6 +241,24 @@ class CosineEmbeddingLoss(Loss):
         return _apply_weighting(F, loss, self._weight, sample_weight)
 
 
+class SDMLLoss(Loss):
+    """Smoothed deep metric learning: row i of one batch should be nearest to row i of the other."""
+
+    def __init__(
+        self, smoothing_parameter: float = 0.3, weight: float = 1.0, batch_axis: int = 0, **names: Any
+    ) -> None:
+        super().__init__(weight, batch_axis, **names)
+        self.kl_loss = KLDivLoss(from_logits=True)
+        self.smoothing_parameter = smoothing_parameter
+
+    def hybrid_forward(self, F: Any, x1: Any, x2: Any) -> Any:
+        count = x1.shape[0]
+        distances = F.sum(F.square(F.broadcast_sub(F.expand_dims(x1, 1), F.expand_dims(x2, 0))), axis=2)
+        same = F.eye(count, dtype=x1._dtype)
+        labels = same * (1 - self.smoothing_parameter) + (1 - same) * (self.smoothing_parameter / (count - 1))
+        return self.kl_loss(F.log_softmax(-distances, axis=1), labels)
+
+
 SigmoidBCELoss = SigmoidBinaryCrossEntropyLoss
 SoftmaxCELoss = SoftmaxCrossEntropyLoss
 __getattr__ = rest_of(__name__)
