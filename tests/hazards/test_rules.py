@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import mxdc
+from mxdc.hazards.conditions import CONDITIONS
+from mxdc.hazards.measured import table
 from mxdc.hazards.rules import all_rules
-from mxdc.hazards.rules.operator import _FLAWS
 from mxdc.ops.base.registry import find
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice, shared_gradient
@@ -202,5 +203,7 @@ def test_the_emulation_leaks_the_old_gradient_under_add():
     np.testing.assert_allclose(emulation.gradients["x"], (old + 2 * (np.sin(x) + b)) * np.cos(x), rtol=1e-6)
 
 
-def test_the_flawed_operators_exist_under_those_names():
-    assert [name for name in _FLAWS if find(name).name != name] == []
+def test_the_measured_operators_and_conditions_exist_under_those_names():
+    names = {*table(), *(name for condition in CONDITIONS.values() for name in condition.operators)}
+    assert [name for name in names if find(name).name != name] == []
+    assert {flaw.condition for line in table().values() for flaw in line.flaws} <= {"", *CONDITIONS}

@@ -3,19 +3,15 @@
 import numpy as np
 
 from mxdc.arrays import spec_of
-from mxdc.hazards.rules.operator import _FLAWS
+from mxdc.hazards.conditions import Use
+from mxdc.hazards.kernel_faults import DECLARED_ZERO
+from mxdc.hazards.measured import flaws_of, release_for
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 
-# `mxdc check` does not know that MXNet's gradient of these is not the derivative. Ours is held to central differences
-# by test_registry.py.
-NOT_THE_DERIVATIVE = {
-    "_image_random_brightness", "_image_random_contrast", "_image_random_saturation", "_image_random_hue",
-    "_npi_pinv_scalar_rcond", "_contrib_BatchNormWithReLU",
-}  # fmt: skip
-
 
 def gradient_is_wrong_in_mxnet(example):
+    """Ours is held to central differences by test_registry.py."""
     op, values = example.op(), example.values()
     if op.name == "Pooling" and op.pool_type == "max":  # with oneDNN, some of the gradient is lost
         return not example.training or (values[0].ndim == 5 and values[0].shape[1] == 1)
@@ -23,19 +19,21 @@ def gradient_is_wrong_in_mxnet(example):
         return not op.dtype.startswith("float")
     if op.name.startswith("_sg_"):  # made for inference, they give zeros
         return True
-    if op.name == "LeakyReLU":
-        return op.act_type in ("selu", "rrelu")
     if op.name == "prod":  # it divides the product by each factor
         return not values[0].all()
-    if op.name in ("_npi_einsum", "_npi_cross"):  # it does not sum over a broadcast operand
-        return "..." in op.text.get("subscripts", "") or values[-1].ndim == 1
+    if op.name in DECLARED_ZERO or (op.name == "SequenceLast" and not op.use_sequence_length):
+        return True
+    if op.name == "dot" and "csr" in example.stypes:
+        return True
+    if op.name == "LeakyReLU" and op.act_type == "rrelu":
+        return True
     if getattr(op, "output_mean_var", False) or getattr(op, "returned", False):  # it drops later outputs' gradients
         return True
-    if op.name == "_contrib_box_nms":  # it leaves out the conversion
-        return op.in_format != op.out_format
+    if op.name == "_while_loop":  # it raises for an input that only the condition reads
+        return not set(op.wiring[0]) <= set(op.wiring[1])
     specs = [*map(spec_of, values), *map(spec_of, call_now(op, values, RunContext()))]
-    flaws = _FLAWS.get(op.name, ())
-    return op.name in NOT_THE_DERIVATIVE or any(flaw.applies(op, specs, [True] * len(values)) for flaw in flaws)
+    flaws = flaws_of(Use(op, specs, example.training, [True] * op.visible_outputs), release_for(example.dialect))
+    return any(flaw.when == "always" and not flaw.stops for flaw in flaws)
 
 
 def outputs_are_comparable(example):

@@ -1,145 +1,163 @@
-"""Where MXNet 1.9.1's CachedOp departs from a correct plan. Both `check` and the emulation start from this list."""
+"""Where MXNet departs from a correct backward pass, at any depth. `check`, `repair` and the emulation start here."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
-from mxdc.arrays import DENSE
+from mxdc.hazards.call import Fault as Fault
+from mxdc.hazards.call import Holder, MxnetCall
+from mxdc.hazards.kernel_faults import kernel_faults
+from mxdc.hazards.measured import measurement_of, release_for
+from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
+from mxdc.hazards.req_faults import req_faults
+from mxdc.hazards.subgraph_faults import (
+    CALLING,
+    LoopStep,
+    allocates_statically,
+    carrying_states,
+    holder_faults,
+    inner_req,
+    kinds_of_step,
+    wanted_sources,
+    wiring_faults,
+)
+from mxdc.hazards.zero_gradients import why_zero
+from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
-from mxdc.ops.nn.pooling import Pooling
-from mxdc.planning.plan import ADD, NULL, Gradient, Plan
-
-INLINE_LIMIT = 2
-_OVERWRITERS = ("clip", "reverse")
-# For the backward of an operator with several inputs, the gradients that MXNet may write over the incoming one.
-_INPLACE_OUTPUTS = {
-    "elemwise_sub": (0, 1), "broadcast_add": (0, 1), "broadcast_sub": (0, 1),
-    "elemwise_mul": (1,), "elemwise_div": (1,), "broadcast_mul": (1,), "broadcast_div": (1,),
-    "_maximum": (1,), "_minimum": (1,), "_power": (1,), "_hypot": (1,),
-}  # fmt: skip
-# A null head gradient has no storage type in MXNet, which then raises, unless the backward of one of these reads it.
-_SETTLE_STORAGE = {
-    "Activation", "BatchNorm", "Cast", "Convolution", "Dropout", "LayerNorm", "LeakyReLU", "Pooling", "Reshape",
-    "SwapAxis", "broadcast_add", "broadcast_mul", "broadcast_sub", "clip", "expand_dims", "mean", "reverse",
-    "slice_axis", "softmax", "sum", "transpose",
-}  # fmt: skip
-_PASS_ON_UNCHANGED = ("_plus_scalar", "_minus_scalar", "add_n", "broadcast_add")
-
-Kind = Literal["null-shared", "add-shared", "head-alias", "add-ignored", "term-overwrites", "max-pool", "bias-skipped"]
+from mxdc.ops.base.placeholders import Unknown
+from mxdc.planning.plan import Gradient, Plan, PlanOptions
+from mxdc.planning.subgraphs import differentiated_graphs, holder_of, most_steps
 
 
-class Fault(NamedTuple):
-    kind: Kind
-    entry: int  # the entry that MXNet treats wrongly
-    owner: Gradient | None = None  # the gradient that the entry is, if any
-    raises: bool = False  # MXNet stops with an error instead of going on
+class Analysis:
+    """A gradient that is zero whatever the values are, such as a label's, counts only if it is among those `named`."""
+
+    def __init__(self, plan: Plan, named: Collection[int] = ()) -> None:
+        built = as_mxnet_builds_it(in_mode(plan.source, plan.options.training), plan.facts, plan.options)
+        wanted = {
+            built.entries[gradient.variable.entry]
+            for gradient in plan.gradients
+            if gradient.variable.entry in named or not why_zero(plan, gradient)
+        }
+        self.outermost = MxnetCall(built, wanted, release_for(plan.source.dialect))
+        self._inner: dict[object, dict[int, MxnetCall]] = {}
+        self._faults: dict[MxnetCall, list[Fault]] = {}
+
+    def inner_calls(self, call: MxnetCall, node: Node, step: LoopStep) -> dict[int, MxnetCall]:
+        """By subgraph, those of a backward node. Steps with the same reqs share one, so nested loops stay cheap."""
+        op = holder_of(node)
+        if op is None or op.name not in CALLING:
+            return {}
+        reqs = [inner_req(op, source, call.reqs[entry], step) for source, entry in enumerate(node.outputs)]
+        sources = wanted_sources(call, node, op, step)
+        key = call.address, call.plan.forward_of[node.index].index, tuple(reqs), frozenset(sources)
+        if key not in self._inner:
+            self._inner[key] = {}
+            for index, graph, facts in differentiated_graphs(call.plan, node):
+                fed = {each.entry: source for each, source in zip(graph.arguments, op.wiring[index], strict=True)}
+                inner_reqs = {entry: reqs[source] for entry, source in fed.items()}
+                options = PlanOptions(allocates_statically(op), call.plan.options.training, inner_reqs)
+                built = as_mxnet_builds_it(graph, facts, options)
+                wanted = {built.entries[entry] for entry, source in fed.items() if source in sources}
+                self._inner[key][index] = MxnetCall(built, wanted, call.release, Holder(call, node, index))
+        return self._inner[key]
+
+    def calls_in(self, call: MxnetCall, node: Node) -> list[MxnetCall]:
+        """For every kind of step."""
+        steps = kinds_of_step(most_steps(call.plan, node)) if holder_of(node) else []
+        return list(dict.fromkeys(inner for step in steps for inner in self.inner_calls(call, node, step).values()))
+
+    @cached_property
+    def calls(self) -> list[MxnetCall]:
+        found = {self.outermost: None}
+        waiting = [self.outermost]
+        while waiting:
+            call = waiting.pop()
+            new = [inner for node in call.running for inner in self.calls_in(call, node) if inner not in found]
+            found |= dict.fromkeys(new)
+            waiting += new
+        return list(found)
+
+    def faults_in(self, call: MxnetCall) -> list[Fault]:
+        """Those that stop MXNet or reach a wanted gradient."""
+        if call not in self._faults:
+            found = [*req_faults(call), *kernel_faults(call), *self._subgraph_faults(call)]
+            self._faults[call] = [each for each in found if not each.spoiled or call.matters.intersection(each.spoiled)]
+        return self._faults[call]
+
+    def _subgraph_faults(self, call: MxnetCall) -> Iterator[Fault]:
+        for node in call.running:
+            if op := holder_of(node):
+                yield from holder_faults(call, node, op)
+                step = kinds_of_step(most_steps(call.plan, node))[0]
+                for subgraph, inner in self.inner_calls(call, node, step).items():
+                    yield from wiring_faults(call, node, op, subgraph, inner)
+
+    @cached_property
+    def faults(self) -> list[tuple[MxnetCall, Fault]]:
+        """At every depth, and each once although several steps of a loop have it."""
+        found: dict[object, tuple[MxnetCall, Fault]] = {}
+        for call in self.calls:
+            for fault in self.faults_in(call):
+                flaw = fault.flaw and fault.flaw[:-1]
+                found.setdefault(
+                    (call.address, fault.kind, fault.entry, fault.subgraph, fault.head, flaw), (call, fault)
+                )
+        return list(found.values())
+
+    @cached_property
+    def unmeasured(self) -> dict[str, list[str]]:
+        """By operator, the paths of the nodes that a wanted gradient passes and of which the table knows nothing."""
+        paths: dict[str, dict[str, None]] = {}
+        for call in self.calls:
+            for node in reversed(call.running):
+                if isinstance(node.op, Backward) and not call.matters.isdisjoint(node.outputs):
+                    op = node.op.forward
+                    if op.name not in CALLING and not op.name.startswith("_sg_") and measurement_of(op) is None:
+                        name = op.label if isinstance(op, Unknown) else op.name
+                        paths.setdefault(name, {})[call.path(call.forward_of(node.entry))] = None
+        return {name: list(found) for name, found in paths.items()}
+
+    def victims(self, call: MxnetCall, fault: Fault) -> list[Gradient]:
+        """The gradients of the outermost graph that a fault reaches."""
+        return self.outermost.gradients_after(outermost_entries(call, fault.spoiled))
+
+    def outer_faults(self) -> list[Fault]:
+        """Those of the outermost graph, and one for each of its entries that a fault in a subgraph reaches first."""
+        inside: dict[int, bool] = {}
+        for call, fault in self.faults:
+            if call.holder is not None:
+                entries = [_outermost_node(call).entry] if fault.raises else outermost_entries(call, fault.spoiled)
+                for entry in entries:
+                    inside[entry] = inside.get(entry, False) or fault.raises
+        lifted = [Fault("inside", entry, (entry,), raises=raises) for entry, raises in inside.items()]
+        return [*self.faults_in(self.outermost), *lifted]
 
 
-def is_inlined(plan: Plan) -> bool:
-    """Whether MXNet skips its CachedOp and records the operators one by one."""
-    graph = plan.source
-    operators = len(graph.nodes) - len(graph.variables) + len(graph.heads) - len(set(graph.heads))
-    return not plan.options.static_alloc and operators <= INLINE_LIMIT
+def _outermost_node(call: MxnetCall) -> Node:
+    assert call.holder is not None
+    return call.holder.node if call.holder.call.holder is None else _outermost_node(call.holder.call)
 
 
-def running_readers(plan: Plan, entry: int) -> list[Node]:
-    return [node for node in dict.fromkeys(plan.graph.readers[entry]) if plan.runs[node.index]]
-
-
-def forward_name(node: Node) -> str | None:
-    """For a backward node, the operator that it differentiates."""
-    return node.op.forward.name if isinstance(node.op, Backward) else None
-
-
-def overwritten_input(plan: Plan, entry: int) -> int | None:
-    """The incoming gradient whose buffer MXNet's memory plan gives to `entry`, if it does."""
-    node = plan.graph.producers[entry]
-    op = node.op
-    index = entry - node.entry
-    if isinstance(op, Backward):
-        forward = op.forward
-        is_elementwise = (
-            len(forward.inputs) == 1 and (forward.gradient_inplace or forward.view) and forward.name not in _OVERWRITERS
-        )
-        wanted = [each for each in _INPLACE_OUTPUTS.get(forward.name, ()) if plan.reqs[node.entry + each] != NULL]
-        offers = op.incoming and (is_elementwise or wanted[:1] == [index])
-    else:
-        offers = op.name in ("add_n", "_grad_add", "_copy") and node.inputs.count(node.inputs[0]) == 1
-    if not offers:
-        return None
-    source = node.inputs[0]
-    is_external = plan.graph.producers[source].is_variable or any(
-        each.entry == source and each.req != NULL for each in plan.gradients
-    )
-    fits = plan.facts.spec(source) == plan.facts.spec(entry) or op.view
-    return source if fits and not is_external and (op.view or running_readers(plan, source) == [node]) else None
-
-
-def _right_by_luck(plan: Plan, entry: int) -> bool:
-    """Null does no harm where the kernel writes regardless, or would only have copied its input onto itself."""
-    node = plan.graph.producers[entry]
-    name = forward_name(node)
-    copies = (
-        node.op.view
-        or name in _PASS_ON_UNCHANGED
-        or (name in ("elemwise_sub", "broadcast_sub") and entry == node.entry)
-    )
-    return name in _OVERWRITERS or (copies and overwritten_input(plan, entry) is not None)
-
-
-def _ownership_faults(plan: Plan) -> Iterator[Fault]:
-    graph = plan.graph
-    inlined = is_inlined(plan)
-    for gradient in plan.gradients:
-        entry = gradient.entry
-        maker = graph.producers[gradient.entry]
-        if inlined and gradient.req != NULL and gradient.variable.entry in graph.heads:
-            yield Fault("head-alias", entry, gradient, raises=True)
-        elif maker.is_variable:
-            is_settled = (
-                running_readers(plan, entry) and set(map(forward_name, graph.readers[entry])) <= _SETTLE_STORAGE
-            )
-            if not inlined and not (gradient.req == NULL and is_settled):
-                yield Fault("head-alias", entry, gradient, raises=gradient.req == NULL)
-        elif running_readers(plan, entry):
-            if gradient.req == ADD:
-                yield Fault("add-shared", entry, gradient)
-            elif gradient.req == NULL and plan.options.static_alloc and not _right_by_luck(plan, entry):
-                yield Fault("null-shared", entry, gradient)
-        if gradient.req == ADD and forward_name(maker) in _OVERWRITERS:
-            yield Fault("add-ignored", entry, gradient)
-
-
-def _node_faults(plan: Plan, node: Node, frozen: set[int]) -> Iterator[Fault]:
-    """`frozen` holds the entries that are gradients with the req null."""
-    op = node.op
-    reqs = plan.reqs[node.entry : node.outputs.stop]
-    if isinstance(op, Backward):
-        forward = op.forward
-        if type(forward) is Pooling and forward.pool_type == "max" and not plan.options.training:
-            yield Fault("max-pool", node.entry)
-        if forward.name == "FullyConnected" and node.entry + 1 in frozen and reqs[2:] not in ([], [NULL]):
-            yield Fault("bias-skipped", node.entry + 2)
-    elif op.name == "_grad_add" and plan.options.static_alloc:
-        term = node.inputs[1]
-        is_sole_use = len(plan.graph.readers[term]) == 1 and plan.facts.stypes[term] == DENSE
-        if is_sole_use and forward_name(plan.graph.producers[term]) in _OVERWRITERS:
-            yield Fault("term-overwrites", node.entry)
+def outermost_entries(call: MxnetCall, entries: Iterable[int]) -> list[int]:
+    """Follows wrong entries out of their subgraphs. A wrong state also spoils the steps before it."""
+    if call.holder is None:
+        return list(entries)
+    outer, node, subgraph = call.holder
+    op = holder_of(node)
+    assert op is not None
+    feeding = dict(zip(call.plan.source.arguments, op.wiring[subgraph], strict=True))
+    sources = {feeding[gradient.variable] for gradient in call.gradients_after(entries)}
+    spoiled = [
+        entry
+        for source, entry in enumerate(node.outputs)
+        if entry in outer.matters and (source in sources or sources & carrying_states(op, [source]))
+    ]
+    return outermost_entries(outer, spoiled)
 
 
 def find_faults(plan: Plan) -> list[Fault]:
-    """`plan` is one from `as_mxnet_builds_it`."""
-    running = [node for node in plan.graph.nodes[plan.forward_nodes :] if plan.runs[node.index]]
-    frozen = {gradient.entry for gradient in plan.gradients if gradient.req == NULL}
-    return [*_ownership_faults(plan), *(fault for node in running for fault in _node_faults(plan, node, frozen))]
-
-
-def gradients_after(plan: Plan, entry: int) -> list[Gradient]:
-    """The requested gradients that are computed from `entry`, or are it."""
-    tainted = {entry}
-    for node in plan.graph.nodes[plan.graph.producers[entry].index + 1 :]:
-        if plan.runs[node.index] and not tainted.isdisjoint(node.inputs):
-            tainted.update(node.outputs)
-    return [gradient for gradient in plan.gradients if gradient.req != NULL and gradient.entry in tainted]
+    """By the entries of `compare_with_mxnet(plan).ours`."""
+    return Analysis(plan).outer_faults()

@@ -2,22 +2,47 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from mxdc.autodiff.gradient import Differentiator
+from mxdc.hazards.measured import has_habit, measurement_of
 from mxdc.inference.infer import infer_facts
 from mxdc.inference.solving import Seeds
-from mxdc.ir.graph import Node
+from mxdc.ir.facts import Facts
+from mxdc.ir.graph import Graph, Node
+from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
 from mxdc.passes.merge import merging
-from mxdc.planning.plan import Plan
+from mxdc.planning.plan import Plan, PlanOptions
 from mxdc.planning.planner import make_plan
 
 
-def _computes_on_zeros(node: Node) -> bool:
-    """Most gradients notice that all they get is zeros. Those of add_n and of the layers do not look."""
-    return node.op.name == "add_n" or (node.op.name[0].isupper() and not node.op.view)
+class MxnetGraph(NamedTuple):
+    plan: Plan
+    entries: dict[int, int]  # from those of the given graph to the plan's; equal nodes share theirs
 
 
-class _PassingZerosOn(Differentiator):
+def _computes_on_zeros(op: Op) -> bool:
+    """Most gradients notice that all they get is zeros. Those of add_n, of the layers and of subgraphs do not look."""
+    return op.name == "add_n" or bool(op.subgraphs) or (op.name[0].isupper() and not op.view)
+
+
+def passes_gradients(op: Op) -> list[bool]:
+    """By input, whether its true gradient can be other than zero."""
+    return [flows and op.gradient_kind != "zero" for flows in op.differentiable_inputs()]
+
+
+def _makes_terms(op: Op) -> list[bool]:
+    """By input, whether MXNet's backward node has an output for it. Some have one for indices and labels too."""
+    is_measured = measurement_of(op) is not None
+    terms = []
+    for slot, (flows, role) in enumerate(zip(passes_gradients(op), op.roles(), strict=True)):
+        has_output = bool(op.subgraphs) or (is_measured and not has_habit(op, "no term", slot))
+        terms.append(flows or (has_output and role != "aux"))
+    return terms
+
+
+class _MxnetSweep(Differentiator):
     """Where we leave a zero term out, MXNet makes an entry for it, and keeps that if it is the only term."""
 
     def _is_zero(self, entry: int) -> bool:
@@ -31,29 +56,45 @@ class _PassingZerosOn(Differentiator):
             super().add_term(entry, term)
 
     def visit(self, node: Node) -> None:
-        kind = node.op.gradient_kind
-        only_zeros = all(self._is_zero(term) for entry in node.outputs for term in self.terms.get(entry, ()))
-        if kind == "zero" or (kind == "body" and only_zeros and not _computes_on_zeros(node)):
-            for entry in node.inputs:
-                self.add_term(entry, self.emit(make("zeros_like"), f"{node.name}_backward", (entry,), (entry,)).entry)
-        else:
+        op = node.op
+        if op not in self.differentiable:
+            self.differentiable[op] = _makes_terms(op)
+        has_terms = self.differentiable[op]
+        gets_zeros = all(self._is_zero(term) for entry in node.outputs for term in self.terms.get(entry, ()))
+        if gets_zeros and op.gradient_kind in ("body", "zero") and not _computes_on_zeros(op):
+            has_terms = [False] * len(has_terms)
+        elif op.gradient_kind != "zero":
             super().visit(node)
+        elif any(has_terms):
+            self._visit_zero_kernel(node, has_terms)
+        for entry, has_term, role in zip(node.inputs, has_terms, op.roles(), strict=True):
+            if not has_term and role != "aux":
+                self.add_term(entry, self.emit(make("zeros_like"), f"{node.name}_backward", (entry,), (entry,)).entry)
+
+    def _visit_zero_kernel(self, node: Node, has_terms: list[bool]) -> None:
+        """The gradient is zero, but MXNet has a backward node that is meant to write it."""
+        slots = (*node.inputs, *node.outputs)
+        backward = self.backward_op(node.op, slots, (False,) * node.op.visible_outputs)
+        new = self.emit(backward, f"{node.name}_backward", [slots[slot] for slot in backward.kept], node.inputs)
+        self.forward_of[new.index] = node
+        for entry, term, has_term in zip(node.inputs, new.outputs, has_terms, strict=True):
+            if has_term and self.has_gradient(entry):
+                self.add_term(entry, term)
 
 
-def as_mxnet_builds_it(plan: Plan) -> tuple[Plan, dict[int, int]]:
-    """Our plan for the graph that MXNet differentiates, with equal nodes merged; and the variables' new entries."""
-    source = plan.source
-    new = merging(source)
-    entries = {node.entry: new[node.entry] for node in source.variables}
-    graph = new.result()
-    seeds = Seeds(graph)
-    for old, entry in entries.items():
-        seeds.shapes.pop(entry, None)
-        seeds.give(entry, plan.facts.shapes[old], plan.facts.dtypes[old], plan.facts.stypes[old], "")
-    options = plan.options._replace(
-        reqs={entries[old]: req for old, req in (plan.options.reqs or {}).items()},
-        grad_stypes={entries[old]: stype for old, stype in (plan.options.grad_stypes or {}).items()},
+def as_mxnet_builds_it(graph: Graph, facts: Facts, options: PlanOptions) -> MxnetGraph:
+    """Our plan for the graph that MXNet differentiates, with equal nodes merged. `graph` is in its mode already."""
+    new = merging(graph)
+    merged = new.result()
+    seeds = Seeds(merged)
+    for node in graph.variables:
+        old = node.entry
+        seeds.shapes.pop(new[old], None)
+        seeds.give(new[old], facts.shapes[old], facts.dtypes[old], facts.stypes[old], "")
+    options = options._replace(
+        reqs={new[old]: req for old, req in (options.reqs or {}).items()},
+        grad_stypes={new[old]: stype for old, stype in (options.grad_stypes or {}).items()},
         recompute=False,
-        memory_budget=None,
     )
-    return make_plan(graph, infer_facts(graph, seeds), options, sweep=_PassingZerosOn), entries
+    plan = make_plan(merged, infer_facts(merged, seeds), options, is_in_mode=True, sweep=_MxnetSweep)
+    return MxnetGraph(plan, new.entries)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from mxdc.diagnostics import MxdcError, Severity
 from mxdc.formats.stored import Stored
-from mxdc.hazards.faults import Fault, find_faults
-from mxdc.hazards.mxnet_graph import as_mxnet_builds_it
+from mxdc.hazards.faults import Analysis
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import to_optional
 from mxdc.planning.plan import Plan
@@ -57,13 +56,9 @@ class Subject:
         return to_optional(self.plan.facts.shapes[entry])
 
     @cached_property
-    def mxnet(self) -> Plan:
-        """Our plan for the graph as MXNet would differentiate it."""
-        return as_mxnet_builds_it(self.plan)[0]
-
-    @cached_property
-    def faults(self) -> list[Fault]:
-        return find_faults(self.mxnet)
+    def analysis(self) -> Analysis:
+        """What MXNet would do with this graph, and where that goes wrong."""
+        return Analysis(self.plan, self.named)
 
     @cached_property
     def backward_nodes(self) -> list[tuple[str, Plan, Node]]:

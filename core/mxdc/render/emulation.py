@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxdc.diagnostics import counted
-from mxdc.hazards.emulation import PlanPair, WrongGradient
-from mxdc.hazards.faults import Fault
+from mxdc.diagnostics import counted, quoted
+from mxdc.hazards.call import Fault, MxnetCall
+from mxdc.hazards.emulation import PlanPair, WrongGradient, stamped_reqs
+from mxdc.hazards.flaw_words import effect_text, occasion_text
 from mxdc.ops.base.backward import Backward
 from mxdc.planning.reasons import Reasons
 from mxdc.render.nodes import Selection
@@ -20,30 +21,32 @@ _WHAT_MXNET_DOES = {
     "null-shared": "null: it stamps the req of `{owner}` on the entry, so nothing writes it",
     "add-shared": "add: it stamps the req of `{owner}` on the entry, so its readers see the old gradient too",
     "head-alias": "never copies this head gradient into the buffer of `{owner}`",
-    "add-ignored": "write: this kernel ignores the req add of `{owner}`",
-    "term-overwrites": "lets the last term overwrite the sum, since its kernel ignores the req add",
-    "max-pool": "reads the positions of the maxima, which it stores only while training",
-    "bias-skipped": "null: it skips the bias's gradient along with the frozen weight's",
+    "head-overwrites": "write: it copies this head gradient over the old gradient of `{owner}`",
+    "cycle": "makes this sum wait for itself, and raises or runs its nodes out of order",
+    "stale-branch": "null in a branch that does not read this input, so the buffer keeps what it held",
+    "lost-state": "null in every step, so each step reads a state's gradient that was never written",
+    "fused": "gives zeros, as it fused this node for prediction",
 }
 
 
-def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> list[str]:
-    plan = comparison.ours
-    faulty = {fault.entry for fault in comparison.faults}
+def _rows(call: MxnetCall, faults: Sequence[Fault], selection: Selection) -> list[list[Cell]]:
+    plan = call.plan
+    faulty = {fault.entry for fault in faults}
+    stamped = stamped_reqs(call, faults)
     owners = {gradient.entry: gradient.variable.name for gradient in plan.gradients}
     shown = [
         (node, entry, slot) for node in backward_nodes(plan) for entry, slot in gradient_outputs(plan, node, owners)
     ]
     if selection.patterns:
-        shown = [each for each in shown if matches(selection.patterns, each[0].name, each[0].op.spelling)]
+        shown = [each for each in shown if matches(selection.patterns, call.path(each[0]), each[0].op.spelling)]
     elif len(shown) > LONGEST_TABLE and not selection.everything:
         shown = [each for each in shown if each[1] in faulty]
     rows: list[list[Cell]] = []
     for node, entry, slot in shown:
         ours = plan.reqs[entry]
-        theirs = comparison.stamped.get(entry, ours)
+        theirs = stamped.get(entry, ours)
         rows.append([
-            node.name,
+            call.path(node),
             slot if isinstance(node.op, Backward) else node.op.spelling,
             storage_word(plan.facts.stypes[entry]),
             entry_shape(plan.facts, entry),
@@ -51,47 +54,77 @@ def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> 
             Styled(theirs, "red" if entry in faulty else REQ_STYLES[theirs]),
             Styled("<- differs" if entry in faulty else "", "red"),
         ])  # fmt: skip
+    return rows
+
+
+def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> list[str]:
+    """The outermost graph, and then each subgraph with a fault, at the kind of step that has most."""
+    analysis = comparison.analysis
+    rows = _rows(analysis.outermost, comparison.faults, selection)
+    by_faults = sorted(analysis.calls[1:], key=lambda call: len(analysis.faults_in(call)))
+    for _, call in sorted({call.address: call for call in by_faults}.items()):
+        if analysis.faults_in(call) or selection.expand:
+            rows += _rows(call, analysis.faults_in(call), selection)
     return screen.table(["backward node", "for", "storage", "shape", "mxdc", "MXNet", ""], rows)
 
 
-def _fault_lines(screen: Screen, comparison: PlanPair, fault: Fault, reasons: Reasons) -> list[str]:
-    owner = fault.owner.variable.name if fault.owner else ""
-    theirs = "raises an error here" if fault.raises else _WHAT_MXNET_DOES[fault.kind].replace("{owner}", owner)
+def _what_mxnet_does(fault: Fault) -> str:
+    if fault.raises:
+        return "raises an error here"
+    if fault.flaw is not None:
+        return f"this kernel {effect_text(fault.flaw)} {occasion_text(fault.flaw)}"
+    return _WHAT_MXNET_DOES[fault.kind].format(owner=fault.owner.variable.name if fault.owner else "")
+
+
+def _fault_lines(screen: Screen, call: MxnetCall, fault: Fault) -> list[str]:
     return [
-        screen.paint(comparison.ours.graph.entry_name(fault.entry), "bold"),
-        *screen.paragraph(reasons(fault.entry), "  mxdc   "),
-        *screen.paragraph(theirs, "  MXNet  "),
+        screen.paint(call.entry_path(fault.entry), "bold"),
+        *screen.paragraph(Reasons(call.plan)(fault.entry), "  mxdc   "),
+        *screen.paragraph(_what_mxnet_does(fault), "  MXNet  "),
     ]
 
 
-def _difference_lines(screen: Screen, comparison: PlanPair, difference: WrongGradient) -> list[str]:
+def _difference_lines(screen: Screen, difference: WrongGradient) -> list[str]:
+    theirs = few_values(difference.mxnet)
     if difference.unwritten is not None:
-        why = f"it reads `{comparison.ours.graph.entry_name(difference.unwritten)}`, memory that was never written"
+        why = f"it reads `{difference.unwritten}`, memory that was never written"
+        theirs = "(garbage)"
+    elif difference.unmodelled is not None:
+        why = f"it is made from `{difference.unmodelled}`, whose wrong values are not emulated"
+        theirs = "(unknown)"
+    elif difference.untouched:
+        why = "its buffer is never written"
     else:
-        why = "its buffer is never written" if difference.untouched else f"it is off by {difference.error:.0%}"
+        why = f"it is off by {difference.error:.0%}"
     lines = screen.paragraph(f"MXNet's gradient of `{difference.name}` is wrong: {why}", rest="  ", style="red")
     if right := few_values(difference.right):
-        lines += [
-            f"  mxdc   {right}",
-            f"  MXNet  {'(garbage)' if difference.unwritten is not None else few_values(difference.mxnet)}",
-        ]
+        lines += [f"  mxdc   {right}", f"  MXNet  {theirs}"]
     return lines
+
+
+def _verdict(comparison: PlanPair, differences: Sequence[WrongGradient], ran: bool) -> str:
+    """What the differences do not say."""
+    unmeasured = comparison.analysis.unmeasured
+    sentences = []
+    if any(fault.raises for fault in comparison.faults):
+        sentences.append("MXNet raises, and so gives no gradients at all.")
+    elif comparison.faults and ran and not differences:
+        sentences.append("With these values the gradients agree; with other inputs or --initial-grads they may not.")
+    elif not comparison.faults and not unmeasured:
+        sentences.append("MXNet gives the same gradients, as far as its measured faults go.")
+    if unmeasured:
+        sentences.append(f"MXNet's backward of {quoted(unmeasured, 4)} was never measured, and is not emulated.")
+    return " ".join(sentences)
 
 
 def emulation_lines(
     screen: Screen, comparison: PlanPair, differences: Sequence[WrongGradient], selection: Selection, ran: bool
 ) -> list[str]:
-    reasons = Reasons(comparison.ours)
-    faults = comparison.faults
     most = None if selection.everything else _MOST_EXPLAINED
-    explained = [_fault_lines(screen, comparison, fault, reasons) for fault in faults[:most]]
-    verdict = [line for difference in differences[:most] for line in _difference_lines(screen, comparison, difference)]
-    if rest := [difference.name for difference in differences[len(differences[:most]) :]]:
+    explained = [_fault_lines(screen, call, fault) for call, fault in comparison.analysis.faults[:most]]
+    shown = differences[:most]
+    verdict = [line for difference in shown for line in _difference_lines(screen, difference)]
+    if rest := [difference.name for difference in differences[len(shown) :]]:
         verdict += screen.paragraph(f"Wrong as well, {counted(len(rest), 'gradient')}: {', '.join(rest)}", rest="  ")
-    if not faults:
-        verdict = screen.paragraph(
-            "MXNet's reqs give the same gradients. For faults inside its kernels, see `mxdc check`."
-        )
-    elif ran and not differences:
-        verdict = screen.paragraph("With these values the gradients agree; with other --initial-grads they may not.")
+    verdict += screen.paragraph(_verdict(comparison, differences, ran))
     return joined([heading(screen, comparison.ours), _plans_table(screen, comparison, selection), *explained, verdict])

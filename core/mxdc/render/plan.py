@@ -14,6 +14,7 @@ from mxdc.ops.base.backward import Backward
 from mxdc.ops.math.sums import ZerosLike
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Plan
 from mxdc.planning.reasons import Reasons
+from mxdc.planning.subgraphs import inner_plans, input_names
 from mxdc.render.nodes import Selection, fallback_lines
 from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import entry_shape, matches, storage_word
@@ -52,7 +53,8 @@ def gradient_outputs(plan: Plan, node: Node, owners: Mapping[int, str]) -> Itera
     if not isinstance(node.op, Backward):
         yield node.entry, owners.get(node.entry) or plan.forward_of.get(node.index, node).name
         return
-    for slot, entry in zip(node.op.forward.inputs, node.outputs, strict=True):
+    slots = input_names(plan, node) if node.op.forward.subgraphs else node.op.forward.inputs
+    for slot, entry in zip(slots, node.outputs, strict=True):
         if entry in owners or plan.graph.readers[entry]:
             yield entry, slot
 
@@ -105,8 +107,6 @@ def _node_rows(plan: Plan, selection: Selection, prefix: str = "") -> Iterator[l
                     Styled("" if index else remark, dim),
                 ]
         if selection.expand and forward.op.subgraphs:
-            from mxdc.planning.subgraphs import inner_plans
-
             for title, inner in inner_plans(plan, node):
                 path = forward.name if title == "body" else f"{forward.name}/{title}"
                 yield from _node_rows(inner, selection, f"{prefix}{path}/")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from mxdc.arrays import FLOATS
 from mxdc.diagnostics import counted, quoted
-from mxdc.hazards.faults import forward_name
 from mxdc.hazards.rule import Found, Subject, rule
+from mxdc.hazards.zero_gradients import why_zero
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.base.placeholders import Unknown
-from mxdc.ops.nn.normalization import BatchNormalizing
-from mxdc.planning.plan import NULL, Gradient, Plan
+from mxdc.planning.plan import NULL
 
 
 @rule(
@@ -120,32 +120,6 @@ def device_copy(subject: Subject) -> Iterator[Found]:
         )
 
 
-def _why_zero(plan: Plan, gradient: Gradient) -> str | None:
-    graph = plan.graph
-    maker = plan.graph.producers[gradient.entry]
-    if (
-        isinstance(maker.op, Backward)
-        and isinstance(maker.op.forward, BatchNormalizing)
-        and maker.op.forward.fix_gamma
-        and gradient.entry == maker.entry + 1
-    ):
-        return "fixed by fix_gamma"
-    if maker.op.name != "zeros_like" or forward_name(maker):
-        return None
-    roles = {
-        role
-        for node in graph.readers[gradient.variable.entry]
-        if node is not maker
-        for entry, role in zip(node.inputs, node.op.roles(), strict=True)
-        if entry == gradient.variable.entry
-    }
-    return (
-        "used as labels"
-        if roles == {"label"}
-        else "used only as indices, for shapes, or behind an operator with a zero gradient"
-    )
-
-
 @rule(
     "zero-gradient",
     "note",
@@ -155,6 +129,9 @@ def _why_zero(plan: Plan, gradient: Gradient) -> str | None:
     Labels, token ids and fixed gammas have none, and nor has whatever lies behind BlockGrad, a comparison, rounding
     or argmax. It is a warning if the gradient was asked for by name, since that variable will never train.
 
+    MXNet leaves some of these gradients unwritten, and raises for others. The other rules report that only for a
+    gradient that was asked for by name.
+
     Example:
         y = BlockGrad(dense(x, w))
         mxdc check --grad-req w=write
@@ -163,12 +140,41 @@ def _why_zero(plan: Plan, gradient: Gradient) -> str | None:
 def zero_gradient(subject: Subject) -> Iterator[Found]:
     groups: dict[tuple[str, bool], list[str]] = {}
     for gradient in subject.plan.gradients:
-        if gradient.req != NULL and (why := _why_zero(subject.plan, gradient)):
+        if gradient.req != NULL and (why := why_zero(subject.plan, gradient)):
             groups.setdefault((why, gradient.variable.entry in subject.named), []).append(gradient.variable.name)
     for (why, named), names in groups.items():
         help = "remove what blocks it, or give it the req null" if named else "the req null saves its buffer"
         yield Found(
             names, f"the gradient of {quoted(names, 4)} is always zero: {why}", help, "warning" if named else None
+        )
+
+
+@rule(
+    "integer-gradient",
+    "note",
+    """
+    A requested gradient passes through integers, where it is cut to whole numbers.
+
+    A gradient has the dtype of its value, in MXNet and in mxdc. Behind a cast to integers, anything between -1 and 1
+    becomes zero, so what lies before the cast learns little or nothing.
+
+    Example:
+        y = Cast(Cast(dense(x), "int32"), "float32")
+    """,
+)
+def integer_gradient(subject: Subject) -> Iterator[Found]:
+    paths = []
+    for path, plan, node in subject.backward_nodes:
+        if isinstance(node.op, Backward) and not node.op.forward.subgraphs:
+            incoming = {plan.facts.dtypes[entry] for entry in node.inputs[: node.op.incoming]}
+            outgoing = {plan.facts.dtypes[entry] for entry in node.outputs if plan.reqs[entry] != NULL}
+            if incoming - FLOATS and outgoing & FLOATS:
+                paths.append(path)
+    if paths:
+        yield Found(
+            paths[::-1],
+            f"the gradient that reaches {quoted(paths[::-1], 4)} is cut to whole numbers, so small ones become zero",
+            "use `round_ste` to pass it on whole, or BlockGrad to stop it",
         )
 
 

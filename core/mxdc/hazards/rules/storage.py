@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mxdc.arrays import DENSE, ROW_SPARSE
 from mxdc.diagnostics import byte_size, quoted
-from mxdc.hazards.faults import forward_name, is_inlined
+from mxdc.hazards.call import forward_name
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.inference.fallbacks import fallback_text
 from mxdc.inference.storage import dispatch
@@ -18,10 +18,8 @@ from mxdc.planning.plan import ADD, NULL, Plan
 
 
 def _is_mixed_sum(plan: Plan, node: Node) -> bool:
-    return node.op.name in ("add_n", "_grad_add") and {plan.facts.stypes[entry] for entry in node.inputs} >= {
-        DENSE,
-        ROW_SPARSE,
-    }
+    stypes = {plan.facts.stypes[entry] for entry in node.inputs}
+    return node.op.name in ("add_n", "_grad_add") and DENSE in stypes and ROW_SPARSE in stypes
 
 
 def _unasked_stype(plan: Plan, entry: int) -> str:
@@ -110,17 +108,19 @@ def fallback(subject: Subject) -> Iterator[Found]:
     upstream=13100,
 )
 def idle_fallback(subject: Subject) -> Iterator[Found]:
-    plan = subject.mxnet
-    if not is_inlined(plan):
-        for node in plan.graph.nodes[plan.forward_nodes :]:
-            if not plan.runs[node.index] and fallback_text(plan.graph, plan.facts, node):
-                forward = plan.forward_of[node.index].name
-                yield Found(
-                    [node.name, forward],
-                    f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which "
-                    "never runs",
-                    f"ignore that line, or put BlockGrad after `{forward}`",
-                )
+    call = subject.analysis.outermost
+    if call.is_inlined:
+        return
+    plan = call.plan
+    for node in plan.graph.nodes[plan.forward_nodes :]:
+        if not plan.runs[node.index] and fallback_text(plan.graph, plan.facts, node):
+            forward = plan.forward_of[node.index].name
+            yield Found(
+                [node.name, forward],
+                f"MXNet logs a storage fallback for `{node.name}`, which no requested gradient needs and which "
+                "never runs",
+                f"ignore that line, or put BlockGrad after `{forward}`",
+            )
 
 
 @rule(

@@ -117,7 +117,8 @@ def not_finite(subject: Subject) -> Iterator[Found]:
     for name in dict.fromkeys(node.name for node in subject.graph.variables):
         if (stored := (subject.weights or {}).get(name)) and stored.spec.dtype in FLOATS:
             value = stored.load()
-            names += [name] * (not np.isfinite(stored_values(value)).all())
+            if not np.isfinite(stored_values(value)).all():
+                names.append(name)
     if names:
         yield Found(
             names,

@@ -1,0 +1,53 @@
+"""A measured flaw in words, for findings and for the manual's page of them."""
+
+from __future__ import annotations
+
+from mxdc.hazards.conditions import CONDITIONS
+from mxdc.hazards.measured import Flaw
+
+_EFFECTS = {
+    "wrong": "gives a wrong gradient for {input}",
+    "zero": "gives zeros as the gradient of {input}",
+    "unwritten": "never writes the gradient of {input}",
+    "adds": "adds the gradient of {input} to whatever its buffer held",
+    "overwrites": "overwrites the gradient of {input} instead of adding to it",
+    "scales": "scales the old gradient of {input} along with the new one",
+    "spoils": "writes over its incoming gradient",
+    "raises": "raises for the gradient of {input}",
+    "refuses": "does not exist, so the CachedOp cannot be built",
+}
+_OCCASIONS = {
+    "always": "",
+    "write": "under the req write",
+    "add": "under the req add",
+    "without": "when `{other}` needs no gradient",
+    "beside add": "when the req of `{other}` is add",
+    "in place": "when its first input is computed and needs a gradient too",
+    "shared": "when other nodes still read it",
+}
+
+
+def condition_text(flaw: Flaw) -> str:
+    return CONDITIONS[flaw.condition].text if flaw.condition else ""
+
+
+def effect_text(flaw: Flaw) -> str:
+    """It follows "The backward of the operator"."""
+    names = {"": "its inputs", "arg0": "its first input", "others": "its later inputs"}
+    return _EFFECTS[flaw.effect].format(input=names.get(flaw.input, f"its `{flaw.input}`"))
+
+
+def occasion_text(flaw: Flaw) -> str:
+    return _OCCASIONS[flaw.when].format(other=flaw.other)
+
+
+def evidence_text(flaw: Flaw) -> str:
+    """Such as "Measured in 1.9.1 and 2.0.0b1, only with oneDNN"."""
+    if not flaw.seen:
+        return "Known from MXNet's source and from single runs"
+    releases = [
+        release if faulty == forms else f"{release} (in {faulty} of {forms} forms)"
+        for release, (faulty, forms) in flaw.seen.items()
+    ]
+    builds = ", only with oneDNN" if flaw.onednn else ""
+    return f"Measured in {' and '.join(releases)}{builds}"

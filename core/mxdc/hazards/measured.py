@@ -1,0 +1,105 @@
+"""What each operator's backward was seen to do in real MXNet. `scripts/measure_faults.py` writes the table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from mxdc.hazards.conditions import CONDITIONS, Use
+from mxdc.ir.graph import Dialect
+from mxdc.ops.base.op import Op
+
+RELEASES = ("1.9.1", "2.0.0b1")
+TABLE = Path(__file__).with_name("measured.jsonl")
+
+# always: under any req. write, add: under that req. without: while the req of `other` is null.
+# beside add: while the req of `other` is add. in place: when the gradient is planned memory, and not a variable's.
+# shared: when other nodes read the incoming gradient.
+When = Literal["always", "write", "add", "without", "beside add", "in place", "shared"]
+# What becomes of the gradient. scales: the old one is multiplied. spoils: the incoming gradient is overwritten.
+# raises: backward stops with an error. refuses: MXNet has no gradient for the operator.
+Effect = Literal["wrong", "zero", "unwritten", "adds", "overwrites", "scales", "spoils", "raises", "refuses"]
+# Not faults, but they decide where the faults of reqs strike.
+# no term: the input's zero gradient is left out of sums. ignores null: the gradient is written all the same.
+# in place: it may take over the buffer of the incoming gradient. passes on: it then equals that gradient.
+# settles: the backward gives a head gradient its storage type.
+Habit = Literal["no term", "ignores null", "in place", "passes on", "settles"]
+
+
+class Flaw(NamedTuple):
+    """One way in which the backward of an operator goes wrong."""
+
+    operator: str
+    when: When
+    effect: Effect
+    input: str  # empty if it is about no input in particular
+    other: str
+    condition: str  # a key of `CONDITIONS`; empty for all forms that no other row covers
+    onednn: bool  # it goes away without oneDNN
+    seen: Mapping[str, Sequence[int]]  # by release: in how many forms, and of how many that meet the condition
+
+    @property
+    def stops(self) -> bool:
+        return self.effect in ("raises", "refuses")
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether every form that meets the condition had it."""
+        return all(faulty == forms for faulty, forms in self.seen.values())
+
+
+class Measurement(NamedTuple):
+    forms: Mapping[str, int]  # by release
+    flaws: Sequence[Flaw]
+    habits: Mapping[Habit, Sequence[str]]  # the inputs that have each
+
+
+def parsed(line: Mapping[str, Any]) -> Measurement:
+    flaws = [Flaw(line["op"], **flaw) for flaw in line.get("flaws", ())]
+    return Measurement(line["forms"], flaws, line.get("habits", {}))
+
+
+@cache
+def table() -> Mapping[str, Measurement]:
+    """By operator."""
+    lines = map(json.loads, TABLE.read_text().splitlines())
+    return {line["op"]: parsed(line) for line in lines}
+
+
+def release_for(dialect: Dialect) -> str:
+    return RELEASES[dialect.version >= 20000]
+
+
+def input_name(op: Op, slot: int | None) -> str:
+    """An operator of any number of inputs has one row for all but its first."""
+    if slot is None:
+        return ""
+    return "others" if op.variadic and slot else op.inputs[slot]
+
+
+def measurement_of(op: Op) -> Measurement | None:
+    return table().get(op.name) if op.is_built_in else None
+
+
+def has_habit(op: Op, habit: Habit, slot: int | None = None) -> bool:
+    measurement = measurement_of(op)
+    return measurement is not None and input_name(op, slot) in measurement.habits.get(habit, ())
+
+
+def flaws_of(use: Use, release: str) -> Iterator[Flaw]:
+    """Those whose condition this use meets. An operator that `release` cannot run is judged by the other one."""
+    measurement = measurement_of(use.op)
+    if measurement is None:
+        return
+    if release not in measurement.forms:
+        release = next(iter(measurement.forms))
+    for flaw in measurement.flaws:
+        if release not in flaw.seen or (flaw.onednn and use.specs[0].dtype != "float32"):
+            continue
+        if flaw.condition and not CONDITIONS[flaw.condition].holds(use):
+            continue
+        if flaw.is_certain or not flaw.stops:  # an error needs no warning as badly as a wrong number does
+            yield flaw

@@ -1,0 +1,70 @@
+"""From the verdicts on an operator's forms to its line of the table."""
+
+from typing import NamedTuple
+
+from mxdc.hazards.conditions import CONDITIONS
+from mxdc.hazards.measured import input_name
+
+# One form is enough to show that a kernel offers to work in place. The other habits spare a graph, so all must.
+SHOWN_BY_ANY = ("in place",)
+
+
+class Trial(NamedTuple):
+    bench: object
+    verdict: object
+    without_onednn: set  # the faults that remain
+
+    def effects(self, faults):
+        """By (when, input, other input)."""
+        op = self.bench.op
+        return {(each.when, input_name(op, each.slot), input_name(op, each.other)): each.effect for each in faults}
+
+    def could_show(self, when, *names):
+        """A gradient that is always wrong hides how it treats the reqs."""
+        present = {"", *(input_name(self.bench.op, slot) for slot in self.bench.slots)}
+        is_hidden = when != "always" and ("always", names[0], "") in self.effects(self.verdict.faults)
+        return present.issuperset(names) and not is_hidden
+
+
+def _rows(name, key, trials):
+    """One row for each condition that a faulty form meets, and one for the faulty forms that meet none."""
+    trials = [trial for trial in trials if trial.could_show(*key)]
+    fitting = [label for label, each in CONDITIONS.items() if name in each.operators and each.when == key[0]]
+    for label in [*fitting, ""]:
+        meeting = [trial for trial in trials if not label or CONDITIONS[label].holds(trial.bench.use)]
+        faulty = [trial for trial in meeting if key in trial.effects(trial.verdict.faults)]
+        if faulty:
+            effects = {trial.effects(trial.verdict.faults)[key] for trial in faulty}
+            effect = effects.pop() if len(effects) == 1 else "wrong"
+            onednn = all(key not in trial.effects(trial.without_onednn) for trial in faulty)
+            yield (key[0], effect, *key[1:], label, onednn), [len(faulty), len(meeting)]
+            trials = [trial for trial in trials if not any(trial is each for each in meeting)]
+
+
+def _habits(trials):
+    shown = {}
+    for trial in trials:
+        for habit, slot in trial.verdict.asked:
+            key = habit, input_name(trial.bench.op, slot)
+            shown.setdefault(key, []).append((habit, slot) in trial.verdict.habits)
+    habits = {}
+    for (habit, name), answers in sorted(shown.items()):
+        if any(answers) if habit in SHOWN_BY_ANY else all(answers):
+            habits.setdefault(habit, []).append(name)
+    return habits
+
+
+def table_line(name, trials_by_release):
+    seen = {}
+    for release, trials in trials_by_release.items():
+        for key in sorted({key for trial in trials for key in trial.effects(trial.verdict.faults)}):
+            for row, counts in _rows(name, key, trials):
+                seen.setdefault(row, {})[release] = counts
+    fields = ("when", "effect", "input", "other", "condition", "onednn")
+    line = {
+        "op": name,
+        "forms": {release: len(trials) for release, trials in trials_by_release.items()},
+        "flaws": [dict(zip(fields, row, strict=True), seen=counts) for row, counts in seen.items()],
+        "habits": _habits(next(iter(trials_by_release.values()))),
+    }
+    return {key: value for key, value in line.items() if value}
