@@ -1,13 +1,19 @@
 """The page, driven in headless Chromium."""
 
+import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 import mxdc
+from mxdc.diagnostics import byte_size
+from support import outlines
 from support.graphs import Sketch
-from support.networks import convnet, convnet_weights, shared_gradient
+from support.networks import convnet, convnet_weights, embedding_twice, shared_gradient
 
+COLLISIONS = Path(outlines.__file__).with_name("collisions.js").read_text(encoding="utf-8")
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on the PATH")
 NASTY = '</script><b>"x'
@@ -23,89 +29,256 @@ def browser():
         )
 
 
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a page. Afterwards the console must be clean, and nothing but the file may have been requested."""
-    page, path, complaints, requests = (
-        browser.new_page(viewport={"width": 1400, "height": 1000}),
-        tmp_path / "graph.html",
-        [],
-        [],
-    )
+@pytest.fixture(scope="module")
+def tab(browser):
+    page = browser.new_page()
     page.set_default_timeout(20_000)
-    page.on("console", lambda message: complaints.append(message.text))
-    page.on("pageerror", complaints.append)
-    page.on("request", lambda request: requests.append(request.url))
+    return page
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    """Opens a page as a file. Afterwards the console must be clean, and nothing else may have been requested."""
+    complaints = []
+    requests = set()
+    listeners = {
+        "console": lambda message: complaints.append(message.text),
+        "pageerror": lambda error: complaints.append(error.stack),
+        "request": lambda request: requests.add(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1366, "height": 680})
+    path = tmp_path / "graph.html"
 
     def open_page(source, **options):
         mxdc.viz(source, path, **options)
-        page.goto(path.as_uri())
-        return page
+        tab.goto(path.as_uri())
+        return tab
 
     yield open_page
-    page.close()
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
     assert complaints == []
-    assert set(requests) == {path.as_uri()}
+    assert requests == {path.as_uri()}
 
 
 def box(page, name):
     return page.locator(".box").filter(has=page.get_by_text(name, exact=True)).first
 
 
+def click(locator):
+    """Without Playwright's wait for two still frames, which is most of a test's time."""
+    locator.dispatch_event("click")
+
+
+def follow(page, name):
+    click(page.locator("#panel").get_by_role("button", name=name, exact=True).first)
+
+
 def names(page, selector=".box"):
-    return page.locator(f"{selector} > text:first-of-type").all_text_contents()
+    return page.locator(f"#drawing {selector} .name").all_text_contents()
+
+
+def trail(page):
+    return page.locator("#trail button").all_text_contents()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def is_whole(page):
+    drawing = page.locator("#drawing").bounding_box()
+    window = page.locator("#canvas").bounding_box()
+    return all(
+        window[start] <= drawing[start] and drawing[start] + drawing[size] <= window[start] + window[size]
+        for start, size in (("x", "width"), ("y", "height"))
+    )
 
 
 def test_a_click_shows_details_and_lights_up_neighbours(show):
     page = show(convnet().model(weights=convnet_weights()).given(shapes={"data": (1, 3, 8, 8)}))
     box(page, "conv0").click()
-    panel = page.locator("#panel").inner_text()
+    panel = page.inner_text("#panel")
     for expected in ("num_filter", "1x4x8x8 float32 dense", "fcompute", "whose req is write", "mean"):
         assert expected in panel
     assert (names(page, ".producer"), names(page, ".consumer")) == (["data"], ["bn0"])
 
 
-def test_a_large_network_opens_folded_and_search_unfolds_it(show):
+def test_an_encoder_opens_whole_and_legible_with_its_inputs_and_totals(show):
+    page = show(outlines.masked_encoder().model())
+    assert names(page, ".block") == ["embeddings", *(f"layer{index}" for index in range(12)), "head"]
+    assert is_whole(page)
+    assert page.locator(".box .name").first.bounding_box()["height"] >= 11
+    assert (page.title(), trail(page)) == ("sketch · mxdc", ["sketch"])
+    assert re.search(r"(?s)INPUTS.*ids.*OUTPUTS.*score_output.*parameters\s+228", page.inner_text("#panel"))
+
+
+@pytest.mark.parametrize("network", ["residual_network", "masked_encoder", "loop"])
+def test_nothing_collides_as_it_opens_in_blocks_or_after_a_search(show, network):
+    page = show(getattr(outlines, network)().model())
+    for key in ("0", "b"):
+        press(page, "Escape", key)
+        assert page.evaluate(COLLISIONS) == []
+        click(page.locator(".box:has(.opener)").nth(1 if network != "loop" else 0))
+        assert len(trail(page)) == 2
+        assert page.evaluate(COLLISIONS) == []
+        page.fill("#search", "elemwise_add")
+        press(page, "Enter")
+        assert len(names(page, ".selected")) == 1
+        assert page.evaluate(COLLISIONS) == []
+        click(page.locator("#trail button").first)
+
+
+def test_a_value_is_followed_through_folded_blocks(show):
+    page = show(outlines.masked_encoder().model())
+    click(page.locator(".arrow", has_text="encoder_layer4_sum_output"))
+    assert page.inner_text("#panel h2") == "encoder_layer4_sum_output"
+    follow(page, "layer5_query")
+    assert (trail(page), names(page, ".selected")) == (["sketch", "layer5"], ["query"])
+    click(box(page, "layer4_sum"))
+    assert (trail(page), names(page, ".selected")) == (["sketch", "layer4"], ["sum"])
+    page.go_back()
+    page.wait_for_selector("#trail button:text-is('layer5')")
+
+
+def test_search_finds_weights_storage_and_fallbacks_and_says_when_it_cuts(show):
+    page = show(embedding_twice().model().given(stypes={"left": "row_sparse"}))
+    for query, expected in (("tabl", "table"), ("row_sparse", "left"), ("fallback", "Embedding")):
+        page.fill("#search", query)
+        assert expected in page.inner_text("#panel ul")
+    assert names(page, ".found") == names(page, ".fallback") != []
+
+    s = Sketch()
+    x = s.var("data", (2,))
+    for index in range(130):
+        x = s.add("sin", x, name=f"net_stage{index // 10}_op{index}")
+    page = show(s.model())
+    page.fill("#search", "_OP")
+    assert "The first 100 of 261 are listed" in page.inner_text(
+        "#panel"
+    )  # with their backward nodes and the head gradient
+    follow(page, "List all")
+    assert page.locator("#panel li").count() == 261
+
+
+@pytest.mark.parametrize("opened_static", [False, True])
+def test_reqs_and_memory_are_those_of_the_command_under_both_allocations(show, cli, opened_static):
+    convnet().save(Path("net.json"))
+    model = mxdc.load("net.json").given(shapes={"data": (2, 3, 8, 8)})
+    page = show(mxdc.plan(model, static_alloc=opened_static, grad_req={"data": "null", "conv0_weight": "add"}))
+    options = ["--shape", "data=2,3,8,8", "--grad-req", "data=null", "--grad-req", "conv0_weight=add"]
+    press(page, "m")
+    for alloc, flags in (("static", ["--static-alloc"]), ("dynamic", [])):
+        plan = json.loads(cli("backward", "net.json", "--plan-only", "--json", *options, *flags).out)
+        click(page.locator(f"#{alloc}"))
+
+        drawn = page.locator(".arrow[class*=req-]:not(.req-given)").evaluate_all(
+            "lines => lines.map(line => [line.arrow.start.box.name, line.querySelector('tspan').textContent])"
+        )
+        first_reqs = {node["name"]: node["outputs"][0]["req"] for node in plan["nodes"] if node["phase"] == "backward"}
+        assert len(drawn) >= 6
+        assert {(name, first_reqs[name]) for name, _ in drawn} <= set(map(tuple, drawn))
+        assert "weight: add" in box(page, "conv0_backward").text_content()
+
+        memory = {key.removesuffix("_bytes"): byte_size(size) for key, size in plan["memory"].items()}
+        summary = page.inner_text("#memory-summary")
+        assert re.findall(r"\d[\d.,]* \w*B", summary) == [
+            memory[key] for key in ("planned", "lower_bound", "unshared", "variable", "gradient")
+        ]
+        assert page.inner_text("#panel h2").endswith(f"alive, {memory['lower_bound']}")
+        buffers = {output["buffer"] for node in plan["nodes"] for output in node["outputs"]} - {None}
+        assert page.locator("#chart polygon").count() == len(buffers)
+
+
+@pytest.mark.parametrize("opened_static", [False, True])
+def test_marks_and_findings_follow_the_allocation(show, cli, opened_static):
+    shared_gradient().save(Path("net.json"))
+    page = show(
+        mxdc.plan(mxdc.load("net.json"), static_alloc=opened_static, grad_req={"b": "null"}), emulate_mxnet=True
+    )
+    for alloc, flags, marked in (("static", ["--static-alloc"], ["y_backward"]), ("dynamic", [], [])):
+        findings = json.loads(cli("check", "net.json", "--json", "--grad-req", "b=null", *flags).out)["findings"]
+        click(page.locator(f"#{alloc}"))
+        cards = page.locator(".finding > :first-child").all_text_contents()
+        assert cards == [f"{each['severity']}: {each['rule']}" for each in findings]
+        assert any(each["severity"] == "error" for each in findings) == bool(marked)
+        assert names(page, ".box.differs") == marked
+        assert ("MXNet: null" in page.text_content("#drawing")) == bool(marked)
+
+
+def test_memory_says_what_it_could_not_count(show):
+    page = show(convnet().model())
+    press(page, "m")
+    assert re.search(r"at least .* Not counted: \d+ entries", page.inner_text("#memory-summary"))
+
+
+def test_all_buffers_at_a_step_are_listed_sorted_and_linked(show):
     s = Sketch()
     x = s.var("data", (2,))
     for index in range(120):
-        x = s.add("tanh" if index == 70 else "sin", x, name=f"net_stage{index // 20}_op{index}")
+        x = s.add("sin", x, name=f"sin{index}")
     page = show(s.model())
-    assert names(page, ".block") == [f"net_stage{index}" for index in range(6)]
-    box(page, "net_stage0").locator(".toggle").click()
-    assert "net_stage0_op3" in names(page)
-    box(page, "net_stage0").locator(".toggle").click()
-    assert "net_stage0_op3" not in names(page)
-    page.fill("#search", "TANH")
-    assert names(page, ".found") == ["net_stage3"]
-    page.press("#search", "Enter")
-    assert names(page, ".selected") == ["net_stage3_op70"]
+    press(page, "m")
+    assert page.locator("#panel td:first-child").count() >= 120  # the gradient of each keeps its input
+    press(page, "Home", "ArrowRight", "ArrowRight")
+    assert page.inner_text("#panel h2") == "3 buffers alive, 24 B"
+    follow(page, "from")
+    follow(page, "from ▴")
+    assert page.locator("#panel td:first-child").all_text_contents() == ["sin2_output", "sin1_output", "sin0_output"]
+    click(page.locator("#chart-in"))
+    assert page.locator("#chart polygon").count() == 120
+    click(page.locator("#chart-in"))
+    assert page.locator("#chart polygon").count() == 60
+    follow(page, "sin1_output")
+    assert names(page, ".producer") == ["sin1"]
 
 
-def test_switching_pass_and_allocation(show):
-    page = show(mxdc.plan(shared_gradient().model(), grad_req={"b": "null"}))
-    assert "sin0_backward" in names(page)
-    assert page.locator(".pin.error").count() == 0
-    assert "Dynamic peak" in page.inner_text("#memory-summary")
-    page.click("#static")
-    assert "Static arena: 24 B" in page.inner_text("#memory-summary")
-    assert page.locator("#chart polygon").count() == 3
-    assert box(page, "b").locator(".pin.error").count() == 1
-    page.click("#forward")
-    assert "sin0_backward" not in names(page)
+def test_a_subgraph_shows_its_backward_only_on_request_and_its_finding_leads_there(show):
+    page = show(outlines.call_with_sparse_input().model().given(stypes={"x": "csr"}))
+    click(box(page, "call"))
+    assert "squared" in names(page)
+    assert "write" not in page.text_content("#drawing")
+    press(page, "Escape")
+    follow(page, "warning: fallback")
+    assert names(page, ".selected.fallback") == ["squared_backward"]
 
 
-def test_entries_on_which_mxnet_differs_stand_out(show):
-    page = show(mxdc.plan(shared_gradient().model(), static_alloc=True, grad_req={"b": "null"}), emulate_mxnet=True)
-    assert names(page, ".differs") == ["y_backward"]
-    assert page.get_by_text("write; MXNet: null").count() == 2
+def test_the_keyboard_alone_opens_blocks_and_follows_values(show):
+    page = show(outlines.residual_network().model())
+    press(page, "Backspace")
+    assert page.get_attribute("#up", "aria-disabled") == "true"
+    assert "no block is open" in page.inner_text("#status")
+    press(page, "ArrowDown", "ArrowDown", "ArrowDown", "Enter")
+    assert trail(page) == ["sketch", "stage1"]
+    press(page, "Backspace", "ArrowDown", "Enter")
+    assert trail(page) == ["sketch", "stage2"]
+    press(page, "/", *"flatten", "ArrowDown", "Enter")
+    assert names(page, ".selected") == ["flatten"]
+    press(page, "Tab", "Tab", "Enter")
+    assert page.inner_text("#panel h2").startswith("net_stage3_activation")
 
 
-def test_a_subgraph_folds(show):
-    page = show(mxdc.plan(mxdc.optimize(shared_gradient().model(), ["default"], {"op_names": "sin"}).model))
-    assert "sin0" in names(page)
-    page.locator(".subgraph .toggle").click()
-    assert "sin0" not in names(page)
+def test_a_small_window_refits_its_panel_closes_and_dark_mode_is_followed(show):
+    page = show(outlines.residual_network().model())
+    page.set_viewport_size({"width": 480, "height": 560})
+    page.get_by_label("Close the panel").click()
+    page.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert page.is_hidden("#panel")
+    assert is_whole(page)
+    brightness = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0])"
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(brightness) < 50
+    page.emulate_media(color_scheme="light")
+    assert page.evaluate(brightness) > 200
+
+
+def test_focus_and_depth_say_where_the_page_opens(show):
+    model = outlines.masked_encoder(4).model()
+    assert names(show(model, focus="encoder_layer2_query_weight"), ".selected") == ["query"]
+    assert "layer2_query" in names(show(model, depth=1))
 
 
 def test_pan_and_zoom(show):
@@ -118,7 +291,8 @@ def test_pan_and_zoom(show):
     assert box(page, "x").bounding_box()["x"] == pytest.approx(before["x"] + 100)
     page.keyboard.down("Control")
     page.mouse.wheel(0, 100)
-    page.wait_for_function("() => state.scale < 1.2")
+    page.keyboard.up("Control")
+    page.wait_for_function("() => view.scale < 1.2")
     assert box(page, "x").bounding_box()["width"] < before["width"]
 
 
@@ -126,6 +300,6 @@ def test_a_name_stays_text(show):
     s = Sketch()
     s.add("sin", s.var("x", (2,)), name=NASTY, __note__="<!--<img src=x onerror=alert(1)>@@DATA@@")
     page = show(mxdc.plan(s.model()))
-    box(page, NASTY).click()
+    click(box(page, NASTY))
     assert page.inner_text("#panel h2") == NASTY
     assert page.locator("b, img").count() == 0

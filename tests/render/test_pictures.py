@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 import pytest
 
 import mxdc
-from mxdc.api import viz as drawing
 from mxdc.render.picture import layout
 from support.graphs import Sketch
 from support.networks import convnet, embedding_twice, shared_gradient
+from support.outlines import call_with_sparse_input, fused_lstm, loop, masked_encoder, residual_network
 
 NASTY = '</script><b>"x\\N&]'
 
@@ -58,7 +58,8 @@ def test_sparse_edges_and_fallbacks_are_told_in_words(cli):
     embedding_twice().save(Path("graph.json"))
     cli("viz", "--backward", "--stype", "left=row_sparse")
     assert {"float32 row_sparse", "A double line is a sparse value."} <= set(texts())
-    assert any(text.startswith("FALLBACK: makes row_sparse `left`") for text in texts())
+    assert any(text.startswith("FALLBACK: makes row_sparse left") for text in texts())
+    assert not any("`" in text for text in texts())
 
 
 def test_subgraphs_are_clusters(tmp_path):
@@ -78,9 +79,7 @@ def test_a_name_stays_text(tmp_path):
 def test_focus_draws_a_neighbourhood(cli):
     chain(300).save(Path("graph.json"))
     cli("viz", "--focus", "net_stage1_sin150", "--depth", "1")
-    assert [text for text in texts() if text.startswith("net_")] == [
-        f"net_stage1_sin{index}" for index in (149, 150, 151)
-    ]
+    assert [text for text in texts() if text.startswith("stage")] == [f"stage1_sin{index}" for index in (149, 150, 151)]
 
 
 def test_a_large_graph_is_folded_and_stderr_says_how_to_see_more(cli):
@@ -90,11 +89,11 @@ def test_a_large_graph_is_folded_and_stderr_says_how_to_see_more(cli):
     assert Path("graph.dot").read_text().count("fillcolor") <= 260
 
 
-def test_a_layout_that_takes_too_long_is_stopped_and_folded(cli, monkeypatch):
-    monkeypatch.setattr(drawing, "_SECONDS", 0.001)
-    chain(200).save(Path("graph.json"))
+def test_a_layout_that_does_not_end_is_an_error_and_never_another_picture(cli, monkeypatch):
+    monkeypatch.setattr(layout, "_MOST_SECONDS", 0.001)
+    chain(20).save(Path("graph.json"))
     status, _, err = cli("viz")
-    assert (status, "folded" in err, len(texts()) < 400) == (0, True, True)
+    assert (status, "did not finish" in err, Path("graph.svg").exists()) == (2, True, False)
 
 
 def test_open_opens_the_page(cli, monkeypatch):
@@ -118,3 +117,66 @@ def test_several_axes_are_a_list_and_not_a_shape(tmp_path):
     s.add("sum", s.var("x", (2, 3, 4)), axis=(0, 2))
     mxdc.viz(s.model(), tmp_path / "graph.svg")
     assert "axis 0, 2" in texts(tmp_path / "graph.svg")
+
+
+def outline(sketch, tmp_path):
+    """The operators and blocks that `--depth 0` shows."""
+    mxdc.viz(sketch.model(), tmp_path / "graph.dot", depth=0)
+    boxes = [line for line in (tmp_path / "graph.dot").read_text().splitlines() if "fillcolor" in line]
+    return [re.search("<b>(.*?)</b>", line)[1] for line in boxes if "rounded" not in line]
+
+
+def test_the_outline_follows_the_names_without_their_shared_prefix(tmp_path):
+    assert outline(residual_network(), tmp_path) == ["stem", "stage1", "stage2", "stage3", "head"]
+
+
+def test_layers_that_the_file_scatters_are_brought_together(tmp_path):
+    assert outline(masked_encoder(), tmp_path) == ["embeddings", *(f"layer{index}" for index in range(12)), "head"]
+
+
+def test_without_names_each_residual_unit_is_a_block(tmp_path):
+    units = [name for name in outline(residual_network(named=False), tmp_path) if name.startswith("convolution")]
+    assert len([name for name in units if "… activation" in name]) == 9
+
+
+def test_what_prepares_weights_is_folded_into_the_layer_under_their_names(cli):
+    fused_lstm().save(Path("graph.json"))
+    cli("viz", "--backward", "--grad-req", "lstm_l1_h2h_bias=add")
+    words = " ".join(texts())
+    assert "Reshape" not in words
+    assert "l0_i2h_weight 12x3" in words
+    assert {"7 gradients: write", "1 gradient: add"} <= set(texts())
+    assert int(ElementTree.parse("graph.svg").getroot().get("width").removesuffix("pt")) < 900
+    cli("viz", "--weights")
+    assert texts().count("Reshape") == 8
+
+
+def test_focus_finds_a_folded_weight_and_a_name_as_it_is_drawn(cli):
+    fused_lstm().save(Path("graph.json"))
+    cli("viz", "--focus", "lstm_l1_i2h_bias", "--depth", "0")
+    assert "rnn" in texts()
+    residual_network().save(Path("graph.json"))
+    cli("viz", "--focus", "flatten", "--depth", "0")
+    assert "Flatten" in texts()
+
+
+def test_a_loop_gets_the_whole_sequence_and_its_body_one_row(tmp_path):
+    mxdc.viz(loop().model(), tmp_path / "graph.dot")
+    source = (tmp_path / "graph.dot").read_text()
+    row = re.search(r"(n\d+) \[label=.*one row", source)[1]
+    assert " 6x2x5<" in re.search(rf"-> {row} \[label.*", source)[0]
+    assert " 2x5<" in re.search(rf"{row} -> .*", source)[0]
+
+
+def test_a_fallback_in_the_backward_of_a_subgraph_is_marked(cli):
+    call_with_sparse_input().save(Path("graph.json"))
+    cli("viz", "--backward", "--stype", "x=csr")
+    assert "squared_backward" in texts()
+    assert any(text.startswith("FALLBACK") for text in texts())
+    cli("viz", "--backward", "--stype", "x=csr", "--depth", "0")
+    assert "has a FALLBACK" in texts()
+
+
+def test_the_title_of_a_frame_is_a_node_so_that_lines_avoid_it(tmp_path):
+    mxdc.viz(loop().model(), tmp_path / "graph.dot")
+    assert re.search(r"n\d+ \[label=.*>loop<.*shape=plaintext", (tmp_path / "graph.dot").read_text())

@@ -5,106 +5,150 @@ Kept forward values are labels: as arrows they make layout ten times slower.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 
-from mxdc.arrays import DENSE
-from mxdc.inference.fallbacks import fallback_text
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.math.sums import GradAdd, ZerosLike
-from mxdc.planning.plan import NULL, Plan
+from mxdc.planning.plan import NULL, Gradient, Plan
 from mxdc.planning.subgraphs import inner_plans
-from mxdc.render.picture.scene import Arrow, Box, Scene, value_label
-from mxdc.render.plan import backward_nodes, gradient_outputs, kept_values
+from mxdc.render.picture.captions import note_fallback
+from mxdc.render.picture.parts import Arrow, Box, GradientNote, Level, Value, ancestors
+from mxdc.render.picture.scene import Scene
+from mxdc.render.plan import backward_nodes, kept_values
+
+_MOST_KEPT = 6
 
 
-def _home(scene: Scene, plan: Plan, forward: Node) -> Box | None:
-    """The forward box beside which a node's backward work is drawn; for a folded weight, its first reader's."""
-    source = plan.source
-    node = source.nodes[forward.index]
-    return scene.box_of.get(node) or next((scene.box_of[each] for each in source.readers[node.entry]), None)
+class _BackwardPass:
+    """Of the outer graph, or of one subgraph."""
 
+    def __init__(self, scene: Scene, level: Level, plan: Plan) -> None:
+        self.scene = scene
+        self.level = level
+        self.plan = plan
+        self.makers: dict[int, Box] = {}  # by entry
+        level.plan = plan
+        level.facts = plan.facts
 
-def _note_inner_reqs(scene: Scene, plan: Plan, node: Node) -> None:
-    """A subgraph's backward is one box. Its inner reqs are written on the inner forward boxes."""
-    for _, inner in inner_plans(plan, node):
-        boxes = {
-            (box.name, box.title): box
-            for box in scene.inside.get(plan.source.nodes[plan.forward_of[node.index].index], ())
-        }
-        owners = {gradient.entry: gradient.variable.name for gradient in inner.gradients}
-        for each in backward_nodes(inner):
-            forward = inner.forward_of[each.index]
-            if isinstance(each.op, Backward) and (box := boxes.get((forward.name, forward.op.spelling))):
-                box.reqs = [
-                    (f"grad {slot}", inner.reqs[entry]) for entry, slot in gradient_outputs(inner, each, owners)
-                ]
+    def add(self) -> None:
+        plan = self.plan
+        gradients = [each for each in plan.gradients if each.variable.entry in (plan.options.reqs or {})]
+        owned = {each.entry for each in gradients}
+        for output, head, entry in zip(self.level.outputs, plan.source.heads, plan.head_grads, strict=True):
+            if entry is not None and (plan.graph.readers[entry] or entry in owned):
+                self._add_head(plan.graph.producers[entry], output or self.level.box_of[plan.graph.position(head)[0]])
+        for node in backward_nodes(plan):
+            is_idle = isinstance(node.op, ZerosLike) and not plan.graph.readers[node.entry] and node.entry not in owned
+            if not is_idle:
+                self._add_node(node)
+        for gradient in gradients:
+            if gradient.entry in self.makers:
+                self._add_gradient(gradient)
 
+    def _place(self, box: Box, home: Box) -> Box:
+        """What has no box in a subgraph is at home in the subgraph's own box."""
+        box.parent = home if home is self.level.holder else home.parent
+        box.beside = home
+        return self.scene.add(box)
 
-def add_backward(scene: Scene, plan: Plan, mxnet_reqs: Mapping[int, str]) -> None:
-    """`scene` shows `plan.source`. `mxnet_reqs` holds, by entry, what MXNet does where it differs."""
-    graph = plan.graph
-    facts = plan.facts
-    owners = {each.entry: each for each in plan.gradients if each.variable.entry in (plan.options.reqs or {})}
-    makers: dict[int, Box] = {}
+    def _claim(self, node: Node, box: Box) -> None:
+        self.level.box_of[node.index] = box
+        for entry in dict.fromkeys(node.inputs):
+            if self.makers.get(entry, box) is not box:
+                self._connect(entry, box)
+        for entry in node.outputs:
+            self.makers[entry] = box
+            box.differs.update(self.level.mxnet.get(entry, ()))
+        if self.plan.runs[node.index]:
+            note_fallback(box, self.level, node)
 
-    def connect(entry: int, end: Box) -> None:
-        req = "given" if graph.producers[entry].is_variable else plan.reqs[entry]
-        sparse = facts.stypes[entry] != DENSE
-        scene.arrows.append(Arrow(makers[entry], end, value_label(facts, entry), sparse, req, mxnet_reqs.get(entry)))
+    def _connect(self, entry: int, end: Box) -> None:
+        req = "given" if self.plan.graph.producers[entry].is_variable else self.plan.reqs[entry]
+        self.scene.arrows.append(Arrow(self.makers[entry], end, Value(self.level, entry), req))
 
-    for output, entry in zip(scene.outputs, plan.head_grads, strict=True):
-        if entry is not None and (graph.readers[entry] or entry in owners):
-            node = graph.producers[entry]
-            makers[entry] = scene.add(
-                Box("gradient", node.name, "head gradient", beside=output, source=(graph, facts, node))
-            )
+    def _add_head(self, node: Node, home: Box) -> None:
+        self._claim(node, self._place(Box("gradient", node.name, "head gradient", node=node), home))
 
-    for node in backward_nodes(plan):
-        home = _home(scene, plan, plan.forward_of[node.index])
-        if home is None or (isinstance(node.op, ZerosLike) and not graph.readers[node.entry]):
-            continue
-        chain = makers.get(node.inputs[0]) if isinstance(node.op, GradAdd) else None
-        if chain and chain.title == "_grad_add" and chain.beside is home:  # one box for a sum of however many terms
-            makers[node.entry] = chain
-            if node.inputs[1] in makers:
-                connect(node.inputs[1], chain)
-            continue
-        box = scene.add(
-            Box(
-                "backward",
-                node.name,
-                node.op.spelling,
-                home.family,
-                parent=home.parent,
-                beside=home,
-                source=(graph, facts, node),
-            )
-        )
-        makers.update(dict.fromkeys(node.outputs, box))
+    def _host(self, node: Node, home: Box) -> Box | None:
+        """The box that also shows this node, if it gets none: for a further term of a sum, or a prepared weight."""
+        forward = self.plan.forward_of[node.index]
+        before = next((self.makers[entry] for entry in node.inputs if entry in self.makers), None)
+        if isinstance(node.op, GradAdd):
+            is_sum = before and before.node and isinstance(before.node.op, GradAdd)
+            return before if before and is_sum and before.beside is home else None
+        if forward.is_variable or self.level.own_box(forward.index):
+            return None
+        return before
+
+    def _add_node(self, node: Node) -> None:
+        plan = self.plan
+        forward = plan.forward_of[node.index]
+        home = self.level.box_of.get(forward.index)
+        if home is None:
+            return
+        if host := self._host(node, home):
+            self._claim(node, host)
+            return
+        box = self._place(Box("backward", node.name, node.op.spelling, home.family, node=node), home)
         if not plan.runs[node.index]:
             box.marks.add("skipped")
             box.lines.append("skipped")
-        elif kept := kept_values(plan, node):
-            box.lines.append("keeps " + ", ".join(list(dict.fromkeys(kept.values()))[:6]))
-        if plan.runs[node.index] and (text := fallback_text(graph, facts, node)):
-            box.marks.add("fallback")
-            box.lines.append(f"FALLBACK: {text}")
-        box.marks.update("differs" for entry in node.outputs if entry in mxnet_reqs)
-        for entry in dict.fromkeys(node.inputs):
-            if entry in makers and makers[entry] is not box:
-                connect(entry, box)
-        _note_inner_reqs(scene, plan, node)
+        elif kept := list(dict.fromkeys(kept_values(plan, node).values())):
+            box.lines.append("keeps " + ", ".join(kept if len(kept) <= _MOST_KEPT else [*kept[:_MOST_KEPT], "…"]))
+        self._claim(node, box)
+        if isinstance(node.op, Backward) and forward.index in self.level.inner:
+            self.scene.twins[home] = box
+            if plan.runs[node.index]:
+                for title, inner in inner_plans(plan, node):
+                    _BackwardPass(self.scene, self.level.inner[forward.index][title], inner).add()
 
-    for entry, gradient in owners.items():
-        shown = scene.box_of.get(plan.source.nodes[gradient.variable.index])
-        maker = graph.producers[entry]
-        if shown is not None and entry in makers:
-            box = scene.add(Box("gradient", gradient.variable.name, "gradient", parent=shown.parent, beside=shown))
-            box.reqs = [("req", gradient.req)]
-            box.marks = {"skipped"} if gradient.req == NULL else set()
-            connect(entry, box)
-        elif entry in makers:
-            is_layer = isinstance(maker.op, Backward) and not maker.op.forward.subgraphs
-            what = maker.op.outputs[entry - maker.entry].removesuffix("_grad") if is_layer else gradient.variable.name
-            makers[entry].reqs.append((what + f" ({gradient.stype})" * (gradient.stype != DENSE), gradient.req))
+    def _add_gradient(self, gradient: Gradient) -> None:
+        value = Value(self.level, gradient.entry)
+        name = gradient.variable.name
+        if home := self.level.own_box(gradient.variable.index):
+            box = self._place(Box("gradient", name, "gradient"), home)
+            box.gradients.append(GradientNote("req", gradient.req, value))
+            if gradient.req == NULL:
+                box.marks.add("skipped")
+            self._connect(gradient.entry, box)
+            return
+        box = self.makers[gradient.entry]
+        maker = self.plan.graph.producers[gradient.entry]
+        if maker is box.node and isinstance(maker.op, Backward) and not maker.op.forward.subgraphs:
+            name = maker.op.outputs[gradient.entry - maker.entry].removesuffix("_grad")
+        box.gradients.append(GradientNote(name, gradient.req, value))
+
+
+def add_backward(scene: Scene, plan: Plan, mxnet: Mapping[int, Mapping[str, str]]) -> None:
+    """`scene` shows `plan.source`. `mxnet` holds, by entry and allocation, what MXNet does where it differs."""
+    scene.outer.mxnet = mxnet
+    _BackwardPass(scene, scene.outer, plan).add()
+    _add_twins(scene)
+
+
+def _add_twins(scene: Scene) -> None:
+    """One box for the backward pass of each block. A subgraph has its backward node for that."""
+    running: Counter[Box] = Counter()
+    skipped: Counter[Box] = Counter()
+    for box in scene.boxes:
+        if box.beside is None:
+            continue
+        for container in ancestors(box):
+            if container not in scene.twins:
+                scene.twins[container] = Box("backward", container.name, "", parent=container.parent, beside=container)
+            twin = scene.twins[container]
+            twin.marks |= box.marks - {"skipped"}
+            twin.differs |= box.differs
+            if box.kind == "backward":
+                counts = skipped if "skipped" in box.marks else running
+                counts[twin] += 1
+    for twin in scene.twins.values():
+        if twin.node is None:
+            twin.title = "backward"
+            if skipped[twin] and not running[twin]:
+                twin.marks.add("skipped")
+                twin.title = "backward, skipped"
+            elif skipped[twin]:
+                twin.title = "backward, partly skipped"

@@ -1,188 +1,187 @@
-"""A scene as one HTML file that works offline. The page lays the graph out itself, so that blocks can fold."""
+"""A scene as one HTML file that works offline."""
 
 from __future__ import annotations
 
 import html
 import json
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from mxdc.diagnostics import printable
+from mxdc.diagnostics import byte_size, printable
 from mxdc.formats.stored import Stored
 from mxdc.hazards.rule import Finding
-from mxdc.ir.graph import Node
-from mxdc.planning.plan import Plan
-from mxdc.planning.reasons import Reasons
-from mxdc.render.picture.dot import FILLS, REQ_COLOURS
-from mxdc.render.picture.scene import Box, Scene, value_label
-from mxdc.render.values import statistics
+from mxdc.inference.totals import Totals
+from mxdc.planning.plan import NULL, Plan
+from mxdc.render.picture.geometry import lay_out
+from mxdc.render.picture.parts import Box
+from mxdc.render.picture.scene import Scene
+from mxdc.render.picture.sheets import Sheet, sheets_of
+from mxdc.render.picture.tables import Tables
+from mxdc.render.picture.wording import Drawing, worded
+from mxdc.render.plan import beside_bytes
+from mxdc.render.words import short_count
 
-_SCRIPTS = ("layout.js", "drawing.js", "panel.js", "memory.js", "main.js")
-_MOST_ROWS = 40
+_SCRIPTS = (
+    "data", "elements", "sheet", "viewport", "panel", "overview", "details", "search", "chart", "memory", "keys", "main"
+)  # fmt: skip
+_GIVEN = ("input", "label")
+_NAMELESS_FILES = ("graph", "symbol", "model", "")
 
 
-def _shown(value: Any) -> Any:
-    """`value` with every text in it made printable."""
+class Allocation(NamedTuple):
+    plan: Plan
+    findings: Sequence[Finding]
+
+
+class Opening(NamedTuple):
+    """The page's first state."""
+
+    alloc: str
+    backward: bool
+    focus: Box | None
+
+
+def _model_name(scene: Scene, source: str | None) -> str:
+    """The file's name or, if that says nothing, its folder's, or what the nodes' names begin with."""
+    *folders, file = re.split(r"[/\\:]", source or "")
+    stem = re.sub(r"([-_]symbol)?\.json.*$", "", file)
+    folder = folders[-1].strip(".") if folders else ""
+    if stem not in _NAMELESS_FILES:
+        return stem
+    return folder or scene.prefix or stem or "graph"
+
+
+def _printable(value: Any) -> Any:
     if isinstance(value, str):
-        return "\n".join(map(printable, value.split("\n")))
+        return value if value.isprintable() else printable(value)
     if isinstance(value, dict):
-        return {key: _shown(each) for key, each in value.items()}
-    return [_shown(each) for each in value] if isinstance(value, list | tuple) else value
+        return {key: _printable(each) for key, each in value.items()}
+    return list(map(_printable, value)) if isinstance(value, list | tuple) else value
 
 
-class _Details:
-    """The sections of the panel that a click on a box opens, each a list of (name, text) rows."""
-
-    def __init__(self, plan: Plan, weights: Mapping[str, Stored], mxnet_reqs: Mapping[int, str]) -> None:
-        self.plan = plan
-        self.weights = weights
-        self.mxnet_reqs = mxnet_reqs
-        self.reasons = Reasons(plan)
-        self._described: dict[str, str] = {}
-        self.gradient_of = {gradient.variable.entry: gradient.entry for gradient in plan.gradients}
-
-    def __call__(self, box: Box) -> dict[str, list[tuple[str, str]]]:
-        if box.source is None:
-            variable = box.beside.source[2] if box.kind == "gradient" and box.beside and box.beside.source else None
-            return {"Reqs": self._reqs([self.gradient_of[variable.entry]])} if variable else {}
-        graph, facts, node = box.source
-        is_planned = graph is self.plan.graph or graph is self.plan.source
-
-        def values(slots: Sequence[str], entries: Sequence[int]) -> list[tuple[str, str]]:
-            described = zip(slots[:_MOST_ROWS], entries, strict=False)
-            return [
-                (slot, f"{graph.entry_name(entry)}\n{' '.join(value_label(facts, entry).split())}")
-                for slot, entry in described
-            ]
-
-        variables = [
-            each for entry in (node.inputs or [node.entry])[:_MOST_ROWS] if (each := graph.producers[entry]).is_variable
-        ]
-        wanted = [
-            self.gradient_of[each.entry]
-            for each in variables
-            if is_planned and box.beside is None and each.entry in (self.plan.options.reqs or {})
-        ]
-        sections = {
-            "Node": [("dispatch", facts.dispatch[node.index]), *[("script", node.origin or "")] * bool(node.origin)],
-            "Attributes": [
-                (key, text[:300]) for key, text in node.op.text.items() if key != "__origin__" and box.beside is None
-            ],
-            "Inputs": values(node.op.inputs, node.inputs),
-            "Outputs": values(node.op.outputs, node.outputs),
-            "Reqs": self._reqs([*node.outputs[:_MOST_ROWS], *wanted]) if is_planned else [],
-            "Weights": [row for each in variables if box.beside is None for row in self._statistics(each)],
+def _sheet_json(sheet: Sheet, drawing: Drawing, layout: int, tables: Tables) -> dict[str, Any]:
+    places = {box: index for index, box in enumerate(sheet.part.boxes)}
+    boxes: list[dict[str, Any]] = []
+    for box, rows in zip(sheet.part.boxes, drawing.box_rows, strict=True):
+        if box in sheet.ports:
+            boxes.append({"outside": list(map(tables.box_number, sheet.ports[box])), "rows": rows})
+        else:
+            boxes.append({"box": tables.box_numbers[box], "rows": rows})
+    links = [
+        {
+            "start": places[link.start],
+            "end": places[link.end],
+            "values": list(dict.fromkeys(tables.value_number(arrow.value) for arrow in link.arrows)),
+            "backward": link.is_backward,
+            "req": link.req,
+            "rows": rows,
         }
-        return {title: rows for title, rows in sections.items() if rows}
-
-    def _reqs(self, entries: Sequence[int]) -> list[tuple[str, str]]:
-        rows = []
-        for entry in entries:
-            buffer = self.plan.buffer_of[entry]
-            theirs = self.mxnet_reqs.get(entry)
-            notes = [
-                self.reasons(entry),
-                *([f"buffer #{buffer.index}"] if buffer else []),
-                *([f"MXNet: {theirs}"] if theirs else []),
-            ]
-            rows.append((self.plan.graph.entry_name(entry), "\n".join(notes)))
-        return rows
-
-    def _statistics(self, variable: Node) -> list[tuple[str, str]]:
-        name = variable.name
-        if name in self.weights and name not in self._described:  # a shared weight has many boxes
-            found = statistics(self.weights[name].load()).items()
-            self._described[name] = ", ".join(
-                f"{key} {'not finite' if value is None else format(value, '.4g')}" for key, value in found
-            )
-        return [(name, self._described[name])] if name in self.weights else []
+        for link, rows in zip(sheet.part.links, drawing.link_rows, strict=True)
+    ]
+    return {"layout": layout, "boxes": boxes, "links": links}
 
 
-def _plan_json(plan: Plan, findings: Sequence[Finding], scene: Scene, numbers: Mapping[Box, int]) -> dict[str, Any]:
+def _sheets_json(scene: Scene, tables: Tables) -> dict[str, Any]:
+    """`sheets` is by pass and then by the container's number, which is empty for the overview."""
+    whole = sheets_of(scene)
+    sheets = [("backward", sheet) for sheet in whole] + [("forward", sheet.forward_only()) for sheet in whole]
+    drawings = [worded(sheet, scene.prefix) for _, sheet in sheets]
+    layouts, numbers = lay_out(drawings)
+    found: dict[str, dict[str, Any]] = {"forward": {}, "backward": {}}
+    for (shown_pass, sheet), drawing, layout in zip(sheets, drawings, numbers, strict=True):
+        key = str(tables.box_number(sheet.container)) if sheet.container else ""
+        found[shown_pass][key] = _sheet_json(sheet, drawing, layout, tables)
+    return {"layouts": layouts, "sheets": found}
+
+
+def _memory_json(plan: Plan) -> dict[str, Any]:
+    """A step is a node that runs. The outer graph's nodes and values have the plan's own numbers."""
     graph = plan.graph
-    time = list(accumulate(plan.runs, initial=0))  # by node: how many run before it
-    by_node = {
-        box.source[2].index: numbers[box] for box in scene.boxes if box.source and box.source[0] in (graph, plan.source)
-    }
-    by_name: dict[str, list[int]] = {}
-    for box in scene.boxes:
-        folded_weights = (
-            [box.source[0].producers[entry] for entry in box.source[2].inputs] if box.source and not box.beside else []
-        )
-        if box.source:
-            for name in {box.name, *(each.name for each in folded_weights if each not in scene.box_of)}:
-                by_name.setdefault(name, []).append(numbers[box])
+    steps_before = list(accumulate(plan.runs, initial=0))
+    last_step = max(steps_before[-1] - 1, 0)
+    variables, gradients = beside_bytes(plan)
+    computed = [entry for entry, req in enumerate(plan.reqs) if req != NULL and not graph.producers[entry].is_variable]
+    buffers = [
+        {
+            "index": each.index,
+            "size": each.size,
+            "offset": each.offset,
+            "first": min(steps_before[each.first], last_step),
+            "last": min(steps_before[each.last], last_step),
+            "values": each.entries,
+        }
+        for each in plan.buffers
+    ]
     return {
-        "memory": plan.memory._asdict()
-        | {
-            "peak_node": time[plan.memory.peak_node],
-            "steps": time[-1],
-            "turn": time[plan.forward_nodes],
-            "peak_name": graph.nodes[plan.memory.peak_node].name,
-        },
-        "buffers": [
-            [
-                each.size,
-                each.offset,
-                time[each.first],
-                time[each.last],
-                graph.entry_name(each.entries[0]),
-                by_node.get(each.first),
-            ]
-            for each in plan.buffers
-        ],
-        "findings": [
-            each.to_json()
-            | {
-                "boxes": [
-                    number
-                    for name in each.nodes
-                    for number in by_name.get(name.rpartition("/")[2], by_name.get(name, ()))
-                ]
-            }
-            for each in findings
-        ],
+        "planned": plan.memory.planned,
+        "lowerBound": plan.memory.lower_bound,
+        "unshared": plan.memory.unshared,
+        "variables": variables,
+        "gradients": gradients,
+        "uncounted": sum(map(plan.facts.is_late, computed)),
+        "steps": [node.index for node in graph.nodes if plan.runs[node.index]],
+        "peak": min(steps_before[plan.memory.peak_node], last_step),
+        "turn": steps_before[plan.forward_nodes],
+        "buffers": buffers,
+    }
+
+
+def _findings_json(findings: Sequence[Finding], nodes_by_path: Mapping[str, list[int]]) -> list[dict[str, Any]]:
+    return [
+        each.to_json() | {"nodes": [number for name in each.nodes for number in nodes_by_path.get(name, ())]}
+        for each in findings
+    ]
+
+
+def _totals_json(scene: Scene, totals: Totals) -> dict[str, Any]:
+    graph = scene.outer.source
+    rows = [
+        ("operators", f"{sum(not node.is_variable for node in graph.nodes):,}"),
+        ("parameters", f"{totals.parameters:,} ({byte_size(totals.parameter_bytes)})"),
+        ("multiply-adds", short_count(totals.multiply_adds)),
+        ("activations", byte_size(totals.activation_bytes)),
+    ]
+    inputs = [box.node for box in scene.outer.box_of.values() if box.kind == "variable" and box.family in _GIVEN]
+    return {
+        "totals": rows,
+        "unknown": totals.unknown,
+        "inputs": [node.entry for node in inputs if node],
+        "outputs": list(graph.heads),
     }
 
 
 def page_html(
-    scene: Scene,
-    plans: Mapping[str, tuple[Plan, Sequence[Finding]]],
-    weights: Mapping[str, Stored],
-    mxnet_reqs: Mapping[int, str],
-    start: Mapping[str, Any],
+    scene: Scene, allocations: Mapping[str, Allocation], weights: Mapping[str, Stored], totals: Totals, opening: Opening
 ) -> str:
-    """`plans` is by allocation; `start` holds the page's first state: `alloc`, `backward`, `depth` and `focus`."""
-    plan = plans[start["alloc"]][0]
-    numbers = {box: index for index, box in enumerate(scene.boxes)}
-    details = _Details(plan, weights, mxnet_reqs)
+    """`scene` has its backward pass."""
+    tables = Tables(scene)
+    nodes_by_path = tables.nodes_by_path()
+    plan = allocations[opening.alloc].plan
+    name = _model_name(scene, scene.outer.source.source)
     data = {
-        "boxes": [
-            {
-                **{key: getattr(box, key) for key in ("kind", "name", "title", "family", "lines", "reqs")},
-                "marks": sorted(box.marks),
-                "parent": box.parent and numbers[box.parent],
-                "beside": box.beside and numbers[box.beside],
-                "details": details(box),
-            }
-            for box in scene.boxes
-        ],
-        "arrows": [
-            [numbers[each.start], numbers[each.end], each.label, each.sparse, each.req, each.mxnet_req]
-            for each in scene.arrows
-        ],
-        "plans": {alloc: _plan_json(each, findings, scene, numbers) for alloc, (each, findings) in plans.items()},
-        "start": {**start, "focus": start["focus"] and numbers[start["focus"]]},
-        "colours": {"fills": FILLS, "reqs": REQ_COLOURS},
+        "name": name,
+        "prefix": scene.prefix,
+        "training": plan.options.training,
+        "boxes": tables.boxes(),
+        "nodes": tables.nodes(),
+        "values": tables.values(weights),
+        "plans": {
+            alloc: {"memory": _memory_json(each.plan), "findings": _findings_json(each.findings, nodes_by_path)}
+            for alloc, each in allocations.items()
+        },
+        "opening": {"alloc": opening.alloc, "backward": opening.backward, "focus": tables.box_number(opening.focus)},
+        **_totals_json(scene, totals),
+        **_sheets_json(scene, tables),
     }
     folder = files(__package__) / "assets"
     parts = {
-        "TITLE": html.escape(printable(plan.graph.source or "graph")),
+        "TITLE": html.escape(printable(name)),
         "STYLE": (folder / "style.css").read_text(encoding="utf-8"),
-        "DATA": json.dumps(_shown(data), separators=(",", ":")).replace("<", "\\u003c"),
-        "SCRIPT": "\n".join((folder / name).read_text(encoding="utf-8") for name in _SCRIPTS),
+        "DATA": json.dumps(_printable(data), separators=(",", ":")).replace("<", "\\u003c"),
+        "SCRIPT": "\n".join((folder / f"{script}.js").read_text(encoding="utf-8") for script in _SCRIPTS),
     }
-    pieces = (folder / "index.html").read_text(encoding="utf-8").split("@@")
-    return "".join(parts[piece] if index % 2 else piece for index, piece in enumerate(pieces))
+    template = (folder / "index.html").read_text(encoding="utf-8")
+    return re.sub(r"@@(\w+)@@", lambda found: parts[found[1]], template)

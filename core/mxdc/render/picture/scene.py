@@ -1,185 +1,143 @@
-"""What a picture shows, before any layout: boxes in a tree of containers, and the arrows between them."""
+"""The boxes and arrows of a graph's forward pass."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from mxdc.arrays import DENSE
-from mxdc.inference.fallbacks import fallback_text
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ir.roles import Role, roles_by_place
+from mxdc.ir.name_blocks import shared_prefix
+from mxdc.ir.roles import Role
 from mxdc.ops.base.holds_graphs import HoldsGraphs
-from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.graphs.call import SubgraphOp
-from mxdc.ops.nn.pooling import Pooling
-from mxdc.render.words import ROLE_WORDS, compact_shape, entry_shape, operator_word, storage_word
-
-Kind = Literal["variable", "operator", "output", "block", "subgraph", "backward", "gradient"]
-
-# Operators of one family share a colour. The first word that occurs in the name decides.
-_FAMILIES = {
-    "loss": ("output", "loss", "softmax"),
-    "layer": ("conv", "fullyconnected", "fully_connected", "dot", "matmul", "embedding", "rnn", "gemm", "fused"),
-    "norm": ("norm", "lrn", "dropout"),
-    "activation": ("activation", "relu", "sigmoid", "tanh", "clip"),
-    "pooling": ("pool", "sampling", "resize", "roi"),
-}
-_TELLING_ATTRIBUTES = ("act_type", "pool_type", "mode", "kernel", "stride", "scalar", "axis")
+from mxdc.render.picture.captions import family, note_fallback, settings, weight_lines
+from mxdc.render.picture.parts import Arrow, Box, Level, Value
+from mxdc.render.picture.weights import folded_entries, nodes_behind, stored_variables
+from mxdc.render.words import ROLE_WORDS, operator_word
 
 
-@dataclass(eq=False)
-class Box:
-    kind: Kind
-    name: str
-    title: str  # the operator, or a variable's role
-    family: str = "plain"
-    lines: list[str] = field(default_factory=list)
-    marks: set[str] = field(default_factory=set)  # "fallback", "skipped", "unknown", "differs"
-    parent: Box | None = None
-    beside: Box | None = None  # for a box of the backward pass: the forward box that it belongs to
-    reqs: list[tuple[str, str]] = field(default_factory=list)  # (what, req), for gradients that have no arrow
-    source: tuple[Graph, Facts, Node] | None = None
+class _Origin(NamedTuple):
+    """Where the arrows for an entry start, and the value that they carry."""
 
-
-@dataclass
-class Arrow:
-    start: Box
-    end: Box
-    label: str
-    sparse: bool = False
-    req: str | None = None  # only in the backward pass
-    mxnet_req: str | None = None  # where MXNet's plan differs
-
-
-def value_label(facts: Facts, entry: int) -> str:
-    shape = entry_shape(facts, entry)
-    return f"{f'({shape},)' if shape.isdecimal() else shape}\n{facts.dtypes[entry]} {storage_word(facts.stypes[entry])}"
-
-
-def _family(op: Op) -> str:
-    name = op.name.lower()
-    found = (family for family, words in _FAMILIES.items() if any(word in name for word in words))
-    return next(found, "shape" if op.rearranges or op.view else "plain")
-
-
-def _settings(op: Op) -> str:
-    """The few attributes that tell this layer from others of its kind, as far as the file sets them."""
-    words = []
-    for key in _TELLING_ATTRIBUTES:
-        value = getattr(op, key, None) if key in op.text else None
-        if key == "kernel" and isinstance(op, Pooling) and op.global_pool:
-            words.append("global")
-        elif isinstance(value, tuple) and key == "axis":
-            words += [f"axis {', '.join(map(str, value))}"] * bool(value)
-        elif isinstance(value, tuple):
-            words += [f"{key} {compact_shape(value)}"] * (key != "stride" or any(size != 1 for size in value))
-        elif value is not None and not (key == "axis" and "gamma" in op.inputs) and value != "training":
-            words.append(value if isinstance(value, str) else f"{key} {value:g}")
-    return ", ".join(words)
+    boxes: list[Box]
+    value: Value
 
 
 class Scene:
-    """`boxes` lists a container before what it holds, and the forward pass in graph order."""
+    """`boxes` lists the forward pass in graph order, and then the backward pass."""
 
-    def __init__(self, graph: Graph, facts: Facts, roles: dict[int, Role], show_weights: bool) -> None:
+    def __init__(self, graph: Graph, facts: Facts, roles: Mapping[int, Role], show_weights: bool) -> None:
         self.boxes: list[Box] = []
         self.arrows: list[Arrow] = []
-        self.box_of: dict[Node, Box] = {}  # a weight that is folded away has none
-        self.inside: dict[Node, list[Box]] = {}  # by subgraph node: the boxes directly in it
-        places = roles_by_place(graph)
-        hidden = {entry for entry, role in places.items() if role in ("weight", "aux") and not show_weights}
-        makers: dict[int, list[Box]] = {}
-        for node in graph.variables:
-            if node.entry not in hidden:
-                makers[node.entry] = []
-        self._add_graph(graph, facts, None, makers, roles)
-        self.outputs = []
-        for name, head in zip(graph.output_names, graph.heads, strict=True):
-            self.outputs.append(self.add(Box("output", name, "output")))
-            self._connect(makers.get(head, ()), self.outputs[-1], facts, head)
+        self.twins: dict[Box, Box] = {}  # by container: the box that stands for its backward pass while it is folded
+        self.outer = Level(graph, facts)
+        self.levels = [self.outer]
+        origins: dict[int, _Origin] = {}
+        folded = set() if show_weights else folded_entries(graph, facts, stored_variables(graph, roles))
+        for node in graph.nodes:
+            if node.entry in folded:
+                continue
+            if node.is_variable:
+                role = roles[node.entry]
+                origins[node.entry] = self._add_variable(self.outer, node, ROLE_WORDS[role], role, None)
+            else:
+                self._add_operator(self.outer, node, None, origins)
+        self._add_outputs(self.outer, None, origins)
+        self.prefix = shared_prefix([box.name for box in self.boxes if box.is_operator])
 
     def add(self, box: Box) -> Box:
         self.boxes.append(box)
         return box
 
-    def _connect(self, starts: Sequence[Box], end: Box, facts: Facts, entry: int) -> None:
-        self.arrows += [Arrow(start, end, value_label(facts, entry), facts.stypes[entry] != DENSE) for start in starts]
+    def _connect(self, origin: _Origin, end: Box) -> None:
+        self.arrows += [Arrow(start, end, origin.value) for start in origin.boxes]
 
-    def _add_graph(
-        self, graph: Graph, facts: Facts, parent: Box | None, makers: dict[int, list[Box]], roles: dict[int, Role]
-    ) -> None:
-        """`makers` holds the boxes that give each entry. A variable that is in `roles` and in `makers` gets a box."""
-        for node in graph.nodes:
-            if not node.is_variable:
-                self._add_operator(graph, facts, node, parent, makers)
-            elif node.entry in makers and node.entry in roles:
-                role = roles[node.entry]
-                box = Box("variable", node.name, ROLE_WORDS[role], role, parent=parent, source=(graph, facts, node))
-                self.box_of[node] = self.add(box)
-                self._connect(makers[node.entry], box, facts, node.entry)
-                makers[node.entry] = [box]
+    def _add_variable(self, level: Level, node: Node, title: str, role: Role, parent: Box | None) -> _Origin:
+        box = self.add(Box("variable", node.name, title, role, parent, node=node))
+        level.box_of[node.index] = box
+        return _Origin([box], Value(level, node.entry))
 
-    def _add_operator(
-        self, graph: Graph, facts: Facts, node: Node, parent: Box | None, makers: dict[int, list[Box]]
-    ) -> None:
+    def _add_outputs(self, level: Level, parent: Box | None, origins: Mapping[int, _Origin]) -> None:
+        for name, head in zip(level.graph.output_names, level.graph.heads, strict=True):
+            box = self.add(Box("output", name, "output", "input", parent))
+            level.outputs.append(box)
+            if head in origins:
+                self._connect(origins[head], box)
+
+    def _add_operator(self, level: Level, node: Node, parent: Box | None, origins: dict[int, _Origin]) -> None:
+        """An entry that is not in `origins` is folded into its readers."""
         op = node.op
-        opens = isinstance(op, HoldsGraphs)  # the subgraphs of an unknown operator stay shut
-        box = Box(
-            "subgraph" if op.subgraphs and opens else "operator",
-            node.name,
-            operator_word(node),
-            _family(op),
-            parent=parent,
-            source=(graph, facts, node),
-        )
-        self.box_of[node] = self.add(box)
-        extra_inputs = op.extra_inputs if isinstance(op, SubgraphOp) else 0
-        weights = [
-            f"{'extra' if op.subgraphs else slot} {compact_shape(facts.shapes[entry])}"
-            + f" {facts.stypes[entry]}" * (facts.stypes[entry] != DENSE)
-            for index, (slot, entry) in enumerate(zip(op.inputs, node.inputs, strict=True))
-            if entry not in makers
-            and (not op.subgraphs or index >= len(op.inputs) - extra_inputs)
-            and not slot.startswith("moving")
-        ]
-        box.lines = [line for line in (_settings(op), ", ".join(weights[:3]) + ", ..." * (len(weights) > 3)) if line]
-        if text := fallback_text(graph, facts, node):
-            box.marks.add("fallback")
-            box.lines.append(f"FALLBACK: {text}")
-        box.marks.update(["unknown"] * isinstance(op, Unknown))
-        makers.update({entry: [box] for entry in node.outputs})
-        wired = self._add_subgraphs(facts, node, box, makers) if opens else set()
-        for entry in dict.fromkeys(entry for index, entry in enumerate(node.inputs) if index not in wired):
-            self._connect(makers.get(entry, ()), box, facts, entry)
+        opens = isinstance(op, HoldsGraphs) and bool(op.subgraphs)  # those of an unknown operator stay shut
+        box = Box("subgraph" if opens else "operator", node.name, operator_word(node), family(op), parent, node=node)
+        level.box_of[node.index] = self.add(box)
+        if isinstance(op, Unknown):
+            box.marks.add("unknown")
+        note_fallback(box, level, node)
+        origins.update({entry: _Origin([box], Value(level, entry)) for entry in node.outputs})
+        wired = self._add_subgraphs(level, node, box, origins) if opens else set()
+        own_slots = [slot for slot in range(len(node.inputs)) if slot not in wired]
+        folded_slots = [slot for slot in own_slots if node.inputs[slot] not in origins]
+        box.lines = list(filter(None, [settings(op), *weight_lines(level, node, folded_slots)]))
+        for entry in dict.fromkeys(node.inputs[slot] for slot in own_slots):
+            if entry in origins:
+                self._connect(origins[entry], box)
+        for entry in node.inputs:
+            if entry not in origins:
+                for folded in nodes_behind(level.graph, entry):
+                    level.box_of.setdefault(folded.index, box)
 
-    def _add_subgraphs(self, facts: Facts, node: Node, box: Box, makers: dict[int, list[Box]]) -> set[int]:
-        """Arrows run through a plain call; a loop's or branch's variables get boxes. Returns the inputs used inside."""
+    def _add_subgraphs(self, level: Level, node: Node, box: Box, origins: dict[int, _Origin]) -> set[int]:
+        """Arrows run through a plain call; a loop or branch has boxes at its borders. Returns the slots used inside."""
         op = node.op
-        first = len(self.boxes)
         assert isinstance(op, HoldsGraphs)
-        wiring = op.wiring
         results: dict[int, list[Box]] = {}
-        for (title, graph, known), sources in zip(inner_facts(node, facts), wiring, strict=True):
-            holder = box if len(wiring) == 1 else self.add(Box("block", title, "", parent=box))
-            inner = {
-                variable.entry: makers[node.inputs[source]]
-                for variable, source in zip(graph.arguments, sources, strict=True)
-                if node.inputs[source] in makers
-            }
-            ports: dict[int, Role] = {} if isinstance(op, SubgraphOp) else dict.fromkeys(inner, "input")
-            self._add_graph(graph, known, holder, inner, ports)
-            for variable, source in zip(graph.arguments, sources, strict=True):
-                if variable in self.box_of:
-                    is_row, is_state = source in op.sliced, source in op.carried
-                    self.box_of[variable].title = "one row" if is_row else "state" if is_state else "input"
+        for (title, graph, facts), slots in zip(inner_facts(node, level.facts), op.wiring, strict=True):
+            inner = Level(graph, facts, f"{level.path}{node.name}/")
+            holder = box
+            if len(op.wiring) > 1:
+                inner.title = title
+                holder = self.add(Box("block", title, "", parent=box))
+            inner.holder = holder
+            self.levels.append(inner)
+            level.inner.setdefault(node.index, {})[title] = inner
+            given = {}
+            for variable, slot in zip(graph.arguments, slots, strict=True):
+                origin = origins.get(node.inputs[slot])
+                if origin is None:
+                    continue
+                given[variable.entry] = origin
+                if not isinstance(op, SubgraphOp):
+                    given[variable.entry] = self._add_variable(inner, variable, _border_word(op, slot), "input", holder)
+                    self._connect(origin, inner.box_of[variable.index])
+            ends = self._add_body(inner, holder, given, has_borders=not isinstance(op, SubgraphOp))
             if title != "condition":
-                for entry, head in zip(node.outputs, graph.heads, strict=False):
-                    results.setdefault(entry, []).extend(inner.get(head, ()))
-        makers.update({entry: starts for entry, starts in results.items() if starts})
-        self.inside[node] = self.boxes[first:]
-        return {source for sources in wiring for source in sources}
+                for entry, boxes in zip(node.outputs, ends, strict=False):
+                    results.setdefault(entry, []).extend(boxes)
+        origins.update({entry: _Origin(boxes, Value(level, entry)) for entry, boxes in results.items() if boxes})
+        return {slot for slots in op.wiring for slot in slots}
+
+    def _add_body(self, level: Level, holder: Box, origins: dict[int, _Origin], has_borders: bool) -> list[list[Box]]:
+        """Returns the boxes that give each head."""
+        graph = level.graph
+        weights = [node.entry for node in graph.variables if node.entry not in origins]
+        folded = folded_entries(graph, level.facts, weights)
+        for node in graph.nodes:
+            if not node.is_variable and node.entry not in folded:
+                self._add_operator(level, node, holder, origins)
+        for node in graph.variables:
+            level.box_of.setdefault(node.index, holder)
+        if has_borders:
+            self._add_outputs(level, holder, origins)
+            return [[box] for box in level.outputs if box]
+        level.outputs = [None for _ in graph.heads]
+        made_here = {entry: origin.boxes for entry, origin in origins.items() if origin.value.level is level}
+        return [made_here.get(head, []) for head in graph.heads]
+
+
+def _border_word(op: HoldsGraphs, slot: int) -> str:
+    if slot in op.sliced:
+        return "one row"
+    return "state" if slot in op.carried else "input"

@@ -1,79 +1,93 @@
-// The memory chart: time runs to the right, and each buffer is a band as thick as its bytes.
+// The plan's memory in words, and the list of the buffers that are alive at a step.
 
-const MOST_CHARTED = 2000;
+const COLUMNS = {
+  holds: buffer => heldValue(buffer).name,
+  size: buffer => buffer.size,
+  from: buffer => buffer.first,
+  to: buffer => buffer.last,
+};
 
-function bytes(count) {
-  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
-  let unit = 0;
-  for (; count >= 1024 && unit < units.length - 1; unit++) count /= 1024;
-  return `${count.toFixed(unit && count < 100 ? 1 : 0)} ${units[unit]}`;
+const sorting = {column: "size", direction: -1};
+
+function memoryRows(memory) {
+  return [
+    ["planned", (memory.uncounted ? "at least " : "") + bytes(memory.planned)],
+    ["lower bound", bytes(memory.lowerBound)],
+    ["no sharing", bytes(memory.unshared)],
+    ["variables, beside it", bytes(memory.variables)],
+    ["gradients, beside it", bytes(memory.gradients)],
+  ];
 }
 
-function buffersOf(plan) {
-  return (plan.parsed ??= plan.buffers.map(([size, offset, first, last, name, box]) => ({
-    size,
-    offset,
-    first,
-    last,
-    name,
-    box: BOXES[box],
-  })));
+function uncountedText(memory) {
+  return `Not counted: ${counted(memory.uncounted, "entry", "entries")}, sparse or of unknown shape.`;
 }
 
-function holdersAtPeak(plan) {
-  const peak = plan.memory.peak_node;
-  return buffersOf(plan)
-    .filter(buffer => buffer.first <= peak && peak <= buffer.last)
-    .sort((a, b) => b.size - a.size);
+function showMemory() {
+  const memory = currentPlan().memory;
+  const [planned, lowerBound, unshared, variables, gradients] = memoryRows(memory).map(([, text]) => text);
+  const summary = byId("memory-summary");
+  summary.replaceChildren();
+  element(summary, "strong", {}, `${state.alloc === "static" ? "Static arena" : "Dynamic peak"}: ${planned}`);
+  summary.append(
+    ` for forward and backward in ${DATA.training ? "training" : "predict"} mode; lower bound ${lowerBound}, ` +
+      `no sharing ${unshared}. Beside the plan: variables ${variables}, gradients ${gradients}. `,
+  );
+  if (memory.uncounted) element(summary, "span", {class: "warning"}, uncountedText(memory));
+  if (memory.buffers.length > MOST_CHARTED) summary.append(` Only the ${MOST_CHARTED} largest buffers are drawn.`);
+  drawChart();
 }
 
-/** For each buffer, the [time, height] at which its lower edge moves. Without an arena, live buffers are just stacked. */
-function lowerEdges(buffers, isStatic) {
-  const edges = new Map(buffers.map(buffer => [buffer, isStatic ? [[buffer.first, buffer.offset]] : []]));
-  const times = isStatic
-    ? []
-    : [...new Set(buffers.flatMap(buffer => [buffer.first, buffer.last + 1]))].sort((a, b) => a - b);
-  for (const time of times) {
-    let height = 0;
-    for (const buffer of buffers.filter(each => each.first <= time && time <= each.last)) {
-      if (edges.get(buffer).at(-1)?.[1] !== height) edges.get(buffer).push([time, height]);
-      height += buffer.size;
+function chooseStep(step) {
+  chart.step = Math.max(Math.min(step, currentPlan().memory.steps.length - 1), 0);
+  if (chart.step < chart.first || chart.step >= chart.first + chart.count) frameChart(chart.count);
+  byId("memory").hidden = false;
+  tell({buffers: true});
+}
+
+/** A buffer holds one value after another: this is the latest at the chosen step. */
+function heldValue(buffer) {
+  const memory = currentPlan().memory;
+  memory.stepOf ??= new Map(memory.steps.map((node, step) => [node, step]));
+  return buffer.values.findLast(value => memory.stepOf.get(value.producer) <= chart.step) ?? buffer.values[0];
+}
+
+function sortBy(column) {
+  const firstDirection = column === "size" ? -1 : 1;
+  sorting.direction = column === sorting.column ? -sorting.direction : firstDirection;
+  sorting.column = column;
+  showBuffers();
+  PANEL.querySelector("[aria-sort] button").focus();
+}
+
+function showBuffers() {
+  const memory = currentPlan().memory;
+  const alive = memory.buffers.filter(buffer => isAlive(buffer, chart.step));
+  const total = alive.reduce((sum, buffer) => sum + buffer.size, 0);
+  startPanel(`${counted(alive.length, "buffer")} alive, ${bytes(total)}`);
+  const node = memory.steps[chart.step];
+  if (!node) return;
+  const place = paragraph(`At step ${chart.step + 1} of ${memory.steps.length}${chart.step === memory.peak ? ", the peak" : ""}: `);
+  nodeLink(place, node);
+  const hint = paragraph("For another step, click the chart or use ← and → in it. ");
+  if (chart.step !== memory.peak) link(hint, "Back to the peak", () => chooseStep(memory.peak));
+  if (memory.uncounted) paragraph(uncountedText(memory), "warning");
+
+  const table = element(PANEL, "table");
+  const titles = element(table, "tr");
+  for (const column of Object.keys(COLUMNS)) {
+    const cell = element(titles, "th");
+    const button = link(cell, column, () => sortBy(column));
+    if (column === sorting.column) {
+      cell.setAttribute("aria-sort", sorting.direction > 0 ? "ascending" : "descending");
+      button.append(sorting.direction > 0 ? " ▴" : " ▾");
     }
   }
-  return edges;
-}
-
-function showMemory(plan, isStatic, choose) {
-  const {planned, lower_bound, unshared, peak_node, peak_name, steps, turn} = plan.memory,
-    top = planned * 1.04 || 1;
-  const all = buffersOf(plan),
-    chart = document.getElementById("chart"),
-    holders = new Set(holdersAtPeak(plan));
-  const charted = [...all]
-    .sort((a, b) => b.size - a.size)
-    .slice(0, MOST_CHARTED)
-    .sort((a, b) => a.first - b.first);
-  document.getElementById("memory-summary").textContent =
-    `${isStatic ? "Static arena" : "Dynamic peak"}: ${bytes(planned)}; lower bound ${bytes(lower_bound)}, no sharing ${bytes(unshared)}. ` +
-    `The peak (red line) is at ${peak_name}, held by ${holders.size} buffers (darker). Backward starts at the dashed line.` +
-    (all.length > charted.length ? ` Only the ${MOST_CHARTED} largest buffers are drawn.` : "");
-  chart.replaceChildren();
-  chart.setAttribute("viewBox", `0 0 ${steps + 1} 1000`);
-  const point = (time, height) => `${time},${1000 - (1000 * height) / top}`;
-  for (const [buffer, edge] of lowerEdges(charted, isStatic)) {
-    const lower = edge.flatMap(([time, height], index) => [
-      [time, height],
-      [edge[index + 1]?.[0] ?? buffer.last + 1, height],
-    ]);
-    const points = [
-      ...lower.map(each => point(...each)),
-      ...lower.reverse().map(([time, height]) => point(time, height + buffer.size)),
-    ];
-    const kinds = [buffer.first >= turn ? "gradient" : "", holders.has(buffer) ? "holder" : ""];
-    const band = element(chart, "polygon", {points: points.join(" "), class: kinds.join(" ")});
-    element(band, "title", {}, `${buffer.name}: ${bytes(buffer.size)}, steps ${buffer.first} to ${buffer.last}`);
-    band.onclick = () => choose(buffer.box);
+  const key = COLUMNS[sorting.column];
+  const compare = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", {numeric: true}) : a - b);
+  for (const buffer of alive.sort((a, b) => sorting.direction * compare(key(a), key(b)))) {
+    const row = element(table, "tr");
+    valueLink(element(row, "td"), heldValue(buffer));
+    for (const text of [bytes(buffer.size), buffer.first + 1, buffer.last + 1]) element(row, "td", {}, text);
   }
-  element(chart, "line", {x1: turn, x2: turn, y1: 0, y2: 1000});
-  element(chart, "line", {x1: peak_node + 0.5, x2: peak_node + 0.5, y1: 0, y2: 1000, class: "peak"});
 }

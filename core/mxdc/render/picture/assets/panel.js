@@ -1,79 +1,88 @@
-// The side panel: an overview, search results, or one box's details.
+// The parts from which the side panel is put together.
 
-const PANEL = document.getElementById("panel"),
-  MOST_LISTED = 200;
+const PANEL = byId("panel");
+const FIRST_LISTED = 100;
 
-function showRows(title, rows) {
-  element(PANEL, "h3", {}, title);
-  const list = element(PANEL, "dl", {class: rows.some(([name]) => name.length > 16) ? "stacked" : ""});
-  for (const [name, text] of rows) {
-    element(list, "dt", {}, name);
+function startPanel(title) {
+  PANEL.replaceChildren();
+  const close = element(PANEL, "button", {class: "close", "aria-label": "Close the panel"}, "×");
+  close.onclick = () => setPanel(false);
+  element(PANEL, "h2", {}, title);
+}
+
+function heading(text) {
+  element(PANEL, "h3", {}, text);
+}
+
+function paragraph(text, style = "faint", parent = PANEL) {
+  return element(parent, "p", {class: style}, text);
+}
+
+/** Each row is [term, text], or [term, text, the term's style]. */
+function definitions(title, rows) {
+  if (!rows.length) return;
+  heading(title);
+  const list = element(PANEL, "dl");
+  for (const [term, text, style] of rows) {
+    element(list, "dt", style ? {class: style} : {}, term);
     element(list, "dd", {}, text);
   }
 }
 
-function showLinks(title, entries, choose) {
-  if (entries.length) element(PANEL, "h3", {}, title);
-  for (const [box, text] of entries.slice(0, MOST_LISTED))
-    element(PANEL, "button", {}, text).onclick = () => choose(box);
+/** `fill(row, item)` writes one row. A long list is cut, says so, and offers the rest. */
+function listing(title, items, fill) {
+  if (!items.length) return;
+  if (title) heading(title);
+  const list = element(PANEL, "ul");
+  const addRows = some => some.forEach(item => fill(element(list, "li"), item));
+  addRows(items.slice(0, FIRST_LISTED));
+  if (items.length <= FIRST_LISTED) return;
+  const note = paragraph(`The first ${FIRST_LISTED} of ${items.length.toLocaleString("en")} are listed. `);
+  link(note, "List all", () => {
+    addRows(items.slice(FIRST_LISTED));
+    list.children[FIRST_LISTED].querySelector("button")?.focus();
+    note.remove();
+  });
 }
 
-const named = box => [box, `${box.name} · ${box.title}`];
-
-function showFindings(findings, choose) {
-  if (findings.length) element(PANEL, "h3", {}, "Findings");
-  for (const finding of findings.slice(0, MOST_LISTED)) {
-    const card = element(PANEL, "div", {class: `finding ${finding.severity}`});
-    element(card, "button", {}, `${finding.severity}: ${finding.rule}`).onclick = () => choose(BOXES[finding.boxes[0]]);
-    for (const text of [finding.message, finding.help].filter(Boolean)) element(card, "p", {}, text);
-  }
+function aside(row, text) {
+  if (text) element(row, "span", {class: "faint"}, ` ${text}`);
 }
 
-function showOverview(plan, choose) {
-  PANEL.replaceChildren();
-  element(PANEL, "h2", {}, "Overview");
-  element(
-    PANEL,
-    "p",
-    {},
-    "Drag or scroll to move, and zoom with Ctrl + scroll or a pinch. Click a node for its details, and + or − to unfold or fold.",
-  );
-  showFindings(plan.findings, choose);
-  showRows("Legend", [
-    ["write", "written into a buffer"],
-    ["inplace", "written over an input"],
-    ["add", "added to the old gradient"],
-    ["null", "not computed (dashed)"],
-    ["double line", "a sparse value"],
-    ["white box", "the backward pass, which runs up"],
-  ]);
-  [...PANEL.querySelectorAll("dt")].forEach(term => (term.style.color = DATA.colours.reqs[term.textContent] ?? ""));
-  const holders = holdersAtPeak(plan)
-    .slice(0, 10)
-    .filter(buffer => buffer.box);
-  showLinks(
-    "Largest at the memory peak",
-    holders.map(buffer => [buffer.box, `${bytes(buffer.size)} · ${buffer.name}`]),
-    choose,
-  );
+function boxRow(row, box) {
+  link(row, shortName(box.name), () => goToBox(box));
+  aside(row, box.title);
 }
 
-function showMatches(boxes, choose) {
-  PANEL.replaceChildren();
-  element(PANEL, "h2", {}, `${boxes.length} found`);
-  showLinks("Enter goes to the next", boxes.map(named), choose);
+function nodeLink(row, node) {
+  const name = node.path + shortName(node.name);
+  if (node.box) link(row, name, () => goToBox(node.box));
+  else element(row, "span", {}, name);
 }
 
-function showDetails(box, plan, producers, consumers, choose) {
-  PANEL.replaceChildren();
-  element(PANEL, "h2", {}, box.name);
-  for (const line of [box.title, ...box.lines]) element(PANEL, "p", {}, line);
-  showFindings(
-    plan.findings.filter(finding => finding.boxes.some(id => id === box.id || inSight(BOXES[id]) === box)),
-    choose,
-  );
-  for (const [title, rows] of Object.entries(box.details)) showRows(title, rows);
-  showLinks("Producers", producers.map(named), choose);
-  showLinks("Consumers", consumers.map(named), choose);
-  showLinks("Backward", (box.twins ?? []).map(named), choose);
+function valueLink(row, value) {
+  link(row, value.producer.path + shortName(value.name), () => goToValue(value));
+}
+
+function valueRow(row, value) {
+  valueLink(row, value);
+  aside(row, describe(value));
+}
+
+/** Messages put names between backticks. */
+function message(parent, text) {
+  const line = element(parent, "p");
+  text.split("`").forEach((part, index) => element(line, index % 2 ? "code" : "span", {}, part));
+}
+
+function findingCards(findings) {
+  listing("Findings", findings, (card, finding) => {
+    card.className = "finding";
+    card.dataset.severity = finding.severity;
+    const title = `${finding.severity}: ${finding.rule}`;
+    if (finding.nodes.length) link(card, title, () => goToBox(finding.nodes[0].box));
+    else element(card, "strong", {}, title);
+    message(card, finding.message);
+    if (finding.help) message(card, finding.help);
+  });
 }

@@ -1,0 +1,42 @@
+// The panel as the page opens: the model's inputs, outputs and totals, and how to read the page.
+
+const LEGEND = [
+  ["write", "written into a buffer", "write"],
+  ["inplace", "written over an input", "inplace"],
+  ["add", "added to the old gradient", "add"],
+  ["null", "not computed (dashed)", "null"],
+  ["double line", "a sparse value"],
+  ["unfilled box", "the backward pass, which runs up"],
+  ["dotted box", "a node outside the open block"],
+  ["dot", "a finding of mxdc check"],
+];
+
+const KEYS = [
+  ["Tab, arrows", "from box to box"],
+  ["Enter", "open a block, or show a node"],
+  ["Backspace", "up one level"],
+  ["D", "to the details, and back"],
+  ["/", "search"],
+  ["Esc", "back to this summary"],
+  ["B, A, M, P", "backward, allocation, memory, panel"],
+  ["+, −, 0", "zoom and fit; also Ctrl + scroll"],
+];
+
+function showOverview() {
+  const {memory, findings} = currentPlan();
+  startPanel(DATA.name);
+  paragraph("Click a node or a line for details; ▸ opens a block.");
+  listing("Inputs", DATA.inputs.map(number => VALUES[number]), valueRow);
+  listing("Outputs", DATA.outputs.map(number => VALUES[number]), valueRow);
+  definitions("Totals", DATA.totals);
+  if (DATA.unknown) {
+    paragraph(`Not counted: ${counted(DATA.unknown, "node")} of unknown shape. Give the inputs' shapes with --shape.`, "warning");
+  }
+  definitions(`Memory of forward and backward, ${state.alloc}`, memoryRows(memory));
+  if (memory.uncounted) paragraph(uncountedText(memory), "warning");
+  link(paragraph(""), "List the buffers at the peak", () => chooseStep(memory.peak));
+  findingCards(findings);
+  definitions("Legend", LEGEND);
+  if (DATA.prefix) paragraph(`Names are shown without ${DATA.prefix} before them.`);
+  definitions("Keys", KEYS);
+}
