@@ -46,13 +46,13 @@ def test_a_surplus_argument_is_refused(api):
             if not text or is_method or "*" in text.replace("**", "") or faults(line)[1] == ["absent"]:
                 continue
             names, _, defaults = recorded_parameters(text[:-1])
+            defaults = {"feval": abs, "name": "sgd"} | defaults
             arguments = [1 if defaults.get(name, ...) is ... else defaults[name] for name in names]
             try:
                 find(path)(*arguments, *[None] * 25)
             except TypeError:
                 continue
-            except Exception as error:
-                path += repr(error)[:50]
+
             accepted.append(path)
     assert accepted == []
 
