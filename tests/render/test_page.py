@@ -157,9 +157,7 @@ def test_search_finds_weights_storage_and_fallbacks_and_says_when_it_cuts(show):
         x = s.add("sin", x, name=f"net_stage{index // 10}_op{index}")
     page = show(s.model())
     page.fill("#search", "_OP")
-    assert "The first 100 of 261 are listed" in page.inner_text(
-        "#panel"
-    )  # with their backward nodes and the head gradient
+    assert "The first 100 of 261 are listed" in page.inner_text("#panel")  # backward nodes too
     follow(page, "List all")
     assert page.locator("#panel li").count() == 261
 

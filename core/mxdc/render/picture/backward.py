@@ -14,7 +14,7 @@ from mxdc.ops.math.sums import GradAdd, ZerosLike
 from mxdc.planning.plan import NULL, Gradient, Plan
 from mxdc.planning.subgraphs import inner_plans
 from mxdc.render.picture.captions import note_fallback
-from mxdc.render.picture.parts import Arrow, Box, GradientNote, Level, Value, ancestors
+from mxdc.render.picture.parts import Arrow, Box, DrawnValue, GradientNote, Level, ancestors
 from mxdc.render.picture.scene import Scene
 from mxdc.render.plan import backward_nodes, kept_values
 
@@ -66,7 +66,7 @@ class _BackwardPass:
 
     def _connect(self, entry: int, end: Box) -> None:
         req = "given" if self.plan.graph.producers[entry].is_variable else self.plan.reqs[entry]
-        self.scene.arrows.append(Arrow(self.makers[entry], end, Value(self.level, entry), req))
+        self.scene.arrows.append(Arrow(self.makers[entry], end, DrawnValue(self.level, entry), req))
 
     def _add_head(self, node: Node, home: Box) -> None:
         self._claim(node, self._place(Box("gradient", node.name, "head gradient", node=node), home))
@@ -105,7 +105,7 @@ class _BackwardPass:
                     _BackwardPass(self.scene, self.level.inner[forward.index][title], inner).add()
 
     def _add_gradient(self, gradient: Gradient) -> None:
-        value = Value(self.level, gradient.entry)
+        value = DrawnValue(self.level, gradient.entry)
         name = gradient.variable.name
         if home := self.level.own_box(gradient.variable.index):
             box = self._place(Box("gradient", name, "gradient"), home)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from mxdc.diagnostics import counted, printable
 from mxdc.render.picture.blocks import short_name
-from mxdc.render.picture.parts import Arrow, Box, GradientNote, Link, Value
+from mxdc.render.picture.parts import Arrow, Box, DrawnValue, GradientNote, Link
 from mxdc.render.words import entry_shape, storage_word
 
 _LONGEST_TEXT = 64
@@ -71,7 +71,7 @@ def _gradient_rows(notes: Sequence[GradientNote]) -> list[Row]:
     return rows
 
 
-def _mxnet_spans(values: Sequence[Value]) -> Row:
+def _mxnet_spans(values: Sequence[DrawnValue]) -> Row:
     by_alloc: dict[str, dict[str, None]] = {}
     for value in values:
         for alloc, what in value.mxnet.items():
@@ -79,7 +79,7 @@ def _mxnet_spans(values: Sequence[Value]) -> Row:
     return [span(f"MXNet: {', '.join(whats)}", "wrong", alloc) for alloc, whats in by_alloc.items()]
 
 
-def shape_text(value: Value) -> str:
+def shape_text(value: DrawnValue) -> str:
     shape = entry_shape(value.level.facts, value.entry)
     return f"({shape},)" if shape.isdecimal() else shape
 

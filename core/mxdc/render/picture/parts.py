@@ -40,7 +40,7 @@ class Level:
         return box if box and box.node is graph.nodes[index] else None
 
 
-class Value(NamedTuple):
+class DrawnValue(NamedTuple):
     level: Level
     entry: int
 
@@ -59,7 +59,7 @@ class GradientNote(NamedTuple):
 
     name: str
     req: str
-    value: Value
+    value: DrawnValue
 
 
 @dataclass(eq=False)
@@ -87,7 +87,7 @@ class Box:
 class Arrow(NamedTuple):
     start: Box
     end: Box
-    value: Value
+    value: DrawnValue
     req: str | None = None  # only in the backward pass
 
 

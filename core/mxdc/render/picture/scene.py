@@ -14,7 +14,7 @@ from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.graphs.call import SubgraphOp
 from mxdc.render.picture.captions import family, note_fallback, settings, weight_lines
-from mxdc.render.picture.parts import Arrow, Box, Level, Value
+from mxdc.render.picture.parts import Arrow, Box, DrawnValue, Level
 from mxdc.render.picture.weights import folded_entries, nodes_behind, stored_variables
 from mxdc.render.words import ROLE_WORDS, operator_word
 
@@ -23,7 +23,7 @@ class _Origin(NamedTuple):
     """Where the arrows for an entry start, and the value that they carry."""
 
     boxes: list[Box]
-    value: Value
+    value: DrawnValue
 
 
 class Scene:
@@ -58,7 +58,7 @@ class Scene:
     def _add_variable(self, level: Level, node: Node, title: str, role: Role, parent: Box | None) -> _Origin:
         box = self.add(Box("variable", node.name, title, role, parent, node=node))
         level.box_of[node.index] = box
-        return _Origin([box], Value(level, node.entry))
+        return _Origin([box], DrawnValue(level, node.entry))
 
     def _add_outputs(self, level: Level, parent: Box | None, origins: Mapping[int, _Origin]) -> None:
         for name, head in zip(level.graph.output_names, level.graph.heads, strict=True):
@@ -76,7 +76,7 @@ class Scene:
         if isinstance(op, Unknown):
             box.marks.add("unknown")
         note_fallback(box, level, node)
-        origins.update({entry: _Origin([box], Value(level, entry)) for entry in node.outputs})
+        origins.update({entry: _Origin([box], DrawnValue(level, entry)) for entry in node.outputs})
         wired = self._add_subgraphs(level, node, box, origins) if opens else set()
         own_slots = [slot for slot in range(len(node.inputs)) if slot not in wired]
         folded_slots = [slot for slot in own_slots if node.inputs[slot] not in origins]
@@ -116,7 +116,7 @@ class Scene:
             if title != "condition":
                 for entry, boxes in zip(node.outputs, ends, strict=False):
                     results.setdefault(entry, []).extend(boxes)
-        origins.update({entry: _Origin(boxes, Value(level, entry)) for entry, boxes in results.items() if boxes})
+        origins.update({entry: _Origin(boxes, DrawnValue(level, entry)) for entry, boxes in results.items() if boxes})
         return {slot for slots in op.wiring for slot in slots}
 
     def _add_body(self, level: Level, holder: Box, origins: dict[int, _Origin], has_borders: bool) -> list[list[Box]]:

@@ -11,7 +11,7 @@ from mxdc.ir.graph import Node
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.planning.reasons import Reasons
 from mxdc.render.picture.labels import shape_text
-from mxdc.render.picture.parts import Box, Level, Value
+from mxdc.render.picture.parts import Box, DrawnValue, Level
 from mxdc.render.picture.scene import Scene
 from mxdc.render.values import statistics
 from mxdc.render.words import operator_word, storage_word
@@ -33,7 +33,7 @@ class Tables:
     def box_number(self, box: Box | None) -> int | None:
         return None if box is None else self.box_numbers[box]
 
-    def value_number(self, value: Value) -> int:
+    def value_number(self, value: DrawnValue) -> int:
         return self._first_value[value.level] + value.entry
 
     def boxes(self) -> list[dict[str, Any]]:
@@ -101,7 +101,7 @@ class Tables:
         values: list[dict[str, Any]] = [
             {
                 "name": graph.entry_name(entry),
-                "shape": shape_text(Value(level, entry)),
+                "shape": shape_text(DrawnValue(level, entry)),
                 "dtype": level.facts.dtypes[entry],
                 "stype": storage_word(level.facts.stypes[entry]),
             }
@@ -120,7 +120,7 @@ class Tables:
             values[entry]["mxnet"] = by_alloc
         for gradient in plan.gradients:
             if gradient.variable.entry in (plan.options.reqs or {}):
-                values[gradient.variable.entry]["gradient"] = self.value_number(Value(level, gradient.entry))
+                values[gradient.variable.entry]["gradient"] = self.value_number(DrawnValue(level, gradient.entry))
                 values[gradient.variable.entry]["gradientReq"] = gradient.req
         return values
 
@@ -135,7 +135,7 @@ class Tables:
         return found
 
 
-def _continuations(level: Level) -> Iterator[tuple[Value, Value]]:
+def _continuations(level: Level) -> Iterator[tuple[DrawnValue, DrawnValue]]:
     """Pairs of values of which the first becomes the second, at the border of a subgraph."""
     for index, subgraphs in level.inner.items():
         node = level.source.nodes[index]
@@ -143,10 +143,10 @@ def _continuations(level: Level) -> Iterator[tuple[Value, Value]]:
         for (title, inner), slots in zip(subgraphs.items(), node.op.wiring, strict=True):
             graph = inner.source
             for variable, slot in zip(graph.arguments, slots, strict=True):
-                yield Value(level, node.inputs[slot]), Value(inner, variable.entry)
+                yield DrawnValue(level, node.inputs[slot]), DrawnValue(inner, variable.entry)
             if title != "condition":
                 for head, entry in zip(graph.heads, node.outputs, strict=False):
-                    yield Value(inner, head), Value(level, entry)
+                    yield DrawnValue(inner, head), DrawnValue(level, entry)
 
 
 def _cut(text: str) -> str:
