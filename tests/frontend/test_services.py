@@ -138,3 +138,13 @@ def test_an_error_can_be_caught_by_pythons_class_or_mxnets(kind, call):
     with pytest.raises(kind) as caught:
         call().asnumpy()
     assert isinstance(caught.value, mx.MXNetError)
+
+
+def test_a_bad_request_does_not_fail_later_ones():
+    net = nn.HybridLambda(lambda F, x: F.take(x, x, mode="raise"))
+    bad = net(mx.nd.array([7]))
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            bad.asnumpy()
+    mx.nd.waitall()
+    assert [net(mx.nd.array([0])).asscalar() for _ in range(12)] == [0] * 12

@@ -4,14 +4,17 @@
 """
 
 import re
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 
 from frontend.signatures.compare import faults, find, recorded_parameters
+from mxdc import mxnet as mx
 from mxdc.frontend.engine.session import fresh_session
 
 FOLDER = Path(__file__).parent / "signatures"
+WITHOUT_EFFECT = ("_since", "use_fused_step", "aggregate_num")  # a clock's reading, and two hints
 RELEASES = {1: "1.9.1", 2: "2.0.0b1"}
 
 
@@ -46,15 +49,58 @@ def test_a_surplus_argument_is_refused(api):
             if not text or is_method or "*" in text.replace("**", "") or faults(line)[1] == ["absent"]:
                 continue
             names, _, defaults = recorded_parameters(text[:-1])
-            defaults = {"feval": abs, "name": "sgd"} | defaults
+            defaults = {"feval": abs, "name": "sgd", "data": mx.nd.ones(1)} | defaults
             arguments = [1 if defaults.get(name, ...) is ... else defaults[name] for name in names]
             try:
-                find(path)(*arguments, *[None] * 25)
-            except TypeError:
+                find(path)(*arguments, *[0] * 25)
+            except (TypeError, mx.MXNetError):
                 continue
 
             accepted.append(path)
     assert accepted == []
+
+
+def state_of(api, cls, *args, **keywords):
+    """What a new instance holds in plain fields, or the class of the error."""
+    with fresh_session(api):
+        try:
+            fields = vars(cls(*args, **keywords))
+        except Exception as error:
+            return type(error)
+    return {name: value for name, value in fields.items() if is_plain(value) and name not in WITHOUT_EFFECT}
+
+
+def is_plain(value):
+    if isinstance(value, dict | tuple | list):
+        return all(map(is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float | str | None)
+
+
+@pytest.mark.parametrize("api", RELEASES)
+def test_classes_that_hide_their_signature_behave_as_if_they_had_mxnets(api):
+    """Many take `*args`. MXNet's defaults must change nothing, and its order must mean what its keywords mean."""
+    wrong = {}
+    for line in lines_of(RELEASES[api]):
+        path, _, text = line.partition("(")
+        if not re.fullmatch(r"[a-z_.]+\.[A-Z]\w*", path) or faults(line)[1]:
+            continue
+        names, _, defaults = recorded_parameters(text[:-1])
+        names = list(takewhile(lambda name: defaults.get(name) is not ..., names))  # noqa: B023
+        required = [3 for name in names if name not in defaults]
+        usual = {name: defaults.get(name, 3) for name in names}
+        varied = {name: varied_value(value, place) for place, (name, value) in enumerate(usual.items())}
+        cls = find(path)
+        if state_of(api, cls, *required) != state_of(api, cls, *usual.values()):
+            wrong[path] = "defaults"
+        if state_of(api, cls, *varied.values()) != state_of(api, cls, **varied):
+            wrong[path] = "order"
+    assert not wrong, str(wrong)
+
+
+def varied_value(value, place):
+    if isinstance(value, bool):
+        return value ^ (place % 2 == 0)
+    return value * 0.5 + place / 100 if isinstance(value, float) else value
 
 
 def test_a_swapped_argument_would_be_noticed():

@@ -34,7 +34,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
 
 def waitall() -> None:
     for pending in [each for group in session.pending for each in group]:
-        pending.finish()
+        pending.finish(in_passing=True)
 
 
 class CachedOp:

@@ -23,14 +23,15 @@ def _borrowing(host: Any, numpy: bool) -> Any:
 
 
 def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> Any:
-    """As in MXNet, the numpy array becomes read-only when its memory is shared."""
+    """As in MXNet, the memory is shared in either case, and `zero_copy` makes the numpy array read-only."""
     numpy = array_cls is not None and array_cls._numpy
-    if not zero_copy:
+    if not (zero_copy or ndarray.flags.c_contiguous):
         return array_of(ndarray.copy(), numpy)
     if not ndarray.flags.c_contiguous:
         raise ValueError("Only c-contiguous arrays are supported for zero-copy")
     host = ndarray.view()
-    ndarray.flags.writeable = False
+    if zero_copy:
+        ndarray.flags.writeable = False
     return _borrowing(host, numpy)
 
 

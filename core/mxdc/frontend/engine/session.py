@@ -132,7 +132,7 @@ class Session(threading.local):
         self.pending.append(WeakSet())
         if len(self.pending) > _CALLS_PENDING:
             for pending in list(self.pending.popleft()):
-                pending.finish()
+                pending.finish(in_passing=True)
 
     def uses_numpy(self) -> None:
         """A script that reaches for what 2.0 brought gets 2.0's behaviour. A library that it imports keeps 1.x's."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -18,6 +19,9 @@ from mxdc.ops.base.scope import OpError
 np.empty(16 << 20, np.uint8)
 
 
+_failed: WeakSet[Pending] = WeakSet()  # those whose error the script has been given
+
+
 class Pending:
     """A computation that runs when one of its results is first needed."""
 
@@ -30,8 +34,11 @@ class Pending:
         self.results: Sequence[Array] = ()
         self.depth: int = 1 + max([source.depth for value in inputs if (source := value.source)], default=0)
 
-    def finish(self) -> None:
-        """Run what this depends on, and then this. A loop, since unrolled networks are deep."""
+    def finish(self, in_passing: bool = False) -> None:
+        """Run what this depends on, and then this. A loop, since unrolled networks are deep.
+
+        `in_passing`, nobody is reading it, so an old error is not raised again: one bad request must not fail the next.
+        """
         stack = [self]
         top = self
         try:
@@ -51,6 +58,9 @@ class Pending:
                         top.inputs = ()
                         top.depth = 0
         except (MxdcError, OpError) as error:
+            if in_passing and top in _failed:
+                return
+            _failed.add(top)
             raise as_mxnet_error(error, top.subject) from None
 
 

@@ -313,7 +313,7 @@ class PearsonCorrelation(EvalMetric):
         self.global_pairs: list[Array] = []
 
     def __init__(self, *args: Any, **names: Any) -> None:
-        super().__init__(**by_name("PearsonCorrelation", (*_NAMES, "average"), args, names))
+        super().__init__(**{"average": "macro"} | by_name("PearsonCorrelation", (*_NAMES, "average"), args, names))
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:
         self.pairs.append(numpy.stack([label.ravel(), pred.ravel()]))

@@ -25,12 +25,30 @@ from mxdc.frontend.numpy_api.random import ExtensionRandom, NumpyRandom
 _SIGNATURES: dict[str, tuple[str, dict[str, Any]]] = {
     "activation": ("data act_type", {"act_type": "relu"}),
     "softmax": ("data length axis temperature use_length dtype", {}),
-    "batch_norm": ("x gamma beta running_mean running_var eps momentum fix_gamma use_global_stats", {}),
+    "batch_norm": (
+        "x gamma beta running_mean running_var eps momentum fix_gamma use_global_stats output_mean_var axis",
+        {},
+    ),
+    "log_softmax": ("data axis length temperature use_length dtype", {}),
+    "rnn": (
+        "data parameters state state_cell sequence_length mode state_size num_layers bidirectional state_outputs p "
+        "use_sequence_length projection_size",
+        {},
+    ),
     "group_norm": ("data gamma beta num_groups eps", {"eps": 1e-3}),
     "fully_connected": ("x weight bias num_hidden no_bias flatten", {"no_bias": True}),
-    "convolution": ("data weight bias kernel stride dilate pad num_filter num_group", {"num_filter": 1}),
-    "deconvolution": ("data weight bias kernel stride dilate pad adj", {"num_filter": 1, "no_bias": False}),
-    "pooling": ("data kernel stride pad pool_type pooling_convention global_pool", {}),
+    "convolution": (
+        "data weight bias kernel stride dilate pad num_filter num_group workspace no_bias",
+        {"num_filter": 1},
+    ),
+    "deconvolution": (
+        "data weight bias kernel stride dilate pad adj target_shape num_filter num_group workspace no_bias",
+        {"num_filter": 1, "no_bias": False},
+    ),
+    "pooling": (
+        "data kernel stride pad pool_type pooling_convention global_pool cudnn_off p_value count_include_pad",
+        {},
+    ),
     "pick": ("data index axis mode keepdims", {}),
     "leaky_relu": ("data gamma act_type slope lower_bound upper_bound", {}),
 }

@@ -149,6 +149,7 @@ class _Builtin(Optimizer):
 
     _SETTINGS: ClassVar[dict[str, Any]] = {}
     _IN_2: ClassVar[dict[str, Any]] = {}
+    _LAST_IN_2: ClassVar[Sequence[str]] = ["use_fused_step"]  # those of the base class that 2.0 also takes by position
     _STATES = 0
     _DECAYS_BEFORE_CLIPPING = False  # in 1.x
     lazy_update = False
@@ -156,7 +157,10 @@ class _Builtin(Optimizer):
     def __init__(self, *args: Any, **keywords: Any) -> None:
         self._is_2 = session.api == 2
         defaults = {"learning_rate": None, **self._SETTINGS, **self._IN_2} if self._is_2 else self._SETTINGS
-        settings = defaults | by_name(type(self).__name__, defaults, args, keywords)
+        order = [*(key for key in defaults if key != "eps"), *self._LAST_IN_2] if self._is_2 else defaults
+        settings = defaults | by_name(type(self).__name__, order, args, keywords)
+        if self._is_2 and "eps" in keywords and "eps" in defaults:  # 1.x's name for it
+            settings["epsilon"] = keywords["eps"]
         own = {key: settings.pop(key) for key in defaults if key != "learning_rate"}
         super().__init__(**settings)
         vars(self).update(own)
@@ -204,6 +208,7 @@ class _Builtin(Optimizer):
 class SGD(_Builtin):
     _SETTINGS = {"momentum": 0.0, "lazy_update": True}
     _IN_2 = {"learning_rate": 0.1, "lazy_update": False}
+    _LAST_IN_2 = ["multi_precision", "use_fused_step", "aggregate_num"]
 
     def _state_count(self) -> int:
         return int(self.momentum != 0)
@@ -234,6 +239,7 @@ class NAG(SGD):
 class Signum(SGD):
     _SETTINGS = {"learning_rate": 0.01, "momentum": 0.9, "wd_lh": 0.0}
     _IN_2 = {}
+    _LAST_IN_2 = ["use_fused_step"]
     _master_first = Optimizer._master_first
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
@@ -329,6 +335,7 @@ class LAMB(Adam):
         "learning_rate": 0.001, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-6, "lower_bound": None,
         "upper_bound": None, "bias_correction": True,
     }  # fmt: skip
+    _LAST_IN_2 = ["aggregate_num", "use_fused_step"]
     _IN_2 = {}
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:

@@ -211,6 +211,13 @@ def _get_repo_file_url(namespace: str, filename: str) -> str:
     return f"{_get_repo_url()}{namespace}/{filename}"
 
 
+# Libraries also count on these, which the stand-in's own code keeps under the same names:
+#   Block: _children, _reg_params, _params, _prefix, _collect_params_with_prefix, _clear_cached_op, _active (all)
+#   Parameter: _shape, _differentiable, _allow_deferred_init, _load_init, _var; ParameterDict: _params, _shared (all)
+#   Convolutions: _kwargs (GluonCV). Activations: _act_type, _alpha, _beta (GluonTS)
+#   Losses: _weight, _batch_axis, _sparse_label, _apply_weighting, _reshape_like (GluonCV, GluonNLP)
+#   Cells: _counter, _hidden_size, _projection_size; Optimizer: _update_count, _get_lrs, _get_wds (GluonNLP)
+#   DataLoader: _dataset, _batch_sampler, _pin_memory; image._get_interp_method (GluonCV)
 NAMES: dict[str, dict[str, Any]] = {
     "mxnet.base": {
         "NDArrayHandle": ctypes.c_void_p,  # GluonNLP

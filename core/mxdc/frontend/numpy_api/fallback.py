@@ -27,11 +27,11 @@ def _narrowed(result: Any, keep_double: bool) -> Any:
 
 
 _UFUNC_DEFAULTS = {"where": True, "casting": "same_kind", "order": "K", "dtype": None, "subok": True}
-_UFUNC_CHOICES = {"casting": ("no", "equiv", "safe", "unsafe"), "order": ("C",)}
+_CASTINGS = ("no", "equiv", "safe", "unsafe")
 
 
 def refuse_ufunc_options(function: str, options: dict[str, Any]) -> None:
-    """MXNet takes numpy's options only with their defaults. A value that numpy would refuse too is a TypeError."""
+    """MXNet takes numpy's options only with their defaults."""
     for key, value in options.items():
         if key not in _UFUNC_DEFAULTS:
             raise TypeError(f"{function}() got an unexpected keyword argument '{key}'")
@@ -39,7 +39,7 @@ def refuse_ufunc_options(function: str, options: dict[str, Any]) -> None:
             continue
         if key == "dtype":
             np.dtype(value)  # raises the TypeError
-        is_known = key in ("where", "dtype") or value is False or value in _UFUNC_CHOICES.get(key, ())
+        is_known = key != "casting" or value in _CASTINGS
         raise (NotImplementedError if is_known else TypeError)(f"{function}() does not support {key}={value!r}")
 
 

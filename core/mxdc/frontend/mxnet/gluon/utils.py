@@ -62,13 +62,22 @@ def check_sha1(filename: str, sha1_hash: str) -> bool:
         return hashlib.sha1(file.read()).hexdigest().startswith(sha1_hash)
 
 
-def download(url: str, path: str | None = None, *_: Any, **__: Any) -> str:
+def download(
+    url: str,
+    path: str | None = None,
+    overwrite: bool = False,
+    sha1_hash: str | None = None,
+    retries: int = 5,
+    verify_ssl: bool = True,
+) -> str:
     """The file's path, if it is there already. Nothing is ever fetched."""
     name = url.rpartition("/")[2]
     path = os.path.expanduser(path or name)
     path = os.path.join(path, name) if os.path.isdir(path) else path
     if not os.path.isfile(path):
         raise MXNetError(f"mxdc downloads nothing, and `{path}` does not exist", help=f"fetch {url} and save it there")
+    if sha1_hash and not check_sha1(path, sha1_hash):
+        raise MXNetError(f"`{path}` does not have the SHA-1 {sha1_hash}", help=f"fetch {url} again and save it there")
     return path
 
 

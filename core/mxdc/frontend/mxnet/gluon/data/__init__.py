@@ -214,6 +214,8 @@ class DataLoader:
                 "batch_size, shuffle, sampler and last_batch must not be specified if batch_sampler is specified."
             )
         self._dataset = dataset
+        self._num_workers = num_workers
+        self._pin_memory = pin_memory  # GluonCV's loaders read these
         self._batch_sampler = batch_sampler
         self._batchify_fn = batchify_fn or default_batchify_fn
 

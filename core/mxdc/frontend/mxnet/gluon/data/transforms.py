@@ -100,10 +100,12 @@ class CropResize(HybridBlock):
 
 class RandomFlipLeftRight(_ByOperator):
     _operator = "_image_random_flip_left_right"
+    _settings = {"p": 0.5}
 
 
 class RandomFlipTopBottom(_ByOperator):
     _operator = "_image_random_flip_top_bottom"
+    _settings = {"p": 0.5}
 
 
 class RandomColorJitter(_ByOperator):
