@@ -92,7 +92,7 @@ def model():
 
 
 def test_names_are_kept_and_the_label_is_dropped(model, tmp_path):
-    export(model, tmp_path / "m.onnx")
+    export(model, tmp_path / "m.onnx", keep_layers=True)
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     graph = onnx.load(tmp_path / "m.onnx").graph
     assert ([each.name for each in graph.input], [each.name for each in graph.output]) == (["data"], ["softmax_output"])
@@ -173,10 +173,10 @@ def test_a_tie_that_rounding_flips_is_no_difference_but_a_wrong_sort_is(tmp_path
 def test_all_obstacles_are_listed_and_nothing_is_written(tmp_path):
     s = Sketch()
     x = s.add("_linalg_potrf", s.var("x", (3, 3)), name="factor")
-    s.add("Mystery", s.add("Dropout", s.add("relu", x), mode="always", name="noise"), name="last")
+    s.add("Mystery", s.add("_sample_binomial", x, x, name="noise"), name="last")
     with pytest.raises(mxdc.MxdcError) as caught:
         export(s.model(), tmp_path / "m.onnx")
-    assert [label[0] for label in caught.value.diagnostic.labels] == ["_linalg_potrf", "Dropout", "Mystery"]
+    assert [label[0] for label in caught.value.diagnostic.labels] == ["_linalg_potrf", "_sample_binomial", "Mystery"]
     assert list(tmp_path.iterdir()) == []
 
 
@@ -186,7 +186,7 @@ def test_large_weights_go_beside_the_file_or_nothing_is_written(model, tmp_path,
     with pytest.raises(mxdc.MxdcError):
         export(model, tmp_path / "blocked.onnx")
     assert not (tmp_path / "blocked.onnx").exists()
-    result = export(model, tmp_path / "m.onnx", verify=True)
+    result = export(model, tmp_path / "m.onnx", verify=True, keep_layers=True)
     assert (result.files, result.verified) == ([str(tmp_path / "m.onnx"), str(tmp_path / "m.onnx.data")], True)
     assert (tmp_path / "m.onnx.data").read_bytes() == convnet_weights()["fc0_weight"].tobytes()
     assert diff(model, tmp_path / "m.onnx").compared["layers"] == 6

@@ -1,5 +1,6 @@
 """Every example of an operator that exports, in onnxruntime against our executor."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import mxdc
 from mxdc.api.export import export
 from mxdc.arrays import to_dense
+from mxdc.compare.distributions import random_entries
 from mxdc.onnx.registry import all_converters, converter_of
 from mxdc.onnx.running import OnnxFile
 from mxdc.ops.base.registry import find
@@ -17,18 +19,20 @@ from support.graphs import Sketch
 from support.random_examples import DRAWS, random_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
-EXAMPLES = [example for example in all_examples() if converter_of(type(example.op())) and not example.op().refusal]
+EXPORTED = [example for example in all_examples() if converter_of(type(example.op())) and not example.op().refusal]
+EXAMPLES = [example for example in EXPORTED if not random_entries(example.graph())]
+ONE_FOR_EACH_OPERATOR = list({example.op().name: example for example in EXAMPLES}.values())
 NEVER = ("random numbers", "singular values", "stored values", "onnxruntime lacks")
 # The labels of the examples that export at fixed sizes only. Any other that is refused at dynamic sizes fails.
 NEED_FIXED_SIZES = Path(__file__).with_name("need_fixed_sizes.txt").read_text(encoding="utf-8").splitlines()
 
 
-def check(example, values, path, shapes=None, tolerance=2e-5):
+def check(example, values, path, shapes=None, tolerance=2e-5, opset=18):
     """Returns why the export was refused, if it was."""
     model = mxdc.Model(example.graph()).given({f"x{index}": value for index, value in enumerate(values)})
     expected = mxdc.run(model, threads=1)
     try:
-        export(model.given(shapes=shapes), path)
+        export(model.given(shapes=shapes), path, opset=opset)
     except mxdc.MxdcError as error:
         assert error.diagnostic.code == "cannot-export", error
         return error.diagnostic.labels[0][1]
@@ -59,6 +63,19 @@ def test_at_dynamic_sizes(example, tmp_path):
         assert refusal.startswith(("needs fixed", "has a rank")), refusal
     elif refusal is not None:
         assert refusal == check(example, values, tmp_path / "m.onnx"), "only what never exports may be refused"
+
+
+@pytest.mark.parametrize("example", ONE_FOR_EACH_OPERATOR, ids=lambda example: example.label)
+def test_at_another_opset(example, tmp_path):
+    """Starts at the oldest, and follows the advice of a refusal, which must be exact."""
+    path = tmp_path / "m.onnx"
+    refusal = check(example, example.values(), path, opset=11)
+    if refusal is None or any(reason in refusal for reason in NEVER):
+        return
+    least = int(re.match(r"needs opset (\d+) or later", refusal)[1])
+    assert check(example, example.values(), path, opset=least - 1) is not None
+    assert check(example, example.values(), path, opset=least) is None
+    assert check(example, example.values(), path, opset=21) is None
 
 
 def test_the_list_of_refusals_names_examples():

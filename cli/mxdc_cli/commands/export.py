@@ -18,10 +18,21 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 @click.option("-o", "out", type=Destination(".onnx"), required=True, metavar="OUT.onnx", help="The file to write.")
 @click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 unless it agrees.")
 @click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
+@click.option("--opset", type=int, default=18, metavar="N", help="ONNX's operator set, from 11 to 21. Default: 18.")
+@click.option("--keep-layers", is_flag=True, help="Do not fold BatchNorm into the layer before it.")
 @takes_model
 @seed_option
 @json_option
-def command(model: Model, out: str, verify: bool, tolerance: float | None, seed: int, as_json: bool) -> int:
+def command(
+    model: Model,
+    out: str,
+    verify: bool,
+    tolerance: float | None,
+    opset: int,
+    keep_layers: bool,
+    seed: int,
+    as_json: bool,
+) -> int:
     """Write a model as ONNX, and prove that it is the same model.
 
     A size given as ? stays dynamic. Loss heads become their predictions.
@@ -30,10 +41,11 @@ def command(model: Model, out: str, verify: bool, tolerance: float | None, seed:
     Examples:
       mxdc export resnet-symbol.json --shape data=?,3,224,224 -o resnet.onnx
       mxdc export model --input data=photo.jpg -o model.onnx --verify
+      mxdc export model --shape data=1,3,224,224 --opset 11 -o model.onnx
     """
     if verify and is_stream(out):
         raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{out}`")
-    result = export(model, out, verify=verify, seed=seed, tolerance=tolerance)
+    result = export(model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers)
     if as_json:
         show_json(result.to_json())
     else:

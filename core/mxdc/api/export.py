@@ -7,20 +7,29 @@ import os
 from mxdc.formats.files import PathLike
 from mxdc.model.model import Model
 from mxdc.onnx.installed import require_onnx
+from mxdc.onnx.opsets import DEFAULT_OPSET
 from mxdc.onnx.result import Export
 
 
 def export(
-    model: Model, path: PathLike, *, verify: bool = False, seed: int = 0, tolerance: float | None = None
+    model: Model,
+    path: PathLike,
+    *,
+    verify: bool = False,
+    seed: int = 0,
+    tolerance: float | None = None,
+    opset: int = DEFAULT_OPSET,
+    keep_layers: bool = False,
 ) -> Export:
     """Write the model's predictions as an ONNX file. A size that is not known stays dynamic.
 
     With `verify`, onnxruntime runs the file against our executor, on the given values or on random ones from `seed`.
     `tolerance` is the relative L2 distance that an output may have; by default it follows from the dtypes.
+    `opset` is from 11 to 21. BatchNorm is folded into the layer before it, unless `keep_layers`.
     """
     require_onnx("exporting", "onnx")
     if verify:
         require_onnx("verifying an export", "onnxruntime")
     from mxdc.onnx.exporting import export_onnx
 
-    return export_onnx(model.inner, os.fspath(path), verify, seed, tolerance)
+    return export_onnx(model.inner, os.fspath(path), verify, seed, tolerance, opset, keep_layers)

@@ -54,7 +54,7 @@ def _read(node: Node) -> list[int]:
     ]
 
 
-def _following(graph: Graph, sources: Iterable[int], blocked: Container[int] = ()) -> set[int]:
+def following(graph: Graph, sources: Iterable[int], blocked: Container[int] = ()) -> set[int]:
     """The entries that `sources` reach without passing one that is `blocked`."""
     reached = set(sources)
     for node in graph.nodes:
@@ -76,9 +76,9 @@ class _Run:
     def __init__(self, graph: Graph, fed: Sequence[int], blank: Container[int], comparable: Container[int]) -> None:
         self.graph = graph
         self.comparable = comparable
-        self.from_variables = _following(graph, (node.entry for node in graph.variables))
-        self.from_inputs = _following(graph, fed)
-        self.alive = _following(graph, fed, blank)
+        self.from_variables = following(graph, (node.entry for node in graph.variables))
+        self.from_inputs = following(graph, fed)
+        self.alive = following(graph, fed, blank)
 
     def before(self, start: Node) -> tuple[set[int], bool]:
         """The nearest informative values that lead to `start`, and whether agreement on them leaves no layer out."""

@@ -10,7 +10,7 @@ UNINFORMATIVE = "uninformative"  # the kind of finding for an output whose agree
 
 
 class Difference(NamedTuple):
-    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, outputs or missing.
+    """`kind` is operator, attribute, inputs, shape, dtype, storage, weight, value, distribution, outputs or missing.
 
     It is "uninformative" for an output that agrees but proves nothing, such as one that is all NaN.
     """

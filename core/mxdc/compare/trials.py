@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import distance, tolerance_for
-from mxdc.compare.evidence import decides
+from mxdc.compare.distributions import differing_distributions, last_certain_entries, random_entries
+from mxdc.compare.evidence import NOT_FINITE, decides
 from mxdc.compare.layerwise import difference_past_ties, differing_layers, doubts, evidence_of
 from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.survey import layer_values, survey_layers
@@ -78,6 +79,26 @@ def refuse_too_large_to_verify(models: Sequence[ModelState], runtime_bytes: int)
         refuse_beyond_memory("verifying this export", needed, "leave --verify out, or use smaller inputs")
 
 
+def compare_random(
+    model: ModelState, exported: ExportedCopy, feed: Mapping[str, Array], seed: int, allowed: Callable[[Array], float]
+) -> tuple[float, Difference | None]:
+    """The largest distance among what is certain, and the first difference in that or in a distribution."""
+    graph = model.graph
+    random = random_entries(graph)
+    certain = last_certain_entries(graph, random)
+    survey = survey_layers(model, seed, certain)
+    layers = exported.layers(feed, certain)
+    theirs = {entry: value for entry, value in layers.items() if entry in survey.values and entry not in random}
+    worst = max((distance(survey.values[entry], value) for entry, value in theirs.items()), default=0.0)
+    found = differing_layers(graph, survey.values, theirs, allowed)
+    found = found or differing_distributions(model, seed, lambda: exported.outputs(feed))
+    for head in graph.heads:
+        if survey.blank.get(head) == NOT_FINITE:
+            node = graph.producers[head]
+            found.append(Difference(UNINFORMATIVE, node.name, f"it {NOT_FINITE}", node.op.spelling))
+    return worst, next(iter(found), None)
+
+
 def _trial(model: ModelState, exported: ExportedCopy, seed: int, tolerance: float | None) -> Trial:
     names = exported.input_names
     graph = model.graph
@@ -89,6 +110,8 @@ def _trial(model: ModelState, exported: ExportedCopy, seed: int, tolerance: floa
     values |= {name: np.zeros(facts.shapes[entry] or (), facts.dtypes[entry]) for name, entry in unread.items()}
     feed = {name: to_dense(values[name]) for name in names}
     shapes = {name: value.shape for name, value in feed.items()}
+    if not random_entries(graph).isdisjoint(graph.heads):
+        return Trial(shapes, *compare_random(model, exported, feed, seed, allowed))
     before_decisions = {entry for node in graph.nodes if decides(node) for entry in node.inputs}
     survey = survey_layers(model, seed, before_decisions)
     evidence = evidence_of(model, survey, graph.heads, exported.comparable)

@@ -9,6 +9,7 @@ from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.ir.graph import Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import is_known
+from mxdc.model.labels import advise_on_labels
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.state import ModelState
 from mxdc.runtime.refusals import refuse_beyond_memory
@@ -57,6 +58,7 @@ def check_inputs(model: ModelState, bare: ModelState, inputs: Sequence[Node], ta
         node.name for node in absent if node.name not in bare.said.shapes and not is_known(facts.shapes[node.entry])
     ]:
         note("dynamic", f"the unknown sizes of {quoted(unsaid)} stay dynamic", help="--shape NAME=SIZES fixes them")
+    advise_on_labels(bare, inputs, target)
     if weights := sum(roles[node.entry] in ("weight", "aux") for node in absent):
         message = f"{counted(weights, 'weight')} without a value will be among the inputs of {target}"
         warn("no-weights", message, help="give the weights with --params")

@@ -13,11 +13,13 @@ from onnx import helper, numpy_helper
 from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
+from mxdc.onnx.constants import computed
+from mxdc.onnx.opsets import DEFAULT_OPSET, OPSETS, Form, translated
 from mxdc.onnx.runtime_dtypes import working_dtype
 from mxdc.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, shape_of
 from mxdc.ops.math.scalar import constant
 
-OPSET = 18
+_RANDOM = ("RandomUniformLike", "RandomNormalLike", "Bernoulli", "Multinomial", "Dropout")  # equal nodes differ
 
 
 class OnnxNode:
@@ -31,6 +33,12 @@ class OnnxNode:
         self.outputs = outputs
         self.attributes = attributes
         self.name = ""
+        self.origin: tuple[str, str] | None = None  # the operator and the node that it comes from
+        self.fitting_opset: int | None = None  # set only if the opset that was asked for cannot express it
+
+    @property
+    def bodies(self) -> dict[str, Body]:
+        return {key: item for key, item in self.attributes.items() if isinstance(item, Body)}
 
 
 class Body(NamedTuple):
@@ -49,13 +57,15 @@ def type_of(value: Value) -> onnx.TypeProto:
 
 
 @cache
-def _schema(op_type: str) -> tuple[Any, list[str], list[str]]:
+def _schema(op_type: str, opset: int = DEFAULT_OPSET) -> tuple[Any, list[str], list[str]]:
     """With the type parameter of each input and output."""
-    schema = onnx.defs.get_schema(op_type, OPSET)
+    if not onnx.defs.has(op_type, opset):
+        raise Refusal(f"needs {op_type}, which opset {opset} of ONNX does not have")
+    schema = onnx.defs.get_schema(op_type, opset)
     return schema, [slot.type_str for slot in schema.inputs], [slot.type_str for slot in schema.outputs]
 
 
-def _inferred(step: OnnxNode, count: int) -> list[tuple[Shape | None, str]]:
+def _inferred(step: Form, count: int, opset: int = DEFAULT_OPSET) -> list[tuple[Shape | None, str]]:
     given = {f"x{index}": value for index, value in enumerate(step.inputs) if value is not None}
     names = [f"x{index}" if value is not None else "" for index, value in enumerate(step.inputs)]
     node = helper.make_node(step.op_type, names, [f"y{index}" for index in range(count)], **step.attributes)
@@ -66,7 +76,7 @@ def _inferred(step: OnnxNode, count: int) -> list[tuple[Shape | None, str]]:
     }
     types = {name: type_of(value) for name, value in given.items()}
     try:
-        found = onnx.shape_inference.infer_node_outputs(_schema(step.op_type)[0], node, types, data)
+        found = onnx.shape_inference.infer_node_outputs(_schema(step.op_type, opset)[0], node, types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise Refusal(f"does not fit ONNX's {step.op_type}: {' '.join(str(error).split())}") from None
     return [_shape_and_dtype(found[name].tensor_type) for name in node.output]
@@ -78,10 +88,21 @@ def _shape_and_dtype(tensor: Any) -> tuple[Shape | None, str]:
     return sizes if tensor.HasField("shape") else None, dtype
 
 
+def _in_opset(node: Form, count: int, opset: int) -> Form | Callable[[], list[Value]] | None:
+    result = translated(node, opset)
+    if isinstance(result, Form) and opset != DEFAULT_OPSET:
+        try:
+            _inferred(result, count, opset)
+        except Refusal:
+            return None
+    return result
+
+
 class Builder:
     """Equal nodes are made once, and those that nothing needs are dropped when the graph is written."""
 
-    def __init__(self) -> None:
+    def __init__(self, opset: int = DEFAULT_OPSET) -> None:
+        self.opset = opset
         self.steps: list[OnnxNode] = []
         self._made = ChainMap[object, list[Value]]()
         self._numbers: dict[object, Value] = {}
@@ -125,7 +146,10 @@ class Builder:
         return self.ops(op_type, 1, *inputs, shape=shape, **attributes)[0]
 
     def ops(self, op_type: str, count: int, *inputs: Any, shape: Shape | None = None, **attributes: Any) -> list[Value]:
-        """A node with `count` outputs. `shape` is theirs, for when ONNX cannot tell. None leaves an attribute out."""
+        """A node of opset 18 with `count` outputs, which is written as the file's own opset has it.
+
+        `shape` is the outputs', for when ONNX cannot tell. None leaves an attribute out.
+        """
         _, takes, gives = _schema(op_type)
         main = int(op_type == "Where")
         dtype = next(item.dtype for item in inputs[main:] if isinstance(item, Value))
@@ -136,19 +160,42 @@ class Builder:
             else value
             for index, value in enumerate(values)
         ]  # fmt: skip
-        step = OnnxNode(op_type, values, [], {key: item for key, item in attributes.items() if item is not None})
-        key = (op_type, count, *values, repr(step.attributes))
-        if key not in self._made:
-            for found, found_dtype in _inferred(step, count):
-                if (known := found if shape is None else shape) is None:
-                    raise Refusal(f"needs fixed sizes, or ONNX cannot tell the rank of its {op_type}")
-                step.outputs.append(Value(self, known, found_dtype))
-            self.steps.append(step)
-            self._made[key] = step.outputs
+        node = Form(op_type, values, {key: item for key, item in attributes.items() if item is not None})
+        key = (op_type, count, *values, repr(node.attributes))
+        if key not in self._made or op_type in _RANDOM:
+            self._made[key] = self._added(node, count, shape)
         return [
             value.astype(dtype) if gives[min(index, len(gives) - 1)] == takes[main] and working != dtype else value
             for index, value in enumerate(self._made[key])
         ]
+
+    def _added(self, node: Form, count: int, shape: Shape | None) -> list[Value]:
+        outputs = []
+        for found, dtype in _inferred(node, count):
+            known = found if shape is None else shape
+            if known is None:
+                raise Refusal(f"needs fixed sizes, or ONNX cannot tell the rank of its {node.op_type}")
+            outputs.append(Value(self, known, dtype))
+        array = computed(node, outputs[0].shape)
+        if array is not None:
+            return [self.constant(array, outputs[0].dtype)]
+        written = _in_opset(node, count, self.opset)
+        if callable(written):
+            return written()[:count]
+        form = written or node
+        step = OnnxNode(form.op_type, form.inputs, outputs, form.attributes)
+        if written is None:  # it is an obstacle only if an output turns out to need it
+            fitting = [opset for opset in OPSETS if _in_opset(node, count, opset)]
+            step.fitting_opset = min(fitting, key=lambda opset: abs(opset - self.opset))
+        self.steps.append(step)
+        return outputs
+
+    def random(self, kind: str, dims: Sequence[Dim], dtype: str) -> Value:
+        """New noise. `kind` is "Uniform", from 0 to 1, or "Normal"."""
+        shape = shape_of(dims)
+        if shape and UNKNOWN not in shape:
+            return self.holder(f"Random{kind}", [], [Spec(shape, dtype)], shape=shape, dtype=element_type(dtype))[0]
+        return self.full(dims, 0, dtype).apply(f"Random{kind}Like")
 
     def copy(self, value: Value) -> Value:
         """A value of its own, as each output of a graph must be."""

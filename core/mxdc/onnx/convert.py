@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import Any, cast
@@ -14,7 +14,8 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
 from mxdc.lazy import np
-from mxdc.onnx.builder import Builder
+from mxdc.onnx.builder import Body, Builder, OnnxNode
+from mxdc.onnx.constants import SMALL
 from mxdc.onnx.registry import Call, converter_of
 from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
 from mxdc.ops.base.evaluation import evaluate_constant
@@ -23,7 +24,7 @@ from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.scope import OpError
 from mxdc.ops.tensor.creation import Source
 
-_SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to the size of what it replaces
+_ADVICE = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
 
 
 def _label(op: Op) -> str:
@@ -34,18 +35,41 @@ def _obstacle(op: Op) -> str | None:
     """What the operator alone tells."""
     if op.refusal or converter_of(type(op)):
         return op.refusal
-    return "draws random numbers" if op.random else "has no converter"
+    return "draws random numbers in a way that has no converter" if op.random else "has no converter"
 
 
-def _report(graph: Graph, refused: Mapping[tuple[str, str], Sequence[str]]) -> None:
+def _report(graph: Graph, refused: Mapping[tuple[str, str], Sequence[str]], advice: str = _ADVICE) -> None:
     if refused:
         raise MxdcError(
             "cannot-export",
             f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to ONNX",
             place=graph.source,
             labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
-            help="--output NODE exports the part before them; `mxdc ops` shows which operators export",
+            help=advice,
         )
+
+
+def _all_steps(body: Body) -> Iterator[OnnxNode]:
+    for step in body.steps:
+        yield step
+        for inner in step.bodies.values():
+            yield from _all_steps(inner)
+
+
+def refuse_beyond_opset(graph: Graph, body: Body, opset: int) -> None:
+    """Names each node that `opset` cannot express, with the nearest opset that can."""
+    needs: dict[tuple[str, str], tuple[int, str]] = {}
+    for step in _all_steps(body):
+        if step.fitting_opset is not None:
+            origin = step.origin or (step.op_type, step.name)
+            needs[origin] = max(needs.get(origin, (0, "")), (step.fitting_opset, step.op_type))
+    refused: dict[tuple[str, str], list[str]] = {}
+    for (label, path), (fitting, op_type) in needs.items():
+        direction = "later" if fitting > opset else "earlier"
+        refused.setdefault((label, f"needs opset {fitting} or {direction}, for its {op_type}"), []).append(path)
+    if needs:
+        enough, _ = max(needs.values(), key=lambda need: abs(need[0] - opset))
+        _report(graph, refused, f"use --opset {enough}, or export the part before them with --output NODE")
 
 
 def read_entries(node: Node) -> Sequence[int]:
@@ -103,16 +127,18 @@ class Conversion:
             if node.is_variable:
                 continue
             first_step = len(self.builder.steps)
+            path = "/".join(each.name for each in (*self._inside, node) if each.name)
             try:
                 outputs = self._node(node, facts, values)
                 if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
                     raise Refusal("has an output in use that only training needs")
             except (Refusal, OpError) as refusal:
-                path = "/".join(each.name for each in (*self._inside, node) if each.name)
                 self.refused.setdefault((_label(node.op), str(refusal)), []).append(path)
                 outputs = [Value(self.builder, facts.shapes[e] or (), facts.dtypes[e]) for e in node.outputs]
             values.update(zip(node.outputs, outputs, strict=False))
             self._name(graph, node, outputs, first_step)
+            for step in self.builder.steps[first_step:]:
+                step.origin = step.origin or (_label(node.op), path)
         return [values[head] for head in graph.heads]
 
     def _name(self, graph: Graph, node: Node, outputs: Sequence[Value], first_step: int) -> None:
@@ -189,7 +215,7 @@ class Conversion:
             else:
                 return None
         replaced = sum(prod(value.shape) for value in inputs if value.constant is not None)
-        if specs[0].size > max(_SMALL, replaced) and not at_any_size:
+        if specs[0].size > max(SMALL, replaced) and not at_any_size:
             return None
         if specs[0].nbytes > 1 << 31:
             raise Refusal("would be a constant of more than 2 GiB")

@@ -12,16 +12,17 @@ from mxdc.model.dynamic_sizes import DynamicSizes
 from mxdc.model.exporting import check_inputs
 from mxdc.model.state import ModelState
 from mxdc.onnx.builder import Body, Builder
-from mxdc.onnx.convert import Conversion, needed_nodes, refuse_unconvertible
+from mxdc.onnx.convert import Conversion, needed_nodes, refuse_beyond_opset, refuse_unconvertible
+from mxdc.onnx.folding import with_layers_folded
 from mxdc.onnx.values import Dim, Value
-from mxdc.onnx.writing import Document
+from mxdc.onnx.writing import Document, pruned
 
 
-def build_document(model: ModelState, bare: ModelState) -> tuple[Document, DynamicSizes]:
+def build_document(model: ModelState, bare: ModelState, opset: int, keep_layers: bool) -> tuple[Document, DynamicSizes]:
     """`bare` is the model `without_values`."""
     facts = bare.facts
     graph = bare.graph
-    builder = Builder()
+    builder = Builder(opset)
     variables = [node for node in needed_nodes(graph) if node.is_variable]
     inputs = [node for node in variables if node.name not in bare.said.weights]
     if any(facts.shapes[node.entry] is None for node in inputs):
@@ -63,5 +64,8 @@ def build_document(model: ModelState, bare: ModelState) -> tuple[Document, Dynam
         value: [sizes.name((entry, axis), name) if size is UNKNOWN else "" for axis, size in enumerate(value.shape)]
         for value, (name, entry) in ends.items()
     }
-    body = Body(list(arguments), builder.steps, list(results))
+    body = pruned(Body(list(arguments), builder.steps, list(results)), set())
+    refuse_beyond_opset(graph, body, opset)
+    if not keep_layers:
+        body = with_layers_folded(body)
     return Document(body, {value: name for value, (name, _) in ends.items()}, size_names), sizes

@@ -12,25 +12,28 @@ from mxdc.ir.shapes import to_optional
 from mxdc.model.exporting import refuse_overwriting, refuse_too_large_to_export, without_values
 from mxdc.model.state import ModelState
 from mxdc.model.tensors import TensorInfo
-from mxdc.onnx.builder import OPSET
 from mxdc.onnx.convert import needed_nodes
 from mxdc.onnx.document import build_document
+from mxdc.onnx.opsets import check_opset
 from mxdc.onnx.result import Export
 from mxdc.onnx.values import Value
 
 
-def export_onnx(model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None) -> Export:
+def export_onnx(
+    model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None, opset: int, keep_layers: bool
+) -> Export:
+    check_opset(opset)
     bare = without_values(model, needed_nodes(model.graph))
     refuse_overwriting(model, path)
     tolerance_for(bare.facts.dtypes, tolerance)  # refuses a bad one before any work
     refuse_too_large_to_export(bare)
-    document, sizes = build_document(model, bare)
+    document, sizes = build_document(model, bare, opset, keep_layers)
     if verify:
         from mxdc.onnx.running import WEIGHT_COPIES
 
         models = trial_models(model, bare, sizes)
         refuse_too_large_to_verify(models, (WEIGHT_COPIES - 1) * document.weight_bytes)
-    contents = document.files(path)
+    contents = document.files(path, opset)
     write_files(contents)
     trials = []
     if verify:
@@ -45,4 +48,4 @@ def export_onnx(model: ModelState, path: str, verify: bool, seed: int, tolerance
     inputs = described(document.inputs)
     outputs = described(document.outputs)
     operators = dict(document.operators.most_common())
-    return Export(list(contents), inputs, outputs, OPSET, operators, document.weight_bytes, trials)
+    return Export(list(contents), inputs, outputs, opset, operators, document.weight_bytes, trials)

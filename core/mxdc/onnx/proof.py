@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import tolerance_for
+from mxdc.compare.distributions import random_entries
 from mxdc.compare.evidence import Evidence
 from mxdc.compare.layerwise import (
     difference_past_ties,
@@ -17,6 +18,7 @@ from mxdc.compare.layerwise import (
 )
 from mxdc.compare.result import Comparison, Difference
 from mxdc.compare.survey import survey_layers
+from mxdc.compare.trials import compare_random
 from mxdc.diagnostics import MxdcError, counted, note, quoted
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, merge_shapes, to_optional
@@ -101,6 +103,11 @@ def compare_with_onnx(model: ModelState, path: str, seed: int, tolerance: float 
         return np.zeros(facts.shapes[entries[name]] or ())  # only its shape is read
 
     refuse_too_large_to_compare(model, WEIGHT_COPIES)
+    if not random_entries(graph).isdisjoint(graph.heads) and len(graph.heads) == len(file.outputs):
+        copy = OnnxCopy(graph, path, list(names.values()))
+        feed = {name: fed(name) for name in copy.input_names}
+        _, first = compare_random(model, copy, feed, seed, tolerance_for(facts.dtypes, tolerance))
+        return Comparison([first] if first else [], {"layers": len(graph.heads)})
     survey = survey_layers(model, seed)
     found = onnx_layers(graph, file, {theirs: fed(ours) for theirs, ours in names.items()})
     allowed = tolerance_for([*facts.dtypes, *(value.dtype.name for value in found.values())], tolerance)

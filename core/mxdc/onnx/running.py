@@ -49,10 +49,11 @@ def _with_outputs(path: str, names: Collection[str]) -> bytes:
 
 
 class OnnxFile:
-    """It keeps the names, and not the weights."""
+    """It keeps the names, and at most one session."""
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._plain_session: Any = None  # kept, since a new one would draw the same random numbers again
         graph = _parsed(path).graph
         if not graph.output:
             raise MxdcError("bad-file", f"`{path}` is not an ONNX file, or is damaged: it has no outputs")
@@ -68,6 +69,8 @@ class OnnxFile:
         source: str | bytes = self.path
         options.log_severity_level = _FATAL_ONLY
         added = [name for name in dict.fromkeys(inner) if name not in self.outputs]
+        session = None if added else self._plain_session
+        self._plain_session = None
         if added:
             source = _with_outputs(self.path, added)
             folder = os.path.dirname(os.path.abspath(self.path))
@@ -75,7 +78,8 @@ class OnnxFile:
         feed = {name: np.asarray(inputs[name], each.dtype, order="C") for name, each in self.inputs.items()}
         names = [*self.outputs, *added]
         try:
-            session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            session = session or onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            self._plain_session = None if added else session
             return dict(zip(names, session.run(names, feed), strict=True))
         except Exception as error:  # its errors have no base class of their own
             reason = " ".join(str(error).split())[:500]

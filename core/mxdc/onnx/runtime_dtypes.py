@@ -8,7 +8,7 @@ from mxdc.onnx.values import Refusal
 # The operators that are not listed take every dtype. float16 is left to the runtime, which widens it where it must.
 _OPERATORS = {
     "float32": "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf GridSample "
-    "LeakyRelu MaxRoiPool PRelu Selu Sinh Softplus Softsign Tan",
+    "GlobalAveragePool GlobalMaxPool LeakyRelu MaxRoiPool PRelu Selu Sinh Softplus Softsign Tan",
     "float32 float64": "BatchNormalization Ceil Cos Exp Floor IsNaN Log LogSoftmax Reciprocal RoiAlign Round Sigmoid "
     "Sin Softmax Sqrt Tanh",
     "float32 float64 int32 int64": "Abs Add ArgMax ArgMin Clip CumSum Div Einsum Equal Greater GreaterOrEqual Less "

@@ -14,11 +14,10 @@ from mxdc.arrays import Spec
 from mxdc.formats.stored import to_buffer
 from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import UNKNOWN
-from mxdc.onnx.builder import OPSET, Body, OnnxNode, element_type, type_of
+from mxdc.onnx.builder import Body, OnnxNode, element_type, type_of
 from mxdc.onnx.values import Value
 from mxdc.version import VERSION
 
-IR_VERSION = 8  # the oldest that has this opset, so that old runtimes read the file
 MOST_EMBEDDED = 2_000_000_000  # bytes; a protobuf message ends at 2 GiB
 _LEAST_EXTERNAL = 1024  # shape inference must be able to read small constants
 _ALIGNMENT = 1 << 12
@@ -51,14 +50,14 @@ def _field_start(number: int, length: int) -> bytes:
     return bytes([*start, length])
 
 
-def _pruned(body: Body, needed: set[Value | None]) -> Body:
+def pruned(body: Body, needed: set[Value | None]) -> Body:
     """Without the steps that no output needs. Adds what the others read to `needed`."""
     needed.update(body.outputs)
     kept = []
     for step in reversed(body.steps):
         if not needed.isdisjoint(step.outputs):
             step.attributes = {
-                key: _pruned(item, needed) if isinstance(item, Body) else item for key, item in step.attributes.items()
+                key: pruned(item, needed) if isinstance(item, Body) else item for key, item in step.attributes.items()
             }
             needed.update(step.inputs)
             kept.append(step)
@@ -77,7 +76,7 @@ class Document:
         self._size_names = size_names
         self.constants: list[Value] = []
         self.operators = Counter[str]()
-        self._graph = self._body(_pruned(body, set()), "main")
+        self._graph = self._body(body, "main")
 
     @property
     def weight_bytes(self) -> int:
@@ -113,12 +112,13 @@ class Document:
         nodes = [self._node(step, name) for step in body.steps]
         return helper.make_graph(nodes, name, inputs, [self._described(value, name) for value in body.outputs])
 
-    def files(self, path: str) -> dict[str, bytes | Writer]:
+    def files(self, path: str, opset: int) -> dict[str, bytes | Writer]:
         """The contents by file name. Weights that are too large for one file go to PATH.data."""
+        imports = [helper.make_opsetid("", opset)]
         model = helper.make_model(
             self._graph,
-            opset_imports=[helper.make_opsetid("", OPSET)],
-            ir_version=IR_VERSION,
+            opset_imports=imports,
+            ir_version=helper.find_min_ir_version_for(imports),  # so that old runtimes read the file
             producer_name="mxdc",
             producer_version=VERSION,
         )

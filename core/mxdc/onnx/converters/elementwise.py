@@ -185,13 +185,6 @@ def identity(call: Call, x: Value, *_: Value) -> Value:
     return x
 
 
-@converts("Dropout", keeps_half=True)
-def dropout(call: Call, x: Value) -> Value:
-    if call.op.mode == "always" and call.op.p:
-        raise Refusal("draws random numbers in prediction too")
-    return x
-
-
 @converts("Cast amp_cast", keeps_half=True)
 def cast(call: Call, x: Value) -> Value:
     wraps_around = x.is_float and call.dtype in ("uint8", "int8", "uint16", "int16")

@@ -106,19 +106,26 @@ def _averages(op: Any, x: Value) -> Value:
     return _means(op, x) / shares.maximum(1 / prod(op.kernel))
 
 
+def pooled_globally(x: Value, kind: str) -> Value:
+    """`kind` is "Mean" or "Max"."""
+    if x.dtype not in ("float16", "float32") or not 3 <= x.ndim <= 5:
+        return x.reduce(kind, range(2, x.ndim))
+    return x.apply("GlobalAveragePool" if kind == "Mean" else "GlobalMaxPool")
+
+
 @converts("Pooling Pooling_v1", keeps_half=True)
 def pooling(call: Call, x: Value) -> Value:
     op = call.op
     x = _first(call, x)
     if op.pool_type == "max":
-        return _back(call, x.reduce("Max", range(2, x.ndim)) if op.global_pool else _maxima(op, x))
+        return _back(call, pooled_globally(x, "Max") if op.global_pool else _maxima(op, x))
     if not x.is_float and ITEM_SIZES[x.dtype] < 4:
         raise Refusal(f"sums in {x.dtype}, which wraps around")
     whole = not x.is_float
     power = op.p_value if op.pool_type == "lp" else 1
     x = x.astype("float32") if whole or (x.dtype == "float16" and op.pool_type != "avg") else x
     if op.pool_type == "avg":
-        result = _averages(op, x) if not op.global_pool else x.reduce("Mean", range(2, x.ndim))
+        result = pooled_globally(x, "Mean") if op.global_pool else _averages(op, x)
     else:
         x = x if power == 1 else x**power
         result = x.reduce("Sum", range(2, x.ndim)) if op.global_pool else _means(op, x) * prod(op.kernel)

@@ -9,7 +9,7 @@ from operator import add
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
 from mxdc.onnx.converters.functions import real
-from mxdc.onnx.converters.layers import window_attributes
+from mxdc.onnx.converters.layers import pooled_globally, window_attributes
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Dim, Size, Value, concatenate, fixed, shape_of, stack
 from mxdc.ops.vision.image_resizing import AREA, LINEAR, both_taps
@@ -70,11 +70,27 @@ def adaptive_pooling(call: Call, x: Value) -> Value:
     x = real(x)
     rows, columns = call.shape[2:]
     if rows == columns == 1:
-        return x.reduce("Mean", (2, 3))
+        return pooled_globally(x, "Mean")
     if x.shape[2] % rows == 0 and x.shape[3] % columns == 0 and x.dtype == "float32":
         kernel = x.shape[2] // rows, x.shape[3] // columns
         return x.apply("AveragePool", kernel_shape=kernel, strides=kernel)
     return _bin_means(_bin_means(x, columns).swapaxes(2, 3), rows).swapaxes(2, 3)
+
+
+def _repeated(x: Value, factors: Sequence[Dim]) -> Value:
+    """Each pixel, so many times down and across."""
+    if all(factor == 1 for factor in factors):
+        return x
+    sizes = [size * factor for size, factor in zip(x.dims[2:], factors, strict=True)]
+    if x.dtype not in ("float16", "float32"):  # runtimes resize few other dtypes
+        for axis, size, factor in zip((2, 3), sizes, factors, strict=True):
+            x = x.take(x.builder.arange(size) / factor, axis)
+        return x
+    nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    if not is_known(shape_of(factors)):
+        return _resized(x, sizes, **nearest)
+    scales = x.builder.constant([1, 1, *factors], "float32")
+    return x.apply("Resize", None, scales, shape=shape_of((*x.dims[:2], *sizes)), **nearest)
 
 
 @converts("UpSampling")
@@ -84,11 +100,9 @@ def upsampling(call: Call, *inputs: Value) -> Value:
         (groups,) = fixed(inputs[1].dims[:1], "channels")
         return inputs[0].apply("ConvTranspose", inputs[1], group=groups, **window_attributes(op.window))
     height, width = (size * op.scale for size in inputs[0].dims[2:])
-    parts = []
-    for x in inputs:
-        batch, channels, rows, columns = x.dims
-        wide = x.expand_dims(3, 5).broadcast_to((batch, channels, rows, height // rows, columns, width // columns))
-        parts.append(wide.reshape(batch, channels, height, width))
+    factors = (op.scale, op.scale)
+    parts = [_repeated(inputs[0], factors)]
+    parts += [_repeated(x, (height // x.dims[2], width // x.dims[3])) for x in inputs[1:]]
     return sum(parts[1:], parts[0]) if op.multi_input_mode == "sum" else concatenate(parts, 1)
 
 

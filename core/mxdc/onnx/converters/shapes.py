@@ -5,16 +5,31 @@ The operators' own shape rules run here on dimensions that may be dynamic.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
 from mxdc.onnx.registry import Call, converts
-from mxdc.onnx.values import TINY, Refusal, Value, concatenate, fixed, larger, shape_of
+from mxdc.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, fixed, larger, shape_of
 from mxdc.ops.common.axes import at_least, axes_of, axis_of
 from mxdc.ops.tensor.creation import OnesLike
 from mxdc.ops.tensor.repeat import flat_or_along
+
+
+def _recipe(x: Value, dims: Sequence[Dim]) -> list[int] | None:
+    """`dims` in the codes of ONNX's Reshape, if these can say it: 0 keeps a size, and -1 is the rest."""
+    own = dict(enumerate(x.dims))
+    codes = []
+    for axis, size in enumerate(dims):
+        if not isinstance(size, Size):
+            codes.append(size)
+        elif isinstance(own.get(axis), Size) and own[axis].value is size.value:
+            codes.append(0)
+        else:
+            codes.append(-1)
+    return None if codes.count(-1) > 1 or 0 in shape_of(dims) else codes
 
 
 @converts("Reshape _npx_reshape _np_reshape reshape_like expand_dims squeeze _npi_squeeze", keeps_half=True)
@@ -22,7 +37,10 @@ def reshape(call: Call, x: Value, *others: Value) -> Value:
     if is_known(call.shape):
         return x.reshape(call.shape)
     dims = call.op.output_shape(x.dims, *(other.dims for other in others))
-    return x.reshape(fixed(call.shape) if dims is None else dims)
+    if dims is None:
+        return x.reshape(fixed(call.shape))
+    recipe = _recipe(x, dims)
+    return x.reshape(dims) if recipe is None else x.apply("Reshape", recipe, shape=shape_of(dims))
 
 
 @converts("Flatten")
