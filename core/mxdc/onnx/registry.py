@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
+from inspect import getfile
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from mxdc.diagnostics import MxdcError
@@ -68,11 +69,12 @@ def converts(
 
     def register(function: Function) -> Function:
         converter = Converter(function, keeps_half, reads, fixed_sizes, floats_only)
+        written = function.func if isinstance(function, partial) else function
         for name in " ".join(names).split():
-            if function.__module__.startswith(converters.__name__):
+            if written.__module__.startswith(converters.__name__):
                 _CONVERTERS[name] = converter
             elif cls := find(name):
-                _USERS_CONVERTERS[cls] = converter._replace(function=_guarded(name, function))
+                _USERS_CONVERTERS[cls] = converter._replace(function=_guarded(name, function, getfile(written)))
             else:
                 raise MxdcError("plugin", f"there is no operator `{name}` to convert", help="define or load it first")
         return function
@@ -80,9 +82,9 @@ def converts(
     return register
 
 
-def _guarded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _guarded(name: str, function: Callable[..., Any], file: str) -> Callable[..., Any]:
     def convert(*arguments: object) -> Any:
-        with users_code(f"the converter of `{name}`", function.__code__.co_filename, Refusal, OpError):
+        with users_code(f"the converter of `{name}`", file, Refusal, OpError):
             result = function(*arguments)
             values = result if isinstance(result, list | tuple) else [result]
             if not values or not all(isinstance(value, Value) for value in values):

@@ -187,7 +187,8 @@ def bernoulli(call: Call, *inputs: Value) -> Value:
 def integers(call: Call) -> Value:
     count = call.op.high - call.op.low
     unit = call.builder.random("Uniform", call.shape, "float64")
-    return (unit * float(count)).astype("int64").minimum(count - 1) + call.op.low
+    drawn: Value = (unit * float(count)).astype("int64").minimum(count - 1) + call.op.low
+    return drawn
 
 
 @converts("_sample_categorical _sample_multinomial", floats_only=True)
