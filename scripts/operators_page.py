@@ -47,8 +47,8 @@ dimension. That page lists the attributes and dtypes that are refused.
   ignores the incoming gradient.
 - `_image_resize` of uint8 images with cubic or Lanczos weights may differ from MXNet's by one level.
 - Random operators draw from MXNet's distributions, but not its numbers. The same `--seed` gives the same values.
-- Random inputs do not meet conditions on a whole array, such as a positive definite matrix for `_linalg_potrf`, or
-  corners in order for a box. Pass such values with `--inputs`.
+- A random input suits the operators that read it, directly or through reshapes: indices are in range, and a matrix for
+  `_linalg_potrf` is positive definite. Other conditions, such as a box's corners in order, need `--inputs`.
 """
 FAMILIES = {
     "Images": ("_image_",),

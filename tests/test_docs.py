@@ -15,7 +15,7 @@ from mxdc import limits
 from mxdc.hazards.rules import all_rules
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 MAY_FIND_SOMETHING = ("mxdc check", "mxdc diff")
 
 needs_posix = pytest.mark.skipif(os.name == "nt", reason="the commands are written for a POSIX shell")

@@ -45,24 +45,32 @@ def judged(ratio, must, stretch):
     return [f"{ratio:.{3 if must < 0.1 else 2}f}", str(must), str(stretch), reached]
 
 
+VERDICT = "Ratio", "Must", "Stretch", "Reached"
+
+
 class Table:
-    """Markdown, printed row by row as the figures come in."""
+    """Markdown, printed row by row as the figures come in. `lines` is for the manual, and leaves the targets out."""
+
+    missed = False  # in any table
 
     def __init__(self, title, *header):
-        self.head = ["", f"**{title}**", "", self.line(header), "|---|" + "--:|" * (len(header) - 1)]
+        self.title = title
+        self.header = header
         self.lines = []
 
-    @staticmethod
-    def line(cells):
-        return "| " + " | ".join(cells) + " |"
+    def rendered(self, cells, without=()):
+        shown = [index for index, name in enumerate(self.header) if name not in without]
+        header, row = ("| " + " | ".join(each[index] for index in shown) + " |" for each in (self.header, cells))
+        return [row] if self.lines else ["", f"**{self.title}**", "", header, "|---|" + "--:|" * (len(shown) - 1), row]
 
     def add(self, *cells):
-        new = [*([] if self.lines else self.head), self.line(cells)]
-        self.lines += new
-        print("\n".join(new), flush=True)
+        Table.missed |= MISSED in cells
+        print("\n".join(self.rendered(cells)), flush=True)
+        self.lines += self.rendered(cells, without=VERDICT[1:])
 
 
-VERDICT = "Ratio", "Must", "Stretch", "Reached"
+def clock(threads):
+    return "one thread, CPU ms" if threads == 1 else f"{threads} threads on as many cores, wall ms"
 
 
 def warm_tables(bench, chosen, threads, with_onnx, memory):
@@ -71,7 +79,7 @@ def warm_tables(bench, chosen, threads, with_onnx, memory):
         return []
     sgemm = bench.warm({"kind": "sgemm", "threads": threads}, ["mxdc"])["mxdc"]
     rate = sgemm["multiply_adds"] / sgemm["seconds"]
-    title = "One thread, CPU ms" if threads == 1 else f"{threads} threads on as many cores, wall ms"
+    title = f"Graphs, {clock(threads)}"
     verdict = VERDICT if threads == 1 else VERDICT[:1]
     table = Table(
         f"{title}; sgemm runs at {2e-9 * rate:.0f} GFLOP/s",
@@ -97,6 +105,32 @@ def warm_tables(bench, chosen, threads, with_onnx, memory):
             *judged(ours / theirs, row.must, row.stretch)[: len(verdict)],
             f"{work / ours / rate:.0%}" if work else "",
             ms(found["onnxruntime"]["seconds"]) if "onnxruntime" in found else "",
+        )
+    return table.lines
+
+
+def script_table(bench, chosen, threads):
+    verdict = VERDICT if threads == 1 else VERDICT[:1]
+    table = Table(f"One step of a script, {clock(threads)}", "Script", "MXNet", "mxdc", *verdict)
+    for row in chosen:
+        job = {"network": row.graph, "kind": row.kind, "shape": row.shape, "threads": threads}
+        found = bench.warm(job, ["mxnet", "mxdc"], figures=False)
+        theirs, ours = found["mxnet"]["seconds"], found["mxdc"]["seconds"]
+        table.add(row.title, ms(theirs), ms(ours), *judged(ours / theirs, row.must, row.stretch)[: len(verdict)])
+    return table.lines
+
+
+def budget_table(bench, row):
+    header = "Planned MiB", "Peak resident MiB", "Planning, CPU ms", "Step, CPU ms", *VERDICT
+    table = Table(f"Training {row.title} within a memory budget, one thread", "Budget", *header)
+    usual = None
+    for budget in (None, rows.BUDGET_BYTES):
+        found = bench.warm(bench.job(row, budget=budget), ["mxdc"], rounds=2)["mxdc"]
+        usual = usual or found["seconds"]
+        sizes = mib(found["planned"]), mib(found["measured"])
+        verdict = judged(found["seconds"] / usual, row.must, row.stretch)
+        table.add(
+            f"{mib(budget)} MiB" if budget else "none", *sizes, ms(found["planning"]), ms(found["seconds"]), *verdict
         )
     return table.lines
 
@@ -139,7 +173,7 @@ def start_table(bench, chosen):
 
 
 def scaling_table(bench, chosen):
-    title = "The whole command on 10,000 and on 100,000 nodes; time and memory may grow 13 times"
+    title = "The whole command on 10,000 and on 100,000 nodes"
     table = Table(title, "Graph and command", "CPU ms", "Growth", "Peak resident MiB", "Growth", "Reached")
     for row in chosen:
         graphs = [bench.graph(f"{row.graph}-{nodes}") for nodes in (10_000, 100_000)]
@@ -212,28 +246,30 @@ def main():
     if given.list:
         print("\n".join(row.key for row in given.rows))
         return 0
-    warm, scaling, sparse = (
-        [row for row in given.rows if row in kind] for kind in (rows.WARM, rows.SCALING, rows.SPARSE)
+    warm, scripts, scaling, sparse = (
+        [row for row in given.rows if row in kind] for kind in (rows.WARM, rows.SCRIPTS, rows.SCALING, rows.SPARSE)
     )
     with_onnx, memory, lines = not given.no_onnx and find_spec("onnxruntime") is not None, {}, [machine()]
     print(lines[0])
     if "OPENBLAS_CORETYPE" in os.environ:
-        print("OPENBLAS_CORETYPE is set, and does not bind MXNet's oneDNN: see docs/performance.md", file=sys.stderr)
+        print("OPENBLAS_CORETYPE is set, and does not bind MXNet's oneDNN: see the README here", file=sys.stderr)
     with tempfile.TemporaryDirectory() as temporary:
         folder = given.keep or Path(temporary)
         folder.mkdir(parents=True, exist_ok=True)
         bench = Bench(folder, given.rounds)
         compile_mxdc()
-        bench.build(sorted({row.graph for row in given.rows}))
+        bench.build(sorted({row.graph for row in given.rows if row not in scripts}))
         for threads in sorted({1, 1 if given.one_thread else len(CORES)}):
-            lines += warm_tables(bench, warm, threads, with_onnx, memory)
+            lines += warm_tables(bench, warm, threads, with_onnx, memory) + script_table(bench, scripts, threads)
+        if rows.BUDGET in given.rows:
+            lines += budget_table(bench, rows.BUDGET)
         lines += memory_table(warm, memory) + start_table(bench, given.rows)
         lines += scaling_table(bench, scaling) + sparse_table(bench, sparse)
     if given.write:
         page = PAGE.read_text()
         before, after = page[: page.index(MARKS[0])], page[page.index(MARKS[1]) :]
         PAGE.write_text("\n".join([before + MARKS[0], *lines, "", after]))
-    return int(any(line.endswith(f"| {MISSED} |") or f"| {MISSED} | " in line for line in lines))
+    return int(Table.missed)
 
 
 if __name__ == "__main__":

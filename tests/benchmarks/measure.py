@@ -21,7 +21,8 @@ MXDC = [Path(sys.executable).with_name("mxdc")]
 
 
 def side_command(side, job):
-    return [oracle_python() if side == "mxnet" else sys.executable, HERE / f"side_{side}.py", json.dumps(job)]
+    file = "side_script.py" if "network" in job else f"side_{side}.py"
+    return [oracle_python() if side == "mxnet" else sys.executable, HERE / file, json.dumps(job | {"side": side})]
 
 
 def compile_mxdc():

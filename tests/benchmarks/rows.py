@@ -7,7 +7,7 @@ class Row(NamedTuple):
     key: str  # what the command line selects it by
     title: str
     graph: str
-    kind: str  # forward, train (forward and backward) or infer (load and infer shapes)
+    kind: str  # forward, train (forward and backward) or infer (load and infer shapes); or a script's way
     shape: tuple | None
     must: float | None = None
     stretch: float | None = None
@@ -42,6 +42,28 @@ WARM = [
     Row("chain/scalar", "1,000 scalar operators on 4x4", "scalar_chain", "forward", (4, 4)),
 ]
 
+
+def _script(network, kind, title, shape, must, stretch):
+    return Row(f"script/{network}/{kind}", title, network, kind, shape, must, stretch)
+
+
+SCRIPTS = [
+    _script("mlp", "eager", "MLP, batch 64, eager", (64, 784), 1.0, 0.7),
+    _script("mlp", "hybridized", "- hybridized", (64, 784), 1.0, 0.7),
+    _script("resnet20", "eager", "ResNet-20 on 32x32, batch 16, eager", (16, 3, 32, 32), 2.0, 1.0),
+    _script("resnet20", "hybridized", "- hybridized", (16, 3, 32, 32), 1.6, 1.0),
+    _script("mobilenet0.25", "eager", "MobileNet 0.25, batch 4, eager", images(4), 2.0, 1.0),
+    _script("mobilenet0.25", "hybridized", "- hybridized", images(4), 1.3, 1.0),
+    _script("lstm-unrolled", "eager", "LSTMCell, 100 steps at batch 16, unrolled eagerly", (16, 100, 64), 1.0, 0.7),
+    _script("lstm-foreach", "hybridized", "- in `foreach`, hybridized", (16, 100, 64), 1.2, 0.8),
+    _script("resnet18", "module", "`Module.forward` on 112x112, ResNet-18", (1, 3, 112, 112), 1.1, 0.9),
+    _script("mobilenet0.5", "module", "- MobileNet 0.5", (1, 3, 112, 112), 2.5, 1.8),
+]
+
+# Its target is for the time within the budget, as a multiple of the usual time.
+BUDGET = Row("budget", "resnet50_v1, batch 32", "resnet50_v1", "train", images(32), 1.4, 1.2)
+BUDGET_BYTES = 900 << 20
+
 LOADING = [
     Row(f"load/{nodes}", f"Load + infer shapes, {nodes:,} nodes", f"large-chain-{nodes}", "infer", None, 1.0, 0.5)
     for nodes in (10_000, 100_000)
@@ -61,4 +83,4 @@ SCALING = [Row(f"scaling/{kind}", kind, f"large-{kind}", "infer", None, 13) for 
 
 SPARSE = [Row(f"sparse/{rows}", f"{rows:,}", f"embedding_{rows}", "train", (1000,)) for rows in (100_000, 1_000_000)]
 
-ALL = [*WARM, *LOADING, *COLD, *PLANNED, *SCALING, *SPARSE]
+ALL = [*WARM, *SCRIPTS, BUDGET, *LOADING, *COLD, *PLANNED, *SCALING, *SPARSE]

@@ -1,5 +1,6 @@
 """mxdc, through its public library. Only the figures beside the times look inside."""
 
+import time
 import tracemalloc
 import warnings
 from functools import partial
@@ -31,12 +32,13 @@ def prepare(job):
         return dict, lambda: {"planned": planned(model.given(shapes={"data": job["shape"]})).planned_bytes}
 
     model = model.given(job_values(job))
-    for (
-        weight
-    ) in model.inner.said.weights.values():  # they are mapped from the file, and count as resident only once read
-        weight.load().sum()
+    for weight in model.inner.said.weights.values():  # read now, so that they do not count as the run's memory
+        weight.load()
     before = resident("VmRSS")
-    runner = mxdc.Runner(planned(model) if train else model, threads=job["threads"])
+    started = time.process_time()
+    source = planned(model, memory_budget=job.get("budget")) if train else model
+    planning = time.process_time() - started
+    runner = mxdc.Runner(source, threads=job["threads"])
     call = runner.run
     if train:
         call = partial(
@@ -44,9 +46,9 @@ def prepare(job):
         )
 
     def figures():
-        from mxdc.api.run import profile
-
         measured = resident("VmHWM") - before
+        if "budget" in job:
+            return {"measured": measured, "planned": source.planned_bytes, "planning": planning}
         tracemalloc.start()
         results = call()
         allocated = tracemalloc.get_traced_memory()[1]
@@ -56,7 +58,7 @@ def prepare(job):
             "measured": measured,
             "reported": sum(runner.inner.memory()) + gradients,
             "allocated": allocated,
-            "multiply_adds": profile(runner, call).total.multiply_adds,
+            "multiply_adds": mxdc.profile(runner, call).total.multiply_adds,
         }
 
     return call, figures
