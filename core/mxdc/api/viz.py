@@ -84,7 +84,7 @@ def _page(
     allocations = {
         name: Allocation(shown[name], findings_of(model, plan, planned.named)) for name, plan in plans.items()
     }
-    opening = Opening(alloc, backward, None if focus is None else boxes_named(scene, focus)[0])
+    opening = Opening(alloc, backward, None if focus is None else boxes_named(scene, focus)[0], emulate_mxnet)
     counts = totals(model.graph, model.facts, model.roles)
     return page_html(scene, allocations, model.said.weights, counts, opening).encode()
 

@@ -108,7 +108,7 @@ class _BackwardPass:
         value = DrawnValue(self.level, gradient.entry)
         name = gradient.variable.name
         if home := self.level.own_box(gradient.variable.index):
-            box = self._place(Box("gradient", name, "gradient"), home)
+            box = self._place(Box("gradient", home.name, "gradient"), home)
             box.gradients.append(GradientNote("req", gradient.req, value))
             if gradient.req == NULL:
                 box.marks.add("skipped")

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxdc.render.picture.folding import side_by_side
+from mxdc.render.picture.folding import rows_of, side_by_side
 from mxdc.render.picture.layout import place
+from mxdc.render.picture.parts import Box
 from mxdc.render.picture.wording import Drawing, box_size, label_size, likely_scales
+
+
+def _pull(upper: Box, lower: Box, row_of: Mapping[Box, int]) -> int:
+    """How straight a line is kept. The main chain runs straight down, and inputs, outputs and shortcuts give way."""
+    if row_of[lower] - row_of[upper] > 1:
+        return 1
+    return 4 if {upper.kind, lower.kind} & {"variable", "output", "gradient"} else 40
 
 
 def _source(drawing: Drawing) -> str:
     part = drawing.part
     numbers = {box: index for index, box in enumerate(part.boxes)}
+    row_of = rows_of(part)
     is_tall = likely_scales(drawing)[1] < 1.2
     lines = [
-        f"digraph {{ nodesep=0.3; ranksep={0.12 if is_tall else 0.3}; newrank=true; nslimit=20;",
+        f"digraph {{ nodesep=0.22; ranksep={0.12 if is_tall else 0.3}; newrank=true; nslimit=20;",
         'node [shape=box, fixedsize=true, label=""]; edge [arrowhead=none];',
     ]
     for number, rows in enumerate(drawing.box_rows):
@@ -27,8 +36,8 @@ def _source(drawing: Drawing) -> str:
         if rows:
             width, height = label_size(rows)
             table = f'<table border="0" fixedsize="true" width="{width}" height="{height}"><tr><td></td></tr></table>'
-            room = f", weight=4, label=<{table}>"
-        lines.append(f"{numbers[upper]} -> {numbers[lower]} [id={number}{room}];")
+            room = f", label=<{table}>"
+        lines.append(f"{numbers[upper]} -> {numbers[lower]} [id={number}, weight={_pull(upper, lower, row_of)}{room}];")
     lines += [f"{{rank=same; {numbers[home]}; {numbers[box]}}}" for home, box in side_by_side(part)]
     return "\n".join([*lines, "}"])
 

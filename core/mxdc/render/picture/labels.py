@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from mxdc.diagnostics import counted, printable
-from mxdc.render.picture.blocks import short_name
+from mxdc.ir.name_blocks import without_prefix
 from mxdc.render.picture.parts import Arrow, Box, DrawnValue, GradientNote, Link
 from mxdc.render.words import entry_shape, storage_word
 
@@ -36,9 +36,16 @@ def _wrapped(text: str, style: str, width: int) -> list[Row]:
     return [[span(line, style)] for line in textwrap.wrap(text, width)]
 
 
+def _short_name(box: Box, prefixes: Sequence[str]) -> str:
+    """Without the longest of `prefixes` that it has."""
+    ends = box.name.split(" … ") if box.node is None else [box.name]
+    shortened = [min((without_prefix(end, prefix) for prefix in prefixes), key=len, default=end) for end in ends]
+    return " … ".join(shortened)
+
+
 def box_rows(box: Box, prefixes: Sequence[str], *, wide: bool) -> list[Row]:
     """`wide` trades width for height, as suits a window."""
-    name = span(short_name(box, prefixes), "name")
+    name = span(_short_name(box, prefixes), "name")
     title = [span(box.title, "faint")] if box.title else []
     rows = [[name, *title]] if wide else list(filter(None, [[name], title]))
     width = 60 if wide else 44
@@ -93,6 +100,8 @@ def link_rows(link: Link, *, wide: bool) -> list[Row]:
         groups = [[*reqs, *_mxnet_spans([arrow.value for arrow in arrows]), what]]
     else:
         groups = list(map(_arrow_spans, arrows))
+    if len(groups) == 2 and groups[0] == groups[1]:
+        groups = [[*groups[0], span("(2 values)", "faint")]]
     return groups if wide else [[each] for group in groups for each in group]
 
 

@@ -42,6 +42,7 @@ class Opening(NamedTuple):
     alloc: str
     backward: bool
     focus: Box | None
+    emulated: bool  # the graph is the one that MXNet builds
 
 
 def _model_name(scene: Scene, source: str | None) -> str:
@@ -164,6 +165,7 @@ def page_html(
     data = {
         "name": name,
         "prefix": scene.prefix,
+        "emulated": opening.emulated,
         "training": plan.options.training,
         "boxes": tables.boxes(),
         "nodes": tables.nodes(),

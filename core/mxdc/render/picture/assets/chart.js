@@ -82,7 +82,7 @@ function drawChart() {
   const mark = (step, kind, text, anchor) => {
     if (step !== inSight(step)) return;
     element(svg, "line", {class: kind, x1: x(step), x2: x(step), y1: GUTTER.top - 4, y2: bottom});
-    element(svg, "text", {x: x(step), y: GUTTER.top - 6, "text-anchor": anchor}, text);
+    element(svg, "text", {x: x(step) + (anchor === "end" ? -6 : 6), y: GUTTER.top - 6, "text-anchor": anchor}, text);
   };
   const isPeakLater = memory.peak >= memory.turn;
   mark(memory.turn, "turn", "backward starts", isPeakLater ? "end" : "start");

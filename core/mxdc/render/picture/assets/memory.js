@@ -7,6 +7,8 @@ const COLUMNS = {
   to: buffer => buffer.last,
 };
 
+const EMULATED = "This is our plan for the graph as MXNet builds it, with equal nodes merged.";
+
 const sorting = {column: "size", direction: -1};
 
 function memoryRows(memory) {
@@ -34,6 +36,7 @@ function showMemory() {
       `no sharing ${unshared}. Beside the plan: variables ${variables}, gradients ${gradients}. `,
   );
   if (memory.uncounted) element(summary, "span", {class: "warning"}, uncountedText(memory));
+  if (DATA.emulated) summary.append(` ${EMULATED}`);
   if (memory.buffers.length > MOST_CHARTED) summary.append(` Only the ${MOST_CHARTED} largest buffers are drawn.`);
   drawChart();
 }

@@ -34,6 +34,7 @@ function showOverview() {
   }
   definitions(`Memory of forward and backward, ${state.alloc}`, memoryRows(memory));
   if (memory.uncounted) paragraph(uncountedText(memory), "warning");
+  if (DATA.emulated) paragraph(EMULATED);
   link(paragraph(""), "List the buffers at the peak", () => chooseStep(memory.peak));
   findingCards(findings);
   definitions("Legend", LEGEND);

@@ -2,6 +2,7 @@
 
 const CANVAS = byId("canvas");
 const MARGIN = 12;
+const SMALLEST_WHOLE = 0.6; // below this scale, a part that can be read is better than the whole
 const LEGIBLE_SCALE = 0.72;
 const LARGEST_FIT = 1.25;
 
@@ -27,15 +28,17 @@ function fitWhole() {
   showAtScale(fittingScale().whole);
 }
 
-/** All of the sheet or, where that could not be read, its top. */
+/** All of the sheet or, where that could not be read, its top: of the backward pass, if that is shown. */
 function fitLegibly() {
   const {across, whole} = fittingScale();
-  if (whole >= LEGIBLE_SCALE * 0.85) {
+  if (whole >= SMALLEST_WHOLE) {
     showAtScale(whole);
-  } else if (across >= LEGIBLE_SCALE * 0.85) {
+  } else if (across >= SMALLEST_WHOLE) {
     showAtScale(Math.min(across, 0.9));
   } else {
-    const first = sheet.spots.reduce((top, spot) => (centreOf(spot).y < centreOf(top).y ? spot : top));
+    const backward = sheet.spots.filter(spot => spot.box?.kind === "backward");
+    const candidates = backward.length ? backward : sheet.spots;
+    const first = candidates.reduce((top, spot) => (centreOf(spot).y < centreOf(top).y ? spot : top));
     const half = (CANVAS.clientWidth / 2 - MARGIN) / LEGIBLE_SCALE;
     showAtScale(LEGIBLE_SCALE, Math.min(Math.max(centreOf(first).x, half), sheet.width - half));
   }
