@@ -28,7 +28,9 @@ def _alloc(plan: Plan) -> str:
     return "static" if plan.options.static_alloc else "dynamic"
 
 
-def _as_shown(plans: dict[str, Plan], emulate_mxnet: bool) -> tuple[dict[str, Plan], dict[int, dict[str, str]]]:
+def _as_shown(
+    planned: PlannedModel, plans: dict[str, Plan], emulate_mxnet: bool
+) -> tuple[dict[str, Plan], dict[int, dict[str, str]]]:
     """By allocation the plan to draw; and by entry and allocation, what MXNet does where it differs."""
     if not emulate_mxnet:
         return plans, {}
@@ -37,10 +39,10 @@ def _as_shown(plans: dict[str, Plan], emulate_mxnet: bool) -> tuple[dict[str, Pl
     shown = {}
     differences: dict[int, dict[str, str]] = {}
     for alloc, plan in plans.items():
-        pair = compare_with_mxnet(plan)
+        pair = compare_with_mxnet(plan, planned.named)
         shown[alloc] = pair.ours
         for fault in pair.faults:
-            what = "raises" if fault.raises else pair.stamped.get(fault.entry, "lost")
+            what = "raises" if fault.raises else pair.stamped.get(fault.entry, "wrong")
             differences.setdefault(fault.entry, {})[alloc] = what
     return shown, differences
 
@@ -75,7 +77,7 @@ def _page(
         "dynamic": replanned(planned.plan, static_alloc=False),
         "static": replanned(planned.plan, static_alloc=True),
     }
-    shown, differences = _as_shown(plans, emulate_mxnet)
+    shown, differences = _as_shown(planned, plans, emulate_mxnet)
     alloc = _alloc(planned.plan)
     scene = _planned_scene(planned, shown[alloc], weights)
     if depth and focus is None:
@@ -123,7 +125,7 @@ def viz(
         return
 
     alloc = _alloc(planned.plan)
-    shown, differences = _as_shown({alloc: planned.plan}, emulate_mxnet)
+    shown, differences = _as_shown(planned, {alloc: planned.plan}, emulate_mxnet)
     scene = _planned_scene(planned, shown[alloc], weights)
     add_backward(scene, shown[alloc], differences)
     write_file(path, _picture(scene, file_format, focus, depth))

@@ -12,7 +12,7 @@ from mxdc.render.picture.parts import Arrow, Box, Link, VisiblePart, ancestors
 from mxdc.render.picture.scene import Scene
 
 MOST_BOXES = 260  # in a picture, unless a depth is asked for
-_MOST_ROWS_CROSSED = 1200  # by all lines together. Graphviz's time grows with this, not with the boxes.
+_MOST_ROWS_CROSSED = 1200
 
 
 def stand_in(scene: Scene, box: Box, outer: Box) -> Box:
@@ -63,9 +63,10 @@ def rows_of(part: VisiblePart) -> dict[Box, int]:
     return rows
 
 
-def _is_quick(part: VisiblePart) -> bool:
+def rows_crossed(part: VisiblePart) -> int:
+    """By all lines together. Graphviz's time grows with this, and less with the boxes."""
     rows = rows_of(part)
-    return sum(abs(rows[link.start] - rows[link.end]) for link in part.links) <= _MOST_ROWS_CROSSED
+    return sum(abs(rows[link.start] - rows[link.end]) for link in part.links)
 
 
 def fitting_depth(scene: Scene) -> int | None:
@@ -74,7 +75,7 @@ def fitting_depth(scene: Scene) -> int | None:
     deepest = max(levels)
     for depth in range(deepest, 0, -1):
         in_sight = sum(count for level, count in levels.items() if level <= depth)
-        if in_sight <= MOST_BOXES and _is_quick(folded(scene, depth)):
+        if in_sight <= MOST_BOXES and rows_crossed(folded(scene, depth)) <= _MOST_ROWS_CROSSED:
             return None if depth == deepest else depth
     return 0 if deepest else None
 

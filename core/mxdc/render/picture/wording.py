@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from mxdc.render.picture.folding import rows_of
+from mxdc.render.picture.folding import rows_crossed, rows_of
 from mxdc.render.picture.labels import Row, Span, box_rows, link_rows
 from mxdc.render.picture.parts import Link, VisiblePart, ancestors
 from mxdc.render.picture.sheets import Sheet
@@ -21,6 +21,7 @@ _LABEL_PADDING = 8, 0
 _WIDTH_STEP = 8  # widths are rounded up to this, so that more sheets come out alike
 _WINDOW = 960, 610  # the room for the drawing on a laptop
 _MOST_REPEATED = 3
+_MOST_ROWS_CROSSED = 600  # beyond this, labels take Graphviz many seconds, and a line tells its value on a click
 _GAP = 22  # between boxes, about
 
 
@@ -94,7 +95,10 @@ def _worded(sheet: Sheet, prefix: str, *, wide: bool) -> Drawing:
     containers = [*ancestors(sheet.container), sheet.container] if sheet.container else []
     prefixes = [prefix, *(container.prefix for container in containers)]
     rows = [box_rows(box, [prefix] if box in sheet.ports else prefixes, wide=wide) for box in sheet.part.boxes]
-    return Drawing(sheet.part, rows, _link_labels(sheet.part.links, wide=wide))
+    links = sheet.part.links
+    if rows_crossed(sheet.part) > _MOST_ROWS_CROSSED:
+        return Drawing(sheet.part, rows, [link_rows(link, wide=wide) if link.differs else [] for link in links])
+    return Drawing(sheet.part, rows, _link_labels(links, wide=wide))
 
 
 def _link_labels(links: Sequence[Link], *, wide: bool) -> list[list[Row]]:
