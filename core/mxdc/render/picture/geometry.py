@@ -22,9 +22,10 @@ def _source(drawing: Drawing) -> str:
     part = drawing.part
     numbers = {box: index for index, box in enumerate(part.boxes)}
     row_of = rows_of(part)
+    effort = "nslimit=0.5; mclimit=0.3" if drawing.is_crowded else "nslimit=20"
     is_tall = likely_scales(drawing)[1] < 1.2
     lines = [
-        f"digraph {{ nodesep=0.22; ranksep={0.12 if is_tall else 0.3}; newrank=true; nslimit=20;",
+        f"digraph {{ nodesep=0.22; ranksep={0.12 if is_tall else 0.3}; newrank=true; {effort};",
         'node [shape=box, fixedsize=true, label=""]; edge [arrowhead=none];',
     ]
     for number, rows in enumerate(drawing.box_rows):

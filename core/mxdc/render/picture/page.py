@@ -60,7 +60,7 @@ def _printable(value: Any) -> Any:
         return value if value.isprintable() else printable(value)
     if isinstance(value, dict):
         return {key: _printable(each) for key, each in value.items()}
-    return list(map(_printable, value)) if isinstance(value, list | tuple) else value
+    return list(map(_printable, value)) if isinstance(value, (list, tuple)) else value
 
 
 def _sheet_json(sheet: Sheet, drawing: Drawing, layout: int, tables: Tables) -> dict[str, Any]:
@@ -176,13 +176,13 @@ def page_html(
         },
         "opening": {"alloc": opening.alloc, "backward": opening.backward, "focus": tables.box_number(opening.focus)},
         **_totals_json(scene, totals),
-        **_sheets_json(scene, tables),
     }
+    data = _printable(data) | _sheets_json(scene, tables)  # whose words are printable already
     folder = files(__package__) / "assets"
     parts = {
         "TITLE": html.escape(printable(name)),
         "STYLE": (folder / "style.css").read_text(encoding="utf-8"),
-        "DATA": json.dumps(_printable(data), separators=(",", ":")).replace("<", "\\u003c"),
+        "DATA": json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
         "SCRIPT": "\n".join((folder / f"{script}.js").read_text(encoding="utf-8") for script in _SCRIPTS),
     }
     template = (folder / "index.html").read_text(encoding="utf-8")

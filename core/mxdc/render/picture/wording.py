@@ -29,6 +29,7 @@ class Drawing(NamedTuple):
     part: VisiblePart
     box_rows: list[list[Row]]
     link_rows: list[list[Row]]
+    is_crowded: bool = False
 
 
 def _letter_width(letter: str) -> float:
@@ -40,21 +41,21 @@ def _letter_width(letter: str) -> float:
     return 0.7 if letter.isupper() else 0.56
 
 
-@lru_cache(maxsize=4096)
 def _span_width(span: Span) -> float:
     size = 13 if span.style == "name" else 11
     boldness = 1 if span.style == "faint" else 1.08
     return size * boldness * sum(map(_letter_width, span.text))
 
 
-def _row_width(row: Row) -> float:
+@lru_cache(maxsize=4096)
+def _row_width(row: tuple[Span, ...]) -> float:
     """Under whichever allocation makes it wider."""
     shown = [[span for span in row if span.alloc in (None, alloc)] for alloc in ("static", "dynamic")]
     return max(sum(_span_width(span) + _SPAN_GAP for span in spans) for spans in shown) - _SPAN_GAP
 
 
 def _size(rows: Sequence[Row], padding: tuple[int, int]) -> tuple[int, int]:
-    width = max(map(_row_width, rows)) + padding[0]
+    width = max(_row_width(tuple(row)) for row in rows) + padding[0]
     return -int(-width // _WIDTH_STEP) * _WIDTH_STEP, len(rows) * _ROW_HEIGHT + padding[1]
 
 
@@ -68,8 +69,12 @@ def label_size(rows: Sequence[Row]) -> tuple[int, int]:
 
 def worded(sheet: Sheet, prefix: str) -> Drawing:
     """In long lines or in short ones, whichever is likely to come out larger in a window."""
-    choices = [_worded(sheet, prefix, wide=True), _worded(sheet, prefix, wide=False)]
-    return max(choices, key=lambda drawing: min(*likely_scales(drawing), 1))
+    in_long_lines = _worded(sheet, prefix, wide=True)
+    across, down = likely_scales(in_long_lines)
+    if across >= min(down, 1):  # short lines would only make it taller
+        return in_long_lines
+    in_short_lines = _worded(sheet, prefix, wide=False)
+    return in_short_lines if min(likely_scales(in_short_lines)) > across else in_long_lines
 
 
 def likely_scales(drawing: Drawing) -> tuple[float, float]:
@@ -97,7 +102,7 @@ def _worded(sheet: Sheet, prefix: str, *, wide: bool) -> Drawing:
     rows = [box_rows(box, [prefix] if box in sheet.ports else prefixes, wide=wide) for box in sheet.part.boxes]
     links = sheet.part.links
     if rows_crossed(sheet.part) > _MOST_ROWS_CROSSED:
-        return Drawing(sheet.part, rows, [link_rows(link, wide=wide) if link.differs else [] for link in links])
+        return Drawing(sheet.part, rows, [link_rows(link, wide=wide) if link.differs else [] for link in links], True)
     return Drawing(sheet.part, rows, _link_labels(links, wide=wide))
 
 
