@@ -175,3 +175,19 @@ def test_a_function_that_numpy_computes_refuses_to_lose_a_gradient():
     assert mx.np.nanmedian(x).item() == 1
     with autograd.record(), pytest.raises(mx.MXNetError, match=r"`np\.nanmedian` has no operator"):
         mx.np.nanmedian(x)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("np", "float32"),
+        ("np", "sqrt"),
+        ("mod", "BucketingModule"),
+        ("io", "ImageRecordIter"),
+        ("model", "FeedForward"),
+    ],
+)
+def test_a_name_that_is_found_on_demand_is_listed_too(module, name):
+    holder = getattr(mx, module)
+    assert name in dir(holder)
+    assert name in {each for each in holder.__all__ if hasattr(holder, each)}

@@ -13,7 +13,7 @@ from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.arrays.array_functions import array
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.tensor import BaseArray, array_of
-from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.layout import names_of, rest_of
 
 
 class _NameAndShape(NamedTuple):
@@ -301,3 +301,4 @@ class MXDataIter(DataIter):
 
 
 __getattr__ = rest_of(__name__)
+__dir__ = names_of(__name__)

@@ -38,6 +38,11 @@ _ELSEWHERE = {
 }
 
 
+def names_of(module: str) -> Callable[[], list[str]]:
+    """The `__dir__` of a module that has names in other files."""
+    return lambda: [*vars(sys.modules[module]), *_ELSEWHERE[module.removeprefix(_PACKAGE)]]
+
+
 def rest_of(module: str) -> Callable[[str], Any]:
     """A module's `__getattr__`, given its `__name__`."""
     public = module.removeprefix(_PACKAGE)
@@ -45,6 +50,8 @@ def rest_of(module: str) -> Callable[[str], Any]:
     def find(name: str) -> Any:
         if name == "__path__" and public in _FILES:
             return []
+        if name == "__all__" and public in _ELSEWHERE:
+            return [each for each in dir(sys.modules[module]) if not each.startswith("_")]
         if name in _FILES.get(public, "").split():
             return sys.modules[module]
         if home := _ELSEWHERE.get(public, {}).get(name):

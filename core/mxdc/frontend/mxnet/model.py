@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mxdc.frontend.arrays import array_files, symbol
-from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.layout import names_of, rest_of
 
 
 class BatchEndParam(NamedTuple):
@@ -54,3 +54,4 @@ def load_checkpoint(prefix: str, epoch: int) -> tuple[Any, dict[str, Any], dict[
 
 
 __getattr__ = rest_of(__name__)
+__dir__ = names_of(__name__)

@@ -16,7 +16,7 @@ from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.io import DataBatch, DataDesc
-from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.layout import names_of, rest_of
 from mxdc.frontend.mxnet.operators import nd
 
 _SGD = (("learning_rate", 0.01),)
@@ -391,3 +391,4 @@ class Module:
 
 BaseModule = Module
 __getattr__ = rest_of(__name__)
+__dir__ = names_of(__name__)

@@ -60,6 +60,7 @@ _DIRECT: dict[str, dict[str, Any]] = {
 }
 _FIRST_NAMES = ("a", "x", "m", "v", "A", "ar", "array")  # what these functions call their array
 _JOINS = ("vstack", "hstack", "dstack", "column_stack")
+_CONSTANTS = "bool_ float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 e inf nan pi"
 
 
 def in1d(ar1: Any, ar2: Any, assume_unique: bool = False, invert: bool = False) -> Any:
@@ -102,6 +103,10 @@ class Numpy(Creation):
     shape = staticmethod(lambda a: a.shape if isinstance(a, BaseArray) else np.shape(a))
     ndim = staticmethod(lambda a: a.ndim if isinstance(a, BaseArray) else np.ndim(a))
     size = staticmethod(lambda a: a.size if isinstance(a, BaseArray) else np.size(a))
+
+    def _names(self) -> list[str]:
+        found_on_demand = [*f"{_UNARY} {_BINARY} {_CONSTANTS}".split(), *_SYNONYMS, *_DIRECT, *_JOINS]
+        return sorted({*super()._names(), *found_on_demand})
 
     def _find(self, name: str) -> Any:
         if name in _SYNONYMS:

@@ -21,7 +21,7 @@ from mxdc.frontend.engine.errors import mxnet_errors
 from mxdc.frontend.engine.session import NameManager, Prefix, session
 from mxdc.frontend.engine.structure import flatten
 from mxdc.frontend.mxnet.gluon.parameter import Parameter, ParameterDict
-from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.layout import names_of, rest_of
 from mxdc.frontend.tracing.hybridize import TraceTarget, watched
 
 _hook_numbers = count()
@@ -380,3 +380,4 @@ class Block:
 
 
 __getattr__ = rest_of(__name__)
+__dir__ = names_of(__name__)

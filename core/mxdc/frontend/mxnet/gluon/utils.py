@@ -16,7 +16,7 @@ from mxdc.frontend.arrays.symbol import parse_shape
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import BaseArray, array_of
-from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.layout import names_of, rest_of
 from mxdc.ir.shapes import is_known
 
 
@@ -90,3 +90,4 @@ def shape_is_known(shape: Any) -> bool:
 
 
 __getattr__ = rest_of(__name__)
+__dir__ = names_of(__name__)
