@@ -124,8 +124,9 @@ def around(scene: Scene, centre: Sequence[Box], steps: int) -> VisiblePart:
 def side_by_side(part: VisiblePart) -> list[tuple[Box, Box]]:
     """The forward and backward boxes that are to stand in one row."""
     in_sight = set(part.boxes) - {box.parent for box in part.boxes}
+    has_lines = {box for link in part.links for box in (link.start, link.end)}
     pairs: dict[Box, Box] = {}
-    for box in part.boxes:
+    for box in filter(has_lines.__contains__, part.boxes):  # one without could land among the forward boxes
         home = box.beside
         if home is not None and home in in_sight and home.parent is box.parent and _mirrors(box, home):
             pairs.setdefault(home, box)

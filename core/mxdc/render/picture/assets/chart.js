@@ -74,7 +74,9 @@ function drawChart() {
     ]);
     const upper = lower.map(([step, height]) => [step, height + buffer.size]).reverse();
     const points = [...lower, ...upper].map(([step, height]) => `${x(step).toFixed(1)},${y(height).toFixed(1)}`);
-    const band = element(svg, "polygon", {points: points.join(" "), class: buffer.first < memory.turn ? "forward" : "backward"});
+    const maker = buffer.first < memory.turn ? "forward" : "backward";
+    const band = element(svg, "polygon", {points: points.join(" "), class: maker});
+    band.classList.toggle("thin", y(0) - y(buffer.size) < 2);
     band.classList.toggle("alive", isAlive(buffer, chart.step));
     element(band, "title", {}, `${buffer.values[0].name}: ${bytes(buffer.size)}`);
   }

@@ -7,7 +7,8 @@ function neighbour(spot, [across, down]) {
   const from = centreOf(spot);
   const ahead = other => (centreOf(other).x - from.x) * across + (centreOf(other).y - from.y) * down;
   const sideways = other => Math.abs((centreOf(other).x - from.x) * down + (centreOf(other).y - from.y) * across);
-  const isLinked = other => sheet.arrows.some(({start, end}) => [start, end].includes(spot) && [start, end].includes(other));
+  const touching = sheet.arrows.filter(({start, end}) => start === spot || end === spot);
+  const isLinked = other => touching.some(({start, end}) => start === other || end === other);
   const candidates = sheet.spots.filter(other => ahead(other) > 1);
   const linked = down ? candidates.filter(isLinked) : [];
   const distance = other => ahead(other) + (down ? 0.2 : 10) * sideways(other);

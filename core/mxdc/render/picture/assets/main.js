@@ -139,7 +139,8 @@ function afterResize() {
 }
 
 CANVAS.onclick = event => {
-  if (drag?.hasMoved || event.detail > 1) return; // the second click of two would land on the sheet that the first opened
+  // The second click of two would land on the sheet that the first opened.
+  if (drag?.hasMoved || event.detail > 1) return;
   const spot = event.target.closest(".box")?.spot;
   const arrow = event.target.closest(".arrow")?.arrow;
   if (spot) {

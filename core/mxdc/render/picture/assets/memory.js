@@ -70,7 +70,8 @@ function showBuffers() {
   startPanel(`${counted(alive.length, "buffer")} alive, ${bytes(total)}`);
   const node = memory.steps[chart.step];
   if (!node) return;
-  const place = paragraph(`At step ${chart.step + 1} of ${memory.steps.length}${chart.step === memory.peak ? ", the peak" : ""}: `);
+  const peak = chart.step === memory.peak ? ", the peak" : "";
+  const place = paragraph(`At step ${chart.step + 1} of ${memory.steps.length}${peak}: `);
   nodeLink(place, node);
   const hint = paragraph("For another step, click the chart or use ← and → in it. ");
   if (chart.step !== memory.peak) link(hint, "Back to the peak", () => chooseStep(memory.peak));

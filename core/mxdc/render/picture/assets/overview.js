@@ -30,7 +30,8 @@ function showOverview() {
   listing("Outputs", DATA.outputs.map(number => VALUES[number]), valueRow);
   definitions("Totals", DATA.totals);
   if (DATA.unknown) {
-    paragraph(`Not counted: ${counted(DATA.unknown, "node")} of unknown shape. Give the inputs' shapes with --shape.`, "warning");
+    const nodes = counted(DATA.unknown, "node");
+    paragraph(`Not counted: ${nodes} of unknown shape. Does an input lack its --shape?`, "warning");
   }
   definitions(`Memory of forward and backward, ${state.alloc}`, memoryRows(memory));
   if (memory.uncounted) paragraph(uncountedText(memory), "warning");

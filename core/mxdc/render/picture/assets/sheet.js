@@ -77,7 +77,8 @@ function drawSpot(layer, spot) {
   if (isContainer) {
     const {y: middle} = centreOf(spot);
     const right = x + width;
-    element(group, "polygon", {class: "opener", points: `${right - 13},${middle - 5} ${right - 6},${middle} ${right - 13},${middle + 5}`});
+    const points = `${right - 13},${middle - 5} ${right - 6},${middle} ${right - 13},${middle + 5}`;
+    element(group, "polygon", {class: "opener", points});
   }
   drawRows(group, spot.rows, x + width / 2, y + 4, width - 28, "middle");
 }
