@@ -214,7 +214,8 @@ def bind(
     shared_exec: Any = None,
     static_alloc: bool = False,
 ) -> Executor:
-    names, state_names = symbol.list_arguments(), symbol.list_auxiliary_states()
+    names = symbol.list_arguments()
+    state_names = symbol.list_auxiliary_states()
     arrays = _by_name(args, names, "args")
     states = _by_name(aux_states or [], state_names, "aux_states")
     infer_by_name(to_graph(symbol._heads), shapes={name: array.shape for name, array in (arrays | states).items()})

@@ -81,7 +81,8 @@ def sliced(x: Any, parts: Sequence[Any]) -> Any:
 def _contiguous_offset(shape: Shape, parts: Sequence[Any]) -> int | None:
     """Where the selection starts, if it is one run of the flattened array."""
     axes = [part for part in parts if part is not None]
-    offset, spread = 0, False
+    offset = 0
+    spread = False
     for axis, (size, part) in enumerate(zip(shape, axes, strict=False)):
         chosen = range(size)[part] if isinstance(part, slice) else range(part % size, part % size + 1)
         if not chosen or (len(chosen) > 1 and chosen.step != 1) or (spread and len(chosen) != size):

@@ -24,7 +24,8 @@ _NUMPY = (
     "all any argmax argmin argsort clip cumsum diag diagonal dot max mean min nonzero prod ravel repeat round sort "
     "squeeze std sum swapaxes take tile trace var"
 )
-CLASSIC_METHODS, NUMPY_METHODS = frozenset(_CLASSIC.split()), frozenset(_NUMPY.split())
+CLASSIC_METHODS = frozenset(_CLASSIC.split())
+NUMPY_METHODS = frozenset(_NUMPY.split())
 _function = cache(operator_function)
 
 

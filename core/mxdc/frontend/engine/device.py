@@ -79,4 +79,5 @@ def as_devices(devices: Context | list[Context] | tuple[Context, ...] | None) ->
     return list(devices) if isinstance(devices, list | tuple) else [devices or current_context()]
 
 
-Device, current_device = Context, current_context  # their names in 2.0
+Device = Context  # their names in 2.0
+current_device = current_context

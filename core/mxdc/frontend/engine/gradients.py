@@ -106,7 +106,8 @@ def grad(
     train_mode: bool = True,
 ) -> Any:
     """The gradients as a list of new arrays. Under deferred compute they become nodes of the recording."""
-    heads, arrays = as_list(heads), as_list(variables)
+    heads = as_list(heads)
+    arrays = as_list(variables)
     if session.recorder is not None and session.recorder.deferred:
         results = _recorded_gradients(session.recorder, heads, arrays, _paired(heads, head_grads))
     else:
@@ -145,7 +146,8 @@ def _gradient_nodes(
     """Ordinary nodes that compute the gradients of the variables `wrt`, from the forward nodes and head gradients."""
     from mxdc.autodiff.expand import gradient_graph
 
-    graph, variables = to_graph(heads), variables_of(heads)
+    graph = to_graph(heads)
+    variables = variables_of(heads)
     opened = inline_subgraphs(graph)
     forward = in_mode(opened, training)
     entries = {node: flat.entry for node, flat in zip(variables, forward.variables, strict=True)}
@@ -272,7 +274,8 @@ def _recorded_at(
         return node
 
     originals: dict[LinkedNode, Entry] = {}
-    wrt, seed_nodes = list(map(stand_in, arrays)), list(map(stand_in, seeds))
+    wrt = list(map(stand_in, arrays))
+    seed_nodes = list(map(stand_in, seeds))
     whole = list(map(recorder.entry, heads))
     _expose_dropout_masks(whole)
     cut = substitute(whole, {originals[node]: (node, 0) for node in wrt})
@@ -281,7 +284,8 @@ def _recorded_at(
     values = {node: node.declared or node.source.value for node in (*variables_of(cut), *seed_nodes)}
     specs = {node: value.spec for node, value in values.items()}
     grads = _gradient_nodes(cut, specs, wrt, [(node, 0) for node in seed_nodes], session.training)
-    graph, variables = to_graph(grads), variables_of(grads)
+    graph = to_graph(grads)
+    variables = variables_of(grads)
     with session.using(recorder=None, block=recorder):  # pending, like everything else in the scope
         results = GraphFunction(graph)([wrap(values[node]) for node in variables], arrays[0]._numpy)
     existing = {(node.op, tuple(node.inputs)): node for node in in_order(whole)}

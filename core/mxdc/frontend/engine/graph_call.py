@@ -203,7 +203,8 @@ class GraphStep(Step):
         function = self.call.function
         for index, entry in enumerate(function.entries):
             if (state := self.call.new_states.get(entry)) is not None:
-                now, then = self.arrays[index]._data(), self.inputs[index].get()
+                now = self.arrays[index]._data()
+                then = self.inputs[index].get()
                 if now is not then:  # another call of the same block has moved the average since this one ran
                     ops = [reader.op for reader in function.graph.readers[entry]]
                     state = state + np.prod([op.state_momentum() for op in ops]) * (now - then)

@@ -44,7 +44,8 @@ class NameManager:
         return f"{hint}{count}"
 
     def __enter__(self) -> NameManager:
-        self._outer, session.names = session.names, self
+        self._outer = session.names
+        session.names = self
         return self
 
     def __exit__(self, *_: object) -> None:

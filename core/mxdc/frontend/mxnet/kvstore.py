@@ -22,7 +22,8 @@ def _by_key(key: Any, value: Any) -> Iterator[tuple[Any, list[Any]]]:
 
 
 class KVStore:
-    rank, num_workers = 0, 1
+    rank = 0
+    num_workers = 1
 
     def __init__(self, name: str = "local") -> None:
         if "dist" in name:

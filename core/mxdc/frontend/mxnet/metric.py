@@ -352,7 +352,8 @@ class CustomMetric(EvalMetric):
         self._allow_extra_outputs = allow_extra_outputs
 
     def update(self, labels: Any, preds: Any) -> None:
-        labels, preds = as_list(labels), as_list(preds)
+        labels = as_list(labels)
+        preds = as_list(preds)
         super().update(labels, preds[: len(labels)] if self._allow_extra_outputs else preds)
 
     def _score(self, label: Array, pred: Array) -> tuple[float, int]:

@@ -120,7 +120,8 @@ class Module:
                 f"Data provided by data_shapes don't match names specified by data_names ({self.data_names})"
             )
         described = [*self.data_shapes, *(self.label_shapes or ())]
-        shapes, dtypes = {each.name: each.shape for each in described}, {each.name: each.dtype for each in described}
+        shapes = {each.name: each.shape for each in described}
+        dtypes = {each.name: each.dtype for each in described}
         inputs = self._input_names - set(self._state_names) | {
             name for name in self._param_names if name.endswith("label")
         }

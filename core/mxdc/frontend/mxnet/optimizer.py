@@ -27,7 +27,8 @@ class Optimizer:
     """Subclasses in scripts define `create_state`, and `update` (1.x) or `step` (2.0)."""
 
     opt_registry = _KINDS
-    register, create_optimizer = staticmethod(register), staticmethod(create)
+    register = staticmethod(register)
+    create_optimizer = staticmethod(create)
 
     def __init__(
         self,
@@ -182,7 +183,9 @@ class _Builtin(Optimizer):
     def step(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
         for index, weight, grad, state in zip(indices, weights, grads, states, strict=True):
             self._update_count(index)
-            self._rate, self._decay, self._t = self._get_lr(index), self._get_wd(index), self._index_update_count[index]
+            self._rate = self._get_lr(index)
+            self._decay = self._get_wd(index)
+            self._t = self._index_update_count[index]
             arrays = [each for each in as_list(state) if each is not None]
             updates.apply_rule(self._rule, weight, grad, arrays, self._is_lazy(weight))
 

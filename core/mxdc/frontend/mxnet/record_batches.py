@@ -90,7 +90,8 @@ class _Preparation(NamedTuple):
             picture = call("_image_random_lighting", picture, alpha_std=self.pca_noise)
         mirrored = self.mirror or (self.rand_mirror and session.rng.random() < 0.5)
         pixels = picture._data()[:, :: -1 if mirrored else 1]
-        mean, deviation = (self.mean_r, self.mean_g, self.mean_b), (self.std_r, self.std_g, self.std_b)
+        mean = (self.mean_r, self.mean_g, self.mean_b)
+        deviation = (self.std_r, self.std_g, self.std_b)
         return ((pixels - mean[: shape[0]]) / deviation[: shape[0]] * self.scale).transpose(2, 0, 1)
 
 

@@ -314,7 +314,8 @@ class Constant(Parameter):
 
     def __init__(self, name: Any = None, value: Any = None) -> None:
         if not isinstance(name, str):
-            name, value = "const", value if name is None else name
+            value = value if name is None else name
+            name = "const"
         self.value = value if isinstance(value, BaseArray) else array(value)
         init = initializer.Constant(self.value)
         super().__init__(name, "null", self.value.shape, self.value._dtype, init=init, differentiable=False)

@@ -80,7 +80,8 @@ def scale_down(src_size: Any, size: Any) -> tuple[int, int]:
         width = width * src_size[1] / height
         height = src_size[1]
     if width > src_size[0]:
-        width, height = src_size[0], height * src_size[0] / width
+        height = height * src_size[0] / width
+        width = src_size[0]
     return int(width), int(height)
 
 

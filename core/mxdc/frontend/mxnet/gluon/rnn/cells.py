@@ -233,7 +233,8 @@ class RNNCell(GatedCell):
 
 
 class LSTMCell(GatedCell):
-    _gates, _states = 4, 2
+    _gates = 4
+    _states = 2
 
     def _next_states(self, F: Any, from_input: Any, from_state: Any, states: Any, step: str) -> list[Any]:
         squash, gate = self._activations
