@@ -90,3 +90,16 @@ def test_a_sum_that_is_handed_to_two_inputs_is_not_added_to_in_place():
         y = early + shared * 1 + shared * 2 + shared * 3
     y.backward()
     assert (a.grad.asnumpy().tolist(), b.grad.asnumpy().tolist()) == ([16, 16], [6, 6])
+
+
+@pytest.mark.parametrize("key", [np.s_[:, None], np.s_[1:, None, 0], np.s_[..., None], np.s_[None, ::-1, None]])
+def test_a_recorded_assignment_takes_new_axes(key):
+    expected = np.zeros((3, 2), "float32")
+    value = np.arange(expected[key].size, dtype="float32").reshape(expected[key].shape)
+    expected[key] = value
+    source = mx.nd.array(value)
+    source.attach_grad()
+    target = mx.nd.zeros((3, 2))
+    with mx.autograd.record():
+        target[key] = source
+    np.testing.assert_array_equal(target.asnumpy(), expected)

@@ -213,6 +213,7 @@ def case_partial_inference():
 
 def case_shared_memory():
     host = np.ones(3, "float32")
+    nd.from_numpy(host)
     view = nd.from_numpy(host)
     doubled = view * 2
     copied = view.copy()

@@ -30,6 +30,10 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> A
     if not ndarray.flags.c_contiguous:
         raise ValueError("Only c-contiguous arrays are supported for zero-copy")
     host = ndarray.view()
+    if ndarray.flags.owndata and not host.flags.writeable:  # it has been shared before
+        ndarray.flags.writeable = True
+        host = ndarray.view()
+        ndarray.flags.writeable = False
     if zero_copy:
         ndarray.flags.writeable = False
     return _borrowing(host, numpy)

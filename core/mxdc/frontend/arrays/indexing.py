@@ -174,7 +174,7 @@ def set_item(x: BaseArray, key: Any, value: Any) -> None:
 def _assigned(x: BaseArray, parts: Sequence[Any], value: Any) -> Any:
     """A new array that is `x` after the assignment."""
     if _is_basic(parts):
-        _skeleton(x.shape)[tuple(parts)]
+        selected = _skeleton(x.shape)[tuple(parts)].shape  # with the axes that None adds
         parts = [part for part in _expanded(parts, x.ndim) if part is not None] or [_ALL]
         if np.isscalar(value):
             return call("_slice_assign_scalar", x, scalar=float(value), **_bounds(parts))  # type: ignore[arg-type]
@@ -183,7 +183,6 @@ def _assigned(x: BaseArray, parts: Sequence[Any], value: Any) -> Any:
     if value._dtype != x._dtype:
         value = call("Cast", value, dtype=x._dtype)
     if _is_basic(parts):
-        selected = _skeleton(x.shape)[tuple(parts)].shape
         padded = ((1,) * len(selected) + value.shape)[len(value.shape) :]
         if padded != selected:
             value = call("broadcast_to", _in_shape(value, padded), shape=selected)
