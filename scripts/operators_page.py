@@ -42,7 +42,7 @@ dimension. That page lists the attributes and dtypes that are refused.
 
 - Optimizer updates (`sgd_update`, `multi_lars`...), the DGL graph operators, intgemm, OpenCV's functions
   (`_cvimdecode`...) and `_contrib_calibrate_entropy` are not implemented.
-- The `_contrib_quantized_*` layers are inferred and drawn, but do not run.
+- `_contrib_quantized_rnn` is inferred and drawn, but does not run. [The other int8 layers](export.md#int8) do.
 - `SoftmaxOutput` with `out_grad=True` does what MXNet 1.9.1 does: it multiplies its gradient by its own output, and
   ignores the incoming gradient.
 - `_image_resize` of uint8 images with cubic or Lanczos weights may differ from MXNet's by one level.

@@ -53,7 +53,7 @@ def test_it_says_what_each_supports(cli):
     }
     assert {name: found[name]["gradient"] for name in gradients} == gradients
     assert (found["dot"]["sparse"], found["LRN"]["sparse"]) == (True, False)
-    assert "int8" in found["_contrib_quantized_conv"]["refusal"]
+    assert "dequantize" in found["_contrib_quantized_rnn"]["refusal"]
 
 
 def test_the_filter_matches_aliases_in_any_case(cli):

@@ -96,4 +96,4 @@ def test_a_graph_that_still_takes_labels_gets_a_hint(tmp_path):
     s.add("MakeLoss", s.add("square", s.add("elemwise_sub", scores, s.var("label"))))
     with pytest.warns(mxdc.MxdcWarning) as caught:
         mxdc.export(s.model(), tmp_path / "m.onnx")
-    assert any("--output scores" in (each.message.diagnostic.help or "") for each in caught)
+    assert any("--output scores" in str(each.message) for each in caught)

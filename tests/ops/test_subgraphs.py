@@ -128,7 +128,7 @@ def test_tables_open_subgraphs(cli):
     assert "loop/squash_backward" in cli("backward", "--shape", "xs=4,3", "--expand").out
 
 
-def test_an_int8_node_is_inferred_and_refused():
+def test_an_int8_node_without_its_weights_range_is_inferred_and_refused():
     body, s = Sketch(), Sketch()
     body.add("FullyConnected", body.var("x"), body.var("w"), num_hidden=3, no_bias=True)
     x = s.add("_contrib_quantize_v2", s.var("x", (2, 4)))
@@ -144,5 +144,5 @@ def test_an_int8_node_is_inferred_and_refused():
         **attrs,
     )
     assert mxdc.infer(s.model())["y"] == ((2, 3), "float32", "default")
-    with pytest.raises(mxdc.MxdcError, match="computes in int8"):
+    with pytest.raises(mxdc.MxdcError, match="other ranges"):
         mxdc.run(s.model())

@@ -7,9 +7,11 @@ from math import inf, isfinite, sqrt
 
 from mxdc.arrays import Array, dtype_of, stored_values, to_dense
 from mxdc.diagnostics import MxdcError
+from mxdc.ir.graph import Graph
 from mxdc.lazy import np
 
 FLOAT_TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}  # relative L2; whole numbers must be equal
+_INT8_TOLERANCE = 3e-2
 _CHUNK = 1 << 16  # values that are widened at a time, so that comparing takes no memory to speak of
 _SIGMOID_ERROR = 1e-6  # runtimes approximate a sigmoid to about this, however tiny its result
 
@@ -54,6 +56,15 @@ def tolerance_for(dtypes: Sequence[str], tolerance: float | None) -> Callable[[A
     if tolerance is None:
         return lambda value: coarsest if dtype_of(value) in FLOAT_TOLERANCES else 0.0
     return lambda _: tolerance
+
+
+def is_quantized(graph: Graph) -> bool:
+    return any(node.op.in_int8 for _, node in graph.walk())
+
+
+def tolerance_of_graph(graph: Graph, tolerance: float | None) -> float | None:
+    """In int8, a rounding that falls the other way grows from layer to layer, up to the noise of quantizing."""
+    return _INT8_TOLERANCE if tolerance is None and is_quantized(graph) else tolerance
 
 
 def distance(ours: Array, theirs: Array) -> float:

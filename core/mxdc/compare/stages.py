@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mxdc.arrays import Array, Spec, dtype_of
-from mxdc.compare.distance import column_difference, relative_difference
+from mxdc.compare.distance import column_difference, is_quantized, relative_difference
 from mxdc.compare.evidence import decides, holds_candidates
 from mxdc.compare.layerwise import doubts, evidence_of
 from mxdc.compare.survey import survey_layers
@@ -185,10 +185,16 @@ def apply_chain(model: ModelState, names: Sequence[str], options: Mapping[str, s
     original = None if inputs is None else _Original(sized, inputs, seed)
     stages = [_stage(None, sized, None)]
     for name in names:
+        was_quantized = is_quantized(model.graph)
         model = _applied(model, name, options)
         sized = sized.with_graph(model.graph, model.said.weights)
         difference, is_wrong = original.compare(sized, name) if original else (None, False)
         stages.append(_stage(name, sized, difference))
+        if inputs is not None and was_quantized and not is_quantized(model.graph):
+            message = f"after `{name}`, the difference is what rounding and clipping to int8 did, and has no limit"
+            note("no-longer-int8", message, help="on random inputs it is large; give a real one with --inputs")
+            original = _Original(sized, inputs, seed)
+            continue
         if is_wrong:
             return Optimization(as_model(model), stages, name)
     return Optimization(as_model(model), stages, None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from mxdc.arrays import Array, to_dense
-from mxdc.compare.distance import distance, tolerance_for
+from mxdc.compare.distance import distance, tolerance_for, tolerance_of_graph
 from mxdc.compare.distributions import differing_distributions, last_certain_entries, random_entries
 from mxdc.compare.evidence import NOT_FINITE, decides
 from mxdc.compare.layerwise import difference_past_ties, differing_layers, doubts, evidence_of
@@ -105,7 +105,7 @@ def _trial(model: ModelState, exported: ExportedCopy, seed: int, tolerance: floa
     facts = model.facts
     values = trial_inputs(model, seed)
     model = model.with_trial_values(values)
-    allowed = tolerance_for(facts.dtypes, tolerance)
+    allowed = tolerance_for(facts.dtypes, tolerance_of_graph(graph, tolerance))
     unread = {node.name: node.entry for node in graph.variables if node.name in names and node.name not in values}
     values |= {name: np.zeros(facts.shapes[entry] or (), facts.dtypes[entry]) for name, entry in unread.items()}
     feed = {name: to_dense(values[name]) for name in names}

@@ -31,7 +31,7 @@ def _inner_seeds(node: Node, op: HoldsGraphs, index: int, facts: Facts) -> Seeds
         shape = facts.shapes[entry]
         if shape is not None and source in op.sliced:
             shape = row_shape(shape)
-        dtype = None if op.refusal else facts.dtypes[entry]  # an int8 node keeps its float operators inside
+        dtype = None if op.in_int8 else facts.dtypes[entry]  # an int8 node keeps its float operators inside
         stype = DENSE if falls_back else facts.stypes[entry]
         seeds.give(variable.entry, shape, dtype, stype, node.name)
     return seeds

@@ -106,6 +106,7 @@ class Builder:
         self.steps: list[OnnxNode] = []
         self._made = ChainMap[object, list[Value]]()
         self._numbers: dict[object, Value] = {}
+        self.before_rounding: dict[Value, Value] = {}  # by int32 accumulator, which then need not be in the file
 
     def constant(self, array: Any, dtype: str | None = None, name: str = "") -> Value:
         array = np.asarray(array, dtype)

@@ -16,12 +16,14 @@ SMALL = 1 << 12  # a constant may grow to this many values; beyond that, only to
 _UFUNCS = {
     "Abs": "abs", "Add": "add", "And": "logical_and", "Ceil": "ceil", "Equal": "equal", "Exp": "exp", "Floor": "floor",
     "Greater": "greater", "GreaterOrEqual": "greater_equal", "Less": "less", "LessOrEqual": "less_equal", "Log": "log",
-    "Mul": "multiply", "Neg": "negative", "Not": "logical_not", "Or": "logical_or", "Sqrt": "sqrt", "Sub": "subtract",
-    "Where": "where",
+    "Max": "maximum", "Min": "minimum", "Mul": "multiply", "Neg": "negative",
+    "Not": "logical_not", "Or": "logical_or", "Sqrt": "sqrt", "Sub": "subtract", "Where": "where",
 }  # fmt: skip
 
 
 def _function(node: Form, shape: Shape) -> Callable[..., Array] | None:
+    if node.op_type in ("Max", "Min") and len(node.inputs) != 2:
+        return None
     if node.op_type in _UFUNCS:
         function: Callable[..., Array] = getattr(np, _UFUNCS[node.op_type])
         return function

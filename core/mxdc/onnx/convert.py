@@ -204,7 +204,7 @@ class Conversion:
         """The outputs as constants, if they follow from weights and fixed shapes alone."""
         op = node.op
         specs = [spec for entry in node.outputs if (spec := facts.spec(entry))]
-        if op.random or op.subgraphs or len(specs) < len(op.outputs) or len(inputs) < len(node.inputs):
+        if op.random or op.subgraphs or op.in_int8 or len(specs) < len(op.outputs) or len(inputs) < len(node.inputs):
             return None
         arrays: list[Any] = []
         for slot, value in zip(op.inputs, inputs, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from mxdc.arrays import Array, to_dense
-from mxdc.compare.distance import tolerance_for
+from mxdc.compare.distance import tolerance_for, tolerance_of_graph
 from mxdc.compare.distributions import random_entries
 from mxdc.compare.evidence import Evidence
 from mxdc.compare.layerwise import (
@@ -79,6 +79,7 @@ def compare_with_onnx(model: ModelState, path: str, seed: int, tolerance: float 
     graph = model.graph
     facts = model.facts
     roles = model.roles
+    tolerance = tolerance_of_graph(graph, tolerance)
     entries = {node.name: node.entry for node in graph.variables}
     spare = [name for name, entry in entries.items() if roles[entry] == "input" and name not in file.inputs]
     strange = [name for name in file.inputs if name not in entries]

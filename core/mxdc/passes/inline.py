@@ -11,7 +11,7 @@ from mxdc.ops.graphs.call import SubgraphOp
 def _is_plain_call(op: Op) -> bool:
     """oneDNN's nodes always predict, so opening one with a BatchNorm inside would change training."""
     inner_is_modal = any(inner.modal for graph in op.subgraphs for inner in graph.ops)
-    return isinstance(op, SubgraphOp) and not op.refusal and op.modal == inner_is_modal
+    return isinstance(op, SubgraphOp) and not op.in_int8 and op.modal == inner_is_modal
 
 
 def inline_subgraphs(graph: Graph, predicting: bool = False) -> Graph:
@@ -21,7 +21,7 @@ def inline_subgraphs(graph: Graph, predicting: bool = False) -> Graph:
     """
 
     def opens(op: Op) -> bool:
-        return _is_plain_call(op) or (predicting and isinstance(op, SubgraphOp) and not op.refusal)
+        return _is_plain_call(op) or (predicting and isinstance(op, SubgraphOp) and not op.in_int8)
 
     if not any(map(opens, graph.ops)):
         return graph

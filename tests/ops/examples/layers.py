@@ -8,6 +8,7 @@ WINDOW = {"w": 2, "symmetric": True}
 DILATION = np.array([1, 2], np.int32)
 RANGE = [np.float32([-1.0]), np.float32([2.0])]
 BYTES = whole((2, 4, 5, 5), 100, -100, "int8")
+CALIBRATED = {"min_calib_range": -9.1, "max_calib_range": 8.3}
 
 
 def integer_layer(name, inputs, ranges, **attrs):
@@ -115,7 +116,7 @@ EXAMPLES = [
     ),
     integer_layer("_contrib_quantized_act", [BYTES], 1, act_type="relu"),
     integer_layer("_contrib_quantized_pooling", [BYTES], 1, kernel=(2, 2)),
-    integer_layer("_contrib_quantized_batch_norm", [BYTES, *[positive((4,))] * 4], 1),
+    integer_layer("_contrib_quantized_batch_norm", [BYTES, *[positive((4,))] * 4], 1, fix_gamma=False, **CALIBRATED),
     integer_layer("_contrib_quantized_flatten", [BYTES], 1),
     integer_layer("_contrib_quantized_reshape", [BYTES], 1, shape=(0, -1)),
     integer_layer("_npx_quantized_reshape", [BYTES], 1, newshape=(-2, -1)),
@@ -126,6 +127,10 @@ EXAMPLES = [
     integer_layer("_contrib_quantized_concat", [BYTES, BYTES], 2, num_args=2),
     integer_layer("_contrib_quantized_elemwise_add", [BYTES, BYTES], 2),
     integer_layer("_contrib_quantized_elemwise_mul", [BYTES, BYTES], 2),
+    integer_layer("_contrib_quantized_elemwise_mul", [BYTES, BYTES], 2, enable_float_output=True),
+    integer_layer("_contrib_quantized_elemwise_mul", [BYTES, BYTES], 2, **CALIBRATED),
+    integer_layer("_contrib_quantized_elemwise_add", [BYTES, BYTES], 2, **CALIBRATED),
+    integer_layer("_contrib_quantized_pooling", [BYTES], 1, kernel=(2, 2), pool_type="avg"),
     integer_layer(
         "_contrib_quantized_rnn",
         [whole((3, 2, 2), 9, dtype="uint8"), (48,), (1, 2, 2), (1, 2, 2)],

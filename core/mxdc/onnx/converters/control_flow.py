@@ -7,6 +7,7 @@ from functools import partial
 
 from mxdc.arrays import Spec
 from mxdc.ir.shapes import UNKNOWN, is_known
+from mxdc.onnx.converters.int8 import in_int8
 from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Refusal, Value
 
@@ -21,7 +22,7 @@ def _holds(call: Call, inputs: Sequence[Value]) -> Value:
 
 @converts("_CachedOp")
 def plain_call(call: Call, *inputs: Value) -> list[Value]:
-    return _called(call, 0, inputs)
+    return in_int8(call, *inputs) if call.op.in_int8 else _called(call, 0, inputs)
 
 
 def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) -> list[Value]:

@@ -31,6 +31,10 @@ class _NoContext:
         raise AssertionError(f"an operator that counts as pure asked for `context.{name}`")
 
 
+def evaluate_pure(op: Op, inputs: Sequence[Array]) -> list[Array]:
+    return evaluate(op, inputs, [True] * len(op.outputs), cast(Context, _NoContext()))
+
+
 def evaluate_constant(op: Op, inputs: Sequence[Array], outputs: Sequence[Spec]) -> list[Array]:
     """The results of a pure operator, as new arrays of the inferred shapes and dtypes."""
     with np.errstate(all="ignore"):

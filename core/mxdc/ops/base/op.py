@@ -94,6 +94,7 @@ class Op:
     random: bool = False  # draws from `context.rng(self.stream)`
     data_dependent: bool = False  # an output's shape depends on the inputs' values
     makes_sparse: bool = False  # an output or a gradient may be sparse although every input is dense
+    in_int8: bool = False  # it reads or writes quantized values, which travel with their ranges
     refusal: str | None = None  # why it can be inferred and drawn but not run
 
     # What rewrites may do with it. They ask these, or the class, and never the name.

@@ -1,1 +1,1 @@
-"""Quantization, and small contributed operators."""
+"""Small contributed operators."""

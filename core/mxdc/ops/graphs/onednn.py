@@ -5,23 +5,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
+from mxdc.arrays import Array
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role
 from mxdc.ops.base.attributes import attr
+from mxdc.ops.base.context import Context
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.graphs.call import SubgraphOp
+from mxdc.ops.int8.scales import HALF_LEVELS, Arithmetic, Calibrated, Scale, Tensor
+from mxdc.ops.nn.normalization import BatchNormalizing
 
 
-class _Fused(SubgraphOp):
+class OneDnnFused(Calibrated, SubgraphOp):
     """In float it is its inner graph, for prediction. In int8, ranges follow its inputs and its output."""
 
     quantized: bool = False
     enable_float_output: bool = False
     channel_wise_quantize: bool | None = None
-    min_calib_range: float | None = None
-    max_calib_range: float | None = None
 
     # These repeat what the inner graph says.
     hints = [
@@ -32,10 +34,52 @@ class _Fused(SubgraphOp):
     def prepare(self) -> None:
         super().prepare()
         self.modal = False
-        if self.quantized:
-            self.refusal = "computes in int8, which mxdc infers and draws but does not run"
-            if not self.enable_float_output:
-                self.outputs = ["output", "output_min", "output_max"]
+        self.in_int8 = self.quantized
+        self.by_definition = self.quantized
+        if not self.quantized:
+            self.gradient_kind = "body"
+            return
+        if not self.enable_float_output:
+            self.outputs = ["output", "output_min", "output_max"]
+        if self.extra_inputs not in self.range_counts():
+            self.refusal = "has other ranges among its inputs than MXNet gives it"
+
+    def quantizable_inputs(self) -> Sequence[int]:
+        return self.wiring[0]
+
+    def range_counts(self) -> Sequence[int]:
+        return [2 * len(self.quantizable_inputs())]
+
+    def ranged_inputs(self) -> dict[int, int]:
+        lows = range(len(self.wiring[0]), len(self.inputs), 2)
+        return dict(zip(self.quantizable_inputs(), lows, strict=False))
+
+    def call(self, inputs: Sequence[Array], context: Context) -> list[Array]:
+        return list(self.compute(*inputs)) if self.quantized else super().call(inputs, context)
+
+    def round_weights(self, numbers: Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
+        """Does what involves weights that are stored as floats. Returns the nodes that it did, and the new scales."""
+        return [], []
+
+    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+        body = self.subgraphs[0]
+        operands = self.operands(inputs)
+        values = {
+            variable.entry: numbers.dequantized(operands[index]) if index in operands else inputs[index]
+            for index, variable in enumerate(body.arguments)
+        }
+        done, weight_scales = self.round_weights(numbers, values)
+        for node in body.nodes:
+            if not node.is_variable and node not in done:
+                results = numbers.apply_all(node.op, *(values[entry] for entry in node.inputs))
+                values.update(zip(node.outputs, results, strict=False))
+        result = values[body.heads[0]]
+        if self.enable_float_output:
+            return [result]
+        if self.calibration:
+            return numbers.quantized(result, *self.calibrated_range(numbers), self._quantized_dtype())
+        data, *others = map(numbers.scale_of, operands.values())
+        return numbers.accumulated(result, [data, [*weight_scales, *others, data][0]])
 
     def count_extra_inputs(self) -> int:
         self.extra_states = ()
@@ -64,7 +108,7 @@ class _Fused(SubgraphOp):
     def _quantized_dtype(self) -> str:
         if self.enable_float_output:
             return "float32"
-        if self.min_calib_range is None or self.max_calib_range is None:
+        if not self.calibration:
             return "int32"
         body = self.subgraphs[0]
         last = body.producers[body.heads[0]].op
@@ -75,19 +119,64 @@ class _Fused(SubgraphOp):
         return "uint8" if never_negative else "int8"
 
 
-class OneDnnConvolution(_Fused, name="_sg_mkldnn_conv", aliases=["_sg_onednn_conv"]):
+class _WithWeights(OneDnnFused):
+    """A layer, then perhaps BatchNorm, an activation, and the sum with its last input."""
+
+    @property
+    def stores_bytes(self) -> bool:
+        """Whether the file has its weights as bytes. Otherwise it has floats, which MXNet rounds when it loads them."""
+        return False
+
+    @property
+    def layers(self) -> list[Node]:
+        return [node for node in self.subgraphs[0].nodes if not node.is_variable]
+
+    def quantizable_inputs(self) -> Sequence[int]:
+        own = range(len(self.layers[0].inputs)) if self.stores_bytes else [0]
+        return [*own, len(self.wiring[0]) - 1]
+
+    def range_counts(self) -> Sequence[int]:
+        most = 2 * len(self.quantizable_inputs())
+        return [most - 2, most]
+
+    def round_weights(self, numbers: Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
+        if self.stores_bytes:
+            return [], []
+        layer, *rest = self.layers
+        data, weight, *bias = (values[entry] for entry in layer.inputs)
+        done = [layer]
+        if rest and isinstance(norm := rest[0].op, BatchNormalizing):
+            done.append(rest[0])
+            gamma, beta, mean, variance = (values[entry] for entry in rest[0].inputs[1:])
+            factor = (1 if norm.fix_gamma else gamma) / numbers.apply(make("sqrt"), variance + float(norm.eps))
+            weight = weight * factor.reshape(-1, *[1] * (weight.ndim - 1))
+            bias = [beta + ((bias[0] if bias else 0) - mean) * factor]
+        by_channel = bool(self.calibration) or self.enable_float_output
+        reach = numbers.largest(abs(weight), by_channel)
+        scale = numbers.scale(reach, reach, HALF_LEVELS["int8"])
+        weight = numbers.real(numbers.levels(weight, scale, "int8"), scale)
+        plain = layer.op.with_text({"no_bias": str(not bias)}, 2 + len(bias))
+        values[done[-1].entry] = numbers.apply(plain, data, weight, *bias)
+        return done, [scale]
+
+
+class OneDnnConvolution(_WithWeights, name="_sg_mkldnn_conv", aliases=["_sg_onednn_conv"]):
     pass
 
 
-class FusedDense(_Fused, name="_sg_mkldnn_fully_connected", aliases=["_sg_onednn_fully_connected"]):
+class FusedDense(_WithWeights, name="_sg_mkldnn_fully_connected", aliases=["_sg_onednn_fully_connected"]):
+    @property
+    def stores_bytes(self) -> bool:
+        return not self.channel_wise_quantize
+
     def infer_dtype(self, s: Scope[str]) -> None:
         super().infer_dtype(s)
-        if self.quantized and not self.channel_wise_quantize:  # the weight and the bias are stored as bytes
+        if self.quantized and self.stores_bytes:
             for index in range(1, len(self.wiring[0])):
                 s.input(index, s.inputs[index] or "int8")
 
 
-class _SelfAttention(_Fused):
+class _SelfAttention(OneDnnFused):
     """MXNet 2 leaves the inner graph out. Its projections are (batch, steps, queries + keys + values)."""
 
     heads: int | None = attr(None, min=1)
@@ -128,5 +217,5 @@ class FusedAttention(_SelfAttention, name="_sg_mkldnn_selfatt_valatt", aliases=[
     weighs_values = True
 
 
-class FusedBatchDot(_Fused, name="_sg_onednn_batch_dot", aliases=["_sg_mkldnn_batch_dot"]):
+class FusedBatchDot(OneDnnFused, name="_sg_onednn_batch_dot", aliases=["_sg_mkldnn_batch_dot"]):
     pass

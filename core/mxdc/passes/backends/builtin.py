@@ -12,6 +12,7 @@ from mxdc.ops.base.registry import find
 from mxdc.ops.math.unary import Clip, HardSigmoid, Unary
 from mxdc.ops.nn.activation import Activation
 from mxdc.ops.nn.leaky_relu import LeakyReLU
+from mxdc.passes.backends.dequantize import dequantize
 from mxdc.passes.backends.editable import EditableGraph
 from mxdc.passes.backends.editable_node import EditableNode
 from mxdc.passes.backends.extending import Partitioner, Weights, run_partitioner
@@ -91,5 +92,6 @@ register(
     lambda job: run_partitioner(_ByName(), "_CachedOp", job),
     options=["op_names"],
 )
+register("dequantize", dequantize.__doc__, dequantize, predict_only=True, options=[])
 register("fuse", fuse.__doc__, fuse, predict_only=True, options=[])
 register("inference", inference.__doc__, inference, predict_only=True, options=[])

@@ -1,0 +1,1 @@
+"""Quantized values, and the layers that compute on them."""
