@@ -80,7 +80,8 @@ class _Subgraphs:
                 outer[entry] = None
         inner = {entry: (variable(entry[0].name or f"{self.name}_outer{i}"), 0) for i, entry in enumerate(outer)}
         for entry in outer:
-            if entry not in self.positions:
+            # On symbols, MXNet gives each graph an input of its own for a computed value, and its faults follow that.
+            if entry not in self.positions or (self.symbolic and not entry[0].op.is_variable):
                 self.positions[entry] = len(self.inputs)
                 self.inputs.append(used[entry] if recorder else symbol_of([entry], self.numpy))
         heads = substitute(heads, inner)
