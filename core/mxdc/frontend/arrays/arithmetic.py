@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.frontend.engine import hybrid_traps
 from mxdc.frontend.engine.invoke import call, invoke
 from mxdc.frontend.engine.tensor import BaseArray, Tensor, array_of
 from mxdc.ops.base import registry
@@ -104,6 +105,8 @@ def _method(name: str, reflected: bool = False, in_place: bool = False) -> Calla
         apply = numpy_binary if self._numpy else classic_binary
         if reflected:
             return apply(name, other, self)
+        if in_place and self._symbolic:
+            hybrid_traps.augments_symbol(name)
         return apply(name, self, other, self if in_place and isinstance(self, BaseArray) else None)
 
     return method

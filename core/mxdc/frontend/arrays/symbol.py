@@ -17,6 +17,7 @@ from mxdc.formats.symbol_writer import graph_text
 from mxdc.formats.writing import write_file
 from mxdc.frontend.arrays import indexing
 from mxdc.frontend.arrays.methods import ClassicMethods, NumpyMethods
+from mxdc.frontend.engine import hybrid_traps
 from mxdc.frontend.engine.errors import MXNetError, NotImplementedForSymbol, mxnet_errors
 from mxdc.frontend.engine.invoke import USER_KEYS, call, user_attributes
 from mxdc.frontend.engine.nodes import (
@@ -167,6 +168,8 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         return (self._like([head]) for head in self._heads)
 
     def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            hybrid_traps.indexes_symbol(len(self._heads))
         if isinstance(index, slice):
             return self._like(self._heads[index])
         if isinstance(index, str):

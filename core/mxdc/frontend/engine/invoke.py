@@ -10,6 +10,7 @@ import numpy as np
 
 from mxdc.diagnostics import MxdcError, counted, did_you_mean
 from mxdc.formats.legacy import initializer_of
+from mxdc.frontend.engine import hybrid_traps
 from mxdc.frontend.engine.device import Context
 from mxdc.frontend.engine.errors import MXNetError, as_mxnet_error, operator_error
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, variable
@@ -131,6 +132,8 @@ def invoke(
         numpy = bool(given) and given[0]._numpy
     hint = hint or operator.lower().removeprefix("_npi_").removeprefix("_npx_").removeprefix("_np_")
     if symbolic:
+        if out is not None:
+            hybrid_traps.writes_into_symbol()
         extra = session.attributes | user_attributes(annotations or {})
         cls = registry.find(operator)
         arity = len(given) if cls is not None and _counts_inputs(cls) else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from mxdc.arrays import DENSE, DTYPES, Array, Sparse, Spec, dtype_of, to_dense, to_dtype, to_stype
+from mxdc.frontend.engine import hybrid_traps
 from mxdc.frontend.engine.device import Context, current_context
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.nodes import Entry
@@ -71,6 +72,8 @@ class BaseArray(Tensor):
 
     @property
     def shape(self) -> Shape:
+        if session.recorder is not None:
+            hybrid_traps.reads_size(self)
         return self._cell.value.shape if self._window is None else self._window[1]
 
     @property

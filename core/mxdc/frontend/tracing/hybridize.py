@@ -19,6 +19,7 @@ from mxdc.frontend.engine.session import Prefix, session
 from mxdc.frontend.engine.structure import flatten, regroup
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.engine.tensor import BaseArray, symbol_of, wrap
+from mxdc.frontend.tracing.script_options import as_the_script_runs_it
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known
 
@@ -175,7 +176,8 @@ def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], ar
         args, keywords = regroup(arrays, layout)
     model = subject()
     recorder = Recorder(deferred=False)
-    for array, node in zip(arrays, model.inputs(len(arrays)), strict=True):
+    inputs = model.inputs(len(arrays))
+    for array, node in zip(arrays, inputs, strict=True):
         recorder.declare(array, node)
     specs = [array._spec for array in arrays]
     with session.using(recorder=recorder):
@@ -183,11 +185,12 @@ def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], ar
     heads = [recorder.entry(array) for array in flatten(result)[0] if not array._symbolic]
     recorder.let_go()
     assert session.catalogue is not None
+    build = partial(_traced, model, recorder, heads, specs)
     session.catalogue.add(
         model.owner,
         model.name,
         model.kind,
-        partial(_traced, model, recorder, heads, specs),
+        as_the_script_runs_it(build, model.owner, [node.name for node in inputs], arrays),
         model.minor,
         part_of=model.part_of,
     )
