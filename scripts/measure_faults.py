@@ -23,6 +23,12 @@ from mxdc.hazards.measured import RELEASES, TABLE
 from support.mxnet_gradients import ask_mxnet
 from support.oracle import run_in_mxnet
 
+# These have a second backward kernel, which runs in builds without oneDNN and on other dtypes than float32.
+WITH_ONEDNN_BACKWARD = {
+    "Activation", "BatchNorm", "Concat", "Convolution", "Deconvolution", "FullyConnected", "LRN", "LayerNorm",
+    "LeakyReLU", "Pooling", "RNN", "_copy", "log_softmax", "softmax",
+}  # fmt: skip
+
 
 def spellings(benches, release):
     """By bench, the name that this release knows its operator under."""
@@ -48,8 +54,9 @@ def verdicts(spelled, release, onednn):
 def trials_in(release, benches):
     spelled = spellings(benches, release)
     found = verdicts(spelled, release, onednn=True)
-    faulty = {bench: spelled[bench] for bench, verdict in found.items() if verdict.faults}
-    again = verdicts(faulty, release, onednn=False)
+    faulty = [bench for bench, verdict in found.items() if verdict.faults]
+    doubtful = [*faulty, *(bench for bench in found if bench.op.name in WITH_ONEDNN_BACKWARD)]
+    again = verdicts({bench: spelled[bench] for bench in doubtful}, release, onednn=False)
     print(f"{release}: {len(found)} forms, {len(faulty)} with a fault", flush=True)
     return [Trial(bench, verdict, again.get(bench, verdict).faults) for bench, verdict in found.items()]
 

@@ -67,6 +67,10 @@ def test_the_readme_shows_real_output(tmp_path):
     assert runpy.run_path(ROOT / "scripts" / "readme_figures.py")["current_readme"](tmp_path) == text_of("README.md")
 
 
+def test_the_page_of_faults_follows_the_table():
+    assert runpy.run_path(ROOT / "scripts" / "faults_page.py")["current_page"]() == text_of("docs/faults.md")
+
+
 def test_the_walk_throughs_are_the_real_files():
     shown = re.findall(
         r"<!-- file: (\S+) -->\n```py\n(.*?)^```", "".join(map(text_of, PAGES)), re.DOTALL | re.MULTILINE

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mxdc.api.model import ModelRequest, open_model
+from mxdc.api.model import ModelRequest, Opener, load, open_model
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
@@ -152,14 +152,14 @@ def takes_model_request(function: Command) -> Command:
     return _model_flags(with_request)
 
 
-def takes_model(function: Command) -> Command:
+def takes_model(function: Command, opener: Opener = load) -> Command:
     """Adds GRAPH, the options that describe a model, and those for photos; the command gets `model` in their place."""
 
     @wraps(function)
     def with_model(graph: str | None, request: ModelRequest, **options: Any) -> int | None:
         image = {key: value for key in _IMAGE_KEYS if (value := options.pop(key))}
         with showing_progress("reading"):
-            model = open_model(graph, request, image)
+            model = open_model(graph, request, image, opener)
             stage("working")
             return function(model=model, **options)
 
@@ -201,7 +201,9 @@ _plan_flags = option_group(
         "--static-alloc/--dynamic-alloc", default=False, help="Bind buffers once, or (the default) allocate on the way."
     ),
     click.option("--static-shape", is_flag=True, help="With --static-alloc: never plan again for other shapes."),
-    click.option("--predict-mode", is_flag=True, help="No dropout, and BatchNorm's moving statistics."),
+    click.option(
+        "--predict-mode/--train-mode", default=False, help="Predict mode has no dropout, and uses moving statistics."
+    ),
     click.option(
         "--grad-req",
         multiple=True,
@@ -226,6 +228,14 @@ def takes_plan_options(function: Command) -> Command:
         return function(plan_options=chosen | {"train": not predict_mode}, **options)
 
     return _plan_flags(with_options)
+
+
+def typed_only(plan_options: dict[str, Any]) -> dict[str, Any]:
+    """With None for each switch that was left to its default, so that a traced script's can take its place."""
+    source_of = click.get_current_context().get_parameter_source
+    flags = {"static_alloc": "static_alloc", "static_shape": "static_shape", "train": "predict_mode"}
+    untyped = [key for key, flag in flags.items() if source_of(flag) is click.core.ParameterSource.DEFAULT]
+    return plan_options | dict.fromkeys(untyped)
 
 
 run_flags = option_group(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mxdc.api.optimize import backends, optimize
     from mxdc.api.params import load_params, save_params
     from mxdc.api.plugins import load_plugin
+    from mxdc.api.repair import repair
     from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
     from mxdc.api.trace import ScriptError, install_mxnet, trace
     from mxdc.api.viz import viz
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.formats.images import ImageOptions
     from mxdc.hazards.emulated_run import Emulation
+    from mxdc.hazards.repair.cures import Change
+    from mxdc.hazards.repair.rounds import Repair
     from mxdc.hazards.rule import Finding, Found, Subject, rule
     from mxdc.ir.shapes import UNKNOWN
     from mxdc.model.classes import Guess
@@ -64,6 +67,7 @@ _MODULES = {
     "api.optimize": ("backends", "optimize"),
     "api.params": ("load_params", "save_params"),
     "api.plugins": ("load_plugin",),
+    "api.repair": ("repair",),
     "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
     "api.trace": ("ScriptError", "install_mxnet", "trace"),
     "api.viz": ("viz",),
@@ -75,6 +79,8 @@ _MODULES = {
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
     "hazards.emulated_run": ("Emulation",),
+    "hazards.repair.cures": ("Change",),
+    "hazards.repair.rounds": ("Repair",),
     "hazards.rule": ("Finding", "Found", "Subject", "rule"),
     "ir.shapes": ("UNKNOWN",),
     "model.classes": ("Guess",),
@@ -100,6 +106,7 @@ __all__ = [
     "AttributeInfo",
     "BackwardPlan",
     "Call",
+    "Change",
     "Comparison",
     "Cost",
     "Csr",
@@ -126,6 +133,7 @@ __all__ = [
     "Partitioner",
     "Profile",
     "Refusal",
+    "Repair",
     "RowSparse",
     "Runner",
     "ScriptError",
@@ -160,6 +168,7 @@ __all__ = [
     "partitioner",
     "plan",
     "profile",
+    "repair",
     "rule",
     "run",
     "save",

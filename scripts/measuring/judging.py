@@ -89,6 +89,8 @@ class _Judge:
             added = self.fault("add alone", slot, slot, "add")
         if added:
             yield Seen("add", added, slot)
+        elif others and not together and (effect := self.fault("add", None, slot, "add")) not in (None, "raises"):
+            yield Seen("several add", effect, slot)
         for other in others:
             spilled = self.fault("add among writes", other, slot, "write")
             if spilled not in (None, "raises") and not together:

@@ -12,32 +12,40 @@ SHOWN_BY_ANY = ("in place",)
 class Trial(NamedTuple):
     bench: object
     verdict: object
-    without_onednn: set  # the faults that remain
+    without_onednn: set  # the faults there
 
-    def effects(self, faults):
+    def effects(self, onednn):
         """By (when, input, other input)."""
         op = self.bench.op
+        faults = self.verdict.faults if onednn else self.without_onednn
         return {(each.when, input_name(op, each.slot), input_name(op, each.other)): each.effect for each in faults}
 
-    def could_show(self, when, *names):
+    def could_show(self, onednn, when, *names):
         """A gradient that is always wrong hides how it treats the reqs."""
         present = {"", *(input_name(self.bench.op, slot) for slot in self.bench.slots)}
-        is_hidden = when != "always" and ("always", names[0], "") in self.effects(self.verdict.faults)
+        is_hidden = when != "always" and ("always", names[0], "") in self.effects(onednn)
         return present.issuperset(names) and not is_hidden
 
 
-def _rows(name, key, trials):
+def _builds(key, faulty, onednn):
+    if not onednn:
+        return "plain"
+    return "all" if any(key in trial.effects(onednn=False) for trial in faulty) else "onednn"
+
+
+def _rows(name, key, trials, onednn):
     """One row for each condition that a faulty form meets, and one for the faulty forms that meet none."""
-    trials = [trial for trial in trials if trial.could_show(*key)]
+    trials = [trial for trial in trials if trial.could_show(onednn, *key)]
+    if not onednn:  # those that are faulty with it too have their rows
+        trials = [trial for trial in trials if key not in trial.effects(onednn=True)]
     fitting = [label for label, each in CONDITIONS.items() if name in each.operators and each.when == key[0]]
     for label in [*fitting, ""]:
         meeting = [trial for trial in trials if not label or CONDITIONS[label].holds(trial.bench.use)]
-        faulty = [trial for trial in meeting if key in trial.effects(trial.verdict.faults)]
+        faulty = [trial for trial in meeting if key in trial.effects(onednn)]
         if faulty:
-            effects = {trial.effects(trial.verdict.faults)[key] for trial in faulty}
+            effects = {trial.effects(onednn)[key] for trial in faulty}
             effect = effects.pop() if len(effects) == 1 else "wrong"
-            onednn = all(key not in trial.effects(trial.without_onednn) for trial in faulty)
-            yield (key[0], effect, *key[1:], label, onednn), [len(faulty), len(meeting)]
+            yield (key[0], effect, *key[1:], label, _builds(key, faulty, onednn)), [len(faulty), len(meeting)]
             trials = [trial for trial in trials if not any(trial is each for each in meeting)]
 
 
@@ -57,10 +65,11 @@ def _habits(trials):
 def table_line(name, trials_by_release):
     seen = {}
     for release, trials in trials_by_release.items():
-        for key in sorted({key for trial in trials for key in trial.effects(trial.verdict.faults)}):
-            for row, counts in _rows(name, key, trials):
-                seen.setdefault(row, {})[release] = counts
-    fields = ("when", "effect", "input", "other", "condition", "onednn")
+        for onednn in (True, False):
+            for key in sorted({key for trial in trials for key in trial.effects(onednn)}):
+                for row, counts in _rows(name, key, trials, onednn):
+                    seen.setdefault(row, {})[release] = counts
+    fields = ("when", "effect", "input", "other", "condition", "builds")
     line = {
         "op": name,
         "forms": {release: len(trials) for release, trials in trials_by_release.items()},

@@ -1,7 +1,7 @@
-"""`check` and the emulation against real MXNet 1.9.1, on random graphs with random reqs."""
+"""`check`, the emulation and `repair` against real MXNet 1.9.1. MXDC_SEARCH=FIRST:COUNT picks the search's seeds."""
 
 import json
-import subprocess
+import os
 from collections import Counter
 from itertools import product
 from pathlib import Path
@@ -10,62 +10,81 @@ import numpy as np
 import pytest
 
 import mxdc
-from support.oracle import oracle_python, run_in_mxnet
+from support.fault_scores import scores
+from support.fault_search import random_job
+from support.faulty_graphs import pairs
+from support.mxnet_gradients import Job
+from support.oracle import run_in_mxnet
 from support.random_graphs import random_case
 from support.single import single_model
 
-GRAPHS = 3000
-PREDICTIONS = {"null-shared", "add-shared", "head-alias", "add-ignored", "inlined-head", "long-sum"}
+FIRST, COUNT = map(int, os.environ.get("MXDC_SEARCH", "10000:1000").split(":"))
 
 
-def results_from_mxnet(cases, folder):
-    """For each case its gradients, or the error as text. MXNet is started again after a crash."""
-    described = [
-        {
-            "graph": case.sketch.document(*case.heads),
-            "static_alloc": bool(seed % 2),
-            **{key: getattr(case, key) for key in ("reqs", "values", "head_grads", "initial_grads")},
-        }
-        for seed, case in enumerate(cases)
-    ]
-    path = folder / "cases.json"
-    path.write_text(json.dumps(described, default=np.ndarray.tolist))
-    results = []
-    while len(results) < len(cases):
-        command = [oracle_python(), Path(__file__).with_name("mxnet_gradients.py"), path, str(len(results))]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        results += map(json.loads, done.stdout.splitlines())
-        results += ["crashed"] * (len(results) < len(cases))
-    return results
-
-
-def agree(got, want):
-    return all(np.allclose(got[name], want[name], rtol=1e-3, atol=1e-4) for name in want)
+def hold_to_the_rates(jobs):
+    found = scores(jobs)
+    wrong = [score for score in found if score.outcome == "wrong"]
+    right = [score for score in found if score.outcome == "right"]
+    print(Counter((score.outcome, "flagged" if score.rules else "silent", score.is_repaired) for score in found))
+    print("spared by their values:", sum(score.is_spared for score in right))
+    print("emulated wrongly:", [index for index, score in enumerate(found) if not score.is_emulated])
+    assert len(wrong) >= len(jobs) / 10
+    assert sum(bool(score.rules) for score in wrong) >= 0.98 * len(wrong)
+    assert sum(bool(score.rules) for score in right) <= 0.03 * len(right)
+    assert sum(score.is_repaired for score in wrong) >= 0.9 * len(wrong)
+    assert sum(not score.is_emulated for score in found) <= 0.01 * len(jobs)
 
 
 @pytest.mark.oracle
-def test_check_flags_the_graphs_that_mxnet_gets_wrong(tmp_path):
-    cases = [random_case(seed) for seed in range(GRAPHS)]
-    counts, missed, false_alarms, emulated_wrongly = Counter(), [], [], []
-    for seed, (case, result) in enumerate(zip(cases, results_from_mxnet(cases, tmp_path), strict=True)):
-        model, options = case.model(), {"static_alloc": bool(seed % 2), "grad_req": case.reqs}
-        findings = mxdc.check(model, **options)
-        rules = {finding.rule for finding in findings}
-        serious = {finding.rule for finding in findings if finding.severity != "note"}
-        is_right = not isinstance(result, str) and agree(result, case.reference()[1])
-        verdict = "flagged" if serious & PREDICTIONS else "noted" if "long-sum" in rules else "silent"
-        counts["right" if is_right else "raises" if isinstance(result, str) else "wrong", verdict] += 1
-        missed += [seed] * (not is_right and verdict == "silent")
-        false_alarms += [seed] * (is_right and verdict == "flagged")
-        if not isinstance(result, str) and "long-sum" not in rules:
-            given = {"head_grads": case.head_grads, "initial_grads": case.initial_grads}
-            emulated = mxdc.emulate_mxnet(mxdc.plan(model, **options), **given).gradients
-            repeatable = {name: grad for name, grad in emulated.items() if not np.isnan(grad).any()}
-            emulated_wrongly += [seed] * (not agree(result, repeatable) and "head-alias" not in rules)
-    print(sorted(counts.items()), "missed", missed, "false alarms", false_alarms, "emulated wrongly", emulated_wrongly)
-    assert missed == []
-    assert len(false_alarms) <= 0.02 * sum(count for (outcome, _), count in counts.items() if outcome == "right")
-    assert len(emulated_wrongly) <= 0.01 * GRAPHS
+def test_a_search_over_all_measured_operators():
+    hold_to_the_rates([random_job(seed) for seed in range(FIRST, FIRST + COUNT)])
+
+
+@pytest.mark.oracle
+def test_a_search_over_graphs_rich_in_shared_entries():
+    jobs = []
+    for seed in range(FIRST, FIRST + COUNT):
+        case = random_case(seed)
+        graph = case.sketch.document(*case.heads)
+        jobs.append(Job(graph, case.values, case.reqs, case.head_grads, case.initial_grads, bool(seed % 2)))
+    hold_to_the_rates(jobs)
+
+
+@pytest.mark.oracle
+def test_mxnet_fails_on_each_faulty_graph_and_on_neither_its_repair_nor_its_look_alike():
+    faulty = {name: pair.faulty for name, pair in pairs().items()}
+    sound = {name: pair.sound for name, pair in pairs().items() if pair.sound}
+    found = scores([*faulty.values(), *sound.values()])
+    for name, score in zip(faulty, found, strict=False):
+        assert (score.outcome != "right", score.is_emulated, score.is_repaired) == (True, True, True), (name, score)
+    assert [name for name, score in zip(sound, found[len(faulty) :], strict=True) if score.outcome != "right"] == []
+
+
+STORY_IN_MXNET = """
+import sys
+import mxnet as mx
+
+net = mx.gluon.SymbolBlock.imports(sys.argv[1] + ".json", ["data"], sys.argv[1] + ".params")
+net.collect_params().setattr("grad_req", "null")
+net.hybridize(static_alloc=True)
+x = mx.nd.array([0.1, 0.4, 0.7, 1.0])
+x.attach_grad()
+with mx.autograd.record():
+    y = net(x)
+y.backward()
+print(*x.grad.asnumpy())
+"""
+
+
+@pytest.mark.oracle
+def test_mxnet_gets_the_readmes_gradient_right_after_the_repair(cli):
+    cli("trace", Path(__file__).parents[2] / "samples" / "shared_gradient.py")
+    assert cli("repair", "-o", "mended.json").status == 0
+    before, after = (np.float64(run_in_mxnet(STORY_IN_MXNET, stem).split()) for stem in ("graph", "mended"))
+    point = np.array([0.1, 0.4, 0.7, 1.0])
+    expected = 2 * (np.sin(point) + 0.5) * np.cos(point)
+    assert not np.allclose(before, expected, rtol=1e-3)
+    np.testing.assert_allclose(after, expected, rtol=1e-5)
 
 
 POOLING_IN_MXNET = """

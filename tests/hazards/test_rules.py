@@ -207,3 +207,20 @@ def test_the_measured_operators_and_conditions_exist_under_those_names():
     names = {*table(), *(name for condition in CONDITIONS.values() for name in condition.operators)}
     assert [name for name in names if find(name).name != name] == []
     assert {flaw.condition for line in table().values() for flaw in line.flaws} <= {"", *CONDITIONS}
+
+
+def test_a_gradient_through_integers_gets_a_note():
+    through = [("Cast", {"dtype": "int32"}), ("Cast", {"dtype": "float32"})]
+    assert found(chain(*through))["integer-gradient"].nodes == ("cast1",)
+    assert "integer-gradient" not in found(chain(through[1]))
+
+
+def test_an_operator_that_was_never_measured_is_named():
+    assert "_contrib_fft" in found(chain("_contrib_fft"))["not-measured"].message
+    assert "not-measured" not in found(chain("sin"))
+
+
+def test_a_labels_gradient_counts_only_when_asked_for_by_name():
+    s = chain(("LinearRegressionOutput", {}, "label"))
+    assert "unwritten-gradient" not in found(s)
+    assert "unwritten-gradient" in found(s, grad_req={"label": "write"})

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from mxdc.api.backward import plan, report_backward
+from mxdc.api.backward import note_script_differs, plan, report_backward
 from mxdc.api.files import read_gradients, save_arrays
 from mxdc.api.model import Model
 from mxdc.diagnostics import MxdcError
@@ -14,7 +14,15 @@ from mxdc.render.backward import backward_json, backward_lines
 from mxdc.render.nodes import Selection
 from mxdc_cli.byte_size import ByteSize
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import gradient_flags, json_option, run_flags, takes_model, takes_plan_options, takes_selection
+from mxdc_cli.options import (
+    gradient_flags,
+    json_option,
+    run_flags,
+    takes_model,
+    takes_plan_options,
+    takes_selection,
+    typed_only,
+)
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
@@ -80,6 +88,7 @@ def command(
     if emulate and (recompute or memory_budget is not None):
         flag = "--recompute" if recompute else "--memory-budget"
         raise MxdcError("usage", f"MXNet's plans do not recompute, so {flag} cannot go with --emulate")
+    note_script_differs(model.graph, typed_only(plan_options))
     stage("planning")
     report = report_backward(
         plan(model, **plan_options, recompute=recompute, memory_budget=memory_budget),

@@ -8,12 +8,12 @@ from contextlib import nullcontext, redirect_stdout
 import click
 
 from mxdc.api.model import load_plugins, save
-from mxdc.api.trace import ScriptError, trace_script
-from mxdc.diagnostics import printable
+from mxdc.api.trace import trace_script
 from mxdc.render.trace import trace_lines
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, json_option, load_option
-from mxdc_cli.terminal import screen, show, show_aside, show_json
+from mxdc_cli.scripts import showing_script_errors
+from mxdc_cli.terminal import screen, show, show_json
 
 
 @click.command("trace")
@@ -52,14 +52,8 @@ def command(
       mxdc trace train.py --first-call -o net.json -- --batch-size 8
     """
     load_plugins(plugins)
-    try:
-        with redirect_stdout(sys.stderr) if as_json else nullcontext():
-            traced = trace_script(script, script_args, select, first_call, int(api) if api else None)
-    except ScriptError as error:
-        show("", end="")  # the script's own output comes first
-        for line in error.traceback.splitlines():
-            show_aside(printable(line))
-        raise
+    with showing_script_errors(), redirect_stdout(sys.stderr) if as_json else nullcontext():
+        traced = trace_script(script, script_args, select, first_call, int(api) if api else None)
     files = [] if traced.model is None else save(traced.model, out)
     if as_json:
         show_json({"files": files, "models": [each._asdict() for each in traced.seen]})

@@ -11,6 +11,7 @@ from mxdc.arrays import Array
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
 from mxdc.model.planning import ByPattern, PlannedModel, explained_entries, plan_backward, reasons_by_name
+from mxdc.model.script_options import note_script_differs as note_script_differs
 from mxdc.model.timing import OnStage, best_of
 from mxdc.planning.plan import NULL
 from mxdc.planning.planner import make_plan

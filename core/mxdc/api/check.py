@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from mxdc.arrays import FLOATS
 from mxdc.diagnostics import MxdcError, did_you_mean, listening
 from mxdc.gc_pause import without_gc
+from mxdc.hazards.coverage import CheckReport, coverage_of
 from mxdc.hazards.rule import Finding, Found, Rule, Subject
 from mxdc.hazards.rules import all_rules as all_rules
 from mxdc.inference.explain import InferenceError
 from mxdc.model.model import Model
 from mxdc.model.planning import ByPattern, plan_backward
+from mxdc.model.script_options import with_script_defaults
 from mxdc.model.state import ModelState
 from mxdc.planning.plan import Plan
 
@@ -33,50 +37,60 @@ def _without_weights(model: ModelState) -> ModelState:
     return model.with_said(said._replace(weights={}))
 
 
-@without_gc
 def check(
     model: Model,
     *,
-    static_alloc: bool = False,
-    static_shape: bool = False,
-    train: bool = True,
+    static_alloc: bool | None = None,
+    static_shape: bool | None = None,
+    train: bool | None = None,
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
 ) -> list[Finding]:
-    """The findings for a model under `plan`'s options, the gravest first. Nothing is run."""
+    """The findings for a model under `plan`'s options, the gravest first. Nothing is run.
 
-    def findings(described: ModelState, conflict: bool) -> list[Finding]:
-        planned = plan_backward(
-            described,
-            static_alloc=static_alloc,
-            static_shape=static_shape,
-            train=train,
-            grad_req=grad_req,
-            grad_stype=grad_stype,
-        )
-        return findings_of(model.inner, planned.plan, planned.named, conflict)
+    For a traced model, the allocation, the mode and the inputs' reqs default to the script's.
+    """
+    switches = {"static_alloc": static_alloc, "static_shape": static_shape, "train": train}
+    return check_report(model, switches | {"grad_req": grad_req, "grad_stype": grad_stype}).findings
+
+
+@without_gc
+def check_report(model: Model, given: Mapping[str, Any]) -> CheckReport:
+    """As `check`, with all its keywords `given`, and with what the findings hold for."""
+    options = with_script_defaults(model.graph, given)
+
+    def report(described: ModelState, conflict: bool) -> CheckReport:
+        planned = plan_backward(described, **options)
+        subject = _subject(model.inner, planned.plan, planned.named, conflict)
+        return CheckReport(_findings(subject), coverage_of(subject))
 
     try:
-        return findings(model.inner, False)
+        return report(model.inner, False)
     except InferenceError as error:
         try:
             with listening(lambda _: None):
-                found = findings(_without_weights(model.inner), True)
+                found = report(_without_weights(model.inner), True)
         except InferenceError:
             raise error from None
-        if all(finding.rule != "weight-mismatch" for finding in found):  # the weights contradict each other
+        if all(finding.rule != "weight-mismatch" for finding in found.findings):  # the weights contradict each other
             said = error.diagnostic
-            found.insert(
-                0, all_rules()["weight-mismatch"].finding(Found([], "; ".join([said.message, *said.notes]), said.help))
-            )
+            contradiction = Found([], "; ".join([said.message, *said.notes]), said.help)
+            found.findings.insert(0, all_rules()["weight-mismatch"].finding(contradiction))
         return found
 
 
-def findings_of(model: ModelState, planned: Plan, named: frozenset[int], conflict: bool = False) -> list[Finding]:
+def _subject(model: ModelState, planned: Plan, named: frozenset[int], conflict: bool) -> Subject:
     weights = None if model.said.weights_source is None else model.said.weights
-    subject = Subject(planned, named, weights, model.said.inputs, conflict, model.whole_graph)
+    return Subject(planned, named, weights, model.said.inputs, conflict, model.whole_graph)
+
+
+def _findings(subject: Subject) -> list[Finding]:
     findings = [rule.finding(found) for rule in all_rules().values() for found in rule.find(subject)]
     return sorted(findings, key=lambda finding: _ORDER[finding.severity])
+
+
+def findings_of(model: ModelState, planned: Plan, named: frozenset[int]) -> list[Finding]:
+    return _findings(_subject(model, planned, named, False))
 
 
 def find_rule(name: str) -> Rule:

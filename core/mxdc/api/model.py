@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.diagnostics import MxdcError, quoted, warn
@@ -15,6 +15,8 @@ from mxdc.model.model import save as save
 
 if TYPE_CHECKING:
     from mxdc.formats.images import ImageOptions
+
+Opener = Callable[[str | None, str | bool], Model]  # from GRAPH and --params, as `load` takes them
 
 
 def with_input_files(model: Model, paths: Mapping[str, PathLike], image: ImageOptions | None = None) -> Model:
@@ -85,11 +87,13 @@ def _input_values(files: Iterable[str], named: dict[str, str]) -> dict[str, Any]
     return values
 
 
-def open_model(graph: str | None, request: ModelRequest, image: Mapping[str, Any] | None = None) -> Model:
+def open_model(
+    graph: str | None, request: ModelRequest, image: Mapping[str, Any] | None = None, opener: Opener = load
+) -> Model:
     """`image` holds the fields of `ImageOptions` that were given."""
     named_inputs = _input_paths(request.named_inputs)
     load_plugins(request.plugins)
-    model = load(graph, request.params or True)
+    model = opener(graph, request.params or True)
     model = model.given(
         _input_values(request.input_files, named_inputs),
         shapes=_by_name("--shape", request.shapes),

@@ -39,6 +39,16 @@ def trace(
     return trace_script(script, args, select, first_call, api).model
 
 
+def model_of_script(script: str, params: str | bool) -> Model:
+    """For a command that takes a script in the place of a graph, and cannot go on without its model."""
+    if params is not True:
+        raise MxdcError("usage", "a script brings its own weights, so it cannot go with --params")
+    model = trace(script)
+    if model is None:
+        raise MxdcError("no-model", f"`{script}` gives no model", help="`mxdc trace` has options that choose one")
+    return model
+
+
 def trace_script(script: PathLike, args: Sequence[str], select: str | None, first_call: bool, api: int | None) -> Trace:
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
     from mxdc.frontend.engine.session import fresh_session

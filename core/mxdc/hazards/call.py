@@ -21,7 +21,8 @@ Kind = Literal[
     # One operator's backward, as `flaw` describes it.
     "kernel",
     # Subgraph operators. "inside" stands, in an outer graph, for the faults of an inner one.
-    "stale-branch", "lost-state", "unused-head", "condition-input", "untyped-head", "fused", "inside",
+    "stale-branch", "lost-state", "unused-head", "condition-input", "untyped-head", "inner-state",
+    "fused", "inside",
 ]  # fmt: skip
 
 
@@ -49,6 +50,7 @@ class MxnetCall:
 
     def __init__(self, built: MxnetGraph, wanted: Collection[int], release: str, holder: Holder | None = None) -> None:
         self.plan = built.plan
+        self.given = built.given
         self.entries = built.entries
         self.wanted = wanted
         self.release = release
@@ -132,16 +134,8 @@ class MxnetCall:
         """The terms of long sums that MXNet has their makers add in place, each with the node that this spares."""
         if not self.is_static:
             return {}
-        graph = self.plan.graph
-        found = {}
-        for node in self.running:
-            if node.op.name == "_grad_add" and all(map(self._has_own_buffer, node.inputs)):
-                total, term = node.inputs
-                last = graph.producers[total]
-                previous = graph.producers[last.inputs[1]] if last.op.name == "_grad_add" else last
-                if previous is not graph.producers[term]:
-                    found[term] = node
-        return found
+        links = [node for node in self.running if node.op.name == "_grad_add" and not self._shares_a_maker(node)]
+        return {node.inputs[1]: node for node in links if all(map(self._has_own_buffer, node.inputs))}
 
     def _has_own_buffer(self, entry: int) -> bool:
         is_dense = self.plan.facts.stypes[entry] == DENSE
@@ -158,11 +152,36 @@ class MxnetCall:
 
     @cached_property
     def order(self) -> dict[int, int]:
-        """By node index, its place in MXNet's order: depth first from the heads and the requested gradients."""
+        """By node index, its place in MXNet's order: depth first from the heads and the requested gradients.
+
+        The node of each term of a long sum also waits for the sum so far.
+        """
         graph = self.plan.graph
+        waits_for: dict[Node, list[int]] = {}
+        for node in self.running:
+            if node.op.name == "_grad_add" and not self._shares_a_maker(node):
+                waits_for.setdefault(graph.producers[node.inputs[1]], []).append(node.inputs[0])
         requested = {each.variable.entry: each.entry for each in self.owners.values()}
         ends = [requested[node.entry] for node in self.plan.source.arguments if node.entry in requested]
-        return {node.index: place for place, node in enumerate(graph.depth_first([*graph.heads, *ends]))}
+        places: dict[int, int] = {}
+        seen = set[Node]()
+        stack = [(graph.producers[entry], False) for entry in reversed([*graph.heads, *ends])]
+        while stack:
+            node, is_ready = stack.pop()
+            if is_ready:
+                places[node.index] = len(places)
+            elif node not in seen:
+                seen.add(node)
+                earlier = [*node.inputs, *waits_for.get(node, ())]
+                stack += [(node, True), *((graph.producers[entry], False) for entry in reversed(earlier))]
+        return places
+
+    def _shares_a_maker(self, link: Node) -> bool:
+        """Whether a link of a long sum adds a term from the same node as the term before."""
+        producers = self.plan.graph.producers
+        total, term = (producers[entry] for entry in link.inputs)
+        previous = producers[total.inputs[1]] if total.op.name == "_grad_add" else total
+        return previous is term
 
     def readers(self, entry: int) -> list[Node]:
         """Those that run; a node that reads the entry twice is listed twice."""

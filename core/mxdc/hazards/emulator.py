@@ -59,6 +59,7 @@ class Emulator:
         self.values = dict(variables)
         forward = [node for node in plan.graph.nodes[: plan.forward_nodes] if plan.runs[node.index]]
         backward = [node for node in self.call.running if not self.call.matters.isdisjoint(node.outputs)]
+        backward.sort(key=lambda node: self.call.order[node.index])
         uses = Counter([*plan.graph.heads, *self.call.owners])
         uses.update(entry for node in (*forward, *backward) for entry in self._needed_by(node))
         for node in forward:
@@ -93,7 +94,11 @@ class Emulator:
 
     def _value(self, entry: int) -> Array:
         value = self.values.get(entry)
-        return Unread(*self._spec(entry)) if value is None else value
+        if value is not None:
+            return value
+        if self.plan.graph.producers[entry].index >= self.plan.forward_nodes:  # a cycle has upset the order
+            return self._garbage(entry, is_unwritten=False)
+        return Unread(*self._spec(entry))
 
     def _results(self, node: Node, wanted: Sequence[bool]) -> list[Array]:
         inputs = list(map(self._value, node.inputs))
@@ -109,7 +114,7 @@ class Emulator:
     def _old(self, entry: int) -> Array:
         """What the entry's buffer holds before its node runs."""
         if entry in self.call.sums_by_term:
-            return self.values[self.call.sums_by_term[entry].inputs[0]]
+            return self._value(self.call.sums_by_term[entry].inputs[0])
         owner = self.call.owners.get(entry)
         if owner is None:
             return self._garbage(entry)
@@ -128,7 +133,7 @@ class Emulator:
     def _run_backward(self, node: Node) -> None:
         holder = holder_of(node)
         if node.op.name == "_grad_add" and node.inputs[1] in self.call.sums_by_term:
-            results = [self.values[node.inputs[1]]]  # its maker has added it already
+            results = [self._value(node.inputs[1])]  # its maker has added it already
         elif holder is not None and holder.name in CALLING:
             self.values.update(zip(node.outputs, self._run_subgraphs(node, holder), strict=True))
             return
@@ -158,7 +163,7 @@ class Emulator:
                 source = self.call.overwritten_input(entry)
                 if source is None or isinstance(result, Garbage):
                     return self._garbage(entry)
-                return self._reshaped(self.values[source], result)
+                return self._reshaped(self._value(source), result)
             if fault.kind == "cycle":
                 return self._garbage(entry, is_unwritten=False)
             if fault.flaw is not None and not fault.raises and fault.flaw.effect != "spoils":
@@ -204,7 +209,7 @@ class Emulator:
         forward = forward_node(self.plan, node)
         inputs = list(map(self._value, forward.inputs))
         incoming = iter(node.inputs)
-        dys = [self.values[next(incoming)] if arrives else None for arrives in node.op.arriving]
+        dys = [self._value(next(incoming)) if arrives else None for arrives in node.op.arriving]
         buffers = [
             self._old(entry) if self.call.reqs[entry] != NULL else self._garbage(entry) for entry in node.outputs
         ]

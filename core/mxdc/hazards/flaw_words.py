@@ -22,9 +22,11 @@ _OCCASIONS = {
     "add": "under the req add",
     "without": "when `{other}` needs no gradient",
     "beside add": "when the req of `{other}` is add",
+    "several add": "when it and another input have the req add",
     "in place": "when its first input is computed and needs a gradient too",
     "shared": "when other nodes still read it",
 }
+BUILDS = {"all": "", "onednn": "only with oneDNN", "plain": "only without oneDNN, or not in float32"}
 
 
 def condition_text(flaw: Flaw) -> str:
@@ -49,5 +51,5 @@ def evidence_text(flaw: Flaw) -> str:
         release if faulty == forms else f"{release} (in {faulty} of {forms} forms)"
         for release, (faulty, forms) in flaw.seen.items()
     ]
-    builds = ", only with oneDNN" if flaw.onednn else ""
+    builds = f", {BUILDS[flaw.builds]}" if flaw.builds != "all" else ""
     return f"Measured in {' and '.join(releases)}{builds}"

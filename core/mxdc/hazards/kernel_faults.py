@@ -14,10 +14,10 @@ from mxdc.planning.plan import ADD, NULL, WRITE
 
 # What the measuring tool cannot show. It gives dense float32 values, runs nothing else between forward and backward,
 # and needs MXNet's outputs to be ours, which they are not in the order of eigenvalues.
-LAST_WITHOUT_LENGTHS = Flaw("SequenceLast", "always", "wrong", "data", "", "no lengths", False, {})
-CSR_OPERAND = Flaw("dot", "always", "unwritten", "", "", "csr operand", False, {})
+LAST_WITHOUT_LENGTHS = Flaw("SequenceLast", "always", "wrong", "data", "", "no lengths", "all", {})
+CSR_OPERAND = Flaw("dot", "always", "unwritten", "", "", "csr operand", "all", {})
 DECLARED_ZERO = {
-    name: Flaw(name, "always", "zero", "", "", "", False, {}) for name in ("_npi_eig", "_npi_eigvals", "_npi_interp")
+    name: Flaw(name, "always", "zero", "", "", "", "all", {}) for name in ("_npi_eig", "_npi_eigvals", "_npi_interp")
 }
 UNPROBED = (LAST_WITHOUT_LENGTHS, CSR_OPERAND, *DECLARED_ZERO.values())
 
@@ -63,9 +63,18 @@ def _strikes(call: MxnetCall, node: Node, flaw: Flaw, req: str, other_reqs: list
         return NULL in other_reqs
     if flaw.when == "beside add":
         return ADD in other_reqs
+    if flaw.when == "several add":
+        return req == ADD and call.reqs[node.entry : node.outputs.stop].count(ADD) > 1
     if flaw.when == "in place":
         return _works_in_place(call, node)
     return flaw.when in ("always", req)
+
+
+def _use(call: MxnetCall, node: Node, op: Backward) -> Use:
+    """A gradient that is zeros by construction does not count as arriving."""
+    makers = iter(call.plan.graph.producers[entry] for entry in node.inputs)
+    arriving = [arrives and next(makers).op.name != "zeros_like" for arrives in op.arriving]
+    return Use(op.forward, op.specs, call.plan.options.training, arriving)
 
 
 def _fault(call: MxnetCall, entry: int, flaw: Flaw) -> Fault:
@@ -75,7 +84,7 @@ def _fault(call: MxnetCall, entry: int, flaw: Flaw) -> Fault:
 def _measured_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Fault]:
     names = [input_name(op.forward, slot) for slot in range(len(node.outputs))]
     reqs = call.reqs[node.entry : node.outputs.stop]
-    for flaw in flaws_of(Use(op.forward, op.specs, call.plan.options.training, op.arriving), call.release):
+    for flaw in flaws_of(_use(call, node, op), call.release):
         if flaw.when == "shared":
             if readers := _later_readers(call, node, op):
                 yield Fault("kernel", node.entry, outputs_of(readers), flaw=flaw)
@@ -102,7 +111,7 @@ def _refusals(call: MxnetCall) -> Iterator[Fault]:
     for node in call.plan.graph.nodes[call.plan.forward_nodes :]:
         op = node.op
         if isinstance(op, Backward):
-            for flaw in flaws_of(Use(op.forward, op.specs, call.plan.options.training, op.arriving), call.release):
+            for flaw in flaws_of(_use(call, node, op), call.release):
                 if flaw.effect == "refuses":
                     yield Fault("kernel", node.entry, (), raises=True, flaw=flaw)
 

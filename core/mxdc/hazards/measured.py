@@ -16,9 +16,10 @@ RELEASES = ("1.9.1", "2.0.0b1")
 TABLE = Path(__file__).with_name("measured.jsonl")
 
 # always: under any req. write, add: under that req. without: while the req of `other` is null.
-# beside add: while the req of `other` is add. in place: when the gradient is planned memory, and not a variable's.
+# beside add: while the req of `other` is add. several add: under add, while another input has it too.
+# in place: when the gradient is planned memory, and not a variable's.
 # shared: when other nodes read the incoming gradient.
-When = Literal["always", "write", "add", "without", "beside add", "in place", "shared"]
+When = Literal["always", "write", "add", "without", "beside add", "several add", "in place", "shared"]
 # What becomes of the gradient. scales: the old one is multiplied. spoils: the incoming gradient is overwritten.
 # raises: backward stops with an error. refuses: MXNet has no gradient for the operator.
 Effect = Literal["wrong", "zero", "unwritten", "adds", "overwrites", "scales", "spoils", "raises", "refuses"]
@@ -38,12 +39,16 @@ class Flaw(NamedTuple):
     input: str  # empty if it is about no input in particular
     other: str
     condition: str  # a key of `CONDITIONS`; empty for all forms that no other row covers
-    onednn: bool  # it goes away without oneDNN
+    builds: Literal["all", "onednn", "plain"]  # those with oneDNN, those without it, or both
     seen: Mapping[str, Sequence[int]]  # by release: in how many forms, and of how many that meet the condition
 
     @property
     def stops(self) -> bool:
         return self.effect in ("raises", "refuses")
+
+    @property
+    def is_of_add(self) -> bool:
+        return self.when in ("add", "several add")
 
     @property
     def is_certain(self) -> bool:
@@ -96,8 +101,9 @@ def flaws_of(use: Use, release: str) -> Iterator[Flaw]:
         return
     if release not in measurement.forms:
         release = next(iter(measurement.forms))
+    kernels = "onednn" if use.specs[0].dtype == "float32" else "plain"  # as in the wheels for Linux
     for flaw in measurement.flaws:
-        if release not in flaw.seen or (flaw.onednn and use.specs[0].dtype != "float32"):
+        if release not in flaw.seen or flaw.builds not in ("all", kernels):
             continue
         if flaw.condition and not CONDITIONS[flaw.condition].holds(use):
             continue

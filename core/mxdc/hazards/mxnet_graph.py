@@ -19,6 +19,7 @@ from mxdc.planning.planner import make_plan
 
 class MxnetGraph(NamedTuple):
     plan: Plan
+    given: Graph
     entries: dict[int, int]  # from those of the given graph to the plan's; equal nodes share theirs
 
 
@@ -97,4 +98,4 @@ def as_mxnet_builds_it(graph: Graph, facts: Facts, options: PlanOptions) -> Mxne
         recompute=False,
     )
     plan = make_plan(merged, infer_facts(merged, seeds), options, is_in_mode=True, sweep=_MxnetSweep)
-    return MxnetGraph(plan, new.entries)
+    return MxnetGraph(plan, graph, new.entries)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from mxdc.arrays import FLOATS
 from mxdc.hazards.call import Fault, MxnetCall
 from mxdc.hazards.mxnet_graph import passes_gradients
 from mxdc.hazards.req_faults import loses_storage_type
 from mxdc.ir.graph import Graph, Node
+from mxdc.ir.roles import roles_by_place
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.planning.plan import ADD, NULL, WRITE
 from mxdc.planning.subgraphs import most_steps
@@ -110,18 +112,24 @@ def holder_faults(call: MxnetCall, node: Node, op: HoldsGraphs) -> Iterator[Faul
                 yield Fault("condition-input", entry, (), raises=True, subgraph=1)
 
 
-def _reaches_a_variable(inner: MxnetCall, head_gradients: Sequence[int | None]) -> list[bool]:
-    graph = inner.plan.graph
-    reached = {node.entry for node in graph.depth_first(gradient.entry for gradient in inner.plan.gradients)}
-    return [entry in reached for entry in head_gradients]
+def _unused_heads(inner: MxnetCall) -> Iterator[int]:
+    """Those whose gradient reaches no variable. Unlike us, MXNet passes one back from every integer that it can."""
+    plan = inner.plan
+    reached = {node.entry for node in plan.graph.depth_first(gradient.entry for gradient in plan.gradients)}
+    fed = _fed_by(plan.source, [node.entry for node in plan.source.variables])
+    for index, (head, gradient) in enumerate(zip(plan.graph.heads, plan.head_grads, strict=True)):
+        is_used = gradient in reached if plan.facts.dtypes[head] in FLOATS else head in fed
+        if not is_used:
+            yield index
 
 
 def wiring_faults(call: MxnetCall, node: Node, op: HoldsGraphs, subgraph: int, inner: MxnetCall) -> Iterator[Fault]:
     """Where MXNet cannot infer the storage types of an inner backward graph, and raises."""
     if op.name != "_CachedOp":
-        for head, is_used in enumerate(_reaches_a_variable(inner, inner.plan.head_grads)):
-            if not is_used:
-                yield Fault("unused-head", node.entry, (), raises=True, subgraph=subgraph, head=head)
+        for head in _unused_heads(inner):
+            yield Fault("unused-head", node.entry, (), raises=True, subgraph=subgraph, head=head)
+        if "aux" in roles_by_place(inner.plan.source).values():
+            yield Fault("inner-state", node.entry, (), raises=True, subgraph=subgraph)
     places = {each: place for place, each in enumerate(inner.plan.source.arguments)}
     for gradient in inner.plan.gradients:
         if gradient.entry in inner.plan.head_grads and loses_storage_type(inner, gradient.entry):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from mxdc.diagnostics import counted
+from mxdc.diagnostics import counted, quoted
+from mxdc.hazards.coverage import CheckReport, Coverage
 from mxdc.hazards.rule import Finding, Rule
 from mxdc.render.table import Screen, joined
 
@@ -13,7 +14,7 @@ _STYLES = {"error": "red", "warning": "yellow", "note": "dim"}
 _MOST_PER_RULE = 10
 
 
-def _finding_lines(screen: Screen, finding: Finding) -> list[str]:
+def finding_lines(screen: Screen, finding: Finding) -> list[str]:
     title = f"{finding.severity}[{finding.rule}]"
     lines = screen.paragraph(f"{title}: {finding.message}", rest="  ")
     lines[0] = screen.paint(title, _STYLES[finding.severity]) + lines[0][len(title) :]
@@ -23,23 +24,37 @@ def _finding_lines(screen: Screen, finding: Finding) -> list[str]:
     return lines
 
 
-def findings_lines(screen: Screen, findings: Sequence[Finding]) -> list[str]:
+def _coverage_text(coverage: Coverage) -> str:
+    reqs = [
+        f"{req} for {quoted(names) if len(names) <= 3 else counted(len(names), 'variable')}"
+        for req, names in coverage.reqs.items()
+    ]
+    text = (
+        f"This holds for a hybridized block in MXNet {coverage.release} on a CPU, under {coverage.alloc} allocation, "
+        f"in {coverage.mode} mode, with the req {'; '.join(reqs) or 'of no variable'}."
+    )
+    if coverage.not_measured:
+        text += f" The backward of {quoted(coverage.not_measured, 6)} was never measured."
+    return text
+
+
+def findings_lines(screen: Screen, report: CheckReport) -> list[str]:
     seen = Counter[str]()
     sections = []
-    for finding in findings:
+    for finding in report.findings:
         seen[finding.rule] += 1
         if seen[finding.rule] <= _MOST_PER_RULE:
-            sections.append(_finding_lines(screen, finding))
+            sections.append(finding_lines(screen, finding))
     more = [
         f"{count - _MOST_PER_RULE:,} more of {name}; --json lists all."
         for name, count in seen.items()
         if count > _MOST_PER_RULE
     ]
-    counts = Counter(finding.severity for finding in findings)
-    summary = ", ".join(counted(counts[severity], severity) for severity in _STYLES) + "."  # type: ignore[index]
-    if findings:
+    counts = Counter[str](finding.severity for finding in report.findings)
+    summary = ", ".join(counted(counts[severity], severity) for severity in _STYLES) + "."
+    if report.findings:
         summary += " `mxdc check --explain RULE` says more."
-    return joined([*sections, more, screen.paragraph(summary)])
+    return joined([*sections, more, screen.paragraph(summary) + screen.paragraph(_coverage_text(report.coverage))])
 
 
 def rule_lines(screen: Screen, rule: Rule) -> list[str]:

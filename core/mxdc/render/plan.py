@@ -14,7 +14,7 @@ from mxdc.ops.base.backward import Backward
 from mxdc.ops.math.sums import ZerosLike
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Plan
 from mxdc.planning.reasons import Reasons
-from mxdc.planning.subgraphs import inner_plans, input_names
+from mxdc.planning.subgraphs import holder_of, inner_plans, input_names
 from mxdc.render.nodes import Selection, fallback_lines
 from mxdc.render.table import Cell, Screen, Styled, joined
 from mxdc.render.words import entry_shape, matches, storage_word
@@ -41,9 +41,10 @@ def backward_nodes(plan: Plan) -> list[Node]:
 def kept_values(plan: Plan, node: Node) -> dict[int, str]:
     """The forward entries that a backward node reads, under the names of its inputs."""
     read = plan.reads[node.index]
+    names = [plan.graph.producers[entry].name for entry in node.inputs] if holder_of(node) else node.op.inputs
     return {
         entry: slot
-        for slot, entry in zip(node.op.inputs, node.inputs, strict=True)
+        for slot, entry in zip(names, node.inputs, strict=True)
         if plan.graph.producers[entry].index < plan.forward_nodes and entry in read
     }
 

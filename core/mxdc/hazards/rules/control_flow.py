@@ -82,8 +82,8 @@ def lost_state(subject: Subject) -> Iterator[Found]:
     MXNet's backward stops with an error.
 
     It cannot infer storage types for a loop or a branch with an output that passes no gradient back, or whose gradient
-    goes straight to an input, nor for a `while_loop` whose condition reads an input that the body does not. A few
-    operators have no gradient at all, or raise for that of their indices.
+    goes straight to an input, for one that holds a BatchNorm, nor for a `while_loop` whose condition reads an input
+    that the body does not. A few operators have no gradient at all, or raise for that of their indices.
 
     Example:
         y = cond(flag, lambda: floor(h), lambda: h * 2)
@@ -100,6 +100,9 @@ def backward_raises(subject: Subject) -> Iterator[Found]:
     for hit in hits(subject, "untyped-head"):
         message = f"MXNet raises in backward: output {hit.fault.head} of {_part(hit)} hands its gradient to an input"
         yield Found([hit.path], f"{message} as it is", "pass that output through `identity`")
+    for hit in hits(subject, "inner-state"):
+        message = f"MXNet raises in backward: {_part(hit)} has auxiliary states, which it expects gradients for"
+        yield Found([hit.path], message, "unroll the loop or compute both branches, or use LayerNorm there")
     for hit in hits(subject, "condition-input"):
         name = _input_name(hit)
         message = f"MXNet raises in backward: the condition of `{hit.path}` reads `{name}`, and the body does not"

@@ -17,7 +17,7 @@ _ADVICE = {
     "LeakyReLU": "write it as relu(x) - slope * relu(-x)",
     "maxima": "set MXNET_MKLDNN_ENABLED=0, or train with use_global_stats and without dropout",
     "overhang": "pad the input so that the last window fits, or compute in float64",
-    "instances": "flatten first, or use `softmax`",
+    "instances": "use `softmax`",
     "no lengths": "give the lengths, or take the last step with `slice_axis`",
     "csr operand": "give that operand the req null, or make it dense",
     "inner batch axis": "broadcast it first",
@@ -37,7 +37,9 @@ def rule_for(flaw: Flaw) -> str:
         return "backward-raises"
     if flaw.condition == "maxima":
         return "predict-max-pool"
-    return {"add": "add-ignored", "write": "unwritten-gradient"}.get(flaw.when, "wrong-gradient")
+    if flaw.is_of_add:
+        return "add-ignored"
+    return "unwritten-gradient" if flaw.when == "write" else "wrong-gradient"
 
 
 def _advice(flaw: Flaw) -> str:
@@ -50,7 +52,7 @@ def flaw_findings(subject: Subject, name: str, advice: Callable[[Flaw], str] = _
     for hit in hits(subject, "kernel"):
         flaw = hit.fault.flaw
         if flaw is not None and rule_for(flaw) == name:
-            cause = why_add(hit.call, hit.fault) if flaw.when == "add" else ""
+            cause = why_add(hit.call, hit.fault) if flaw.is_of_add else ""
             groups.setdefault((flaw[:-1], cause), []).append(hit)
     for (_, cause), group in groups.items():
         flaw = group[0].fault.flaw

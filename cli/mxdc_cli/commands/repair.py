@@ -1,0 +1,54 @@
+"""`mxdc repair`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from mxdc.api.files import read_gradients
+from mxdc.api.model import Model, save
+from mxdc.api.repair import repair
+from mxdc.render.repair import repair_lines
+from mxdc_cli.destination import Destination
+from mxdc_cli.options import gradient_flags, json_option, seed_option, takes_plan_options, typed_only
+from mxdc_cli.scripts import takes_model_or_script
+from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
+
+
+@click.command("repair")
+@takes_model_or_script
+@takes_plan_options
+@gradient_flags
+@click.option(
+    "-o", "out", type=Destination(".json"), metavar="OUT.json", help="Write the graph, and its weights beside it."
+)
+@seed_option
+@json_option
+def command(
+    model: Model,
+    plan_options: dict[str, Any],
+    head_grads: str | None,
+    initial_grads: str | None,
+    out: str | None,
+    seed: int,
+    as_json: bool,
+) -> int:
+    """Rewrite a graph so that MXNet gets its gradients right.
+
+    It takes the options of `check`, and the result holds for those. Exits 1 if a finding cannot be repaired. If GRAPH
+    is a .py file, this executes it as `trace` does, with your permissions.
+
+    \b
+    Examples:
+      mxdc repair model-symbol.json --grad-req '*=add' -o mended-symbol.json
+      mxdc repair train.py -o mended.json
+    """
+    read_gradients(head_grads, initial_grads)  # no cure depends on them, but `check` refuses a bad file too
+    result = repair(model, **typed_only(plan_options), seed=seed)
+    written = save(result.model, out) if out else []
+    if as_json:
+        show_json(result.to_json() | {"written": written})
+    else:
+        show_lines(repair_lines(screen(), result, written))
+    return FOUND_SOMETHING if result.remaining else 0

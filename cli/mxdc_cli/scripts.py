@@ -1,0 +1,35 @@
+"""For the commands that take a script in the place of a graph, and for `trace`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
+
+from mxdc.api.model import Model, load
+from mxdc.api.trace import ScriptError, model_of_script
+from mxdc.diagnostics import printable
+from mxdc_cli.options import takes_model
+from mxdc_cli.terminal import show, show_aside
+
+
+@contextmanager
+def showing_script_errors() -> Iterator[None]:
+    try:
+        yield
+    except ScriptError as error:
+        show("", end="")  # the script's own output comes first
+        for line in error.traceback.splitlines():
+            show_aside(printable(line))
+        raise
+
+
+def _load_or_trace(path: str | None, params: str | bool) -> Model:
+    if path is None or not path.lower().endswith(".py"):
+        return load(path, params)
+    with showing_script_errors(), redirect_stdout(sys.stderr):
+        return model_of_script(path, params)
+
+
+takes_model_or_script = partial(takes_model, opener=_load_or_trace)

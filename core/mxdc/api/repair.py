@@ -1,0 +1,42 @@
+"""`repair`: the same model, as a graph on which MXNet returns the true gradients."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from mxdc.api.check import check_report
+from mxdc.compare.same_outputs import output_difference
+from mxdc.diagnostics import MxdcError, listening
+from mxdc.gc_pause import without_gc
+from mxdc.hazards.repair.rounds import Repair, cured
+from mxdc.model.model import Model, as_model
+from mxdc.model.planning import ByPattern, plan_backward
+from mxdc.model.script_options import as_pairs, with_script_defaults
+
+
+@without_gc
+def repair(
+    model: Model,
+    *,
+    static_alloc: bool | None = None,
+    static_shape: bool | None = None,
+    train: bool | None = None,
+    grad_req: ByPattern | None = None,
+    grad_stype: ByPattern | None = None,
+    seed: int = 0,
+) -> Repair:
+    """Cure what `check` finds under these options, check the result again, and compare its outputs."""
+    given = {"static_alloc": static_alloc, "static_shape": static_shape, "train": train, "grad_req": grad_req}
+    options = with_script_defaults(model.graph, given)
+    options["grad_stype"] = as_pairs(grad_stype)  # each round reads them again
+    state, changes = cured(model.inner, partial(plan_backward, **options))
+    difference = None
+    if compared := changes and output_difference(model.inner, state, seed):
+        difference, is_rounding = compared
+        if not is_rounding:
+            message = f"the repaired graph's outputs differ from the original's by {difference:.2g} of their size"
+            raise MxdcError("outputs-differ", message, help="this is a fault in mxdc, and nothing was written")
+    repaired = as_model(state)
+    with listening(lambda _: None):  # it has all been said of the original
+        remaining = check_report(repaired, options).serious
+    return Repair(repaired, changes, remaining, difference)

@@ -1,0 +1,46 @@
+"""What a result of `check` holds for, so that a clean one claims no more than was looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from mxdc.hazards.rule import Finding, Subject
+from mxdc.ir.roles import roles_by_place
+from mxdc.planning.plan import ADD, NULL, WRITE
+
+
+class Coverage(NamedTuple):
+    release: str
+    alloc: str
+    mode: str
+    reqs: Mapping[str, Sequence[str]]  # the variables that have each
+    not_measured: Sequence[str]  # operators
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict()
+
+
+class CheckReport(NamedTuple):
+    findings: list[Finding]
+    coverage: Coverage
+
+    @property
+    def serious(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity != "note"]
+
+
+def coverage_of(subject: Subject) -> Coverage:
+    plan = subject.plan
+    roles = roles_by_place(plan.source)
+    reqs: dict[str, list[str]] = {WRITE: [], ADD: [], NULL: []}
+    for gradient in plan.gradients:
+        if roles[gradient.variable.entry] != "aux":
+            reqs[gradient.req].append(gradient.variable.name)
+    return Coverage(
+        subject.analysis.outermost.release,
+        "static" if plan.options.static_alloc else "dynamic",
+        "training" if plan.options.training else "predict",
+        {req: names for req, names in reqs.items() if names},
+        list(subject.analysis.unmeasured),
+    )
