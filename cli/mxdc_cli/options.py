@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
 
-from mxdc.api.model import ModelRequest, Opener, load, open_model
+from mxdc.api.model import ModelRequest, Opener, load, open_model, open_samples
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]
@@ -113,7 +113,7 @@ _model_flags = option_group(
         "named_inputs",
         multiple=True,
         type=Assignment("NAME=FILE", from_left=True),
-        help="One value: .npy, scipy's .npz, LibSVM text or a photo.",
+        help="From .npy, scipy's .npz, CSV, LibSVM text, a photo, or a folder or glob of photos.",
     ),
     click.option(
         "--output", "cut_at", multiple=True, metavar="NODE", help="Cut the graph here, and make this an output."
@@ -123,7 +123,7 @@ _model_flags = option_group(
     ),
     load_option,
 )
-_image_flags = option_group(
+_reading_flags = option_group(
     click.option(
         "--resize", type=_parsed("HxW", _parse_size), help="Photos: the size. Default: one that fits the network."
     ),
@@ -137,8 +137,16 @@ _image_flags = option_group(
     click.option(
         "--channels", type=click.Choice(["rgb", "bgr", "gray"], case_sensitive=False), help="Photos: the channel order."
     ),
+    click.option("--columns", metavar="A,B,3-9", help="Tables: the columns to take, by name or by number from 1."),
+    click.option("--header/--no-header", default=None, help="Tables: whether a first row of numbers is a header."),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"], case_sensitive=False),
+        callback=lambda _, __, word: {"point": ".", "comma": ","}.get(word),
+        help="Tables: the decimal mark, where the cells leave it open.",
+    ),
 )
-_IMAGE_KEYS = ("resize", "mean", "std", "scale", "channels")
+_READING_KEYS = ("resize", "mean", "std", "scale", "channels", "columns", "header", "decimal")
 
 
 def takes_model_request(function: Command) -> Command:
@@ -152,18 +160,26 @@ def takes_model_request(function: Command) -> Command:
     return _model_flags(with_request)
 
 
-def takes_model(function: Command, opener: Opener = load) -> Command:
-    """Adds GRAPH, the options that describe a model, and those for photos; the command gets `model` in their place."""
-
+def _opening(function: Command, keyword: str, open_with: Callable[..., object]) -> Command:
     @wraps(function)
-    def with_model(graph: str | None, request: ModelRequest, **options: Any) -> int | None:
-        image = {key: value for key in _IMAGE_KEYS if (value := options.pop(key))}
+    def with_opened(graph: str | None, request: ModelRequest, **options: Any) -> int | None:
+        reading = {key: value for key in _READING_KEYS if (value := options.pop(key)) is not None}
         with showing_progress("reading"):
-            model = open_model(graph, request, image, opener)
+            options[keyword] = open_with(graph, request, reading)
             stage("working")
-            return function(model=model, **options)
+            return function(**options)
 
-    return click.argument("graph", required=False, type=FILE)(takes_model_request(_image_flags(with_model)))
+    return click.argument("graph", required=False, type=FILE)(takes_model_request(_reading_flags(with_opened)))
+
+
+def takes_model(function: Command, opener: Opener = load) -> Command:
+    """Adds GRAPH, and the options for a model, photos and tables; the command gets `model` in their place."""
+    return _opening(function, "model", partial(open_model, opener=opener))
+
+
+def takes_samples(function: Command) -> Command:
+    """As `takes_model`, but the command gets `inputs`, whose folders and tables are not read yet."""
+    return _opening(function, "inputs", open_samples)
 
 
 def takes_selection(function: Command) -> Command:

@@ -104,6 +104,22 @@ def listening(listener: Callable[[Diagnostic], object]) -> Iterator[None]:
         _listener.reset(token)
 
 
+@contextmanager
+def noting_once() -> Iterator[None]:
+    """For work that is done for many samples: only the first note of each kind is passed on, and each warning once."""
+    outer = _listener.get()
+    seen: set[object] = set()
+
+    def pass_on(diagnostic: Diagnostic) -> None:
+        key = diagnostic.code if diagnostic.severity == "note" else diagnostic.message
+        if key not in seen:
+            seen.add(key)
+            outer(diagnostic)
+
+    with listening(pass_on):
+        yield
+
+
 def note(code: str, message: str, *, help: str | None = None) -> None:
     _listener.get()(Diagnostic("note", code, message, help=help))
 

@@ -119,8 +119,8 @@ def test_an_ignored_signal_stays_ignored():
 
 @pytest.mark.parametrize("command", ["run", "backward", "export", "optimize", "params", "viz", "trace"])
 def test_a_suffix_of_another_format_is_refused_before_anything_is_read(cli, command):
-    done = cli(command, "missing", "-o", "scores.csv")
-    assert (done.status, "`scores.csv` names no format" in done.err, os.listdir()) == (2, True, ["graph.json"])
+    done = cli(command, "missing", "-o", "scores.txt")
+    assert (done.status, "`scores.txt` names no format" in done.err, os.listdir()) == (2, True, ["graph.json"])
 
 
 @pytest.mark.parametrize("name", ["OUT.NPZ", "out"])

@@ -17,7 +17,7 @@ LIMITS = {
     "residual": 0.01,
     "residual_by_channel": 0.01,
     "residual_uncalibrated": 0.04,
-    "branches": 0.01,
+    "branches": 0.03,  # for signed data, oneDNN without VNNI keeps only 7 bits of each weight
     "unfused_dense": 0.01,
     "unfused_dense_uncalibrated": 0.01,
 }

@@ -15,15 +15,27 @@ from mxdc.model.model import save as save
 
 if TYPE_CHECKING:
     from mxdc.formats.images import ImageOptions
+    from mxdc.model.input_files import OpenedInputs
 
 Opener = Callable[[str | None, str | bool], Model]  # from GRAPH and --params, as `load` takes them
 
 
 def with_input_files(model: Model, paths: Mapping[str, PathLike], image: ImageOptions | None = None) -> Model:
-    """The model with variables read from `.npy`, `.npz` (scipy's too), LibSVM or image files, by variable name."""
-    from mxdc.model.input_files import read_input_files
+    """The model with variables read from files, by variable name.
 
-    return as_model(read_input_files(model.inner, paths, image))
+    These are `.npy`, `.npz` (scipy's too), LibSVM text, a table, a photo, or a folder or glob of photos as one batch.
+    """
+    return as_model(_opened(model, paths, image._asdict() if image else {}).at_once())
+
+
+def _opened(model: Model, paths: Mapping[str, PathLike], reading: Mapping[str, Any]) -> OpenedInputs:
+    from mxdc.formats.images import ImageOptions
+    from mxdc.formats.tables import TableOptions
+    from mxdc.model.input_files import open_input_files
+
+    image = ImageOptions(**{key: reading[key] for key in ImageOptions._fields if key in reading})
+    table = TableOptions(**{key: reading[key] for key in TableOptions._fields if key in reading})
+    return open_input_files(model.inner, paths, image, table)
 
 
 def match_weights(model: Model) -> Model:
@@ -69,7 +81,7 @@ def _input_paths(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
     for name, path in assignments:
         if paths.setdefault(name, path) != path:
             message = f"--input gives `{name}` two values, `{paths[name]}` and `{path}`"
-            raise MxdcError("usage", message, help="run once for each, or stack them into one .npy file")
+            raise MxdcError("usage", message, help="give a folder or a quoted glob of photos, or one .npy file")
     return paths
 
 
@@ -87,11 +99,12 @@ def _input_values(files: Iterable[str], named: dict[str, str]) -> dict[str, Any]
     return values
 
 
-def open_model(
-    graph: str | None, request: ModelRequest, image: Mapping[str, Any] | None = None, opener: Opener = load
+def _without_named_inputs(
+    graph: str | None, request: ModelRequest, reading: Mapping[str, Any], opener: Opener
 ) -> Model:
-    """`image` holds the fields of `ImageOptions` that were given."""
     named_inputs = _input_paths(request.named_inputs)
+    if reading and not named_inputs:
+        raise MxdcError("usage", f"--{next(iter(reading))} is for a photo or a table given with --input NAME=FILE")
     load_plugins(request.plugins)
     model = opener(graph, request.params or True)
     model = model.given(
@@ -107,10 +120,25 @@ def open_model(
         from mxdc.model.weight_names import warn_of_other_names
 
         warn_of_other_names(model.inner)
-    if named_inputs:
-        from mxdc.formats.images import ImageOptions
+    return model
 
-        model = with_input_files(model, named_inputs, ImageOptions(**image or {}))
-    elif image:
-        raise MxdcError("usage", f"--{next(iter(image))} is for a photo given with --input NAME=FILE")
+
+def open_samples(
+    graph: str | None, request: ModelRequest, reading: Mapping[str, Any], opener: Opener = load
+) -> OpenedInputs:
+    """Folders and tables are not read yet. `reading` has the given fields of `ImageOptions` and `TableOptions`."""
+    opened = _opened(_without_named_inputs(graph, request, reading, opener), dict(request.named_inputs), reading)
+    return opened.cut(list(request.cut_at)) if request.cut_at else opened
+
+
+def at_once(inputs: OpenedInputs) -> Model:
+    return as_model(inputs.at_once())
+
+
+def open_model(
+    graph: str | None, request: ModelRequest, reading: Mapping[str, Any] | None = None, opener: Opener = load
+) -> Model:
+    if request.named_inputs:
+        return at_once(open_samples(graph, request, reading or {}, opener))
+    model = _without_named_inputs(graph, request, reading or {}, opener)
     return model.cut(request.cut_at) if request.cut_at else model

@@ -95,7 +95,7 @@ def difference_past_ties(
         inputs = [new[entry] for entry in node.inputs]
         if decides(node):
             for index, entry in enumerate(node.inputs):
-                if entry in theirs and dtype_of(theirs[entry]) in FLOAT_TOLERANCES:
+                if entry in theirs and (node.op.in_int8 or dtype_of(theirs[entry]) in FLOAT_TOLERANCES):
                     name = f"<entry {entry}>"
                     checked[entry] = None
                     given[name] = theirs[entry]

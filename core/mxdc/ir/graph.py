@@ -16,6 +16,12 @@ class Dialect(NamedTuple):
     version: int = 10901
     np_shape: bool = False  # 0-d and empty arrays exist, and -1 rather than 0 is an unknown size
 
+    @property
+    def release(self) -> str | None:
+        """Such as "1.9.1". Files state it from 0.9 on."""
+        major, rest = divmod(self.version, 10000)
+        return f"{major}.{rest // 100}.{rest % 100}" if self.version >= 900 else None
+
 
 CLASSIC = Dialect()
 NUMPY = Dialect(20000, True)

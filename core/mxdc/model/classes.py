@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from mxdc.arrays import to_dense
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import PathLike, read_bytes
 from mxdc.formats.json_text import text_lines
+from mxdc.formats.result_rows import Guess as Guess
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
-
-
-class Guess(NamedTuple):
-    class_index: int
-    score: float
-    label: str | None
 
 
 def read_labels(path: PathLike) -> list[str]:

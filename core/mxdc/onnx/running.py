@@ -68,8 +68,6 @@ class OnnxFile:
         options = onnxruntime.SessionOptions()
         source: str | bytes = self.path
         options.log_severity_level = _FATAL_ONLY
-        # Its integer kernels overflow on processors without VNNI, and then do not give what the file says.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
         added = [name for name in dict.fromkeys(inner) if name not in self.outputs]
         session = None if added else self._plain_session
         self._plain_session = None

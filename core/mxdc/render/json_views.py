@@ -68,6 +68,7 @@ def inference_json(model: ModelState) -> dict[str, Any]:
             for name, head in zip(graph.output_names, graph.heads, strict=True)
         ],
         "nodes": (node_json(graph, facts, node) for node in graph.nodes),
+        "mxnet_version": graph.dialect.release,
         "totals": {key: count for key, count in totals(graph, facts, roles)._asdict().items() if key != "unknown"},
     }
 

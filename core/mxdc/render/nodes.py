@@ -121,6 +121,8 @@ def totals_table(screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int,
         sections["activations"] = [at_least + byte_size(totals.activation_bytes)]
     if totals.unknown:
         sections["unknown"] = [f"the shapes of {counted(totals.unknown, 'node')}, which the totals leave out"]
+    release = graph.dialect.release
+    sections["written by"] = [f"MXNet {release}" if release else "not stated, as before MXNet 0.9"]
     rows: list[list[Cell]] = [
         [Styled("" if index else title, "bold"), text]
         for title, texts in sections.items()

@@ -9,10 +9,9 @@ from mxdc.arrays import DENSE, Array, dtype_of, stored_values, stype_of, to_dens
 from mxdc.compare.distance import norm
 from mxdc.lazy import np
 from mxdc.model.classes import Guess
+from mxdc.model.sample_report import FEW_VALUES
 from mxdc.render.table import Screen
 from mxdc.render.words import compact_shape
-
-FEW_VALUES = 8
 
 
 def statistics(value: Array) -> dict[str, float | None]:

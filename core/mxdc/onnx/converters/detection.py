@@ -89,7 +89,9 @@ def survivors(boxes: Value, valid: Value, classes: Value | None, threshold: floa
     batch, count = valid.dims
     # ONNX would turn an inverted box the right way round; in MXNet it is empty.
     boxes = concatenate([boxes[..., :2], boxes[..., 2:].maximum(boxes[..., :2])], -1).astype("float32")
-    competes = valid.expand_dims(1)
+    # An empty box overlaps nothing. It stays out of the contest, since OpenCV lets one empty box suppress another.
+    has_area = (boxes[..., 2:] - boxes[..., :2]).reduce("Min", [2], keepdims=False) > 0
+    competes = (valid & has_area).expand_dims(1)
     if classes is not None:
         classes = valid.where(classes.astype("int64"), 0)
         present = classes.reshape(-1).apply("Unique", shape=(UNKNOWN,))
@@ -99,7 +101,8 @@ def survivors(boxes: Value, valid: Value, classes: Value | None, threshold: floa
     chosen = boxes.apply("NonMaxSuppression", ranks, *limits, shape=(UNKNOWN, 3))
     at = chosen.take(0, 1) * count + chosen.take(2, 1)
     marks = builder.full([batch * count], 0, "int32").apply("ScatterElements", at, builder.full(at.dims, 1, "int32"))
-    return marks.reshape(batch, count) > 0
+    kept: Value = (marks.reshape(batch, count) > 0) | (valid & ~has_area)
+    return kept
 
 
 def _packed(rows: Value, kept: Value) -> Value:

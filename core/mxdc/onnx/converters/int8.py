@@ -12,10 +12,10 @@ from mxdc.onnx.registry import Call, converts
 from mxdc.onnx.values import Value
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
-from mxdc.ops.int8.scales import Arithmetic, Scale
+from mxdc.ops.int8.scales import Int8Arithmetic, Scale
 
 
-class _OnValues(Arithmetic):
+class _OnValues(Int8Arithmetic):
     def __init__(self, call: Call) -> None:
         self.call = call
         self.builder = call.builder
@@ -28,16 +28,22 @@ class _OnValues(Arithmetic):
 
     def largest(self, values: Value, by_row: bool = False) -> Value:
         if values.constant is not None:
-            return self.builder.constant(Arithmetic().largest(values.constant, by_row))
+            return self.builder.constant(Int8Arithmetic().largest(values.constant, by_row))
         return values.reduce("Max", range(int(by_row), values.ndim), keepdims=False).reshape(-1)
 
-    def _linear(self, op_type: str, x: Value, scale: Scale, dtype: str) -> Value:
+    def _linear(self, op_type: str, x: Value, scale: Scale, dtype: str, zero: int = 0) -> Value:
         step = scale.step
         by_row = step.shape != (1,)
         step = step if by_row else step.reshape(())
-        return x.apply(op_type, step, self.builder.constant(np.zeros(step.shape), dtype), axis=0 if by_row else None)
+        return x.apply(
+            op_type, step, self.builder.constant(np.full(step.shape, zero), dtype), axis=0 if by_row else None
+        )
 
     def real(self, levels: Value, scale: Scale) -> Value:
+        if levels.dtype == "int8" and levels.constant is not None:
+            # With signed weights, onnxruntime's kernels overflow on processors that lack VNNI.
+            unsigned = self.builder.constant(levels.constant.astype("int16") + 128, "uint8", levels.name)
+            return self._linear("DequantizeLinear", unsigned, scale, "uint8", 128)
         if levels.dtype != "int32":
             return self._linear("DequantizeLinear", levels, scale, levels.dtype)
         steps: Value = self.builder.before_rounding.get(levels) or levels.astype("float32")
@@ -47,7 +53,7 @@ class _OnValues(Arithmetic):
     def levels(self, values: Value, scale: Scale, dtype: str) -> Value:
         if values.constant is not None and scale.reach.constant is not None:
             return self.builder.constant(
-                Arithmetic().levels(values.constant, scale._replace(reach=scale.reach.constant), dtype)
+                Int8Arithmetic().levels(values.constant, scale._replace(reach=scale.reach.constant), dtype)
             )
         if dtype != "int32":
             return self._linear("QuantizeLinear", values, scale, dtype)

@@ -14,7 +14,7 @@ from mxdc.ops.base.context import Context
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.graphs.call import SubgraphOp
-from mxdc.ops.int8.scales import HALF_LEVELS, Arithmetic, Calibrated, Scale, Tensor
+from mxdc.ops.int8.scales import HALF_LEVELS, Calibrated, Int8Arithmetic, Scale, Tensor
 from mxdc.ops.nn.normalization import BatchNormalizing
 
 
@@ -57,11 +57,11 @@ class OneDnnFused(Calibrated, SubgraphOp):
     def call(self, inputs: Sequence[Array], context: Context) -> list[Array]:
         return list(self.compute(*inputs)) if self.quantized else super().call(inputs, context)
 
-    def round_weights(self, numbers: Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
+    def round_weights(self, numbers: Int8Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
         """Does what involves weights that are stored as floats. Returns the nodes that it did, and the new scales."""
         return [], []
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         body = self.subgraphs[0]
         operands = self.operands(inputs)
         values = {
@@ -139,7 +139,7 @@ class _WithWeights(OneDnnFused):
         most = 2 * len(self.quantizable_inputs())
         return [most - 2, most]
 
-    def round_weights(self, numbers: Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
+    def round_weights(self, numbers: Int8Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
         if self.stores_bytes:
             return [], []
         layer, *rest = self.layers

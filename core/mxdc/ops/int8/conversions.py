@@ -10,10 +10,10 @@ from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.base.op import Domain
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.int8.scales import HALF_LEVELS, WHOLE_LEVELS, Arithmetic, Calibrated, Quantizing, Ranged, Tensor
+from mxdc.ops.int8.scales import HALF_LEVELS, WHOLE_LEVELS, Calibrated, Int8Arithmetic, Quantizing, Ranged, Tensor
 
 
-def _to_bytes(numbers: Arithmetic, x: Ranged, dtype: str, tops: Mapping[str, float]) -> Ranged:
+def _to_bytes(numbers: Int8Arithmetic, x: Ranged, dtype: str, tops: Mapping[str, float]) -> Ranged:
     """`x` holds floats, and the range to keep of them."""
     scale = numbers.scale(x.low, x.high, tops[dtype])
     levels = numbers.levels(x.levels, scale, dtype)
@@ -57,7 +57,7 @@ class Quantize(RangeConversion, name="_contrib_quantize", aliases=["_npx_contrib
     def result_dtype(self) -> str:
         return self.out_type
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         return _to_bytes(numbers, Ranged(*inputs), self.out_type, WHOLE_LEVELS)
 
 
@@ -80,7 +80,7 @@ class QuantizeV2(ToBytes, name="_contrib_quantize_v2", aliases=["_npx_contrib_qu
         top = HALF_LEVELS[dtype]
         return self.calibration or (0 if dtype == "uint8" else -top, top)
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         (data,) = inputs
         if data.dtype != "float32":
             return data, *map(numbers.number, self.range_of_bytes(str(data.dtype)))
@@ -95,7 +95,7 @@ class Requantize(ToBytes, name="_contrib_requantize", aliases=["_npx_requantize"
     def ranged_inputs(self) -> dict[int, int]:
         return {0: 1}
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         values = numbers.dequantized(Ranged(*inputs))
         reach = numbers.scale(*self.range_of(numbers, values), 1).reach
         return _to_bytes(numbers, Ranged(values, numbers.number(0), reach), self.result_dtype(), WHOLE_LEVELS)
@@ -115,7 +115,7 @@ class Dequantize(RangeConversion, name="_contrib_dequantize"):
     def ranged_inputs(self) -> dict[int, int]:
         return {0: 1}
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         return [numbers.dequantized(Ranged(*inputs))]
 
 
@@ -134,7 +134,7 @@ class QuantizeAsymmetric(Calibrated, RangeConversion, name="_contrib_quantize_as
         scale = np.float32(1)
         shift = np.float32(128 * (data.dtype == np.int8))
         if data.dtype.kind == "f":
-            low, high = np.concatenate(self.range_of(Arithmetic(), data))
+            low, high = np.concatenate(self.range_of(Int8Arithmetic(), data))
             scale = np.float32(255 / (high - low))
             shift = np.float32(255 - high * scale)
         return np.nan_to_num(np.clip(data * scale + shift + 0.5, 0, 255)).astype(np.uint8), scale, shift

@@ -11,7 +11,7 @@ from mxdc.ops.base.attributes import Attribute
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import create, find, make
 from mxdc.ops.base.scope import Scope, ShapeScope
-from mxdc.ops.int8.scales import HALF_LEVELS, Arithmetic, Calibrated, Ranged, Scale, Tensor
+from mxdc.ops.int8.scales import HALF_LEVELS, Calibrated, Int8Arithmetic, Ranged, Scale, Tensor
 from mxdc.ops.nn.normalization import BatchNormalizing
 
 
@@ -62,12 +62,12 @@ class IntegerLayer(Calibrated):
         places = [self.plain.inputs.index(name) for name in self.bytes]
         return {place: len(self.plain.inputs) + 2 * order for order, place in enumerate(places)}
 
-    def real_result(self, numbers: Arithmetic, inputs: Sequence[Tensor]) -> Tensor:
+    def real_result(self, numbers: Int8Arithmetic, inputs: Sequence[Tensor]) -> Tensor:
         reals = dict(enumerate(inputs[: len(self.plain.inputs)]))
         reals |= {index: numbers.dequantized(x) for index, x in self.operands(inputs).items()}
         return numbers.apply(self.plain, *reals.values())
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         """By default the result keeps the dtype and range of the one quantized input."""
         (x,) = self.operands(inputs).values()
         return numbers.quantized(self.real_result(numbers, inputs), x.low, x.high, str(x.levels.dtype))
@@ -88,7 +88,7 @@ class WeightedLayer(IntegerLayer):
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return self.plain.multiply_adds(inputs[: len(self.plain.inputs)], outputs[:1])
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         data, weight, *_ = self.operands(inputs).values()
         return numbers.accumulated(self.real_result(numbers, inputs), [*map(numbers.scale_of, (data, weight))])
 
@@ -110,7 +110,7 @@ class QuantizedActivation(IntegerLayer, name="_contrib_quantized_act", aliases=[
 class QuantizedPooling(IntegerLayer, name="_contrib_quantized_pooling", aliases=["_npx_quantized_pooling"]):
     twin = "Pooling"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         if self.plain.text.get("pool_type", "max") == "max":
             return super().through(numbers, *inputs)
         levels, low, high = inputs
@@ -128,14 +128,16 @@ class QuantizedBatchNorm(IntegerLayer, name="_contrib_quantized_batch_norm"):
         if not self.calibration:
             self.refusal = "has no calibrated range, without which MXNet cannot run it either"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         x = self.operands(inputs)[0]
         if x.levels.dtype == "uint8":  # MXNet has the kernel for int8 only
             x = numbers.quantized(numbers.dequantized(x), x.low, x.high, "int8")
-        shrink = (
-            1 + float(cast(BatchNormalizing, self.plain).eps)
-        ) ** -0.5  # its kernel adds `eps` once more, to a variance of 1
-        values = self.real_result(numbers, [x.levels, *inputs[1:-2], x.low * shrink, x.high * shrink])
+        # Its kernel heeds no `fix_gamma`, and adds `eps` once more, to a variance of 1.
+        norm = cast(BatchNormalizing, self.plain.with_text({"fix_gamma": "False"}))
+        shrink = (1 + float(norm.eps)) ** -0.5
+        values = numbers.apply(
+            norm, numbers.dequantized(Ranged(x.levels, x.low * shrink, x.high * shrink)), *inputs[1:-2]
+        )
         return numbers.quantized(values, *self.calibrated_range(numbers), "int8")
 
 
@@ -163,7 +165,7 @@ class QuantizedEmbedding(IntegerLayer, name="_contrib_quantized_embedding", alia
     ranged = ("weight",)
     result = "int8"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         return numbers.apply(self.plain, *inputs[:2]), *inputs[2:]
 
 
@@ -176,7 +178,7 @@ class QuantizedConcat(IntegerLayer, name="_contrib_quantized_concat"):
     def result_dtype(self, operands: Sequence[str | None]) -> str | None:
         return "int8" if "int8" in operands else "uint8"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         parts = self.operands(inputs).values()
         low = -reduce(numbers.larger, (-part.low for part in parts), numbers.number(0))
         high = reduce(numbers.larger, (part.high for part in parts), numbers.number(0))
@@ -192,7 +194,7 @@ class QuantizedAdd(IntegerLayer, name="_contrib_quantized_elemwise_add", aliases
             return "int32"
         return "int8" if "int8" in operands else "uint8"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         first, second = map(numbers.scale_of, self.operands(inputs).values())
         reach = first.reach + second.reach
         low, high = self.calibrated_range(numbers) if self.calibration else (-reach, reach)
@@ -214,7 +216,7 @@ class QuantizedMultiply(IntegerLayer, name="_contrib_quantized_elemwise_mul", al
             return "float32"
         return "int8" if self.calibration else "int32"
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         product = self.real_result(numbers, inputs)
         if self.enable_float_output:
             return [product]

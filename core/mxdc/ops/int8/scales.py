@@ -1,6 +1,6 @@
 """Quantized values are whole levels that travel with the range that they stand for. Level 0 is always zero.
 
-Each int8 operator says once what it computes, in terms of an `Arithmetic`. On numpy that is its kernel, and on the
+Each int8 operator says once what it computes, in terms of an `Int8Arithmetic`. On numpy that is its kernel, and on the
 values of an exporter it writes the operator out.
 """
 
@@ -39,7 +39,7 @@ class Ranged(NamedTuple):
     high: Tensor
 
 
-class Arithmetic:
+class Int8Arithmetic:
     """On numpy. An exporter overrides every method down to `apply_all`. Ranges have the shape (1,)."""
 
     def number(self, value: float) -> Tensor:
@@ -99,12 +99,12 @@ class Quantizing(Op):
     gradient_kind: Literal["body", "zero"] = "zero"
     by_definition = True  # the ranges are handed through
 
-    def through(self, numbers: Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
+    def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
         """The outputs."""
         raise NotImplementedError
 
     def compute(self, *inputs: Array) -> Array:
-        return tuple(self.through(Arithmetic(), *inputs))
+        return tuple(self.through(Int8Arithmetic(), *inputs))
 
     def ranged_inputs(self) -> dict[int, int]:
         """By quantized input, the one with the low end of its range. The high end follows that."""
@@ -124,11 +124,11 @@ class Calibrated(Quantizing):
         high = self.max_calib_range
         return None if low is None or high is None else (low, high)
 
-    def calibrated_range(self, numbers: Arithmetic) -> tuple[Tensor, Tensor]:
+    def calibrated_range(self, numbers: Int8Arithmetic) -> tuple[Tensor, Tensor]:
         assert self.calibration
         return numbers.number(self.calibration[0]), numbers.number(self.calibration[1])
 
-    def range_of(self, numbers: Arithmetic, values: Tensor) -> tuple[Tensor, Tensor]:
+    def range_of(self, numbers: Int8Arithmetic, values: Tensor) -> tuple[Tensor, Tensor]:
         if self.calibration:
             return self.calibrated_range(numbers)
         return -numbers.largest(-values), numbers.largest(values)

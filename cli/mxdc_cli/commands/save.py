@@ -1,0 +1,42 @@
+"""`mxdc save`."""
+
+from __future__ import annotations
+
+import click
+
+from mxdc.api.model import ModelRequest, open_model
+from mxdc.api.save import save_checkpoint
+from mxdc.diagnostics import MxdcError, printable
+from mxdc_cli.destination import Destination
+from mxdc_cli.options import FILE, Assignment, json_option, takes_model_request
+from mxdc_cli.progress import showing_progress
+from mxdc_cli.terminal import show_json, show_lines
+
+
+@click.command("save")
+@click.argument("graph", required=False, type=FILE)
+@click.option(
+    "-o", "out", type=Destination(".json"), required=True, metavar="OUT.json", help="The graph; weights go beside it."
+)
+@click.option("--rename", "renames", multiple=True, type=Assignment("OLD=NEW"), help="Rename a node, input or weight.")
+@takes_model_request
+@json_option
+def command(
+    graph: str | None, out: str, renames: tuple[tuple[str, str], ...], as_json: bool, request: ModelRequest
+) -> None:
+    """Write a checkpoint that MXNet loads and can train: cut, renamed, and with unique names.
+
+    \b
+    Examples:
+      mxdc save resnet --output flatten0 -o features-symbol.json
+      mxdc save model.tar.gz --rename data=image -o model-symbol.json
+    """
+    is_described = request.shapes or request.dtypes or request.stypes or request.input_files or request.named_inputs
+    if is_described and not request.match_weights:
+        raise MxdcError("usage", "shapes, dtypes and input values are not saved; here they only help --match-weights")
+    with showing_progress("saving"):
+        written = save_checkpoint(open_model(graph, request), out, renames)
+    if as_json:
+        show_json({"written": written})
+    else:
+        show_lines([printable(f"Wrote {' and '.join(written)}")])

@@ -1,0 +1,31 @@
+"""`save`: a model as a plain checkpoint, which MXNet loads and can train."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mxdc.diagnostics import MxdcError, note
+from mxdc.ir.builder import extract
+from mxdc.ir.roles import roles_by_place
+from mxdc.model.missing import missing_weights
+from mxdc.model.model import Model, as_model, save
+from mxdc.model.renaming import renamed, with_unique_names
+from mxdc.passes.inline import inline_subgraphs
+
+
+def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]]) -> list[str]:
+    """Returns the files' names."""
+    state = model.inner
+    new_names = dict(renames)
+    if len(new_names) < len(set(renames)):
+        raise MxdcError("usage", "--rename gives one node two new names")
+    opened = inline_subgraphs(state.graph, predicting=True)
+    if opened is not state.graph:
+        note("opened", "fused layers and partitioned subgraphs are opened, since MXNet cannot train them")
+        state = state.with_graph(extract(opened))
+    roles = roles_by_place(state.graph)
+    stored = [node for node in state.graph.variables if roles[node.entry] in ("weight", "aux")]
+    lacking = [node for node in stored if node.name not in state.said.weights]
+    if lacking and state.said.weights_source is not None:
+        raise missing_weights(state, lacking)
+    return save(as_model(renamed(with_unique_names(state), new_names)), path)

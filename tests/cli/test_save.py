@@ -1,0 +1,60 @@
+"""`mxdc save`, and the release that `infer` names."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import mxdc
+from support.graphs import Sketch
+
+pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
+STROKES = Path(__file__).parents[2] / "samples" / "strokes"
+X = np.random.default_rng(0).normal(size=(2, 1, 16, 16)).astype("float32")
+
+
+def output(model, **inputs):
+    (value,) = mxdc.run(model.given(inputs)).values()
+    return value
+
+
+def test_it_cuts_and_renames_and_keeps_batch_norm(cli):
+    renames = ("--rename", "data=image", "--rename", "conv1_weight=filters", "--rename", "norm1_fwd=features")
+    assert cli("save", STROKES, "--output", "norm1_fwd", *renames, "-o", "part-symbol.json").status == 0
+    part = mxdc.load("part")
+    assert part.output_names == ["features_output"]
+    assert {"arg:filters", "aux:norm1_running_var"} <= mxdc.load_params("part-0000.params").keys()
+    assert len(mxdc.load_params("part-0000.params")) == len(part.variable_names) - 1
+    np.testing.assert_array_equal(output(part, image=X), output(mxdc.load(STROKES).cut(["norm1_fwd"]), data=X))
+
+
+def test_repeated_names_become_unique_and_the_output_keeps_its_own(cli):
+    s = Sketch()
+    first = s.add("elemwise_mul", s.var("x"), s.var("w"), name="layer")
+    s.add("elemwise_mul", s.add("relu", first, name="layer_1"), s.var("w"), name="layer")
+    mxdc.save(mxdc.Model(s.model().graph, {"w": np.float32([3])}), "graph.json")
+    assert cli("save", "-o", "out.json").status == 0
+    model = mxdc.load("out.json")
+    assert [node.name for node in model.graph.nodes] == ["x", "w", "layer_2", "layer_1", "layer"]
+    assert output(model, x=np.float32([2])) == 18
+
+
+def test_fused_layers_are_opened(cli):
+    cli("optimize", STROKES, "--backend", "fuse", "-o", "fused.json")
+    assert cli("save", "fused.json", "-o", "out.json").status == 0
+    assert set(mxdc.load("out.json").variable_names) == set(mxdc.load(STROKES).variable_names)
+
+
+@pytest.mark.parametrize("renames", [["dat=x"], ["data=conv1_weight"], ["data="], ["data=a", "data=b"]])
+def test_a_bad_rename_writes_nothing(cli, renames):
+    assert cli("save", STROKES, *(f"--rename={each}" for each in renames), "-o", "out.json").status == 2
+    assert not Path("out.json").exists()
+
+
+@pytest.mark.parametrize(("attrs", "release"), [({"mxnet_version": ["int", 10301]}, "1.3.1"), ({}, None)])
+def test_infer_names_the_release_that_wrote_the_file(cli, attrs, release):
+    nodes = [{"op": "null", "name": "x", "inputs": []}]
+    Path("graph.json").write_text(json.dumps({"nodes": nodes, "heads": [[0, 0, 0]], "attrs": attrs}))
+    assert json.loads(cli("infer", "--json").out)["mxnet_version"] == release
+    assert (release or "not stated") in cli("infer").out
