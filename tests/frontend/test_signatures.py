@@ -7,6 +7,7 @@ import re
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from frontend.signatures.compare import faults, find, recorded_parameters
@@ -15,6 +16,10 @@ from mxdc.frontend.engine.session import fresh_session
 
 FOLDER = Path(__file__).parent / "signatures"
 WITHOUT_EFFECT = ("_since", "use_fused_step", "aggregate_num")  # a clock's reading, and two hints
+FROM_NUMPY_2 = [
+    *("unique_all", "unique_inverse", "unique_values"),
+    *(f"linalg.{name}" for name in ("cross", "diagonal", "outer", "tensordot", "trace", "vecdot")),
+]
 RELEASES = {1: "1.9.1", 2: "2.0.0b1"}
 
 
@@ -35,6 +40,8 @@ def differences():
 
 def test_the_differences_are_the_known_ones():
     known = dict(line.split(": ", 1) for line in lines_of("known"))
+    if np.__version__.startswith("1."):
+        known |= {f"mxnet.numpy.{name}": "absent" for name in FROM_NUMPY_2}
     assert differences() == known
 
 

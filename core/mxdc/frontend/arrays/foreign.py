@@ -39,12 +39,23 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> A
     return _borrowing(host, numpy)
 
 
+class _Capsule:
+    """numpy takes only objects that can make a capsule."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, /, **_: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return DLPACK_CPU
+
+
 def from_dlpack(dlpack: Any, numpy: bool = False) -> Any:
     """From a capsule, or from an array of any library that can make one."""
     if not hasattr(dlpack, "__dlpack__"):
-        capsule = dlpack
-        dlpack = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: DLPACK_CPU)
-        host = np.from_dlpack(dlpack)
+        host = np.from_dlpack(_Capsule(dlpack))
         # A capsule cannot say that it may be written, so numpy assumes that it may not. MXNet assumes that it may.
         interface = host.__array_interface__ | {"data": (host.ctypes.data, False)}
         host = np.asarray(SimpleNamespace(__array_interface__=interface, owner=host))
