@@ -27,19 +27,24 @@ def _softmax(new: Rewriter, node: Node, op: SoftmaxOutput, facts: Facts) -> int:
     return add("reshape_like", "", rows, data)
 
 
+def add_prediction(new: Rewriter, node: Node, facts: Facts) -> int:
+    """The new entry that holds what the loss head `node` predicts."""
+    data = new[node.inputs[0]]
+    if isinstance(node.op, SoftmaxOutput):
+        return _softmax(new, node, node.op, facts)
+    if isinstance(node.op, LogisticRegressionOutput):
+        return new.add(make("sigmoid", 1, new.dialect), node.name, [data], node.origin).entry
+    return data
+
+
 def for_prediction(graph: Graph, facts: Facts) -> Graph:
     """Without Dropout and identities, and with each loss head as its prediction, so that labels are gone too."""
     new = Rewriter(graph)
     for node in graph.nodes:
         if _is_idle(graph, facts, node):
             new.replace(node.entry, new[node.inputs[0]])
-        elif isinstance(node.op, SoftmaxOutput):
-            new.replace(node.entry, _softmax(new, node, node.op, facts))
-        elif isinstance(node.op, LogisticRegressionOutput):
-            new.replace(
-                node.entry,
-                new.add(make("sigmoid", 1, graph.dialect), node.name, [new[node.inputs[0]]], node.origin).entry,
-            )
+        elif isinstance(node.op, SoftmaxOutput | LogisticRegressionOutput):
+            new.replace(node.entry, add_prediction(new, node, facts))
         else:
             new.copy(node)
     return extract(new.result())
