@@ -4,15 +4,36 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
-from mxdc.ir.graph import Node
+from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import is_known
 from mxdc.model.labels import advise_on_labels
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.state import ModelState
+from mxdc.ops.base.op import Op
+from mxdc.ops.base.placeholders import Unknown
 from mxdc.runtime.refusals import refuse_beyond_memory
+
+Refused: TypeAlias = dict[tuple[str, str], list[str]]  # by operator and reason, the paths of the nodes
+_ADVICE = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
+
+
+def operator_label(op: Op) -> str:
+    return op.label if isinstance(op, Unknown) else op.spelling
+
+
+def report_refused(graph: Graph, refused: Refused, target: str, advice: str = _ADVICE) -> None:
+    if refused:
+        raise MxdcError(
+            "cannot-export",
+            f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to {target}",
+            place=graph.source,
+            labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
+            help=advice,
+        )
 
 
 def without_values(model: ModelState, needed_nodes: Iterable[Node]) -> ModelState:

@@ -8,27 +8,20 @@ from math import prod
 from typing import Any, cast
 
 from mxdc.arrays import DENSE, Spec, to_dtype
-from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
 from mxdc.lazy import np
+from mxdc.model.exporting import operator_label, report_refused
 from mxdc.onnx.builder import Body, Builder, OnnxNode
 from mxdc.onnx.constants import SMALL
 from mxdc.onnx.registry import Call, converter_of
 from mxdc.onnx.values import TINY, Dim, Refusal, Value, fixed
 from mxdc.ops.base.evaluation import evaluate_constant
 from mxdc.ops.base.op import Op
-from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.scope import OpError
 from mxdc.ops.tensor.creation import Source
-
-_ADVICE = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
-
-
-def _label(op: Op) -> str:
-    return op.label if isinstance(op, Unknown) else op.spelling
 
 
 def _obstacle(op: Op) -> str | None:
@@ -36,17 +29,6 @@ def _obstacle(op: Op) -> str | None:
     if op.refusal or converter_of(type(op)):
         return op.refusal
     return "draws random numbers in a way that has no converter" if op.random else "has no converter"
-
-
-def _report(graph: Graph, refused: Mapping[tuple[str, str], Sequence[str]], advice: str = _ADVICE) -> None:
-    if refused:
-        raise MxdcError(
-            "cannot-export",
-            f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to ONNX",
-            place=graph.source,
-            labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
-            help=advice,
-        )
 
 
 def _all_steps(body: Body) -> Iterator[OnnxNode]:
@@ -69,7 +51,9 @@ def refuse_beyond_opset(graph: Graph, body: Body, opset: int) -> None:
         refused.setdefault((label, f"needs opset {fitting} or {direction}, for its {op_type}"), []).append(path)
     if needs:
         enough, _ = max(needs.values(), key=lambda need: abs(need[0] - opset))
-        _report(graph, refused, f"use --opset {enough}, or export the part before them with --output NODE")
+        report_refused(
+            graph, refused, "ONNX", f"use --opset {enough}, or export the part before them with --output NODE"
+        )
 
 
 def read_entries(node: Node) -> Sequence[int]:
@@ -91,8 +75,8 @@ def refuse_unconvertible(graph: Graph) -> None:
     refused: dict[tuple[str, str], list[str]] = {}
     for node in needed_nodes(graph):
         if node.inputs and (why := _obstacle(node.op)):
-            refused.setdefault((_label(node.op), why), []).append(node.name)
-    _report(graph, refused)
+            refused.setdefault((operator_label(node.op), why), []).append(node.name)
+    report_refused(graph, refused, "ONNX")
 
 
 def _conformed(value: Value, shape: Shape, dtype: str) -> Value:
@@ -118,7 +102,7 @@ class Conversion:
     def heads(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
         """Raises `MxdcError` with every node that cannot be exported."""
         heads = self._graph(graph, facts, variables)
-        _report(graph, self.refused)
+        report_refused(graph, self.refused, "ONNX")
         return heads
 
     def _graph(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
@@ -133,12 +117,12 @@ class Conversion:
                 if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
                     raise Refusal("has an output in use that only training needs")
             except (Refusal, OpError) as refusal:
-                self.refused.setdefault((_label(node.op), str(refusal)), []).append(path)
+                self.refused.setdefault((operator_label(node.op), str(refusal)), []).append(path)
                 outputs = [Value(self.builder, facts.shapes[e] or (), facts.dtypes[e]) for e in node.outputs]
             values.update(zip(node.outputs, outputs, strict=False))
             self._name(graph, node, outputs, first_step)
             for step in self.builder.steps[first_step:]:
-                step.origin = step.origin or (_label(node.op), path)
+                step.origin = step.origin or (operator_label(node.op), path)
         return [values[head] for head in graph.heads]
 
     def _name(self, graph: Graph, node: Node, outputs: Sequence[Value], first_step: int) -> None:

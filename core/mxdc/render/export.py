@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from mxdc.compare.result import UNINFORMATIVE
@@ -14,6 +14,7 @@ from mxdc.render.words import compact_shape
 if TYPE_CHECKING:
     from mxdc.compare.result import Difference
     from mxdc.compare.trials import Trial
+    from mxdc.model.tensors import TensorInfo
     from mxdc.onnx.result import Export
 
 _MOST_SHOWN = 3
@@ -23,31 +24,44 @@ def named(difference: Difference) -> str:
     return f"`{difference.name}`" + (f" ({difference.op})" if difference.op else "")
 
 
-def _trial_lines(screen: Screen, trials: Sequence[Trial]) -> list[str]:
+def verdict_on(first: Difference | None) -> Styled:
+    if first is None:
+        return Styled("agrees", "green")
+    return Styled("not proven" if first.kind == UNINFORMATIVE else "differs", "red")
+
+
+def trial_lines(screen: Screen, trials: Sequence[Trial], runtime: str = "onnxruntime") -> list[str]:
     rows: list[list[Cell]] = []
     for trial in trials:
         shapes = [f"{name} {compact_shape(shape)}" for name, shape in trial.shapes.items()]
         if len(shapes) > _MOST_SHOWN:
             shapes[_MOST_SHOWN:] = ["..."]
-        verdict = Styled("agrees", "green")
-        if trial.first:
-            verdict = Styled("not proven" if trial.first.kind == UNINFORMATIVE else "differs", "red")
-        rows.append([verdict, f"{trial.difference:.1g}", ", ".join(shapes)])
-    return screen.table(["onnxruntime", "difference", "inputs"], rows, right=[1])
+        rows.append([verdict_on(trial.first), f"{trial.difference:.1g}", ", ".join(shapes)])
+    return screen.table([runtime, "difference", "inputs"], rows, right=[1])
+
+
+def tensor_lines(screen: Screen, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo]) -> list[str]:
+    rows = [
+        [role, name, compact_shape(from_optional(info.shape or ())), info.dtype]
+        for role, tensors in (("input", inputs), ("output", outputs))
+        for name, info in tensors.items()
+    ]
+    return screen.table([""] * 4, rows)
 
 
 def export_lines(screen: Screen, result: Export) -> list[str]:
-    rows = [
-        [role, name, compact_shape(from_optional(info.shape or ())), info.dtype]
-        for role, tensors in (("input", result.inputs), ("output", result.outputs))
-        for name, info in tensors.items()
-    ]
     nodes = counted(sum(result.operators.values()), "node")
     weights = byte_size(result.weight_bytes)
     ending = f"Wrote {' and '.join(result.files)}: opset {result.opset}, {nodes}, {weights} of weights."
     if not result.trials:
         ending += " --verify checks it."
-    return joined([screen.table([""] * 4, rows), _trial_lines(screen, result.trials), screen.paragraph(ending)])
+    return joined(
+        [
+            tensor_lines(screen, result.inputs, result.outputs),
+            trial_lines(screen, result.trials),
+            screen.paragraph(ending),
+        ]
+    )
 
 
 def failed_trial(result: Export, path: str) -> Diagnostic | None:
