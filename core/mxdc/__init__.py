@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mxdc.api.check import check
     from mxdc.api.diff import diff
     from mxdc.api.export import export
+    from mxdc.api.export_torch import export_torch
     from mxdc.api.infer import Inference, infer
     from mxdc.api.model import match_weights, with_input_files
     from mxdc.api.ops import operators
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from mxdc.passes.backends.editable import EditableGraph
     from mxdc.passes.backends.editable_node import EditableNode
     from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
+    from mxdc.pytorch.result import GradientTrial, TorchExport
     from mxdc.render.operators import AttributeInfo, OperatorInfo
     from mxdc.runtime.profile import Cost, Profile
 
@@ -61,6 +63,7 @@ _MODULES = {
     "api.check": ("check",),
     "api.diff": ("diff",),
     "api.export": ("export",),
+    "api.export_torch": ("export_torch",),
     "api.infer": ("Inference", "infer"),
     "api.model": ("match_weights", "with_input_files"),
     "api.ops": ("operators",),
@@ -87,6 +90,7 @@ _MODULES = {
     "model.model": ("Model", "load", "save"),
     "model.tensors": ("TensorInfo",),
     "onnx.result": ("Export",),
+    "pytorch.result": ("GradientTrial", "TorchExport"),
     "onnx.registry": ("Call", "converts"),
     "onnx.values": ("Refusal", "Value"),
     "ops.base.attributes": ("attr",),
@@ -119,6 +123,7 @@ __all__ = [
     "Finding",
     "Found",
     "Given",
+    "GradientTrial",
     "Group",
     "Guess",
     "ImageOptions",
@@ -142,6 +147,7 @@ __all__ = [
     "SubgraphOp",
     "Subject",
     "TensorInfo",
+    "TorchExport",
     "Trial",
     "Value",
     "Verification",
@@ -154,6 +160,7 @@ __all__ = [
     "diff",
     "emulate_mxnet",
     "export",
+    "export_torch",
     "first_non_finite",
     "graph_pass",
     "infer",

@@ -26,7 +26,7 @@ ROWS = [
     {"runtime"},
     {"model"},
     {"compare"},
-    {"frontend", "onnx", "hazards"},
+    {"frontend", "onnx", "pytorch", "hazards"},
     {"render"},
     {"api"},
     {"mxdc", "mxnet"},
@@ -155,7 +155,9 @@ def name_tests(sources):
             is_test = any(map(_is_operator_name, [node.left, *node.comparators]))
         else:
             is_test = node.attr in ("startswith", "endswith") and _is_operator_name(node.value)
-        if is_test and not is_within(module, "mxdc.ops", "mxdc.hazards", "mxdc.onnx.converters"):
+        if is_test and not is_within(
+            module, "mxdc.ops", "mxdc.hazards", "mxdc.onnx.converters", "mxdc.pytorch.converters"
+        ):
             found.append((module, ast.unparse(node)))
     for module, node in sources.all_of(ast.Call):
         is_probe = isinstance(node.func, ast.Name) and node.func.id in ("getattr", "hasattr")

@@ -5,18 +5,40 @@ from __future__ import annotations
 import click
 
 from mxdc.api.export import export
+from mxdc.api.export_torch import export_torch
 from mxdc.api.files import is_stream
 from mxdc.api.model import Model
 from mxdc.diagnostics import MxdcError
 from mxdc.render.export import export_lines, failed_trial
+from mxdc.render.torch_export import failed_proof, torch_export_lines
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import json_option, seed_option, takes_model
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
+def _export_torch(model: Model, out: str, verify: bool, tolerance: float | None, seed: int, as_json: bool) -> int:
+    if click.get_current_context().get_parameter_source("opset") != click.core.ParameterSource.DEFAULT:
+        raise MxdcError("usage", f"--opset is for ONNX, and `{out}` is PyTorch source")
+    result = export_torch(model, out, verify=verify, seed=seed, tolerance=tolerance)
+    if as_json:
+        show_json(result.to_json())
+    else:
+        show_lines(torch_export_lines(screen(), result))
+    if problem := failed_proof(result):
+        show_diagnostic(problem)
+    return FOUND_SOMETHING if problem else 0
+
+
 @click.command("export")
-@click.option("-o", "out", type=Destination(".onnx"), required=True, metavar="OUT.onnx", help="The file to write.")
-@click.option("--verify", is_flag=True, help="Run the file in onnxruntime and compare; exit 1 unless it agrees.")
+@click.option(
+    "-o",
+    "out",
+    type=Destination(".onnx", ".py", implied=True),
+    required=True,
+    metavar="OUT",
+    help="OUT.onnx, or OUT.py for PyTorch.",
+)
+@click.option("--verify", is_flag=True, help="Run what is written and compare; exit 1 unless it agrees.")
 @click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
 @click.option("--opset", type=int, default=18, metavar="N", help="ONNX's operator set, from 11 to 21. Default: 18.")
 @click.option("--keep-layers", is_flag=True, help="Do not fold BatchNorm into the layer before it.")
@@ -33,7 +55,7 @@ def command(
     seed: int,
     as_json: bool,
 ) -> int:
-    """Write a model as ONNX, and prove that it is the same model.
+    """Write a model as ONNX or as PyTorch source, and prove that it is the same model.
 
     A size given as ? stays dynamic. Loss heads become their predictions.
 
@@ -42,7 +64,10 @@ def command(
       mxdc export resnet-symbol.json --shape data=?,3,224,224 -o resnet.onnx
       mxdc export model --input data=photo.jpg -o model.onnx --verify
       mxdc export model --shape data=1,3,224,224 --opset 11 -o model.onnx
+      mxdc export model --shape data=2,3,224,224 -o model.py --verify
     """
+    if out.lower().endswith(".py"):
+        return _export_torch(model, out, verify, tolerance, seed, as_json)
     if verify and is_stream(out):
         raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{out}`")
     result = export(model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers)

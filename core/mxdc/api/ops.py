@@ -11,6 +11,7 @@ from mxdc.ops.base.attributes import REQUIRED, attribute_text
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.registry import all_ops
+from mxdc.pytorch.support import exports_to_torch
 from mxdc.render.operators import AttributeInfo, ExportSupport, GradientSupport, OperatorInfo
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
         sparse=cls.infer_storage is not Op.infer_storage,
         refusal=traits.refusal,
         export=_export_support(cls, traits),
+        torch=not traits.refusal and exports_to_torch(cls),
     )
 
 

@@ -42,6 +42,7 @@ class OperatorInfo(NamedTuple):
     export: ExportSupport  # to ONNX; `export` may still refuse certain attributes or dtypes
     nodes: tuple[str, ...] = ()  # for a model: the paths of the nodes that use it
     unknown_attributes: tuple[str, ...] = ()  # for a model: keys that those nodes have and it ignores
+    torch: bool = False  # whether it exports to PyTorch; certain attributes or dtypes may still be refused
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"attributes": [attribute._asdict() for attribute in self.attributes]}
@@ -52,6 +53,7 @@ def _support(info: OperatorInfo) -> list[Cell]:
         Styled(info.gradient, "yellow" if info.gradient == "none" else ""),
         "yes" if info.sparse else "",
         Styled(info.export, "yellow" if info.export == "no" else ""),
+        Styled("yes" if info.torch else "no", "" if info.torch else "yellow"),
     ]
 
 
@@ -66,7 +68,7 @@ def list_lines(screen: Screen, infos: Sequence[OperatorInfo]) -> list[str]:
     ]
     total = f"{counted(len(infos), 'operator')}, and {counted(sum(len(i.aliases) for i in infos), 'alias', 'aliases')}."
     return [
-        *screen.table(["operator", "gradient", "sparse", "onnx", "attributes"], rows),
+        *screen.table(["operator", "gradient", "sparse", "onnx", "torch", "attributes"], rows),
         "",
         *screen.paragraph(f"{total} `mxdc ops NAME` describes one."),
     ]
@@ -79,6 +81,7 @@ def detail_lines(screen: Screen, info: OperatorInfo) -> list[str]:
         "gradient": GRADIENT_MEANINGS[info.gradient],
         "sparse": "has sparse kernels" if info.sparse else "sparse inputs are made dense first",
         "onnx": EXPORT_MEANINGS[info.export],
+        "torch": EXPORT_MEANINGS["yes" if info.torch else "no"],
         "ignores": ", ".join(info.hints),
     }
     lines = [screen.paint(info.name, "bold"), *screen.paragraph(info.summary), ""]
@@ -99,7 +102,7 @@ def _remark(info: OperatorInfo) -> Cell:
 def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[OperatorInfo]) -> list[str]:
     """The verdict is about all of `infos`, even if only some are `shown`."""
     rows = [[info.name, f"{len(info.nodes):,}", *_support(info), _remark(info)] for info in shown]
-    lines = screen.table(["operator", "nodes", "gradient", "sparse", "onnx", "problem"], rows, right=[1])
+    lines = screen.table(["operator", "nodes", "gradient", "sparse", "onnx", "torch", "problem"], rows, right=[1])
     lines += [""] if lines else []
     if refused := [info.name for info in infos if info.refusal]:
         return [
@@ -112,4 +115,6 @@ def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[O
         lines += screen.paragraph(f"Backward cannot pass through {quoted(blocking)}.", style="yellow")
     if staying := [info.name for info in infos if info.export == "no"]:
         lines += screen.paragraph(f"{quoted(staying)} cannot be exported to ONNX.", style="yellow")
+    if staying := [info.name for info in infos if not info.torch]:
+        lines += screen.paragraph(f"{quoted(staying)} cannot be exported to PyTorch.", style="yellow")
     return lines

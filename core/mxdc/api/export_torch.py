@@ -1,0 +1,28 @@
+"""`export_torch`: a model as PyTorch source, and the proof that it predicts and trains alike."""
+
+from __future__ import annotations
+
+import os
+from importlib.util import find_spec
+
+from mxdc.diagnostics import MxdcError
+from mxdc.formats.files import PathLike
+from mxdc.model.model import Model
+from mxdc.pytorch.result import TorchExport
+
+
+def export_torch(
+    model: Model, path: PathLike, *, verify: bool = False, seed: int = 0, tolerance: float | None = None
+) -> TorchExport:
+    """Write the model as an `nn.Module` to `path`, and its weights beside it as a .safetensors file.
+
+    Only `verify` needs torch. It compares the outputs as `export` does, and then every gradient in float64.
+    `tolerance` is the relative L2 distance that an output may have; by default it follows from the dtypes.
+    """
+    for module in ("torch", "safetensors"):
+        if verify and find_spec(module) is None:
+            message = f"verifying an export to PyTorch needs the package `{module}`"
+            raise MxdcError("missing-extra", message, help="pip install torch safetensors, or leave --verify out")
+    from mxdc.pytorch.exporting import export_source
+
+    return export_source(model.inner, os.fspath(path), verify, seed, tolerance)

@@ -1,0 +1,1 @@
+"""Export to PyTorch source. Only verifying needs torch."""

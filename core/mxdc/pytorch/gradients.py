@@ -1,0 +1,128 @@
+"""Every parameter's gradient in the module against ours, in float64."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf
+from typing import TYPE_CHECKING
+
+from mxdc.arrays import FLOATS, Array, to_dense, to_dtype
+from mxdc.compare.distance import FLOAT_TOLERANCES, distance, norm, relative_difference
+from mxdc.compare.result import UNINFORMATIVE, Difference
+from mxdc.ir.builder import map_ops
+from mxdc.ir.graph import Graph, Node
+from mxdc.lazy import np
+from mxdc.model.planning import plan_backward
+from mxdc.model.running import run_as_planned, starting_values, trial_inputs
+from mxdc.model.state import ModelState
+from mxdc.ops.base.op import Op
+from mxdc.ops.nn.dropout import Dropout
+from mxdc.ops.nn.leaky_relu import LeakyReLU
+from mxdc.ops.nn.recurrent import RNN
+from mxdc.passes.widen import in_float64
+from mxdc.pytorch.members import Portion
+from mxdc.pytorch.result import GradientTrial
+
+if TYPE_CHECKING:
+    from mxdc.pytorch.running import TorchCopy
+
+_TOLERANCE = FLOAT_TOLERANCES["float64"]
+# A gradient that is zero on paper, such as that of a bias before BatchNorm, is rounding noise of the largest one.
+_NOISE = 1e-11
+
+
+def _without_chance(graph: Graph) -> Graph:
+    """The two sides draw different random numbers, so neither draws any."""
+
+    def steady(node: Node) -> Op:
+        op = node.op
+        if isinstance(op, Dropout | RNN):
+            return op.with_text({"p": "0"})
+        if isinstance(op, LeakyReLU) and op.random:
+            return op.with_text({"act_type": "leaky", "slope": repr((op.lower_bound + op.upper_bound) / 2)})
+        if op.subgraphs:
+            inner = tuple(map(_without_chance, op.subgraphs))
+            return type(op)(op.text, len(node.inputs), op.dialect, op.spelling, inner)
+        return op
+
+    return map_ops(graph, steady)
+
+
+def _widened(model: ModelState, seed: int) -> tuple[ModelState, dict[str, Array]]:
+    """The model in float64 with a value for each input, and those values."""
+    inputs = trial_inputs(model, seed)
+    values = {name: stored.load() for name, stored in model.said.weights.items()} | inputs
+    wide = {}
+    for node in model.graph.variables:
+        dtype = model.facts.dtypes[node.entry]
+        if node.name not in values:  # only its shape is read
+            values[node.name] = np.zeros(model.facts.shapes[node.entry] or (), dtype)
+        value = to_dtype(to_dense(values[node.name]), dtype)
+        wide[node.name] = to_dtype(value, "float64") if dtype in FLOATS else value
+    graph = _without_chance(in_float64(model.graph, model.facts))
+    return ModelState(graph, type(model.said)()).given(wide), wide
+
+
+def _reader_of(graph: Graph, name: str) -> Node:
+    readers = [reader for node in graph.variables if node.name == name for reader in graph.readers[node.entry]]
+    variable = next(node for node in graph.variables if node.name == name)
+    return max(readers, key=lambda node: node.index, default=variable)
+
+
+def _nearest_the_outputs(graph: Graph, differing: Mapping[str, float]) -> Difference:
+    """A wrong gradient spoils all before it, so the last layer is where to look."""
+    name = max(differing, key=lambda name: _reader_of(graph, name).index)
+    layer = _reader_of(graph, name)
+    size = differing[name]
+    if size == inf:
+        return Difference(
+            "gradient", layer.name, f"the gradient of `{name}` is missing or not finite", layer.op.spelling
+        )
+    detail = f"the gradient of `{name}` differs by {size:.2g} of its size"
+    return Difference("gradient", layer.name, detail, layer.op.spelling, size)
+
+
+def try_gradients(
+    model: ModelState, exported: TorchCopy, portions: Mapping[str, Portion], seed: int, training: bool
+) -> GradientTrial:
+    """`portions` are the parameters that should train, by key."""
+    wide, values = _widened(model, seed)
+    graph = wide.graph
+    names = {portion.weight.name for portion in portions.values()}
+    reqs = [("*", "null"), *((name, "write") for name in sorted(names))]
+    plan = plan_backward(wide, train=training, grad_req=reqs).plan
+    starts = starting_values(wide, plan, seed)
+    rng = np.random.default_rng(seed)
+    facts = wide.facts
+    head_grads = [rng.standard_normal(facts.shapes[head] or ()).astype(facts.dtypes[head]) for head in graph.heads]
+    outputs, by_entry = run_as_planned(plan, starts, seed, head_grads)
+    by_name: dict[str, Array] = {}
+    for node in graph.variables:
+        if node.entry in by_entry:
+            by_name[node.name] = by_name.get(node.name, 0) + to_dense(by_entry[node.entry])
+    ours = {key: portion.taken_from(by_name[portion.weight.name]) for key, portion in portions.items()}
+    their_outputs, theirs = exported.backward(values, head_grads, training)
+
+    sizes = [size for size in map(norm, ours.values()) if size < inf]
+    noise = _NOISE * max(sizes, default=0)
+    nonzero = sum(size > noise for size in sizes)
+    distances: dict[str, float] = {}
+    for key, gradient in ours.items():
+        found = theirs.get(key)
+        found = np.zeros_like(gradient) if found is None else found
+        size = relative_difference(found, gradient, noise / _TOLERANCE) if key in theirs else inf
+        name = portions[key].weight.name
+        distances[name] = max(size, distances.get(name, 0))
+    output_distances = dict(zip(graph.heads, map(distance, outputs, their_outputs), strict=True))
+
+    first = None
+    if differing := {name: size for name, size in distances.items() if size > _TOLERANCE}:
+        first = _nearest_the_outputs(graph, differing)
+    elif heads := [graph.producers[head] for head, size in output_distances.items() if size > _TOLERANCE]:
+        first = Difference("value", heads[0].name, "its values differ in float64", heads[0].op.spelling)
+    elif not nonzero:
+        why = "every gradient is zero or not finite" if portions else "the module has no parameter that trains"
+        first = Difference(UNINFORMATIVE, graph.producers[graph.heads[0]].name, f"{why}, so none was compared")
+    return GradientTrial(
+        training, len(portions), nonzero, max(*distances.values(), *output_distances.values(), 0), first
+    )

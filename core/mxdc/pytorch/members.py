@@ -1,0 +1,136 @@
+"""The layers, parameters and buffers of the module, and which of MXNet's weights each one holds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+from mxdc.arrays import FLOATS, Array, to_dense, to_dtype
+from mxdc.formats.stored import Stored
+from mxdc.ir.shapes import Shape
+from mxdc.pytorch.spelling import MODULE_MEMBERS, Identifiers, call, string_literal, tuple_of, unless
+
+_SLOT_SUFFIX = re.compile(r"[_.]+(([lr]\d+_)?[ih]2h_)?(weight|bias|gamma|beta|alpha|parameters|rnn_param)$")
+
+
+class Weight(NamedTuple):
+    """A variable that has a value."""
+
+    name: str
+    stored: Stored
+    dtype: str
+    is_state: bool  # a running statistic
+    lr_mult: float
+    wd_mult: float
+
+    @property
+    def is_buffer(self) -> bool:
+        return self.is_state or self.dtype not in FLOATS
+
+    @property
+    def is_trained(self) -> bool:
+        return not self.is_buffer and self.lr_mult != 0
+
+
+class Portion(NamedTuple):
+    """The values of a weight from `start` on, under `shape`. It is all of them, except in a fused RNN."""
+
+    weight: Weight
+    shape: Shape
+    start: int = 0
+
+    @staticmethod
+    def whole(weight: Weight) -> Portion:
+        return Portion(weight, weight.stored.spec.shape)
+
+    @property
+    def is_whole(self) -> bool:
+        return prod(self.shape) == self.weight.stored.spec.size
+
+    def taken_from(self, value: Array) -> Array:
+        """Out of the weight's value, or its gradient."""
+        return to_dense(value).reshape(-1)[self.start : self.start + prod(self.shape)].reshape(self.shape)
+
+    def load(self) -> Array:
+        return to_dtype(self.taken_from(self.weight.stored.load()), self.weight.dtype)
+
+
+class Members:
+    def __init__(self, prefix: str) -> None:
+        self.declarations: dict[str, list[str]] = {}  # by attribute, the lines of `__init__`
+        self.portions: dict[str, Portion] = {}  # by key of the state_dict
+        self.constants: dict[str, Array] = {}  # the keys for which MXNet has no weight
+        self.always_predicting: list[str] = []  # layers that `train()` leaves alone
+        self._identifiers = Identifiers(MODULE_MEMBERS, prefix)
+        self._layers: dict[object, str] = {}
+        self._homes: dict[Portion, str] = {}
+        self._first_home: dict[str, str] = {}  # by weight that is held whole
+
+    def layer(
+        self,
+        name: str,
+        constructor: str,
+        slots: Mapping[str, Portion],
+        constants: Mapping[str, Array],
+        always_predicts: bool,
+    ) -> str:
+        """The attribute of a layer. Nodes that are alike and read the same weights share one."""
+        identity = (constructor, tuple(slots.items()) or name, always_predicts)
+        if identity in self._layers:
+            return self._layers[identity]
+        first = next(iter(slots.values()), None)
+        if first and first.weight.name not in self._first_home and _SLOT_SUFFIX.search(first.weight.name):
+            name = _SLOT_SUFFIX.sub("", first.weight.name)
+        attribute = self._layers[identity] = self._identifiers.new(name)
+        lines = self.declarations[attribute] = [f"self.{attribute} = {constructor}"]
+        for slot, portion in slots.items():
+            lines += self._settle(f"{attribute}.{slot}", portion)
+        for slot, value in constants.items():
+            self.constants[f"{attribute}.{slot}"] = value
+            if value.dtype.kind == "f":
+                lines.append(f"self.{attribute}.{slot}.requires_grad_(False)")
+        if always_predicts:
+            self.always_predicting.append(attribute)
+        return attribute
+
+    def fits(self, portion: Portion) -> bool:
+        """Whether a layer can hold it. One parameter cannot have two shapes, or be held both whole and in parts."""
+        home = self._first_home.get(portion.weight.name)
+        return home is None or self.portions[home] == portion
+
+    def _settle(self, key: str, portion: Portion) -> list[str]:
+        if portion in self._homes:
+            return [f"self.{key} = self.{self._homes[portion]}"]
+        self._homes[portion] = key
+        self.portions[key] = portion
+        if portion.is_whole:
+            self._first_home[portion.weight.name] = key
+        if portion.weight.is_buffer or portion.weight.is_trained:
+            return []
+        return [f"self.{key}.requires_grad_(False)"]
+
+    def reference(self, weight: Weight) -> str:
+        """The weight as an expression. Ask once all layers are declared, since one of them may hold it."""
+        whole = Portion.whole(weight)
+        if home := self._first_home.get(weight.name):
+            if self.portions[home] == whole:
+                return f"self.{home}"
+            return f"self.{home}.reshape({tuple_of(whole.shape)})"
+        attribute = self._identifiers.new(weight.name)
+        zeros = call("torch.zeros", tuple_of(whole.shape), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
+        line = f"self.{attribute} = nn.Parameter({zeros})"
+        if weight.is_buffer:
+            line = f"self.register_buffer({string_literal(attribute)}, {zeros})"
+        self.declarations[attribute] = [line, *self._settle(attribute, whole)]
+        return f"self.{attribute}"
+
+    @property
+    def names(self) -> dict[str, str]:
+        """From MXNet's name to the key, for the weights that are held whole."""
+        return dict(self._first_home)
+
+    def arrays(self) -> dict[str, Stored]:
+        values = {key: portion.load() for key, portion in self.portions.items()} | self.constants
+        return {key: Stored.of(value) for key, value in values.items()}

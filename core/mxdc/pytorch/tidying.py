@@ -1,0 +1,161 @@
+"""From one statement for each node to what a person would write: short chains on one line, and few variables."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from mxdc.pytorch.spelling import Identifiers
+
+PLACEHOLDER = re.compile(r"\b_\d+\b")
+SHORT_NAMES = ("x", "y")
+_WIDEST_CHAIN = 100
+_MOST_STEPS = 4  # calls and operators on one line
+_SHORT_LIFE = 8  # statements for which a reader can keep in mind what `x` holds
+_STARTS_A_LINE = re.compile(r"nn\.(Conv|Linear|\w*Pool|Embedding|LSTM|GRU|RNN)")
+
+
+def _names(tree: ast.AST, context: type[ast.expr_context]) -> list[str]:
+    return [
+        node.id
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Name) and isinstance(node.ctx, context) and PLACEHOLDER.fullmatch(node.id)
+    ]
+
+
+def read_by(tree: ast.AST) -> list[str]:
+    return _names(tree, ast.Load)
+
+
+def written_by(tree: ast.AST) -> list[str]:
+    return _names(tree, ast.Store)
+
+
+def members_in(tree: ast.AST) -> list[str]:
+    return [
+        node.attr
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
+    ]
+
+
+def _target(statement: ast.stmt) -> str | None:
+    """Of a plain assignment."""
+    if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
+        return statement.targets[0].id
+    return None
+
+
+def substituted(statement: ast.stmt, expressions: Mapping[str, str]) -> ast.stmt:
+    """A new statement. Each expression goes in brackets, which printing drops where it can."""
+    text = PLACEHOLDER.sub(lambda found: f"({expressions.get(found[0], found[0])})", ast.unparse(statement))
+    return ast.parse(text).body[0]
+
+
+def without_unused(statements: Sequence[ast.stmt], needed: set[str]) -> list[ast.stmt]:
+    """Adds to `needed` all that the remaining statements read."""
+    kept = []
+    for statement in reversed(statements):
+        if isinstance(statement, ast.Assign) and needed.isdisjoint(written_by(statement)):
+            continue
+        if isinstance(statement, ast.For | ast.If):
+            if isinstance(statement, ast.For):  # a step reads what the step before it left
+                needed.update(set(read_by(statement)).intersection(written_by(statement.body[-1])))
+            statement.body = without_unused(statement.body, needed) or [ast.Pass()]
+            statement.orelse = without_unused(statement.orelse, needed)
+        needed.update(read_by(statement))
+        kept.append(statement)
+    return kept[::-1]
+
+
+class Chaining:
+    """Moves a value that is read once into the next statement, so the order of evaluation hardly changes."""
+
+    def __init__(
+        self, statements: Sequence[ast.stmt], declarations: Mapping[str, Sequence[str]], hints: Mapping[str, str]
+    ) -> None:
+        self._reads = Counter(name for statement in statements for name in read_by(statement))
+        self._writes = Counter(name for statement in statements for name in written_by(statement))
+        self._line_starters = {name for name, lines in declarations.items() if _STARTS_A_LINE.search(lines[0])}
+        self._hints = hints
+
+    def chained(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+        result: list[ast.stmt] = []
+        for statement in statements:
+            if isinstance(statement, ast.For | ast.If):
+                statement.body = self.chained(statement.body)
+                statement.orelse = self.chained(statement.orelse)
+            result.append(statement)
+            self._merge_last(result)
+        return result
+
+    def _merge_last(self, statements: list[ast.stmt]) -> None:
+        while len(statements) > 1:
+            merged = self._merged(*statements[-2:])
+            if merged is None:
+                return
+            statements[-2:] = [merged]
+
+    def _merged(self, first: ast.stmt, second: ast.stmt) -> ast.stmt | None:
+        name = _target(first)
+        if name is None or self._reads[name] != 1 or self._writes[name] != 1 or name not in read_by(second):
+            return None
+        if isinstance(second, ast.For | ast.If):
+            return None
+        if isinstance(second, ast.Return) and isinstance(second.value, ast.Tuple):
+            return None
+        assert isinstance(first, ast.Assign)
+        if members_in(first) and self._line_starters.intersection(members_in(second)):
+            return None
+        merged = substituted(second, {name: ast.unparse(first.value)})
+        steps = sum(isinstance(node, ast.Call | ast.BinOp) for node in ast.walk(merged))
+        return merged if steps <= _MOST_STEPS and self._width(merged) <= _WIDEST_CHAIN else None
+
+    def _width(self, statement: ast.stmt) -> int:
+        """A guess, since variables are not named yet: one that is read often tends to keep its long name."""
+
+        def spelled(found: re.Match[str]) -> str:
+            is_short = self._writes[found[0]] == 1 and self._reads[found[0]] <= 2
+            return "x" if is_short else self._hints[found[0]]
+
+        return len(PLACEHOLDER.sub(spelled, ast.unparse(statement)))
+
+
+def variable_names(
+    statements: Sequence[ast.stmt], hints: Mapping[str, str], identifiers: Identifiers
+) -> dict[str, str]:
+    """`x` and `y` for values that are soon used up, and the graph's name for the others."""
+    last_read = {name: index for index, statement in enumerate(statements) for name in read_by(statement)}
+    writes = Counter(name for statement in statements for name in written_by(statement))
+    ending = statements[-1]
+    is_tuple = isinstance(ending, ast.Return) and isinstance(ending.value, ast.Tuple)
+    returned = read_by(ending) if is_tuple else []
+    busy_until = dict.fromkeys(SHORT_NAMES, -1)
+    names: dict[str, str] = {}
+    for index, statement in enumerate(statements):
+        target = _target(statement)
+        if target and writes[target] == 1 and target not in returned and last_read[target] - index <= _SHORT_LIFE:
+            free = [name for name in SHORT_NAMES if busy_until[name] <= index]
+            if free and not isinstance(statements[last_read[target]], ast.For):
+                names[target] = free[0]
+                busy_until[free[0]] = last_read[target]
+        for name in written_by(statement):
+            if name not in names:
+                names[name] = identifiers.new(hints[name]) if name in last_read else "_"
+    return names
+
+
+def paragraphs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    """A new one begins where the network forks, which is where a residual or an Inception block begins."""
+    readers = Counter(name for statement in statements for name in set(read_by(statement)))
+    paragraph: list[ast.stmt] = []
+    for statement in statements:
+        paragraph.append(statement)
+        forks = readers[_target(statement) or ""] > 1
+        if len(paragraph) > 1 and (forks or isinstance(statement, ast.For | ast.If)):
+            yield paragraph
+            paragraph = []
+    if paragraph:
+        yield paragraph

@@ -1,0 +1,79 @@
+"""Each converter over its operator's own examples: PyTorch's outputs and gradients against ours."""
+
+import numpy as np
+import pytest
+
+import mxdc
+from mxdc.arrays import to_dense
+from mxdc.formats.stored import Stored
+from mxdc.model.said import Said
+from mxdc.model.state import ModelState
+from mxdc.ops.base.registry import find
+from mxdc.pytorch.exporting import export_source
+from mxdc.pytorch.losses import is_loss_head
+from mxdc.pytorch.registry import all_torch_converters, torch_converter_of
+from support.examples import all_examples
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
+
+
+def is_covered(example):
+    cls = find(example.op_name)
+    return cls is not None and (torch_converter_of(cls) or is_loss_head(cls))
+
+
+EXAMPLES = list(filter(is_covered, all_examples()))
+WITH_WEIGHTS = [example for example in EXAMPLES if "weight" in example.op().roles()]
+
+
+def with_ties(value):
+    return np.round(value) if value.dtype.kind == "f" else value
+
+
+def export(example, values, path, given=()):
+    """All inputs but `given` are weights, so that each float gets a gradient."""
+    stored = {f"x{index}": Stored.of(to_dense(value)) for index, value in enumerate(values)}
+    inputs = {f"x{index}": stored.pop(f"x{index}") for index in given}
+    model = ModelState(example.graph(), Said(weights=stored, weights_source="the example", inputs=inputs))
+    try:
+        return export_source(model, str(path / "model.py"), verify=True, seed=0, tolerance=None)
+    except mxdc.MxdcError as error:
+        if error.diagnostic.code in ("cannot-export", "cannot-verify"):
+            pytest.skip(str(error.diagnostic.labels))
+        raise
+
+
+def differences(result):
+    found = [trial.first for trial in (*result.trials, *result.gradients)]
+    return [each for each in found if each and each.kind != "uninformative"]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.label)
+def test_outputs_and_gradients_agree(example, tmp_path):
+    result = export(example, example.values(), tmp_path)
+    is_said = any("cast to whole numbers" in remark for remark in result.remarks)
+    assert [each for each in differences(result) if not (is_said and each.kind == "gradient")] == []
+
+
+@pytest.mark.parametrize("example", WITH_WEIGHTS, ids=lambda example: example.label)
+def test_a_weight_that_is_given_goes_to_a_function(example, tmp_path):
+    given = [example.op().roles().index("weight")]
+    assert differences(export(example, example.values(), tmp_path, given)) == []
+
+
+TIED = "relu abs clip max min Pooling LeakyReLU Activation topk sort hard_sigmoid".split()
+
+
+@pytest.mark.parametrize(
+    "example",
+    [each for each in EXAMPLES if each.op_name in TIED or "imum" in each.op_name],
+    ids=lambda example: example.label,
+)
+def test_ties_and_zeros_get_mxnets_gradient(example, tmp_path):
+    values = [with_ties(to_dense(value)) for value in example.values()]
+    assert differences(export(example, values, tmp_path)) == []
+
+
+def test_every_converter_has_an_example():
+    assert set(all_torch_converters()) <= {find(example.op_name).name for example in EXAMPLES}
