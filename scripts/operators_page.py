@@ -36,7 +36,8 @@ dense first. Attributes are shown with their defaults, and required ones in bold
 result, such as `workspace` and `cudnn_off`, are accepted and not listed.
 
 *ONNX* marks the {exporting} operators that [export](export.md); `fixed` means only when their inputs have no dynamic
-dimension. That page lists the attributes and dtypes that are refused.
+dimension. That page lists the attributes and dtypes that are refused. *PyTorch* marks the {ported} that can be
+[written as PyTorch source](pytorch.md).
 
 ## Limits
 
@@ -63,7 +64,12 @@ def row(info: OperatorInfo) -> str:
     name = f"`{info.name}`" + (" (does not run)" if info.refusal else "")
     attributes = [f"**`{a.name}`**" if a.default is None else f"`{a.name}={a.default}`" for a in info.attributes]
     aliases = " ".join(f"`{alias}`" for alias in info.aliases)
-    support = [info.gradient, "yes" * info.sparse, "" if info.export == "no" else info.export]
+    support = [
+        info.gradient,
+        "yes" * info.sparse,
+        "" if info.export == "no" else info.export,
+        "yes" if info.torch else "",
+    ]
     return f"| {' | '.join([name, *support, ' '.join(attributes), aliases])} |"
 
 
@@ -78,10 +84,11 @@ def page() -> str:
     text = INTRODUCTION.format(
         count=len(infos),
         exporting=sum(info.export != "no" for info in infos),
+        ported=sum(info.torch for info in infos),
         names=sum(1 + len(info.aliases) for info in infos),
         meanings="\n".join(f"| {word} | {meaning} |" for word, meaning in GRADIENT_MEANINGS.items()),
     )
-    header = "| Operator | Gradient | Sparse | ONNX | Attributes | Aliases |\n|---|---|---|---|---|---|"
+    header = "| Operator | Gradient | Sparse | ONNX | PyTorch | Attributes | Aliases |\n|---|---|---|---|---|---|---|"
     return text + "".join("\n".join(["", f"## {title}", "", header, *rows, ""]) for title, rows in sections.items())
 
 

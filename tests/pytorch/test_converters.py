@@ -62,7 +62,7 @@ def test_a_weight_that_is_given_goes_to_a_function(example, tmp_path):
     assert differences(export(example, example.values(), tmp_path, given)) == []
 
 
-TIED = "relu abs clip max min Pooling LeakyReLU Activation topk sort hard_sigmoid".split()
+TIED = ["relu", "abs", "clip", "max", "min", "Pooling", "LeakyReLU", "Activation", "topk", "sort", "hard_sigmoid"]
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,15 @@ from mxdc.pytorch.draft import Draft, Operand, Unwritable
 from mxdc.pytorch.losses import is_loss_head
 from mxdc.pytorch.members import Weight
 from mxdc.pytorch.registry import Site, torch_converter_of
+from mxdc.pytorch.spelling import NUMBERED
 
 _TARGET = "PyTorch"
+# By an operator's name for an input, a good name for the variable.
+_TELLING_SLOTS = {
+    "weight": "weight", "bias": "bias", "length": "lengths", "sequence_length": "lengths", "condition": "mask",
+    "indices": "indices", "state": "state", "state_cell": "cell", "anchors": "anchors", "rois": "rois",
+    "queries_keys_values": "qkv", "attention": "attention",
+}  # fmt: skip
 _WITHOUT_ARITHMETIC = ("uint16", "uint32", "uint64", "bfloat16")
 
 
@@ -156,14 +163,18 @@ class Drafting:
             partial(self._subgraph, node, facts),
             partial(self._free_size, node, facts),
         )
+        for x, slot in zip(inputs, node.op.inputs, strict=True):
+            if slot in _TELLING_SLOTS:
+                self._draft.roles[x.code] = _TELLING_SLOTS[slot]
         written = converter.function(site, *inputs)
+        hint = node.op.name.lower() if NUMBERED.fullmatch(node.name) else node.name
         results = [written] if isinstance(written, str) else written
         flows = zip(inputs, node.op.differentiable_inputs(), strict=True)
         is_learned = node.op.gradient_kind != "zero" and any(x.is_learned and passes for x, passes in flows)
         joined = _joined_weights(node, facts, inputs)
         outputs = []
         for result, entry in zip(results, node.outputs, strict=False):
-            code = result if result.isidentifier() else self._draft.assign(node.name, result)
+            code = result if result.isidentifier() else self._draft.assign(hint, result)
             outputs.append(Operand(code, facts.shapes[entry] or (), facts.dtypes[entry], None, joined, is_learned))
         return outputs
 

@@ -38,6 +38,8 @@ class Operand:
 
     @property
     def dims(self) -> list[str]:
+        if self.weight is not None:
+            return list(map(str, self.shape))
         return [f"{self}.shape[{axis}]" for axis in range(self.ndim)]
 
     @property
@@ -64,6 +66,7 @@ class Draft:
         self.members = Members(prefix)
         self.statements: list[ast.stmt] = []
         self.hints: dict[str, str] = {}  # by placeholder, the name in the graph
+        self.roles: dict[str, str] = {}  # by placeholder, what a value is to its reader: weight, mask...
         self.inputs: dict[str, Operand] = {}
         self.weights: dict[str, Weight] = {}  # by placeholder
         self.outputs: list[Operand] = []

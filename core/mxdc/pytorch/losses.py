@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.facts import Facts
-from mxdc.ir.graph import Graph
+from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.op import Op
 from mxdc.ops.nn import loss
 from mxdc.passes.prediction import add_prediction
@@ -12,9 +12,9 @@ from mxdc.pytorch.spelling import call, number
 
 LOSS_HEADS = (loss.SoftmaxOutput, loss.Regression, loss.SVMOutput, loss.OwnLoss)
 _REGRESSIONS: dict[type[Op], str] = {
-    loss.LinearRegressionOutput: '0.5 * F.mse_loss(output, label, reduction="sum")',
-    loss.MAERegressionOutput: 'F.l1_loss(output, label, reduction="sum")',
-    loss.LogisticRegressionOutput: 'F.binary_cross_entropy(output, label, reduction="sum")',
+    loss.LinearRegressionOutput: '0.5 * F.mse_loss(output, label.view_as(output), reduction="sum")',
+    loss.MAERegressionOutput: 'F.l1_loss(output, label.view_as(output), reduction="sum")',
+    loss.LogisticRegressionOutput: 'F.binary_cross_entropy(output, label.view_as(output), reduction="sum")',
 }
 
 
@@ -22,38 +22,39 @@ def is_loss_head(cls: type[Op]) -> bool:
     return cls.is_built_in and issubclass(cls, LOSS_HEADS)
 
 
-def _cross_entropy(op: loss.SoftmaxOutput, rank: int) -> str:
-    """The logarithm of a softmax serves as logits, but is less exact than the softmax's own input."""
+def _cross_entropy(op: loss.SoftmaxOutput, rank: int, has_soft_labels: bool) -> str:
     logits = "logits"
-    label = "label.long()"
-    if rank > 2 and op.preserve_shape and not op.multi_output:
-        logits = "logits.flatten(0, -2)"
-        label = "label.long().flatten()"
-    elif rank > 2 and not op.multi_output:
-        logits = "logits.flatten(1)"
-    is_mean = op.normalization == "valid"
-    text = call(
-        "F.cross_entropy",
-        logits,
-        label,
-        ignore_index=int(op.ignore_label) if op.use_ignore else None,
-        reduction=None if is_mean else '"sum"',
-        label_smoothing=f"{number(op.smooth_alpha)} * classes / (classes - 1)" if op.smooth_alpha else None,
-    )
-    if op.multi_output and not is_mean:
+    label = "label" if has_soft_labels else "label.long()"
+    if rank > 2 and op.multi_output:
+        logits = "logits.flatten(2)"
+        label += ".flatten(2)" if has_soft_labels else ".reshape(len(label), -1)"
+    elif rank > 2:
+        flatten = ".flatten(0, -2)" if op.preserve_shape else ".flatten(1)"
+        logits += flatten
+        label += flatten if has_soft_labels else ".flatten()"
+    if has_soft_labels:
+        return call("F.cross_entropy", logits, label, reduction='"sum"')
+    smoothing = None
+    if op.smooth_alpha and not op.multi_output:  # MXNet spreads it over the other classes only
+        smoothing = f"{number(op.smooth_alpha)} / (1 - 1 / {logits}.shape[1])"
+    ignored = int(op.ignore_label) if op.use_ignore else None
+    text = call("F.cross_entropy", logits, label, ignore_index=ignored, reduction='"sum"', label_smoothing=smoothing)
+    if op.normalization == "valid":
+        return f"{text} / (label != {int(op.ignore_label)}).sum().clamp(min=1)"
+    if op.multi_output:
         text += " / logits[0, 0].numel()"
-    if op.normalization == "batch":
-        text += f" / len({logits})"
-    return text
+    return f"{text} / len({logits})" if op.normalization == "batch" else text
 
 
-def matching_loss(op: Op, rank: int) -> str:
+def matching_loss(node: Node, facts: Facts) -> str:
     """A sentence."""
-    if isinstance(op, loss.SVMOutput):
-        return "SVMOutput became its prediction. Its one-against-all hinge loss has no equal among PyTorch's losses."
+    op = node.op
+    if isinstance(op, loss.SVMOutput) or (isinstance(op, loss.SoftmaxOutput) and op.out_grad):
+        return f"{op.name} became its prediction. None of PyTorch's losses has its gradient."
     ending = ""
     if isinstance(op, loss.SoftmaxOutput):
-        formula = _cross_entropy(op, rank)
+        shape = facts.shapes[node.entry]
+        formula = _cross_entropy(op, len(shape or ()), facts.shapes[node.inputs[1]] == shape)
         ending = ", where logits is the input of the softmax, or output.log()"
     elif isinstance(op, loss.Regression):
         formula = f"{_REGRESSIONS[type(op)]} / output[0].numel()"
@@ -75,8 +76,7 @@ def without_losses(graph: Graph, facts: Facts) -> tuple[Graph, dict[str, list[st
     for node in graph.nodes:
         if is_loss_head(type(node.op)):
             new.replace(node.entry, add_prediction(new, node, facts))
-            rank = len(facts.shapes[node.entry] or ())
-            remarks.setdefault(matching_loss(node.op, rank), []).append(node.name)
+            remarks.setdefault(matching_loss(node, facts), []).append(node.name)
         else:
             new.copy(node)
     return (extract(new.result()) if remarks else graph), remarks

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from mxdc.arrays import FLOATS, Array, to_dense, to_dtype
 from mxdc.formats.stored import Stored
 from mxdc.ir.shapes import Shape
-from mxdc.pytorch.spelling import MODULE_MEMBERS, Identifiers, call, string_literal, tuple_of, unless
+from mxdc.pytorch.spelling import MODULE_MEMBERS, NUMBERED, Identifiers, call, string_literal, tuple_of, unless
 
 _SLOT_SUFFIX = re.compile(r"[_.]+(([lr]\d+_)?[ih]2h_)?(weight|bias|gamma|beta|alpha|parameters|rnn_param)$")
 
@@ -62,6 +62,7 @@ class Members:
         self.declarations: dict[str, list[str]] = {}  # by attribute, the lines of `__init__`
         self.portions: dict[str, Portion] = {}  # by key of the state_dict
         self.constants: dict[str, Array] = {}  # the keys for which MXNet has no weight
+        self.loose: set[str] = set()  # the attributes that are weights, and not layers
         self.always_predicting: list[str] = []  # layers that `train()` leaves alone
         self._identifiers = Identifiers(MODULE_MEMBERS, prefix)
         self._layers: dict[object, str] = {}
@@ -83,6 +84,8 @@ class Members:
         first = next(iter(slots.values()), None)
         if first and first.weight.name not in self._first_home and _SLOT_SUFFIX.search(first.weight.name):
             name = _SLOT_SUFFIX.sub("", first.weight.name)
+        elif NUMBERED.fullmatch(name):
+            name = constructor.removeprefix("nn.").partition("(")[0].lower()
         attribute = self._layers[identity] = self._identifiers.new(name)
         lines = self.declarations[attribute] = [f"self.{attribute} = {constructor}"]
         for slot, portion in slots.items():
@@ -119,7 +122,8 @@ class Members:
                 return f"self.{home}"
             return f"self.{home}.reshape({tuple_of(whole.shape)})"
         attribute = self._identifiers.new(weight.name)
-        zeros = call("torch.zeros", tuple_of(whole.shape), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
+        self.loose.add(attribute)
+        zeros = call("torch.zeros", *(whole.shape or ["()"]), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
         line = f"self.{attribute} = nn.Parameter({zeros})"
         if weight.is_buffer:
             line = f"self.register_buffer({string_literal(attribute)}, {zeros})"

@@ -68,6 +68,7 @@ def code_lines(source: str, indent: str) -> list[str]:
         own_indent = indent + line.removesuffix(text)
         text = re.sub(r"^return \((\w+(?:, \w+)+)\)$", r"return \1", text)
         text = re.sub(r"^\((\w+(?:, \w+)+)\) =", r"\1 =", text)
+        text = text.replace(", (_, _) =", ", _ =")
         lines += wrapped(_bracketed_where_long(text, own_indent), own_indent)
     return lines
 

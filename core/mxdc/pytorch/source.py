@@ -65,11 +65,13 @@ class SourceFile:
         self._weights_name = weights_name
         self._results = draft.outputs if recorded is None else recorded
         returned = ", ".join(map(str, self._results))
-        statements = [*deepcopy(draft.statements), *ast.parse(f"return {returned}").body]
-        statements = tidying.Chaining(statements, draft.members.declarations, draft.hints).chained(statements)
-        identifiers = Identifiers([*GLOBAL_NAMES, *helper_sources(), *tidying.SHORT_NAMES], draft.prefix)
-        self._names = {operand.code: identifiers.new(name) for name, operand in draft.inputs.items()}
-        self._names |= tidying.variable_names(statements, draft.hints, identifiers)
+        self._names: dict[str, str] = {}
+        for _ in range(2):  # what fits on a line depends on the names, and the names on the lines
+            statements = [*deepcopy(draft.statements), *ast.parse(f"return {returned}").body]
+            statements = tidying.Chaining(statements, draft, self._names).chained(statements)
+            identifiers = Identifiers([*GLOBAL_NAMES, *helper_sources()], draft.prefix)
+            self._names = {operand.code: identifiers.new(name) for name, operand in draft.inputs.items()}
+            self._names |= tidying.VariableNames(statements, draft, identifiers).chosen()
         self._paragraphs = list(tidying.paragraphs(statements))
 
     def text(self) -> str:
@@ -85,10 +87,9 @@ class SourceFile:
         if self._draft.remarks:
             lines += ["", "# Where training differs from MXNet:"]
         for text, nodes in self._draft.remarks.items():
-            names = [string_literal(name[:60]) for name in nodes[:_MOST_NAMED]]
-            if len(nodes) > _MOST_NAMED:
-                names.append(f"and {len(nodes) - _MOST_NAMED} more")
-            lines += comment_lines(f"{text} ({', '.join(names)})", "# - ", "#   ")
+            names = ", ".join(string_literal(name[:60]) for name in nodes)
+            where = names if len(nodes) <= _MOST_NAMED else f"{len(nodes)} places"
+            lines += comment_lines(f"In {where}: {text}", "# - ", "#   ")
         return lines
 
     def _imports(self, code: str) -> list[str]:
@@ -119,13 +120,14 @@ class SourceFile:
             for statement in paragraph:
                 for name in tidying.members_in(statement):
                     paragraph_of.setdefault(name, index)
-        groups: list[list[str]] = [[f"{INDENT}def __init__(self) -> None:", f"{_BODY}super().__init__()"]]
-        current = 0
+        by_paragraph = {0: [f"{INDENT}def __init__(self) -> None:", f"{_BODY}super().__init__()"]}
+        latest = 0
         for name, statements in declarations.items():
-            if paragraph_of.get(name, current) > current and len(groups[-1]) > 2:
-                groups.append([])
-            current = max(current, paragraph_of.get(name, current))
-            groups[-1] += code_lines("\n".join(statements), _BODY)
+            place = paragraph_of.get(name, 0)
+            if name not in self._draft.members.loose:
+                place = latest = max(place, latest)
+            by_paragraph.setdefault(place, []).extend(code_lines("\n".join(statements), _BODY))
+        groups = [by_paragraph[place] for place in sorted(by_paragraph)]
         if self._draft.members.always_predicting:
             groups.append([f"{_BODY}self.train()"])
         return _joined(groups)
@@ -148,9 +150,7 @@ class SourceFile:
         arguments = ", ".join(["self", *(f"{self._names[x.code]}: Tensor" for x in inputs)])
         result = "Tensor" if len(self._results) == 1 else "tuple[Tensor, ...]"
         lines = wrapped(f"def forward({arguments}) -> {result}:", INDENT)
-        if inputs:
-            examples = ", ".join(f"{self._names[x.code]} as {_described(x)}" for x in inputs)
-            lines += comment_lines(f"Exported with {examples}.", f"{_BODY}# ", f"{_BODY}# ")
+        lines += [f"{_BODY}# {self._names[x.code]}: {_described(x)} in the export" for x in inputs]
         return lines + _joined(map(self._paragraph, self._paragraphs))
 
     def _paragraph(self, statements: Sequence[ast.stmt]) -> list[str]:

@@ -11,6 +11,7 @@ from math import isfinite, isnan
 from mxdc.ir.name_blocks import without_prefix
 
 _LONGEST_NAME = 64
+NUMBERED = re.compile(r"node_\d+")  # how MXNet 2.0 names a node
 # What a layer's name would hide.
 MODULE_MEMBERS = frozenset(
     re.findall(
@@ -37,11 +38,19 @@ class Identifiers:
         self._prefix = prefix
         self._last_number: dict[str, int] = {}
 
-    def new(self, name: str) -> str:
-        short = without_prefix(name, self._prefix).removesuffix("_fwd")
-        stem = "_".join(re.findall("[A-Za-z0-9]+", short[-_LONGEST_NAME:])) or "unnamed"
-        if stem[0].isdigit():
-            stem = f"n{stem}"
+    def stem(self, name: str, longest: int = _LONGEST_NAME) -> str:
+        """The last words of the name, as many as fit."""
+        words = re.findall("[A-Za-z0-9]+", without_prefix(name, self._prefix).removesuffix("_fwd")) or ["unnamed"]
+        kept = [words.pop()[-_LONGEST_NAME:]]
+        for word in reversed(words):
+            if len("_".join([word, *kept])) > longest:
+                break
+            kept.insert(0, word)
+        stem = "_".join(kept)
+        return f"n{stem}" if stem[0].isdigit() else stem
+
+    def new(self, name: str, longest: int = _LONGEST_NAME) -> str:
+        stem = self.stem(name, longest)
         identifier = stem
         while identifier in self._taken:
             self._last_number[stem] = self._last_number.get(stem, 0) + 1

@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from mxdc.pytorch.draft import Draft
 from mxdc.pytorch.spelling import Identifiers
 
 PLACEHOLDER = re.compile(r"\b_\d+\b")
-SHORT_NAMES = ("x", "y")
-_WIDEST_CHAIN = 100
+_WIDEST_CHAIN = 104
 _MOST_STEPS = 4  # calls and operators on one line
-_SHORT_LIFE = 8  # statements for which a reader can keep in mind what `x` holds
+_SHORT_LIVES = {"x": 18, "y": 8, "z": 4}  # the statements for which a reader can keep in mind what each holds
+_LONGEST_VARIABLE = 28
 _STARTS_A_LINE = re.compile(r"nn\.(Conv|Linear|\w*Pool|Embedding|LSTM|GRU|RNN)")
 
 
@@ -39,6 +40,10 @@ def members_in(tree: ast.AST) -> list[str]:
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.value.id == "self"
     ]
+
+
+def _steps(tree: ast.AST) -> int:
+    return sum(isinstance(node, ast.Call | ast.BinOp) for node in ast.walk(tree))
 
 
 def _target(statement: ast.stmt) -> str | None:
@@ -73,13 +78,13 @@ def without_unused(statements: Sequence[ast.stmt], needed: set[str]) -> list[ast
 class Chaining:
     """Moves a value that is read once into the next statement, so the order of evaluation hardly changes."""
 
-    def __init__(
-        self, statements: Sequence[ast.stmt], declarations: Mapping[str, Sequence[str]], hints: Mapping[str, str]
-    ) -> None:
+    def __init__(self, statements: Sequence[ast.stmt], draft: Draft, likely_names: Mapping[str, str]) -> None:
+        declarations = draft.members.declarations
         self._reads = Counter(name for statement in statements for name in read_by(statement))
         self._writes = Counter(name for statement in statements for name in written_by(statement))
         self._line_starters = {name for name, lines in declarations.items() if _STARTS_A_LINE.search(lines[0])}
-        self._hints = hints
+        self._likely_names = likely_names
+        self._roles = draft.roles
 
     def chained(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -102,49 +107,64 @@ class Chaining:
         name = _target(first)
         if name is None or self._reads[name] != 1 or self._writes[name] != 1 or name not in read_by(second):
             return None
+        if isinstance(second, ast.If) and isinstance(first, ast.Assign) and ast.unparse(second.test) == name:
+            return ast.If(first.value, second.body, second.orelse)
         if isinstance(second, ast.For | ast.If):
             return None
         if isinstance(second, ast.Return) and isinstance(second.value, ast.Tuple):
             return None
         assert isinstance(first, ast.Assign)
+        if name in self._roles and _steps(first) > 1:  # its name says more than the expression
+            return None
         if members_in(first) and self._line_starters.intersection(members_in(second)):
             return None
         merged = substituted(second, {name: ast.unparse(first.value)})
-        steps = sum(isinstance(node, ast.Call | ast.BinOp) for node in ast.walk(merged))
-        return merged if steps <= _MOST_STEPS and self._width(merged) <= _WIDEST_CHAIN else None
+        return merged if _steps(merged) <= _MOST_STEPS and self._width(merged) <= _WIDEST_CHAIN else None
 
     def _width(self, statement: ast.stmt) -> int:
-        """A guess, since variables are not named yet: one that is read often tends to keep its long name."""
-
-        def spelled(found: re.Match[str]) -> str:
-            is_short = self._writes[found[0]] == 1 and self._reads[found[0]] <= 2
-            return "x" if is_short else self._hints[found[0]]
-
-        return len(PLACEHOLDER.sub(spelled, ast.unparse(statement)))
+        return len(PLACEHOLDER.sub(lambda found: self._likely_names.get(found[0], "x"), ast.unparse(statement)))
 
 
-def variable_names(
-    statements: Sequence[ast.stmt], hints: Mapping[str, str], identifiers: Identifiers
-) -> dict[str, str]:
-    """`x` and `y` for values that are soon used up, and the graph's name for the others."""
-    last_read = {name: index for index, statement in enumerate(statements) for name in read_by(statement)}
-    writes = Counter(name for statement in statements for name in written_by(statement))
-    ending = statements[-1]
-    is_tuple = isinstance(ending, ast.Return) and isinstance(ending.value, ast.Tuple)
-    returned = read_by(ending) if is_tuple else []
-    busy_until = dict.fromkeys(SHORT_NAMES, -1)
-    names: dict[str, str] = {}
-    for index, statement in enumerate(statements):
-        target = _target(statement)
-        if target and writes[target] == 1 and target not in returned and last_read[target] - index <= _SHORT_LIFE:
-            free = [name for name in SHORT_NAMES if busy_until[name] <= index]
-            if free and not isinstance(statements[last_read[target]], ast.For):
-                names[target] = free[0]
-                busy_until[free[0]] = last_read[target]
-        for name in written_by(statement):
-            if name not in names:
-                names[name] = identifiers.new(hints[name]) if name in last_read else "_"
-    return names
+class VariableNames:
+    """A value is named for its role; or `x`, `y` or `z` if it is soon used up; or else as in the graph."""
+
+    def __init__(self, statements: Sequence[ast.stmt], draft: Draft, identifiers: Identifiers) -> None:
+        self._statements = statements
+        self._draft = draft
+        self._identifiers = identifiers
+        self._last_read = {name: index for index, statement in enumerate(statements) for name in read_by(statement)}
+        self._writes = Counter(name for statement in statements for name in written_by(statement))
+        ending = statements[-1]
+        is_tuple = isinstance(ending, ast.Return) and isinstance(ending.value, ast.Tuple)
+        self._returned = set(read_by(ending) if is_tuple else [])
+        self._spelled: dict[str, str] = {}  # by reusable name, an identifier that no input has
+        self._busy_until: dict[str, int] = {}
+
+    def chosen(self) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for index, statement in enumerate(self._statements):
+            for name in written_by(statement):
+                if name not in self._last_read:
+                    names[name] = "_"
+                elif name not in names:
+                    is_tensor = isinstance(statement, ast.Assign) and not isinstance(statement.value, ast.List)
+                    reused = self._reusable(name, index) if is_tensor else None
+                    names[name] = reused or self._identifiers.new(self._draft.hints[name], _LONGEST_VARIABLE)
+        return names
+
+    def _reusable(self, name: str, index: int) -> str | None:
+        end = self._last_read[name]
+        if self._writes[name] > 1 or name in self._returned:
+            return None
+        choices = [self._draft.roles[name]] if name in self._draft.roles else []
+        choices += [short for short, life in _SHORT_LIVES.items() if end - index <= life]
+        for choice in choices:
+            if self._busy_until.get(choice, 0) <= index:
+                self._busy_until[choice] = end
+                if choice not in self._spelled:
+                    self._spelled[choice] = self._identifiers.new(choice)
+                return self._spelled[choice]
+        return None
 
 
 def paragraphs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:

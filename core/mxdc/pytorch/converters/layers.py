@@ -6,6 +6,7 @@ from math import prod
 
 from mxdc.ops.common.axes import axes_of
 from mxdc.ops.nn.leaky_relu import slope_shape
+from mxdc.pytorch.converters.shapes import cut
 from mxdc.pytorch.draft import Operand, Unwritable
 from mxdc.pytorch.members import Portion
 from mxdc.pytorch.registry import Site, writes
@@ -128,7 +129,7 @@ def dropout(site: Site, x: Operand) -> str:
     dropped = str(x)
     if op.axes:
         shared = axes_of(op.axes, x.ndim)
-        dropped = f"{x}.new_ones({tuple_of(1 if axis in shared else dim for axis, dim in enumerate(x.dims))})"
+        dropped = f"torch.ones_like({cut(x, dict.fromkeys(shared, ':1'))})"
     if op.mode == "always":
         dropped = f"F.dropout({dropped}, {number(op.p)}, training=True)"
     else:

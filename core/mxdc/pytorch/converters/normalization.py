@@ -10,8 +10,8 @@ from mxdc.pytorch.registry import Site, writes
 from mxdc.pytorch.spelling import call, number, one_or_all, unless
 
 _UNBIASED = (
-    "PyTorch's running variance averages the unbiased variance of each batch, which is n / (n - 1) times MXNet's on a "
-    "CPU, for n values to a channel. Outputs and gradients in training do not depend on it."
+    "BatchNorm's running variance takes in n / (n - 1) times the variance of a batch with n values to a channel, where "
+    "MXNet on a CPU takes in the variance itself. Outputs and gradients in training do not depend on it."
 )
 
 

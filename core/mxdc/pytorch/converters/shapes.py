@@ -50,6 +50,30 @@ def _recipe(op: Any) -> tuple[list[int], bool]:
     return [0, *sizes[1:]] if op.keep_highest else sizes, False
 
 
+def _regrouped(x: Operand, dims: list[str]) -> str | None:
+    """As `flatten` or `unflatten`, if the new sizes join some neighbouring axes or split one."""
+    old = x.dims
+    new = list(dims)
+    start = 0
+    if x.weight is not None:
+        return None
+    while old and new and old[0] == new[0]:
+        del old[0], new[0]
+        start += 1
+    while old and new and old[-1] == new[-1]:
+        del old[-1], new[-1]
+    if not old and not new:
+        return str(x)
+    if len(old) > 1 and new in (["-1"], [" * ".join(old)]):
+        end = start + len(old) - 1
+        return f"{x}.flatten({start or ''})" if end == x.ndim - 1 else f"{x}.flatten({start}, {end})"
+    if len(old) == 1 and len(new) > 1 and len(dims) > len(new):
+        sizes = ["-1" if dim.startswith(f"{old[0]} //") else dim for dim in new]
+        if sizes.count("-1") <= 1:
+            return f"{x}.unflatten({start}, {tuple_of(sizes)})"
+    return None
+
+
 @writes("Reshape _npx_reshape _np_reshape")
 def reshape(site: Site, x: Operand) -> str:
     recipe, backwards = _recipe(site.op)
@@ -57,6 +81,8 @@ def reshape(site: Site, x: Operand) -> str:
         raise Unwritable("has no shape of its own")
     order = -1 if backwards else 1
     dims = _followed(site.op.codes, recipe[::order], x.dims[::order])[::order]
+    if 0 not in site.shape and (regrouping := _regrouped(x, dims)):
+        return regrouping
     if sum(not dim.isdigit() for dim in dims) == 1 and 0 not in site.shape:
         dims = [dim if dim.isdigit() else "-1" for dim in dims]
     return reshaped(x, dims)
