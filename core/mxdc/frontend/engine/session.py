@@ -61,6 +61,21 @@ class Prefix(NameManager):
         return self._prefix + super().get(name, hint)
 
 
+class _Setting:
+    """Sets fields for the length of a `with`. Every block and update enters one, and a generator would be slow."""
+
+    def __init__(self, held: dict[str, Any], fields: dict[str, Any]) -> None:
+        self._held = held
+        self._fields = fields
+
+    def __enter__(self) -> None:
+        self._before = {name: self._held[name] for name in self._fields}
+        self._held.update(self._fields)
+
+    def __exit__(self, *_: object) -> None:
+        self._held.update(self._before)
+
+
 class Process:
     """What all threads share, and what a new thread starts from."""
 
@@ -161,14 +176,8 @@ class Session(threading.local):
     def deferring(self) -> bool:
         return self.recorder is not None and self.recorder.deferred
 
-    @contextlib.contextmanager
-    def using(self, **fields: Any) -> Iterator[None]:
-        before = {name: getattr(self, name) for name in fields}
-        vars(self).update(fields)
-        try:
-            yield
-        finally:
-            vars(self).update(before)
+    def using(self, **fields: Any) -> contextlib.AbstractContextManager[None]:
+        return _Setting(vars(self), fields)
 
     def untracked(self) -> contextlib.AbstractContextManager[None]:
         """For work that is part of no model and no gradient, such as drawing initial weights."""

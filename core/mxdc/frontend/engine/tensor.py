@@ -103,7 +103,10 @@ class BaseArray(Tensor):
         return data if self._window is None else _through(data, self._window)
 
     def _dense(self) -> Array:
-        return to_dense(self._data())
+        data = self._cell.value.get()
+        if self._window is None and type(data) is np.ndarray:
+            return data
+        return to_dense(_through(data, self._window))
 
     def _snapshot(self) -> Contents:
         """The contents now, safe from later writes, and not computed if they are pending."""

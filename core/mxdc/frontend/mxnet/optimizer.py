@@ -117,8 +117,10 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} has neither `update` nor `step`")
 
     def update(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
-        given = (index, weight, grad, state)
-        self.step(*(given if isinstance(index, list | tuple) else ([each] for each in given)))
+        if isinstance(index, list | tuple):
+            self.step(index, weight, grad, state)
+        else:
+            self.step([index], [weight], [grad], [state])
 
     def _has_master_copy(self, weight: Any) -> bool:
         return self.multi_precision and weight._dtype == "float16"

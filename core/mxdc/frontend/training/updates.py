@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mxdc.arrays import Array, RowSparse, dtype_of, to_dense
+from mxdc.arrays import Array, RowSparse, to_dense
 from mxdc.frontend.engine.tensor import BaseArray
 
 # From a weight, its gradient and its states to the new weight and states. It changes none of them.
 Rule = Callable[..., Sequence[Array]]
+_HALF = np.dtype("float16")
 
 
 def apply_rule(rule: Rule, weight: BaseArray, grad: BaseArray, states: Sequence[BaseArray], lazy: bool) -> None:
@@ -37,13 +38,10 @@ def _apply_to_rows(rule: Rule, targets: Sequence[BaseArray], gradient: RowSparse
 
 
 def _stepped(rule: Rule, before: Sequence[Array], gradient: Array) -> Sequence[Array]:
-    weight, *states = map(_widened, before)
+    weight, *states = before
+    arrays = [each.astype(np.float32) if each.dtype == _HALF else each for each in (weight, gradient, *states)]
     with np.errstate(all="ignore"):
-        return rule(weight, _widened(gradient), *states)
-
-
-def _widened(value: Array) -> Array:
-    return value.astype(np.float32) if dtype_of(value) == "float16" else value
+        return rule(*arrays)
 
 
 def rescaled(grad: Array, rescale_grad: float, clip_gradient: float | None) -> Array:

@@ -13,7 +13,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Context, Given
-from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.op import BoundCall, Op, in_order
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import (
     Axes,
@@ -119,7 +119,7 @@ def _among_the_extremes(dy: Array, x: Array, y: Array, axes: Axes) -> Array:
 
 
 SUM = Fold(total, lambda dy, x, y, axes: dy, ufunc="add")
-MEAN = Fold(mean, lambda dy, x, y, axes: dy / max(count(x.shape, axes), 1))
+MEAN = Fold(mean, lambda dy, x, y, axes: dy / max(count(x.shape, axes), 1), ufunc="add")
 PROD = Fold(_by("prod"), lambda dy, x, y, axes: dy * _product_of_others(x, axes), ("data",), "multiply")
 MAX = Fold(_by("max"), _to_every_extreme, ("data", "output"), "maximum")
 MIN = Fold(_by("min"), _to_every_extreme, ("data", "output"), "minimum")
@@ -155,7 +155,18 @@ class Folding(Reduction):
         if not self.fold.ufunc or data.dtype.kind != "f" or data.dtype != out[0].dtype or data.size > 4096:
             return None  # beyond that size the cost of a call is no concern
         result = out[0].reshape(with_ones(data.shape, axes))
-        return partial(getattr(np, self.fold.ufunc).reduce, data, axes, None, result, True)
+        fold = partial(getattr(np, self.fold.ufunc).reduce, data, axes, None, result, True)
+        if self.fold is MEAN:
+            return in_order([fold, partial(np.divide, result, count(data.shape, axes), result)])
+        return fold
+
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        if self.fold not in (SUM, MEAN) or g.dy.dtype.kind != "f" or g.dy.dtype != out[0].dtype:
+            return None
+        axes = self.axes(g.x.ndim)
+        dy = g.dy.reshape(with_ones(g.x.shape, axes))
+        divisor = max(count(g.x.shape, axes), 1) if self.fold is MEAN else 1
+        return lambda: np.copyto(out[0], dy / divisor)
 
     def spread(self, dy: Array, x: Array, y: Array, axes: Axes) -> Array:
         return self.fold.spread(dy, x, y, axes)

@@ -138,6 +138,18 @@ class LogSoftmax(_Normalized, name="log_softmax", aliases=["_npx_log_softmax"]):
     def gradient(self, g: Given) -> Array:
         return self._scaled(g.dy - np.exp(g.y) * np.sum(g.dy, axis=self._axis(g.y), keepdims=True))
 
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        data = inputs[0]
+        result = out[0]
+        if self.scale != 1 or data.dtype.kind != "f" or data.dtype != result.dtype or not (data.ndim and data.size):
+            return None
+
+        def call() -> None:
+            np.subtract(data, np.maximum.reduce(data, self.axis, keepdims=True), result)
+            np.subtract(result, np.log(np.add.reduce(np.exp(result), self.axis, keepdims=True)), result)
+
+        return call
+
 
 class SoftmaxActivation(Op, name="SoftmaxActivation"):
     """Softmax along the last axis, or along the channels."""

@@ -10,7 +10,7 @@ from mxdc.arrays import CSR, DENSE, Array, dtype_of, sum_rows, to_dense
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Ints, attr
-from mxdc.ops.base.context import Given, invoke
+from mxdc.ops.base.context import Context, Given, invoke
 from mxdc.ops.base.op import BoundCall, Domain, Op
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import BadIndex, OpError, Scope, ShapeScope
@@ -124,11 +124,29 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
         places = np.arange(size).reshape(with_size((1,) * at.ndim, axis, size))
         return np.where(at == places, g.dy.reshape(at.shape), 0)
 
+    def _flat_places(self, shape: Shape, index: Array) -> Array:
+        """Where the picked values lie in the flattened data."""
+        axis = axis_of(self.axis, len(shape))
+        step = prod(shape[axis + 1 :])
+        places = positions(index, shape[axis], self.mode).reshape(-1, step) * step
+        places += np.arange(0, prod(shape), shape[axis] * step)[:, None]
+        places += np.arange(step)
+        return places.reshape(-1)
+
+    def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
+        data, index = inputs
+        if not data.size:
+            return None
+        return lambda: data.take(self._flat_places(data.shape, index), out=out[0].reshape(-1))
+
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        if not out[0].size:
+            return None
+
         def put() -> None:
-            at = self._at(g.x.shape, g.inputs[1])
+            places = self._flat_places(g.x.shape, g.inputs[1])
             out[0].fill(0)
-            np.put_along_axis(out[0], at, g.dy.reshape(at.shape), self.axis)
+            out[0].put(places, g.dy)
 
         return put
 

@@ -61,7 +61,8 @@ class Trainer(TrainerFields):
     def allreduce_grads(self) -> None:
         """Give each device's copy of a gradient the sum of all."""
         for parameter in self._params:
-            if parameter.grad_req != "null" and len(grads := parameter.list_grad()) > 1:
+            if parameter.grad_req != "null" and len(parameter._arrays()) > 1:
+                grads = parameter.list_grad()
                 total = add_values(*(grad._data() for grad in grads))
                 for grad in grads:
                     grad._store(total)
