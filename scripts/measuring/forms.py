@@ -27,7 +27,10 @@ STATISTICS = [positive((3,)), (3,), (3,), positive((3,))]
 
 
 def _recurrent():
-    steps, batch, features, hidden = 4, 2, 3, 4
+    steps = 4
+    batch = 2
+    features = 3
+    hidden = 4
     for mode, layers, ways in product(("rnn_relu", "rnn_tanh", "gru", "lstm"), (1, 2, 3), (1, 2)):
         gates = {"lstm": 4, "gru": 3}.get(mode, 1)
         widths = [features] + [hidden * ways] * (layers - 1)

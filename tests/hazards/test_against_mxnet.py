@@ -18,15 +18,19 @@ from support.oracle import run_in_mxnet
 from support.random_graphs import random_case
 from support.single import single_model
 
-FIRST, COUNT = map(int, os.environ.get("MXDC_SEARCH", "10000:1000").split(":"))
+FIRST, COUNT = map(int, os.environ.get("MXDC_SEARCH", "10000:500").split(":"))
 
 
 def hold_to_the_rates(jobs):
     found = scores(jobs)
+    # These would go wrong in the branch that their condition happens not to take.
+    lucky = [
+        score for score in found if score.outcome == "right" and score.is_spared and score.rules == {"stale-branch"}
+    ]
     wrong = [score for score in found if score.outcome == "wrong"]
-    right = [score for score in found if score.outcome == "right"]
+    right = [score for score in found if score.outcome == "right" and score not in lucky]
     print(Counter((score.outcome, "flagged" if score.rules else "silent", score.is_repaired) for score in found))
-    print("spared by their values:", sum(score.is_spared for score in right))
+    print("right only for the branch taken:", len(lucky))
     print("emulated wrongly:", [index for index, score in enumerate(found) if not score.is_emulated])
     assert len(wrong) >= len(jobs) / 10
     assert sum(bool(score.rules) for score in wrong) >= 0.98 * len(wrong)

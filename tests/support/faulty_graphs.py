@@ -213,5 +213,6 @@ def pairs():
         "std": Pair("wrong-gradient", single("_npi_std", (3, 4), numpy=True, axis=0, keepdims=True)),
         "rot90": Pair("wrong-gradient", single("_npi_rot90", (3, 4), numpy=True, k=3, axes=(0, 1))),
         "atleast": Pair("wrong-gradient", single("_npi_atleast_3d", ROW, numpy=True, num_args=1)),
+        "arctan2": Pair("wrong-gradient", single("_npi_rarctan2_scalar", ROW, numpy=True, scalar=0.5)),
         "matmul": Pair("wrong-gradient", single("_npi_matmul", (2, 1, 3, 4), (3, 4, 2), numpy=True)),
     }

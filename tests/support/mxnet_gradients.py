@@ -11,6 +11,8 @@ import numpy as np
 
 from support.oracle import oracle_python
 
+_ONEDNN_SWITCHES = ("MXNET_MKLDNN_ENABLED", "MXNET_ONEDNN_ENABLED", "MXNET_USE_MKLDNN_RNN", "MXNET_USE_ONEDNN_RNN")
+
 
 class Job(NamedTuple):
     graph: dict  # as symbol JSON
@@ -45,7 +47,7 @@ def ask_mxnet(groups, release="1.9.1", onednn=True):
     """For each group of jobs, its answers. The jobs of a group share a process."""
     switch = str(int(onednn))
     # glibc then fills what it hands out, so that unwritten memory is never right by chance.
-    settings = {"MALLOC_PERTURB_": "190", "MXNET_MKLDNN_ENABLED": switch, "MXNET_ONEDNN_ENABLED": switch}
+    settings = {"MALLOC_PERTURB_": "190"} | dict.fromkeys(_ONEDNN_SWITCHES, switch)
     with tempfile.TemporaryDirectory() as folder:
         jobs = Path(folder, "jobs.jsonl")
         answers = Path(folder, "answers.jsonl")

@@ -80,8 +80,10 @@ class MxnetCall:
         """A variable has the name of what feeds it, and so needs no path."""
         if self.holder is None or (node.is_variable and node.index < self.plan.forward_nodes):
             return node.name
-        outer = self.holder.call
-        return f"{outer.path(outer.plan.forward_of[self.holder.node.index])}/{node.name}"
+        outer, backward, subgraph = self.holder
+        holder = outer.plan.forward_of[backward.index]
+        branch = {1: "then/", 2: "else/"}[subgraph] if holder.op.name == "_cond" else ""
+        return f"{outer.path(holder)}/{branch}{node.name}"
 
     def entry_path(self, entry: int) -> str:
         node = self.plan.graph.producers[entry]

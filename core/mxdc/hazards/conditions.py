@@ -71,6 +71,10 @@ def _predicts_maxima(use: Use) -> bool:
     return use.op.pool_type == "max" and not use.training and not use.op.channels_last
 
 
+def _is_pointwise(use: Use) -> bool:
+    return set(use.op.kernel) == set(use.op.stride) == {1} and not any(use.op.pad)
+
+
 def _is_matrix_norm(use: Use) -> bool:
     return use.op.flag not in (-2, 1, 2) and len(use.op.axes(use.specs[0].ndim)) == 2
 
@@ -105,6 +109,10 @@ CONDITIONS = {
         "as rrelu in predict mode",
         lambda use: use.op.act_type == "rrelu" and not use.training,
     ),
+    "negative slope": Condition(
+        ("LeakyReLU",), "always", "with a negative slope", lambda use: use.op.act_type == "leaky" and use.op.slope < 0
+    ),
+    "pointwise": Condition(("Convolution",), "add", "with a kernel of one value", _is_pointwise),
     "maxima": Condition(("Pooling",), "always", "of maxima in predict mode", _predicts_maxima),
     "overhang": Condition(
         ("Pooling",), "always", "of averages whose last window overhangs, at some sizes", _miscounts_overhang

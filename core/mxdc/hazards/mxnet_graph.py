@@ -63,7 +63,7 @@ class _MxnetSweep(Differentiator):
         has_terms = self.differentiable[op]
         gets_zeros = all(self._is_zero(term) for entry in node.outputs for term in self.terms.get(entry, ()))
         if gets_zeros and op.gradient_kind in ("body", "zero") and not _computes_on_zeros(op):
-            has_terms = [False] * len(has_terms)
+            has_terms = [False for _ in has_terms]
         elif op.gradient_kind != "zero":
             super().visit(node)
         elif any(has_terms):
@@ -75,7 +75,7 @@ class _MxnetSweep(Differentiator):
     def _visit_zero_kernel(self, node: Node, has_terms: list[bool]) -> None:
         """The gradient is zero, but MXNet has a backward node that is meant to write it."""
         slots = (*node.inputs, *node.outputs)
-        backward = self.backward_op(node.op, slots, (False,) * node.op.visible_outputs)
+        backward = self.backward_op(node.op, slots, tuple(False for _ in range(node.op.visible_outputs)))
         new = self.emit(backward, f"{node.name}_backward", [slots[slot] for slot in backward.kept], node.inputs)
         self.forward_of[new.index] = node
         for entry, term, has_term in zip(node.inputs, new.outputs, has_terms, strict=True):

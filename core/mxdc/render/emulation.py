@@ -31,7 +31,7 @@ _WHAT_MXNET_DOES = {
 
 def _rows(call: MxnetCall, faults: Sequence[Fault], selection: Selection) -> list[list[Cell]]:
     plan = call.plan
-    faulty = {fault.entry for fault in faults}
+    faulty = {fault.entry: "<- see inside" if fault.kind == "inside" else "<- differs" for fault in faults}
     stamped = stamped_reqs(call, faults)
     owners = {gradient.entry: gradient.variable.name for gradient in plan.gradients}
     shown = [
@@ -52,7 +52,7 @@ def _rows(call: MxnetCall, faults: Sequence[Fault], selection: Selection) -> lis
             entry_shape(plan.facts, entry),
             Styled(ours, REQ_STYLES[ours]),
             Styled(theirs, "red" if entry in faulty else REQ_STYLES[theirs]),
-            Styled("<- differs" if entry in faulty else "", "red"),
+            Styled(faulty.get(entry, ""), "red"),
         ])  # fmt: skip
     return rows
 

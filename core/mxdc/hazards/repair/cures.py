@@ -105,7 +105,7 @@ class Cure:
 
     def _copies(self, count: str, entry: int) -> str:
         size = self.plan.facts.dense_bytes(entry)
-        return f"{count} of {'that value' if size is None else byte_size(size)}, forward and backward"
+        return f"{count} of {'unknown size' if size is None else byte_size(size)}, forward and backward"
 
     def _twins(self, node: Node) -> list[Node]:
         """The nodes of the graph as it was given that MXNet merges into this one."""

@@ -60,7 +60,8 @@ class _Sweep:
             first = self.edits.split[old]
             entry, count = self.groups.get(first, (new[first], 0))
             if count == TERMS_IN_A_GROUP:
-                entry, count = new.copied(entry), 0
+                entry = new.copied(entry)
+                count = 0
             self.groups[first] = entry, count + 1
         wrap = self.edits.before.get((node.index, slot))
         return wrap(new, entry) if wrap else entry

@@ -101,7 +101,7 @@ def _more_axes(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec
     (entry,) = inputs
     rank = specs[0].ndim
     added = specs[1].ndim - rank
-    axes = [0, 2] if (rank, added) == (1, 2) else [rank if rank == 2 else 0] * added
+    axes = {(1, 2): [0, 2], (2, 1): [2]}.get((rank, added), [0] * added)  # as numpy places the new ones
     for axis in axes:
         entry = new.emit("expand_dims", entry, axis=axis)
     return [entry if axes else new.copied(entry)]
@@ -109,9 +109,11 @@ def _more_axes(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec
 
 def _broadcast_first(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     left = inputs[0]
+    sizes = specs[0].shape[:-2]
     for _ in range(specs[2].ndim - specs[0].ndim):
         left = new.emit("expand_dims", left, axis=0)
-    batch = tuple(range(specs[2].ndim - 2))
+        sizes = (1, *sizes)
+    batch = tuple(axis for axis, size in enumerate(sizes) if size == 1)
     product = new.apply(op, *inputs).entry  # for its shape alone, so that no size is fixed in the graph
     stretched = new.emit("broadcast_like", left, product, lhs_axes=batch, rhs_axes=batch)
     return [new.apply(op, stretched, inputs[1]).entry]
@@ -178,6 +180,12 @@ def _blend(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -
     ]
 
 
+def _number_as_array(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+    *condition, array = inputs
+    number = new.emit("_plus_scalar", new.emit("zeros_like", array), scalar=op.scalar)
+    return [new.emit("_npi_where" if condition else "_npi_arctan2", *condition, number, array)]
+
+
 def _unfused(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     (body,) = op.subgraphs
     entries = {node.entry: entry for node, entry in zip(body.arguments, inputs, strict=True)}
@@ -224,6 +232,8 @@ _EQUIVALENTS = {
         _convert_afterwards,
         lambda op, specs: op.topk != 0 and is_known(specs[0].shape[-1:]),
     ),
+    ("_npi_rarctan2_scalar", "always", ""): Equivalent("`arctan2` of two arrays", _number_as_array),
+    ("_npi_where_lscalar", "always", ""): Equivalent("`where` of two arrays", _number_as_array),
     ("_npi_var", "always", ""): _SPREAD,
     ("_npi_std", "always", ""): _SPREAD,
     ("_npi_rot90", "always", "quarter turn"): Equivalent("`reverse` and `swapaxes`", _quarter_turn),
