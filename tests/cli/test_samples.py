@@ -71,7 +71,7 @@ def test_a_table_as_people_save_it(cli, weighing, content):
         ("0,1,2\n3,0,0\n", "--no-header", ["--header"], 3),
         ("0,1,2\n3,0,0\n", "--header", ["--no-header"], 210),
         ("y,a,b,c\n9,1,2,3\n", "takes 3", ["--columns", "a,3-4"], 321),
-        ("a,b,kind,c\n1,2,x,3\n", "line 2", ["--columns", "a,b,c"], 321),
+        ("a,b,kind,c\n1,2,x,3\n1,2,3,4\n", "line 2", ["--columns", "a,b,c"], 321),
     ],
 )
 def test_an_unclear_table_stops_and_names_the_option(cli, weighing, content, message, options, expected):
@@ -104,6 +104,12 @@ def test_a_first_column_of_text_names_the_samples(cli, weighing):
     Path("rows.tsv").write_text("id\ta\tb\tc\n=1+1\t-1\t0\t0\n")
     cli("run", "--input", "data=rows.tsv", "-o", "out.csv")
     assert rows()[1] == ["'=1+1", "-1.0"]
+
+
+def test_further_columns_of_text_are_left_out_with_a_warning(cli, weighing):
+    Path("rows.csv").write_text("a,id,b,c,remark\n1,first,2,3,fine\n")
+    assert "`remark`" in cli("run", "--input", "data=rows.csv", "-o", "out.csv").err
+    assert rows()[1] == ["first", "321.0"]
 
 
 def test_other_commands_take_a_table_as_one_batch(cli, weighing):

@@ -8,6 +8,7 @@ import pytest
 
 import mxdc
 from support.graphs import Sketch
+from support.oracle import run_in_mxnet
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
 STROKES = Path(__file__).parents[2] / "samples" / "strokes"
@@ -27,6 +28,28 @@ def test_it_cuts_and_renames_and_keeps_batch_norm(cli):
     assert {"arg:filters", "aux:norm1_running_var"} <= mxdc.load_params("part-0000.params").keys()
     assert len(mxdc.load_params("part-0000.params")) == len(part.variable_names) - 1
     np.testing.assert_array_equal(output(part, image=X), output(mxdc.load(STROKES).cut(["norm1_fwd"]), data=X))
+
+
+TRAIN = """
+import mxnet as mx, numpy as np
+symbol, args, aux = mx.model.load_checkpoint("part", 0)
+module = mx.mod.Module(mx.sym.SoftmaxOutput(symbol, name="softmax"), data_names=["image"])
+x = np.load("x.npy")
+module.bind([("image", x.shape)], [("softmax_label", (2,))])
+module.set_params(args, aux)
+np.save("before.npy", module.predict(mx.io.NDArrayIter({"image": x}, batch_size=2)).asnumpy())
+module.fit(mx.io.NDArrayIter({"image": x}, np.array([0, 0]), 2), num_epoch=10)
+np.save("moved.npy", (module.get_params()[0]["norm1_gamma"] - args["norm1_gamma"]).asnumpy())
+"""
+
+
+@pytest.mark.oracle
+def test_mxnet_loads_and_trains_it(cli):
+    cli("save", STROKES, "--output", "dense_fwd", "--rename", "data=image", "-o", "part-symbol.json")
+    np.save("x.npy", X)
+    run_in_mxnet(TRAIN, cwd=Path.cwd())
+    np.testing.assert_allclose(np.load("before.npy"), output(mxdc.load(STROKES), data=X), atol=1e-5)
+    assert np.load("moved.npy").any()
 
 
 def test_repeated_names_become_unique_and_the_output_keeps_its_own(cli):

@@ -90,10 +90,11 @@ def test_a_node_that_needs_more_is_named_with_the_least_opset(tmp_path):
         mxdc.export(s.model(), tmp_path / "m.onnx", opset=10)
 
 
-def test_a_graph_that_still_takes_labels_gets_a_hint(tmp_path):
+@pytest.mark.parametrize("label", ["label", "data1"])
+def test_a_graph_that_still_takes_labels_gets_a_hint(label, tmp_path):
     s = Sketch()
     scores = s.add("FullyConnected", s.var("x", (2, 4)), s.var("w"), num_hidden=3, no_bias=True, name="scores")
-    s.add("MakeLoss", s.add("square", s.add("elemwise_sub", scores, s.var("label"))))
+    s.add("MakeLoss", s.add("square", s.add("elemwise_sub", scores, s.var(label))))
     with pytest.warns(mxdc.MxdcWarning) as caught:
         mxdc.export(s.model(), tmp_path / "m.onnx")
     assert any("--output scores" in str(each.message) for each in caught)

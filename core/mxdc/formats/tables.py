@@ -112,11 +112,13 @@ class SampleTable:
         self._width = max(self._width, len(self.titles))
         used = [column for column in range(self._width) if any(row.cell(column) for row in head[len(above) :])]
         self._name_column = self._column_of_names(used, numeric)
-        self.columns = [column for column in used if column != self._name_column]
+        self.columns = [column for column in used if column in numeric and column != self._name_column]
+        self.text_columns = [column for column in used if column not in numeric and column != self._name_column]
         self._unused = set(range(self._width)).difference(used)
         if options.columns:
             self.columns = _chosen_columns(options.columns, self.titles, self._width)
             self._unused = set()
+            self.text_columns = []
         self._mark = options.decimal or self._decimal_mark()
         self.count = sum(1 for _ in self.samples())
         if not self.count:
@@ -146,11 +148,14 @@ class SampleTable:
         return head[:first]
 
     def _column_of_names(self, used: Sequence[int], numeric: Sequence[int]) -> int | None:
-        """A first column of text, or one without a title, names the samples."""
-        if len(used) < 2:
-            return None
-        is_index = bool(self.titles) and not self.titles[used[0]]
-        return used[0] if is_index or used[0] not in numeric else None
+        """A first column without a title names the samples, or else the first column of text."""
+        if len(used) > 1 and self.titles and not self.titles[used[0]]:
+            return used[0]
+        return next((column for column in used if column not in numeric), None)
+
+    def column_text(self, column: int) -> str:
+        title = f" (`{self.titles[column]}`)" if self.titles else ""
+        return f"column {column + 1}{title}"
 
     def _body(self) -> Iterator[TableRow]:
         return islice(_rows(self._data, self.name, self._delimiter), self._skipped, None)
@@ -179,9 +184,7 @@ class SampleTable:
         number = number_in(cell, self._mark)
         if number is not None:
             return number
-        where = f"column {column + 1}"
-        if self.titles:
-            where += f" (`{self.titles[column]}`)"
+        where = self.column_text(column)
         if not cell:
             raise MxdcError(
                 "bad-file", f"{where} is empty", place=self._place(row), help="fill it in, or remove the row"

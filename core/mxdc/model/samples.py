@@ -136,6 +136,9 @@ class TableSamples:
         self._table = table
         self._dtype = slot.dtype
         width = len(table.columns)
+        if table.text_columns:
+            left_out = ", ".join(map(table.column_text, table.text_columns))
+            warn("text-columns", f"left out of `{table.name}`, since it holds text: {left_out}")
         shape = slot.row_shape()
         if shape is None:
             message = f"`{slot.name}` does not take plain rows of {counted(width, 'number')}, as `{table.name}` has"

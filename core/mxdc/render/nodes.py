@@ -86,6 +86,13 @@ def fallback_lines(screen: Screen, nodes: Iterator[tuple[str, Graph, Facts, Node
     return lines
 
 
+def _writer(graph: Graph) -> str:
+    release = graph.dialect.release
+    if any(node.origin for node in graph.nodes):
+        return f"mxdc trace, for MXNet {release}"
+    return f"MXNet {release}" if release else "not stated, as before MXNet 0.9"
+
+
 def totals_table(screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int, Role], totals: Totals) -> list[str]:
     def listed(entries: Mapping[int, str]) -> list[str]:
         texts = [f"{name} {entry_shape(facts, entry)}" for entry, name in entries.items()]
@@ -121,8 +128,7 @@ def totals_table(screen: Screen, graph: Graph, facts: Facts, roles: Mapping[int,
         sections["activations"] = [at_least + byte_size(totals.activation_bytes)]
     if totals.unknown:
         sections["unknown"] = [f"the shapes of {counted(totals.unknown, 'node')}, which the totals leave out"]
-    release = graph.dialect.release
-    sections["written by"] = [f"MXNet {release}" if release else "not stated, as before MXNet 0.9"]
+    sections["written by"] = [_writer(graph)]
     rows: list[list[Cell]] = [
         [Styled("" if index else title, "bold"), text]
         for title, texts in sections.items()
