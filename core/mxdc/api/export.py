@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import PathLike
 from mxdc.model.model import Model
 from mxdc.onnx.installed import require_onnx
@@ -27,6 +28,10 @@ def export(
     `tolerance` is the relative L2 distance that an output may have; by default it follows from the dtypes.
     `opset` is from 11 to 21. BatchNorm is folded into the layer before it, unless `keep_layers`.
     """
+    if os.fspath(path).lower().endswith(".py"):
+        raise MxdcError(
+            "usage", f"`export` writes ONNX, and `{os.fspath(path)}` names Python source", help="use `export_torch`"
+        )
     require_onnx("exporting", "onnx")
     if verify:
         require_onnx("verifying an export", "onnxruntime")
