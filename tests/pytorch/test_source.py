@@ -109,6 +109,17 @@ def test_all_refusals_come_at_once_and_nothing_is_written(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_numbered_arguments_are_in_order(tmp_path):
+    net = Net()
+    total = net.add("add_n", *(net.input(f"data{index}", 2) for index in (10, 0, 2)))
+    assert constant(written(net.model(total), tmp_path), "INPUTS") == ["data0", "data2", "data10"]
+
+
+def test_onnx_is_not_written_to_a_python_file(tmp_path):
+    with pytest.raises(mxdc.MxdcError, match="export_torch"):
+        mxdc.export(residual(), tmp_path / "model.py")
+
+
 def test_only_the_helpers_in_use_are_written(tmp_path):
     net = Net()
     text = written(net.model(net.add("max", net.input("data", 2, 3), axis=1)), tmp_path)

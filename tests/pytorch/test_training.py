@@ -55,6 +55,19 @@ def test_tied_weights_are_one_parameter(ported):
     assert module.decoder.weight is module.table.weight
 
 
+def test_a_flat_rnn_vector_with_other_readers_stays_one_set_of_parameters(verified):
+    net = Net()
+    flat = net.weight("gru_parameters", 63)
+    x = net.input("data", 4, 2, 2)
+    state = net.add("_zeros", shape=(1, 0, 3))
+    runs = [
+        net.add("RNN", each, flat, state, mode="gru", state_size=3, num_layers=1) for each in (x, net.add("sin", x))
+    ]
+    result = verified(net.model(*runs, net.add("square", flat)))
+    assert result.verified
+    assert result.trainable == 63
+
+
 def test_dropout_shares_its_mask_along_its_axes(ported):
     net = Net()
     module = ported(net.model(net.add("Dropout", net.input("data", 3, 400), p=0.75, axes=(0,))))["load"]().train()

@@ -50,7 +50,7 @@ def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
         sparse=cls.infer_storage is not Op.infer_storage,
         refusal=traits.refusal,
         export=_export_support(cls, traits),
-        torch=not traits.refusal and exports_to_torch(cls),
+        torch=not (traits.refusal or traits.in_int8) and exports_to_torch(cls),
     )
 
 

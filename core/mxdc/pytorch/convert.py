@@ -25,6 +25,7 @@ from mxdc.ops.tensor.reshape import View
 from mxdc.pytorch.draft import Draft, Operand, Unwritable
 from mxdc.pytorch.losses import is_loss_head
 from mxdc.pytorch.members import Weight
+from mxdc.pytorch.ordering import argument_order, reading_order
 from mxdc.pytorch.registry import Site, torch_converter_of
 from mxdc.pytorch.spelling import NUMBERED
 
@@ -104,6 +105,7 @@ class Drafting:
             if node.name not in by_name:
                 by_name[node.name] = self._variable(node)
             draft.entries[node.entry] = by_name[node.name]
+        draft.inputs = {name: draft.inputs[name] for name in argument_order(list(draft.inputs))}
         draft.outputs = self._graph(graph, self._model.facts, draft.entries)
         draft.heads = graph.heads
         report_refused(graph, self._refused, _TARGET)
@@ -119,11 +121,10 @@ class Drafting:
             draft.inputs[node.name] = operand
             return operand
         weight = draft.weights[operand.code] = _weight(self._model, node)
-        is_read_once = len(self._model.graph.readers[node.entry]) == 1 and node.entry not in self._model.graph.heads
-        return replace(operand, weight=weight, joined=(weight,) if is_read_once else (), is_learned=weight.is_trained)
+        return replace(operand, weight=weight, joined=(weight,), is_learned=weight.is_trained)
 
     def _graph(self, graph: Graph, facts: Facts, values: dict[int, Operand]) -> list[Operand]:
-        for node in graph.nodes:
+        for node in reading_order(graph):
             if node.is_variable:
                 continue
             try:
@@ -181,10 +182,8 @@ class Drafting:
     def _subgraph(self, node: Node, facts: Facts, index: int, inputs: Sequence[Operand]) -> list[Operand]:
         assert isinstance(node.op, HoldsGraphs)
         _, graph, known = list(inner_facts(node, facts))[index]
-        values = {
-            variable.entry: replace(operand, joined=())
-            for variable, operand in zip(graph.arguments, node.op.arguments(index, inputs), strict=True)
-        }
+        variables = [variable.entry for variable in graph.arguments]
+        values = dict(zip(variables, node.op.arguments(index, inputs), strict=True))
         self._inside.append(node.name)
         try:
             return self._graph(graph, known, values)

@@ -12,6 +12,7 @@ from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.formats.safetensors import write_safetensors
 from mxdc.formats.stored import Stored
 from mxdc.formats.writing import is_stream, write_files
+from mxdc.ir.builder import extract
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import to_optional
 from mxdc.model.exporting import check_inputs, refuse_overwriting, refuse_too_large_to_export, without_values
@@ -56,7 +57,8 @@ def _remark_on_multipliers(draft: Draft) -> None:
 
 def draft_of(model: ModelState, seed: int) -> tuple[ModelState, ModelState, Draft]:
     """The model that the module stands for, the same `without_values`, and the draft."""
-    model = model.with_graph(inline_subgraphs(model.graph))
+    if (opened := inline_subgraphs(model.graph)) is not model.graph:
+        model = model.with_graph(extract(opened))
     graph, remarks = without_losses(model.graph, model.facts)
     model = _with_all_weights(model.with_graph(graph), seed)
     bare = without_values(model, graph.nodes)

@@ -12,7 +12,8 @@ from mxdc.formats.stored import Stored
 from mxdc.ir.shapes import Shape
 from mxdc.pytorch.spelling import MODULE_MEMBERS, NUMBERED, Identifiers, call, string_literal, tuple_of, unless
 
-_SLOT_SUFFIX = re.compile(r"[_.]+(([lr]\d+_)?[ih]2h_)?(weight|bias|gamma|beta|alpha|parameters|rnn_param)$")
+_SLOT_SUFFIX = re.compile(r"[_.]+(weight|bias|gamma|beta|alpha|parameters|rnn_param)$")
+_FIRST_CELL = re.compile(r"[_.]l0_i2h$")  # in the name of the first weight of a fused RNN
 
 
 class Weight(NamedTuple):
@@ -45,10 +46,6 @@ class Portion(NamedTuple):
     def whole(weight: Weight) -> Portion:
         return Portion(weight, weight.stored.spec.shape)
 
-    @property
-    def is_whole(self) -> bool:
-        return prod(self.shape) == self.weight.stored.spec.size
-
     def taken_from(self, value: Array) -> Array:
         """Out of the weight's value, or its gradient."""
         return to_dense(value).reshape(-1)[self.start : self.start + prod(self.shape)].reshape(self.shape)
@@ -67,7 +64,7 @@ class Members:
         self._identifiers = Identifiers(MODULE_MEMBERS, prefix)
         self._layers: dict[object, str] = {}
         self._homes: dict[Portion, str] = {}
-        self._first_home: dict[str, str] = {}  # by weight that is held whole
+        self._keys: dict[str, list[str]] = {}  # by weight, those of its portions in order
 
     def layer(
         self,
@@ -82,8 +79,10 @@ class Members:
         if identity in self._layers:
             return self._layers[identity]
         first = next(iter(slots.values()), None)
-        if first and first.weight.name not in self._first_home and _SLOT_SUFFIX.search(first.weight.name):
+        if first and first.weight.name not in self._keys and _SLOT_SUFFIX.search(first.weight.name):
             name = _SLOT_SUFFIX.sub("", first.weight.name)
+            if "weight_ih_l0" in slots:
+                name = _FIRST_CELL.sub("", name)
         elif NUMBERED.fullmatch(name):
             name = constructor.removeprefix("nn.").partition("(")[0].lower()
         attribute = self._layers[identity] = self._identifiers.new(name)
@@ -99,17 +98,15 @@ class Members:
         return attribute
 
     def fits(self, portion: Portion) -> bool:
-        """Whether a layer can hold it. One parameter cannot have two shapes, or be held both whole and in parts."""
-        home = self._first_home.get(portion.weight.name)
-        return home is None or self.portions[home] == portion
+        """Whether a layer can hold it. One parameter cannot have two shapes, or be cut in two ways."""
+        return portion.weight.name not in self._keys or portion in self._homes
 
     def _settle(self, key: str, portion: Portion) -> list[str]:
         if portion in self._homes:
             return [f"self.{key} = self.{self._homes[portion]}"]
         self._homes[portion] = key
         self.portions[key] = portion
-        if portion.is_whole:
-            self._first_home[portion.weight.name] = key
+        self._keys.setdefault(portion.weight.name, []).append(key)
         if portion.weight.is_buffer or portion.weight.is_trained:
             return []
         return [f"self.{key}.requires_grad_(False)"]
@@ -117,10 +114,12 @@ class Members:
     def reference(self, weight: Weight) -> str:
         """The weight as an expression. Ask once all layers are declared, since one of them may hold it."""
         whole = Portion.whole(weight)
-        if home := self._first_home.get(weight.name):
-            if self.portions[home] == whole:
-                return f"self.{home}"
-            return f"self.{home}.reshape({tuple_of(whole.shape)})"
+        if whole in self._homes:
+            return f"self.{self._homes[whole]}"
+        if keys := self._keys.get(weight.name):
+            parts = ", ".join(f"self.{key}.flatten()" for key in keys)
+            values = f"torch.cat([{parts}])" if len(keys) > 1 else f"self.{keys[0]}"
+            return f"{values}.reshape({tuple_of(whole.shape)})"
         attribute = self._identifiers.new(weight.name)
         self.loose.add(attribute)
         zeros = call("torch.zeros", *(whole.shape or ["()"]), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
@@ -133,7 +132,7 @@ class Members:
     @property
     def names(self) -> dict[str, str]:
         """From MXNet's name to the key, for the weights that are held whole."""
-        return dict(self._first_home)
+        return {name: keys[0] for name, keys in self._keys.items() if len(keys) == 1}
 
     def arrays(self) -> dict[str, Stored]:
         values = {key: portion.load() for key, portion in self.portions.items()} | self.constants

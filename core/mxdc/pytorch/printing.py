@@ -60,10 +60,31 @@ def _bracketed_where_long(line: str, indent: str) -> str:
     return line
 
 
+def _is_simple(bound: ast.expr | None) -> bool:
+    if isinstance(bound, ast.UnaryOp):
+        return _is_simple(bound.operand)
+    return bound is None or isinstance(bound, ast.Name | ast.Constant)
+
+
+class _Spacing(ast.NodeTransformer):
+    """Where formatters spell otherwise than `ast.unparse`. A name stands for the finished text."""
+
+    def visit_Slice(self, node: ast.Slice) -> ast.AST:
+        if node.step or (_is_simple(node.lower) and _is_simple(node.upper)):
+            return node
+        lower, upper = (ast.unparse(bound) if bound else "" for bound in (node.lower, node.upper))
+        return ast.Name(f"{lower} : {upper}".strip())
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        if isinstance(node.value, float):
+            return ast.Name(repr(node.value).replace("e+", "e").replace("e-0", "e-"))
+        return node
+
+
 def code_lines(source: str, indent: str) -> list[str]:
     """The only strings in `source` are the converters' own."""
     lines = []
-    for line in ast.unparse(ast.parse(source)).replace("'", '"').splitlines():
+    for line in ast.unparse(_Spacing().visit(ast.parse(source))).replace("'", '"').splitlines():
         text = line.lstrip()
         own_indent = indent + line.removesuffix(text)
         text = re.sub(r"^return \((\w+(?:, \w+)+)\)$", r"return \1", text)

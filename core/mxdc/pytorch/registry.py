@@ -6,16 +6,14 @@ import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.ops.base.op import Op
 from mxdc.pytorch import converters
-
-if TYPE_CHECKING:
-    from mxdc.pytorch.draft import Draft, Operand
-    from mxdc.pytorch.members import Portion
+from mxdc.pytorch.draft import Draft, Operand
+from mxdc.pytorch.members import Portion
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,8 +44,6 @@ class Site(NamedTuple):
 
     def slots(self, **operands: Operand | None) -> dict[str, Portion] | None:
         """These inputs as the weights of a layer; None if one is computed or given, so that a function must do."""
-        from mxdc.pytorch.members import Portion
-
         found = {}
         for slot, operand in operands.items():
             if operand is None:
@@ -103,4 +99,4 @@ def all_torch_converters() -> dict[str, TorchConverter]:
 
 def torch_converter_of(cls: type[Op]) -> TorchConverter | None:
     """None too where a plugin has taken the name."""
-    return all_torch_converters().get(cls.name) if cls.is_built_in and hasattr(cls, "name") else None
+    return all_torch_converters().get(cls.name) if cls.is_built_in else None

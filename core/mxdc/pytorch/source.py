@@ -13,7 +13,7 @@ from pathlib import Path
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.pytorch import tidying
 from mxdc.pytorch.draft import Draft, Operand
-from mxdc.pytorch.printing import INDENT, code_lines, comment_lines, literal_lines, wrapped
+from mxdc.pytorch.printing import INDENT, WIDTH, code_lines, comment_lines, literal_lines, wrapped
 from mxdc.pytorch.spelling import GLOBAL_NAMES, Identifiers, number, string_literal, tuple_of
 
 _BODY = INDENT * 2
@@ -172,5 +172,10 @@ class SourceFile:
 
 
 def _table(comment: str, name: str, values: Mapping[str, str]) -> list[str]:
-    items = [f"{string_literal(key)}: {value}" for key, value in values.items()]
+    items = []
+    for key, value in values.items():
+        item = f"{string_literal(key)}: {value}"
+        if len(f"{INDENT}{item},") > WIDTH:
+            item = f"{string_literal(key)}: (\n{_BODY}{value}\n{INDENT})"
+        items.append(item)
     return [f"# {comment}", *literal_lines(f"{name} = {{", items, "}")]

@@ -116,6 +116,8 @@ class Chaining:
         assert isinstance(first, ast.Assign)
         if name in self._roles and _steps(first) > 1:  # its name says more than the expression
             return None
+        if members_in(first) and members_in(second) and isinstance(first.value, ast.BinOp):  # a block ends here
+            return None
         if members_in(first) and self._line_starters.intersection(members_in(second)):
             return None
         merged = substituted(second, {name: ast.unparse(first.value)})

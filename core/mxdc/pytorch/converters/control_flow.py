@@ -15,6 +15,11 @@ def _set_all(site: Site, targets: Sequence[str], values: Sequence[Operand]) -> N
     site.draft.add(f"{', '.join(targets)} = {', '.join(map(str, values))}")
 
 
+@writes("_CachedOp")
+def plain_call(site: Site, *inputs: Operand) -> list[str]:
+    return list(map(str, site.inner(0, inputs)))
+
+
 @writes("_cond")
 def branch(site: Site, *inputs: Operand) -> list[str]:
     draft = site.draft
@@ -39,7 +44,7 @@ def foreach(site: Site, *inputs: Operand) -> list[str]:
     states = {head: draft.placeholder(f"{site.name}_state") for head in range(op.num_out_data, op.num_outputs)}
     for source, head in op.carried.items():
         draft.add(f"{states[head]} = {inputs[source]}")
-        seen[source] = replace(inputs[source], code=states[head], weight=None)
+        seen[source] = replace(inputs[source], code=states[head], weight=None, joined=())
     stacks = [site.let("outputs", "[]") for _ in range(op.num_out_data)]
     rows = ", ".join(str(seen[source]) for source in op.sliced)
     steps = sequences[0] if len(sequences) == 1 else f"zip({', '.join(sequences)}, strict=True)"

@@ -110,7 +110,8 @@ def expand_dims(site: Site, x: Operand) -> str:
 def squeeze(site: Site, x: Operand) -> str:
     axes = site.op.axis
     if axes is None:
-        return f"{x}.squeeze()" if site.shape != (1,) else f"{x}.reshape(1)"
+        is_classic_vector = site.op.name == "squeeze" and len(site.shape) == 1
+        return f"torch.atleast_1d({x}.squeeze())" if is_classic_vector else f"{x}.squeeze()"
     if x.ndim - len(axes) < len(site.shape):
         return f"{x}.reshape(1)"
     return f"{x}.squeeze({one_or_all(axes)})" if axes else str(x)
@@ -130,6 +131,8 @@ def join(site: Site, *values: Operand) -> str:
     parts = [x.to(site.dtype) for x in values]
     if site.op.name != "stack" and site.op.dim is None:
         parts = [f"{part}.flatten()" for part in parts]
+    if site.op.name != "stack" and len(parts) == 1:
+        return parts[0]
     function = "torch.stack" if site.op.name == "stack" else "torch.cat"
     return call(function, f"[{', '.join(parts)}]", dim=unless(site.op.join_axis(len(site.shape)), 0))
 
@@ -139,6 +142,8 @@ def split(site: Site, x: Operand) -> list[str]:
     op = site.op
     axis = op.split_axis(x.ndim)
     count = len(op.outputs)
+    if count == 1 and (op.name == "SliceChannel" or op.sections):
+        return [str(x) if x.ndim == len(site.shape) else f"{x}.squeeze({axis})"]
     if op.squeeze_axis and x.ndim == len(site.shape):
         return site.unpack(f"{x}.split(1)", count)
     if op.squeeze_axis and (op.name == "SliceChannel" or op.sections or op.indices[0] == 0):
