@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import mxdc
 from mxdc.ir.builder import extract
+from mxdc.planning import eviction
 from mxdc.planning.budget import Search
 from mxdc.planning.checker import check_plan
 from mxdc.runtime import refusals
@@ -65,6 +66,20 @@ def test_the_least_plan_matches_an_independent_reference_under_any_reqs(seed):
     assert plan.planned_bytes <= least
     found = mxdc.backward(plan, head_grads=case.head_grads, initial_grads=case.initial_grads)
     assert_close(found, case.reference()[1])
+
+
+def test_the_search_for_room_is_bounded_on_a_large_graph(monkeypatch):
+    """Each search visits all nodes, so a tight limit would take quadratic time."""
+    monkeypatch.setattr(eviction, "_MOST_VISITS", 0)
+    sketch = Sketch()
+    last = sketch.var("data", (256,))
+    for _ in range(300):
+        last = sketch.add("sin", last)
+    graph = extract(sketch.graph(last))
+    simulation = eviction.Simulation(eviction.Costs(plan_for(graph, random_values(graph), True)), 8 * 1024)
+    with pytest.raises(eviction.OverLimit):
+        simulation.run()
+    assert simulation.searches_left < 0 < simulation.runs_left
 
 
 def test_a_long_chain_needs_about_the_root_of_its_length():

@@ -17,6 +17,9 @@ from mxdc.planning.repeats import Rerun, can_repeat
 _MULTIPLY_ADDS_PER_BYTE = 4  # that take as long as a kernel takes to read or write one
 _SLACK = 0.03  # of the limit, freed beyond what is needed, so that not every node starts a search
 _MOST_RUNS = 6  # times the forward pass's nodes; a limit that takes more counts as not met
+# Each search for room visits every forward node. On a large graph, a limit that takes many also counts as not met.
+_MOST_VISITS = 500_000
+_SEARCHES_ALWAYS_ALLOWED = 300
 
 
 class OverLimit(Exception):
@@ -60,6 +63,7 @@ class Simulation:
         self.uses = [uses.copy() for uses in costs.uses]
         self.repeats: dict[int, list[Rerun]] = {}
         self.runs_left = _MOST_RUNS * len(costs.forward)
+        self.searches_left = max(_MOST_VISITS // max(len(costs.forward), 1), _SEARCHES_ALWAYS_ALLOWED)
 
     def run(self) -> dict[int, list[Rerun]]:
         """Raises `OverLimit`."""
@@ -117,6 +121,9 @@ class Simulation:
 
     def _make_room(self, size: int) -> None:
         costs = self.costs
+        self.searches_left -= 1
+        if self.searches_left < 0:
+            raise OverLimit
         needed_at, behind, ahead = self._prospects()
         free = [entry for entry in self.held if not self.pinned[entry] and entry not in costs.plan.graph.heads]
         candidates = sorted(
