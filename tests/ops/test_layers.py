@@ -226,7 +226,7 @@ def test_a_singular_matrix_has_cofactors_as_the_gradient_of_its_determinant():
         ("_npi_lstsq", [[[np.nan]], [1]], {}, "not finite"),
         ("_random_pdf_normal", [(3,), (2, 3), (2, 3)], {}, "x1"),
         ("LRN", [(1, 4, 2, 2)], {"nsize": 2}, "odd"),
-        ("_contrib_quantized_flatten", [(2, 3), None, None], {}, "int8"),
+        ("_contrib_quantized_batch_norm", [(2, 3), *[None] * 6], {}, "no calibrated range"),
     ],
 )
 def test_bad_input_names_its_cause(name, inputs, attrs, message):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mxdc.compare.distance import is_quantized
 from mxdc.diagnostics import MxdcError, note
 from mxdc.ir.builder import extract
 from mxdc.ir.roles import roles_by_place
@@ -23,6 +24,9 @@ def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]])
     if opened is not state.graph:
         note("opened", "fused layers and partitioned subgraphs are opened, since MXNet cannot train them")
         state = state.with_graph(extract(opened))
+    if is_quantized(state.graph):
+        advice = "`mxdc optimize --backend dequantize` makes a float checkpoint"
+        note("int8", "MXNet can run these int8 layers, but not train them", help=advice)
     roles = roles_by_place(state.graph)
     stored = [node for node in state.graph.variables if roles[node.entry] in ("weight", "aux")]
     lacking = [node for node in stored if node.name not in state.said.weights]
