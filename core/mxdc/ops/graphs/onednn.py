@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from mxdc.arrays import Array
 from mxdc.ir.builder import GraphBuilder
@@ -25,6 +25,11 @@ class OneDnnFused(Calibrated, SubgraphOp):
     enable_float_output: bool = False
     channel_wise_quantize: bool | None = None
 
+    # Unless it is `quantized`.
+    in_int8 = False
+    by_definition = False
+    gradient_kind: Literal["body", "zero"] = "body"
+
     # These repeat what the inner graph says.
     hints = [
         "with_bn", "with_act", "with_relu", "with_sum", "with_postsum_act", "with_postsum_relu", "with_eltwise",
@@ -34,11 +39,11 @@ class OneDnnFused(Calibrated, SubgraphOp):
     def prepare(self) -> None:
         super().prepare()
         self.modal = False
-        self.in_int8 = self.quantized
-        self.by_definition = self.quantized
         if not self.quantized:
-            self.gradient_kind = "body"
             return
+        self.in_int8 = True
+        self.by_definition = True
+        self.gradient_kind = "zero"
         if not self.enable_float_output:
             self.outputs = ["output", "output_min", "output_max"]
         if self.extra_inputs not in self.range_counts():
