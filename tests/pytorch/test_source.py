@@ -120,6 +120,15 @@ def test_onnx_is_not_written_to_a_python_file(tmp_path):
         mxdc.export(residual(), tmp_path / "model.py")
 
 
+@pytest.mark.parametrize(
+    ("init", "trainable"), [("Constant_net_anchor_0_1397", 0), ("Constant_1397", 0), ('["Constant", {"value": 1}]', 3)]
+)
+def test_a_gluon_constant_does_not_train(init, trainable, tmp_path):
+    net = Net()
+    x = net.add("elemwise_mul", net.input("data", 3), net.weight("anchor", 3, __init__=init))
+    assert mxdc.export_torch(net.model(x), tmp_path / "model.py").trainable == trainable
+
+
 def test_only_the_helpers_in_use_are_written(tmp_path):
     net = Net()
     text = written(net.model(net.add("max", net.input("data", 2, 3), axis=1)), tmp_path)

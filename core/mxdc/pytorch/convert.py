@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,9 +21,10 @@ from mxdc.model.state import ModelState
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError
+from mxdc.ops.nn.softmax import Softmax, SoftmaxActivation
 from mxdc.ops.tensor.join import Concat
 from mxdc.ops.tensor.reshape import View
-from mxdc.pytorch.draft import Draft, Operand, Unwritable
+from mxdc.pytorch.draft import LOGITS, Draft, Operand, Unwritable
 from mxdc.pytorch.losses import is_loss_head
 from mxdc.pytorch.members import Weight
 from mxdc.pytorch.ordering import argument_order, reading_order
@@ -30,6 +32,7 @@ from mxdc.pytorch.registry import Site, torch_converter_of
 from mxdc.pytorch.spelling import NUMBERED
 
 _TARGET = "PyTorch"
+_GLUON_CONSTANT = re.compile(r"Constant_(.*_)?\d+")  # its initializer's name is all that a saved graph tells of one
 # By an operator's name for an input, a good name for the variable.
 _TELLING_SLOTS = {
     "weight": "weight", "bias": "bias", "length": "lengths", "sequence_length": "lengths", "condition": "mask",
@@ -69,7 +72,7 @@ def _weight(model: ModelState, node: Node) -> Weight:
         node.name,
         model.said.weights[node.name],
         model.facts.dtypes[node.entry],
-        is_state=model.roles[node.entry] == "aux",
+        is_state=model.roles[node.entry] == "aux" or bool(_GLUON_CONSTANT.fullmatch(node.op.text.get("__init__", ""))),
         lr_mult=0 if is_frozen else _multiplier(node, "lr_mult"),
         wd_mult=_multiplier(node, "wd_mult"),
     )
@@ -135,6 +138,8 @@ class Drafting:
                 path = "/".join([*self._inside, node.name])
                 self._refused.setdefault((operator_label(node.op), str(refusal)), []).append(path)
                 outputs = self._stand_ins(node, facts)
+            if isinstance(node.op, Softmax | SoftmaxActivation) and node.entry in graph.heads:
+                self._draft.roles[values[node.inputs[0]].code] = LOGITS
             values.update(zip(node.outputs, outputs, strict=False))
         return [values[head] for head in graph.heads]
 

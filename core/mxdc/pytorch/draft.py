@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.pytorch.members import Members, Weight
 
+LOGITS = "logits"  # the role of what a last softmax reads, which is what a loss wants
+
 
 class Unwritable(Exception):
     """Why a node cannot be written. The message continues the operator's name."""

@@ -22,7 +22,7 @@ class Weight(NamedTuple):
     name: str
     stored: Stored
     dtype: str
-    is_state: bool  # a running statistic
+    is_state: bool  # a running statistic or a constant
     lr_mult: float
     wd_mult: float
 

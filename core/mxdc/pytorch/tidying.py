@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from mxdc.pytorch.draft import Draft
+from mxdc.pytorch.draft import LOGITS, Draft
 from mxdc.pytorch.spelling import Identifiers
 
 PLACEHOLDER = re.compile(r"\b_\d+\b")
@@ -114,7 +114,8 @@ class Chaining:
         if isinstance(second, ast.Return) and isinstance(second.value, ast.Tuple):
             return None
         assert isinstance(first, ast.Assign)
-        if name in self._roles and _steps(first) > 1:  # its name says more than the expression
+        role = self._roles.get(name)
+        if role == LOGITS or (role and _steps(first) > 1):  # its name says more than the expression
             return None
         if members_in(first) and members_in(second) and isinstance(first.value, ast.BinOp):  # a block ends here
             return None
