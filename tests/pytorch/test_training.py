@@ -41,6 +41,14 @@ def test_models_are_proven(build, verified):
     assert json.loads(json.dumps(result.to_json()))["gradients"][0]["training"] is False
 
 
+def test_gradients_are_compared_behind_an_image_transform(verified):
+    net = Net()
+    x = net.conv(net.add("_image_to_tensor", net.input("data", 2, 4, 4, 3)), "conv", 3, 2)
+    result = verified(net.model(x).given(dtypes={"data": "uint8"}))
+    assert result.verified
+    assert result.gradients[0].nonzero == 1
+
+
 @pytest.mark.parametrize("flag", [-1.0, 1.0])
 def test_both_branches_are_right(flag, verified):
     assert verified(with_control_flow().given({"flag": np.float32([flag])})).verified

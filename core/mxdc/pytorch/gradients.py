@@ -9,16 +9,20 @@ from typing import TYPE_CHECKING
 from mxdc.arrays import FLOATS, Array, to_dense, to_dtype
 from mxdc.compare.distance import FLOAT_TOLERANCES, distance, norm, relative_difference
 from mxdc.compare.result import UNINFORMATIVE, Difference
-from mxdc.ir.builder import map_ops
+from mxdc.ir.builder import Rewriter, map_ops
+from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.lazy import np
 from mxdc.model.planning import plan_backward
 from mxdc.model.running import run_as_planned, starting_values, trial_inputs
+from mxdc.model.said import Said
 from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import make
 from mxdc.ops.nn.dropout import Dropout
 from mxdc.ops.nn.leaky_relu import LeakyReLU
 from mxdc.ops.nn.recurrent import RNN
+from mxdc.ops.vision.images import ToTensor
 from mxdc.passes.widen import in_float64
 from mxdc.pytorch.members import Portion
 from mxdc.pytorch.result import GradientTrial
@@ -48,6 +52,21 @@ def _without_chance(graph: Graph) -> Graph:
     return map_ops(graph, steady)
 
 
+def _with_wide_pixels(graph: Graph, facts: Facts) -> Graph:
+    """`_image_to_tensor` always gives float32, so its steps are spelled out."""
+    new = Rewriter(graph)
+    for node in graph.nodes:
+        if not isinstance(node.op, ToTensor):
+            new.copy(node)
+            continue
+        axes = (2, 0, 1) if len(facts.shapes[node.entry] or ()) == 3 else (0, 3, 1, 2)
+        entry = new[node.inputs[0]]
+        for op in (make("Cast", dtype="float64"), make("transpose", axes=axes), make("_div_scalar", scalar=255)):
+            entry = new.add(op, node.name, [entry]).entry
+        new.replace(node.entry, entry)
+    return new.result()
+
+
 def _widened(model: ModelState, seed: int) -> tuple[ModelState, dict[str, Array]]:
     """The model in float64 with a value for each input, and those values."""
     inputs = trial_inputs(model, seed)
@@ -59,8 +78,8 @@ def _widened(model: ModelState, seed: int) -> tuple[ModelState, dict[str, Array]
             values[node.name] = np.zeros(model.facts.shapes[node.entry] or (), dtype)
         value = to_dtype(to_dense(values[node.name]), dtype)
         wide[node.name] = to_dtype(value, "float64") if dtype in FLOATS else value
-    graph = _without_chance(in_float64(model.graph, model.facts))
-    return ModelState(graph, type(model.said)()).given(wide), wide
+    graph = _with_wide_pixels(_without_chance(in_float64(model.graph, model.facts)), model.facts)
+    return ModelState(graph, Said()).given(wide), wide
 
 
 def _reader_of(graph: Graph, name: str) -> Node:
@@ -121,8 +140,8 @@ def try_gradients(
     elif heads := [graph.producers[head] for head, size in output_distances.items() if size > _TOLERANCE]:
         first = Difference("value", heads[0].name, "its values differ in float64", heads[0].op.spelling)
     elif not nonzero:
-        why = "every gradient is zero or not finite" if portions else "the module has no parameter that trains"
-        first = Difference(UNINFORMATIVE, graph.producers[graph.heads[0]].name, f"{why}, so none was compared")
+        detail = "every gradient is zero or not finite, so their agreement proves nothing"
+        first = Difference(UNINFORMATIVE, graph.producers[graph.heads[0]].name, detail)
     return GradientTrial(
         training, len(portions), nonzero, max(*distances.values(), *output_distances.values(), 0), first
     )
