@@ -23,7 +23,8 @@ _OCCASIONS = {
     "without": "when `{other}` needs no gradient",
     "beside add": "when the req of `{other}` is add",
     "several add": "when it and another input have the req add",
-    "in place": "when its first input is computed and needs a gradient too",
+    "in place": "when its first input is computed and needs a gradient too, unless oneDNN happens to have laid out the "
+    "incoming gradient in blocks",
     "shared": "when other nodes still read it",
 }
 BUILDS = {"all": "", "onednn": "only with oneDNN", "plain": "only without oneDNN, or not in float32"}

@@ -59,7 +59,8 @@ def flaw_findings(subject: Subject, name: str, advice: Callable[[Flaw], str] = _
         assert flaw is not None
         paths = list(dict.fromkeys(hit.path for hit in reversed(group)))
         victims = list(dict.fromkeys(victim for hit in group for victim in hit.victims))
-        outcome = "MXNet stops" if flaw.stops else f"MXNet gets {gradients_of(victims)} wrong"
+        verb = "can get" if flaw.when == "in place" else "gets"
+        outcome = "MXNet stops" if flaw.stops else f"MXNet {verb} {gradients_of(victims)} wrong"
         occasion = f"{occasion_text(flaw)}, which it gets {cause}" if cause else occasion_text(flaw)
         words = [flaw.operator, condition_text(flaw), f"({quoted(paths, 3)})", effect_text(flaw), occasion]
         message = f"{outcome}: the backward of {' '.join(filter(None, words))}. {evidence_text(flaw)}"
