@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import count
 from typing import Any, TypeAlias
 
 from mxdc.frontend.engine.session import origin, session
 from mxdc.ir.builder import GraphBuilder
-from mxdc.ir.graph import Graph, Node
+from mxdc.ir.graph import Dialect, Graph, Node
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Variable
 from mxdc.ops.base.registry import make
@@ -36,8 +37,13 @@ class LinkedNode:
         return [(self, index) for index in range(self.op.visible_outputs)]
 
 
+@cache
+def _bare_variable(dialect: Dialect) -> Op:
+    return make("null", 0, dialect)
+
+
 def variable(name: str, text: Mapping[str, str] | None = None, source: Any = None) -> LinkedNode:
-    op = Variable(text, 0, session.dialect()) if text else make("null", 0, session.dialect())
+    op = Variable(text, 0, session.dialect()) if text else _bare_variable(session.dialect())
     return LinkedNode(op, name, (), origin(), source)
 
 
@@ -95,9 +101,10 @@ def from_graph(
         if (argument := given.get(node)) is not None:
             entries[node.entry] = argument
             continue
-        inputs = tuple(entries[entry] for entry in node.inputs)
+        inputs = tuple([entries[entry] for entry in node.inputs])
         linked = (existing and inputs and existing.get((node.op, inputs))) or _linked(node, inputs, prefix)
-        entries.update((entry, (linked, index)) for index, entry in enumerate(node.outputs))
+        for index, entry in enumerate(node.outputs):
+            entries[entry] = linked, index
     return [entries[head] for head in graph.heads]
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _OURS = (os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep, contextlib.__file__)
 _CALLS_PENDING = 8
 _VERSIONS = {1: 10901, 2: 20000}
+_DIALECTS = {(api, np_shape): Dialect(_VERSIONS[api], np_shape) for api in _VERSIONS for np_shape in (False, True)}
 
 
 class NameManager:
@@ -170,7 +171,7 @@ class Session(threading.local):
             holder.default_dtype = default_dtype
 
     def dialect(self, numpy: bool = False) -> Dialect:
-        return Dialect(_VERSIONS[self.process.api], numpy or self.np_shape)
+        return _DIALECTS[self.process.api, bool(numpy or self.np_shape)]
 
     @property
     def deferring(self) -> bool:

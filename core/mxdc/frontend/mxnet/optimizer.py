@@ -288,11 +288,15 @@ class Adam(_Builtin):
     def _corrected_rate(self) -> float:
         return float(self._rate * sqrt(1 - self.beta2**self._t) / (1 - self.beta1**self._t))
 
-    def _adam(self, w: Array, g: Array, states: Sequence[Array], rate: float) -> Sequence[Array]:
-        return updates.adam(w, g, *states, lr=rate, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon)
+    def _adam(self, w: Array, g: Array, states: Sequence[Array], rate: float, scale: float = 1.0) -> Sequence[Array]:
+        return updates.adam(
+            w, g, *states, lr=rate, beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon, rescale_grad=scale
+        )
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
-        return self._adam(w, self._decayed(w, g), states, self._corrected_rate())
+        if self._decay or self.clip_gradient:
+            return self._adam(w, self._decayed(w, g), states, self._corrected_rate())
+        return self._adam(w, g, states, self._corrected_rate(), self.rescale_grad)
 
 
 @register

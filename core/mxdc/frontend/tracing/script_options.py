@@ -23,14 +23,14 @@ _last_recorded: WeakKeyDictionary[object, ScriptOptions] = WeakKeyDictionary()
 def _allocation(owner: Any) -> str | None:
     """That of a function, or of the first hybridized block in a tree."""
     if hasattr(owner, "_tree"):
-        hybridized = [block._compiled.flags for _, block in owner._tree() if getattr(block, "_active", False)]
+        flags = next((block._compiled.flags for _, block in owner._tree() if getattr(block, "_active", False)), None)
     else:
-        hybridized = [owner._flags]
-    if not hybridized:
+        flags = owner._flags
+    if flags is None:
         return None
-    if hybridized[0].get("static_shape"):
+    if flags.get("static_shape"):
         return "static_shape"
-    return "static" if hybridized[0].get("static_alloc") else "dynamic"
+    return "static" if flags.get("static_alloc") else "dynamic"
 
 
 def _req(array: BaseArray) -> str:

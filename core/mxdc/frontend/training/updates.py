@@ -60,14 +60,23 @@ def sgd(
 
 
 def adam(
-    weight: Array, grad: Array, mean: Array, variance: Array, *, lr: float, beta1: float, beta2: float, epsilon: float
+    weight: Array,
+    grad: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    lr: float,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    rescale_grad: float = 1.0,
 ) -> Sequence[Array]:
     # In place on its own results, since a new array for each term costs more than the arithmetic.
-    term = np.asarray(grad * (1 - beta1))
+    term = np.asarray(grad * (rescale_grad * (1 - beta1)))
     mean = mean * beta1
     mean += term
     np.square(grad, term)
-    term *= 1 - beta2
+    term *= rescale_grad**2 * (1 - beta2)
     variance = variance * beta2
     variance += term
     np.sqrt(variance, term)

@@ -15,6 +15,10 @@ from mxdc.ops.common.elementwise import sigmoid, softplus
 from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
+def _where_positive(dy: Array, y: Array, out: Array) -> None:
+    np.multiply(dy, y > 0, out)
+
+
 class Activation(Op, name="Activation", aliases=["_npx_activation"]):
     act_type: Literal["relu", "sigmoid", "tanh", "softrelu", "softsign", "log_sigmoid", "mish"]
 
@@ -53,11 +57,10 @@ class Activation(Op, name="Activation", aliases=["_npx_activation"]):
         return partial(np.tanh, data, out[0]) if self.act_type == "tanh" and data.dtype.kind == "f" else None
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        return (
-            large_kernel(lambda: row_kernels.relu_gradient, g.context, g.dy, g.y, out[0])
-            if self.act_type == "relu"
-            else None
-        )
+        if self.act_type != "relu":
+            return None
+        call = large_kernel(lambda: row_kernels.relu_gradient, g.context, g.dy, g.y, out[0])
+        return call or partial(_where_positive, g.dy, g.y, out[0])
 
     def gradient(self, g: Given) -> Array:
         match self.act_type:

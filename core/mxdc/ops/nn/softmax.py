@@ -150,6 +150,13 @@ class LogSoftmax(_Normalized, name="log_softmax", aliases=["_npx_log_softmax"]):
 
         return call
 
+    def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
+        dy = g.dy
+        y = g.y
+        if self.scale != 1 or dy.dtype.kind != "f" or dy.dtype != out[0].dtype or not dy.ndim:
+            return None
+        return lambda: np.subtract(dy, np.exp(y) * np.add.reduce(dy, self.axis, keepdims=True), out[0])
+
 
 class SoftmaxActivation(Op, name="SoftmaxActivation"):
     """Softmax along the last axis, or along the channels."""

@@ -24,9 +24,9 @@ def positions(indices: Array, size: int, mode: str) -> Array:
     if size == 0 and indices.size:
         raise OpError("it cannot index an empty axis")
     if mode == "clip":  # before the cast, which infinities would not survive
-        floats = dtype_of(indices).startswith("float")
-        found = (np.clip(indices.astype(np.float64), 0, size) if floats else indices).astype(np.int64)
-        return np.minimum(np.maximum(found, 0), size - 1)
+        wide = indices.astype(np.float64 if dtype_of(indices).startswith("float") else np.int64)
+        found = np.minimum(np.maximum(wide, 0), size - 1).astype(np.int64)
+        return np.maximum(found, 0)  # NaN has become the least integer
     found = indices.astype(np.int64)
     if mode != "wrap" and not hasattr(found, "record"):  # a trace has no values, and forward has checked them
         outside = (found >= size) | (found < (-size if mode == "negative" else 0))
@@ -128,10 +128,11 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
         """Where the picked values lie in the flattened data."""
         axis = axis_of(self.axis, len(shape))
         step = prod(shape[axis + 1 :])
-        places = positions(index, shape[axis], self.mode).reshape(-1, step) * step
-        places += np.arange(0, prod(shape), shape[axis] * step)[:, None]
-        places += np.arange(step)
-        return places.reshape(-1)
+        starts = np.arange(0, prod(shape), shape[axis] * step)
+        places = positions(index, shape[axis], self.mode).reshape(-1)
+        if step == 1:
+            return starts + places
+        return (starts[:, None] + np.arange(step)).reshape(-1) + places * step
 
     def bind(self, inputs: Sequence[Array], out: Sequence[Array], context: Context) -> BoundCall | None:
         data, index = inputs

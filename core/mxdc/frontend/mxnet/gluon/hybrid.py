@@ -43,6 +43,10 @@ class _Compiled(NamedTuple):
     before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
 
 
+def _only_hybrid_forward(block: Block) -> bool:
+    return type(block).forward is HybridBlock.forward and all(map(_only_hybrid_forward, block._children.values()))
+
+
 class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
     """Define `hybrid_forward(self, F, x, **params)` as in Gluon 1, or `forward(self, x)` as in Gluon 2."""
 
@@ -174,7 +178,7 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
 
     def _takes_symbols(self) -> bool:
         """Gluon 1 traces with symbols. They have no shape, so any `forward` in the tree calls for deferred arrays."""
-        return session.api == 1 and all(type(block).forward is HybridBlock.forward for _, block in self._tree())
+        return session.api == 1 and _only_hybrid_forward(self)
 
     def _program(self, arrays: Sequence[Any], layout: Any) -> HybridProgram:
         state = self._compiled
