@@ -38,9 +38,9 @@ if TYPE_CHECKING:
     from mxdc.hazards.repair.rounds import Repair
     from mxdc.hazards.rule import Finding, Found, Subject, rule
     from mxdc.ir.shapes import UNKNOWN
-    from mxdc.model.classes import Guess
     from mxdc.model.model import Model, load, save
     from mxdc.model.tensors import TensorInfo
+    from mxdc.model.top_classes import Guess
     from mxdc.onnx.registry import Call, converts
     from mxdc.onnx.result import Export
     from mxdc.onnx.values import Refusal, Value
@@ -86,7 +86,7 @@ _MODULES = {
     "hazards.repair.rounds": ("Repair",),
     "hazards.rule": ("Finding", "Found", "Subject", "rule"),
     "ir.shapes": ("UNKNOWN",),
-    "model.classes": ("Guess",),
+    "model.top_classes": ("Guess",),
     "model.model": ("Model", "load", "save"),
     "model.tensors": ("TensorInfo",),
     "onnx.result": ("Export",),

@@ -1,8 +1,8 @@
-"""Times `mxdc viz` on every shared graph, as SVG and HTML, with and without --backward.
+"""Times `mxdc viz` on every graph.json under a folder, as SVG and HTML, with and without --backward.
 
 The limit is 10 s for each. CPU time counts, Graphviz's too, so that other work on the machine matters little.
 
-python tests/benchmarks/drawing.py ../shared/conformance
+python tests/benchmarks/drawing.py FOLDER
 """
 
 import json

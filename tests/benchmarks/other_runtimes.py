@@ -1,6 +1,6 @@
 """Holds the ONNX files of the public image networks against MXNet's outputs in OpenCV, and counts what onnxsim removes.
 
-    python tests/benchmarks/other_runtimes.py ../shared/conformance [CASE...]
+    python tests/benchmarks/other_runtimes.py FOLDER [CASE...]
 
 It needs `pip install opencv-python-headless onnxsim`, best in an environment of its own.
 """

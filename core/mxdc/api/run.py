@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from mxdc.arrays import Array, Sparse
 from mxdc.diagnostics import Diagnostic
-from mxdc.model.classes import read_labels as read_labels
-from mxdc.model.classes import top_classes as top_classes
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
 from mxdc.model.planning import forward_plan, prediction_of
 from mxdc.model.runner import ModelRunner
 from mxdc.model.timing import best_of as best_of
+from mxdc.model.top_classes import read_labels as read_labels
+from mxdc.model.top_classes import top_classes as top_classes
 from mxdc.runtime.profile import Profile
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import is_known
-from mxdc.model.labels import advise_on_labels
 from mxdc.model.missing import missing_weights, needed_inputs
+from mxdc.model.prediction_hint import advise_on_labels
 from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
