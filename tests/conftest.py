@@ -1,3 +1,4 @@
+import os
 from typing import NamedTuple
 
 import pytest
@@ -7,6 +8,14 @@ from mxdc_cli.main import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The comparisons with real MXNet install it and print their figures, so they run in one process."""
+    if config.option.markexpr != "not oracle":
+        return 0
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    return min(os.cpu_count() or 1, 4)
 
 
 class Outcome(NamedTuple):
