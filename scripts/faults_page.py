@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from mxdc.hazards.flaw_words import BUILDS, condition_text, effect_text, occasion_text
-from mxdc.hazards.kernel_faults import UNPROBED
-from mxdc.hazards.measured import RELEASES, table
+from mxdc.hazards.find.kernel_faults import UNPROBED
+from mxdc.hazards.find.subgraph_faults import CALLING
+from mxdc.hazards.mxnet.fault_text import BUILDS, condition_text, effect_text, occasion_text
+from mxdc.hazards.mxnet.measured import RELEASES, table
 from mxdc.hazards.repair.forms import equivalent_for
 from mxdc.hazards.rules.operator import rule_for
-from mxdc.hazards.subgraph_faults import CALLING
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import all_ops
 
@@ -33,37 +33,48 @@ n/a that the release cannot run the operator. `check` skips an error that only s
 SECTIONS = {
     "add-ignored": (
         "Under the req add",
-        "MXNet also asks for add in loops and long sums. `identity` before the input cures each of these.",
+        "MXNet also asks for add in loops and long sums. `identity` before the input fixes each of these.",
     ),
     "wrong-gradient": ("Wrong gradients", "The last column is what `mxdc repair` writes instead, if it has a form."),
-    "unwritten-gradient": ("Left unwritten", "For labels, lengths and indices, `BlockGrad` before the input cures it."),
+    "unwritten-gradient": ("Left unwritten", "For labels, lengths and indices, `BlockGrad` before the input fixes it."),
     "backward-raises": ("Errors", "These at least are not silent."),
 }
 
 
-def release_cell(flaw, release):
-    if release in flaw.seen:
-        return "{} of {}".format(*flaw.seen[release])
-    if not flaw.seen:
+def release_cell(kernel_fault, release):
+    if release in kernel_fault.seen:
+        return "{} of {}".format(*kernel_fault.seen[release])
+    if not kernel_fault.seen:
         return "not probed"
-    return "-" if release in table()[flaw.operator].forms else "n/a"
+    return "-" if release in table()[kernel_fault.operator].forms else "n/a"
 
 
-def row(flaw, with_form):
-    when = ", ".join(filter(None, [condition_text(flaw).rstrip(","), occasion_text(flaw), BUILDS[flaw.builds]]))
-    cells = [f"`{flaw.operator}`", effect_text(flaw), when, *(release_cell(flaw, release) for release in RELEASES)]
+def row(kernel_fault, with_form):
+    when = ", ".join(
+        filter(
+            None, [condition_text(kernel_fault).rstrip(","), occasion_text(kernel_fault), BUILDS[kernel_fault.builds]]
+        )
+    )
+    cells = [
+        f"`{kernel_fault.operator}`",
+        effect_text(kernel_fault),
+        when,
+        *(release_cell(kernel_fault, release) for release in RELEASES),
+    ]
     if with_form:
-        form = equivalent_for(flaw)
+        form = equivalent_for(kernel_fault)
         cells.append(form.text if form else "")
     return f"| {' | '.join(cells)} |"
 
 
-def section(rule, flaws):
+def section(rule, kernel_faults):
     title, text = SECTIONS[rule]
     with_form = rule == "wrong-gradient"
     columns = ["Operator", "Its backward", "When", *RELEASES, *(["Repair"] if with_form else [])]
     head = [f"| {' | '.join(columns)} |", "|" + "---|" * len(columns)]
-    return "\n".join([f"## {title}", "", text, "", *head, *(row(flaw, with_form) for flaw in flaws), ""])
+    return "\n".join(
+        [f"## {title}", "", text, "", *head, *(row(kernel_fault, with_form) for kernel_fault in kernel_faults), ""]
+    )
 
 
 def never_measured():
@@ -80,10 +91,13 @@ def never_measured():
 
 
 def current_page():
-    flaws = sorted([*(flaw for line in table().values() for flaw in line.flaws), *UNPROBED], key=lambda flaw: flaw[:5])
+    kernel_faults = sorted(
+        [*(kernel_fault for line in table().values() for kernel_fault in line.kernel_faults), *UNPROBED],
+        key=lambda kernel_fault: kernel_fault[:5],
+    )
     by_rule = {rule: [] for rule in SECTIONS}
-    for flaw in flaws:
-        by_rule.get(rule_for(flaw), by_rule["wrong-gradient"]).append(flaw)
+    for kernel_fault in kernel_faults:
+        by_rule.get(rule_for(kernel_fault), by_rule["wrong-gradient"]).append(kernel_fault)
     forms = sum(max(line.forms.values()) for line in table().values())
     parts = [INTRODUCTION.format(forms=f"{forms:,}", operators=len(table()))]
     return "\n".join([*parts, *(section(rule, found) for rule, found in by_rule.items()), never_measured()])

@@ -19,7 +19,7 @@ from measuring.tabulating import Trial, table_line
 
 import mxdc
 import support
-from mxdc.hazards.measured import RELEASES, TABLE
+from mxdc.hazards.mxnet.measured import RELEASES, TABLE
 from support.mxnet_gradients import ask_mxnet
 from support.oracle import run_in_mxnet
 

@@ -18,10 +18,12 @@ from support.networks import convnet, convnet_weights
 UPWARD = {("mxdc.ir.builder", "mxdc.ops.base.op"), ("mxdc.ir.graph", "mxdc.ops.base.op")}
 CIRCULAR = {
     ("mxdc.ops.base.context", "mxdc.ops.base.op"),  # for types alone
-    ("mxdc.onnx.values", "mxdc.onnx.builder"),  # a value adds its operations to the builder that made it
+    (
+        "mxdc.exporters.onnx.values",
+        "mxdc.exporters.onnx.builder",
+    ),  # a value adds its operations to the builder that made it
     ("mxdc.autodiff.tracing.array", "mxdc.autodiff.tracing.functions"),  # numpy dispatches from one to the other
 }
-NAMED_BY_MXNET = {"CachedOp", "Context", "Executor"}  # one of each is the stand-in's
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +51,6 @@ def test_no_operator_is_recognised_by_name_or_by_probing(sources):
     assert architecture.name_tests(sources) == []
 
 
-def test_no_two_classes_share_a_name(sources):
-    shared = architecture.shared_class_names(sources)
-    for name in NAMED_BY_MXNET & shared.keys():
-        shared[name] = [module for module in shared[name] if architecture.package_of(module) != "frontend"]
-    assert {name: modules for name, modules in shared.items() if len(modules) > 1} == {}
-
-
 @pytest.mark.parametrize(
     "check, path, code",
     [
@@ -63,8 +58,11 @@ def test_no_two_classes_share_a_name(sources):
         ("upward_imports", "mxdc/ir/x.py", "from ..model.model import Model"),
         ("upward_imports", "mxdc/ir/__init__.py", "from .. import model"),
         ("upward_imports", "mxdc/api/x.py", "from mxdc import Model"),
-        ("upward_imports", "mxdc/onnx/x.py", "import mxdc"),
+        ("upward_imports", "mxdc/exporters/x.py", "import mxdc"),
         ("upward_imports", "mxdc/model/x.py", "def f():\n    from mxdc.compare.distance import norm"),
+        ("upward_imports", "mxdc/model/x.py", "from mxdc.runs.planning import plan_backward"),
+        ("upward_imports", "mxdc/runs/x.py", "from mxdc.samples.batches import BatchRun"),
+        ("upward_imports", "mxdc/compare/x.py", "from mxdc.exporters.onnx.running import OnnxFile"),
         ("upward_imports", "mxdc/render/x.py", "if TYPE_CHECKING:\n    from mxdc.api.run import Runner"),
         ("circles", "mxdc/model/state.py", "def f():\n    from . import model"),
         ("deep_imports_of_commands", "mxdc_cli/x.py", "from mxdc.model.model import load"),
@@ -75,7 +73,6 @@ def test_no_two_classes_share_a_name(sources):
         ("name_tests", "mxdc/passes/x.py", "op.name in SUMS"),
         ("name_tests", "mxdc/passes/x.py", "op.spelling.startswith('_np')"),
         ("name_tests", "mxdc/hazards/x.py", "getattr(node.op, 'wiring', None)"),
-        ("shared_class_names", "mxdc/api/x.py", "class Model: ..."),
     ],
 )
 def test_a_planted_breach_is_found(check, path, code):

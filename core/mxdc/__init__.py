@@ -32,18 +32,18 @@ if TYPE_CHECKING:
     from mxdc.compare.trials import Trial
     from mxdc.compare.verification import Verification
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
+    from mxdc.exporters.onnx.registry import Call, converts
+    from mxdc.exporters.onnx.result import Export
+    from mxdc.exporters.onnx.values import Refusal, Value
+    from mxdc.exporters.pytorch.result import GradientTrial, TorchExport
     from mxdc.formats.images import ImageOptions
-    from mxdc.hazards.emulated_run import Emulation
-    from mxdc.hazards.repair.cures import Change
+    from mxdc.hazards.emulate.gradients import Emulation
+    from mxdc.hazards.repair.fixes import Change
     from mxdc.hazards.repair.rounds import Repair
     from mxdc.hazards.rule import Finding, Found, Subject, rule
     from mxdc.ir.shapes import UNKNOWN
     from mxdc.model.model import Model, load, save
     from mxdc.model.tensors import TensorInfo
-    from mxdc.model.top_classes import Guess
-    from mxdc.onnx.registry import Call, converts
-    from mxdc.onnx.result import Export
-    from mxdc.onnx.values import Refusal, Value
     from mxdc.ops.base.attributes import attr
     from mxdc.ops.base.context import Given
     from mxdc.ops.base.op import Op
@@ -52,9 +52,9 @@ if TYPE_CHECKING:
     from mxdc.passes.backends.editable import EditableGraph
     from mxdc.passes.backends.editable_node import EditableNode
     from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
-    from mxdc.pytorch.result import GradientTrial, TorchExport
     from mxdc.render.operators import AttributeInfo, OperatorInfo
     from mxdc.runtime.profile import Cost, Profile
+    from mxdc.samples.top_classes import Guess
 
 __version__ = VERSION
 
@@ -81,18 +81,18 @@ _MODULES = {
     "compare.verification": ("Verification",),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
     "formats.images": ("ImageOptions",),
-    "hazards.emulated_run": ("Emulation",),
-    "hazards.repair.cures": ("Change",),
+    "hazards.emulate.gradients": ("Emulation",),
+    "hazards.repair.fixes": ("Change",),
     "hazards.repair.rounds": ("Repair",),
     "hazards.rule": ("Finding", "Found", "Subject", "rule"),
     "ir.shapes": ("UNKNOWN",),
-    "model.top_classes": ("Guess",),
+    "samples.top_classes": ("Guess",),
     "model.model": ("Model", "load", "save"),
     "model.tensors": ("TensorInfo",),
-    "onnx.result": ("Export",),
-    "pytorch.result": ("GradientTrial", "TorchExport"),
-    "onnx.registry": ("Call", "converts"),
-    "onnx.values": ("Refusal", "Value"),
+    "exporters.onnx.result": ("Export",),
+    "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
+    "exporters.onnx.registry": ("Call", "converts"),
+    "exporters.onnx.values": ("Refusal", "Value"),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),

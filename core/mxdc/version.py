@@ -1,3 +1,3 @@
 """The one place that has the version; the build reads it from here."""
 
-VERSION = "0.1.0"
+VERSION = "0.3.0"

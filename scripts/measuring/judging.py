@@ -9,7 +9,7 @@ from support.mxnet_gradients import agree
 
 
 class Seen(NamedTuple):
-    """A fault of one form. The words are those of `mxdc.hazards.measured.Flaw`."""
+    """A fault of one form. The words are those of `mxdc.hazards.mxnet.measured.KernelFault`."""
 
     when: str
     effect: str
@@ -19,8 +19,8 @@ class Seen(NamedTuple):
 
 class Verdict(NamedTuple):
     faults: set
-    habits: set  # (habit, slot), which are no faults but decide where others strike
-    asked: set  # the habits that this form could have shown
+    quirks: set  # (quirk, slot), which are no faults but decide where others strike
+    asked: set  # the quirks that this form could have shown
 
 
 def _effect(got, true, old):
@@ -100,8 +100,8 @@ class _Judge:
         answer = self.answers.get(("shared", None, False))
         return answer is not None and not answer.error and not agree(answer.grads["z"], self.bench.dys[0])
 
-    def habits(self):
-        """Each habit that this form can show, and whether it does."""
+    def quirks(self):
+        """Each quirk that this form can show, and whether it does."""
         if answer := self.answers.get(("frozen head", None, False)):
             yield ("settles", None), not answer.error
         for slot in self.bench.slots:
@@ -139,5 +139,5 @@ def judged(bench, answers):
     faults = {fault for slot in bench.slots for fault in judge.faults_of(slot)}
     if judge.spoils_incoming():
         faults.add(Seen("shared", "spoils"))
-    habits = dict(judge.habits())
-    return Verdict(faults, {habit for habit, is_shown in habits.items() if is_shown}, set(habits))
+    quirks = dict(judge.quirks())
+    return Verdict(faults, {quirk for quirk, is_shown in quirks.items() if is_shown}, set(quirks))

@@ -4,7 +4,7 @@ import numpy as np
 
 import mxdc
 from mxdc.arrays import spec_of, to_dense
-from mxdc.hazards.conditions import Use
+from mxdc.hazards.mxnet.conditions import Use
 from support.graphs import Sketch, output
 from support.mxnet_gradients import Job
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from mxdc.hazards.conditions import CONDITIONS
-from mxdc.hazards.measured import input_name
+from mxdc.hazards.mxnet.conditions import CONDITIONS
+from mxdc.hazards.mxnet.measured import input_name
 
-# One form is enough to show that a kernel offers to work in place. The other habits spare a graph, so all must.
+# One form is enough to show that a kernel offers to work in place. The other quirks spare a graph, so all must.
 SHOWN_BY_ANY = ("in place",)
 
 
@@ -52,14 +52,14 @@ def _rows(name, key, trials, onednn):
 def _habits(trials):
     shown = {}
     for trial in trials:
-        for habit, slot in trial.verdict.asked:
-            key = habit, input_name(trial.bench.op, slot)
-            shown.setdefault(key, []).append((habit, slot) in trial.verdict.habits)
-    habits = {}
-    for (habit, name), answers in sorted(shown.items()):
-        if any(answers) if habit in SHOWN_BY_ANY else all(answers):
-            habits.setdefault(habit, []).append(name)
-    return habits
+        for quirk, slot in trial.verdict.asked:
+            key = quirk, input_name(trial.bench.op, slot)
+            shown.setdefault(key, []).append((quirk, slot) in trial.verdict.quirks)
+    quirks = {}
+    for (quirk, name), answers in sorted(shown.items()):
+        if any(answers) if quirk in SHOWN_BY_ANY else all(answers):
+            quirks.setdefault(quirk, []).append(name)
+    return quirks
 
 
 def table_line(name, trials_by_release):
@@ -73,7 +73,7 @@ def table_line(name, trials_by_release):
     line = {
         "op": name,
         "forms": {release: len(trials) for release, trials in trials_by_release.items()},
-        "flaws": [dict(zip(fields, row, strict=True), seen=counts) for row, counts in seen.items()],
-        "habits": _habits(next(iter(trials_by_release.values()))),
+        "kernel_faults": [dict(zip(fields, row, strict=True), seen=counts) for row, counts in seen.items()],
+        "quirks": _habits(next(iter(trials_by_release.values()))),
     }
     return {key: value for key, value in line.items() if value}

@@ -8,8 +8,8 @@ import pytest
 import mxdc
 from mxdc.api.diff import diff
 from mxdc.api.export import export
-from mxdc.model.running import trial_inputs
-from mxdc.onnx import installed, registry, writing
+from mxdc.exporters.onnx import installed, registry, writing
+from mxdc.runs.as_planned import trial_inputs
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights
 

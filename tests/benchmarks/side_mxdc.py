@@ -32,7 +32,7 @@ def prepare(job):
         return dict, lambda: {"planned": planned(model.given(shapes={"data": job["shape"]})).planned_bytes}
 
     model = model.given(job_values(job))
-    for weight in model.inner.said.weights.values():  # read now, so that they do not count as the run's memory
+    for weight in model.inner.bindings.weights.values():  # read now, so that they do not count as the run's memory
         weight.load()
     before = resident("VmRSS")
     started = time.process_time()

@@ -6,7 +6,7 @@ import pytest
 
 import mxdc
 from mxdc.api.run import activations
-from mxdc.onnx import registry
+from mxdc.exporters.onnx import registry
 from mxdc.passes.backends.registered import BACKENDS, Backend
 from support.graphs import Sketch
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.hazards.conditions import CONDITIONS
-from mxdc.hazards.measured import table
+from mxdc.hazards.mxnet.conditions import CONDITIONS
+from mxdc.hazards.mxnet.measured import table
 from mxdc.hazards.rules import all_rules
 from mxdc.ops.base.registry import find
 from support.graphs import Sketch
@@ -102,7 +102,7 @@ def test_an_unreachable_node_and_an_unrecorded_head():
     assert "inlined-head" in [each.rule for each in mxdc.check(s.model(a, b), grad_req={"b": "null"})]
 
 
-def test_a_flawed_operator_counts_only_on_a_path_to_a_requested_gradient():
+def test_a_faulty_operator_counts_only_on_a_path_to_a_requested_gradient():
     s = chain(("LeakyReLU", {"act_type": "selu"}), DENSE)
     assert "selu" in found(s)["wrong-gradient"].message
     assert "wrong-gradient" not in found(s, grad_req={"x": "null"})
@@ -118,12 +118,12 @@ def test_a_flawed_operator_counts_only_on_a_path_to_a_requested_gradient():
         (3, {"kernel": (2, 2), "stride": (3, 3)}, False),
     ],
 )
-def test_an_overhanging_average_is_flawed_at_the_sizes_where_mxnet_was_wrong(size, more, flagged):
+def test_an_overhanging_average_is_faulty_at_the_sizes_where_mxnet_was_wrong(size, more, flagged):
     window = {"kernel": (3, 3), "stride": (2, 2), "pool_type": "avg", "pooling_convention": "full"}
     assert ("wrong-gradient" in found(chain(("Pooling", window | more), shape=(1, 1, size, size)))) == flagged
 
 
-def test_sequence_last_is_flawed_only_without_lengths():
+def test_sequence_last_is_faulty_only_without_lengths():
     assert "stale memory" in found(chain("SequenceLast"))["wrong-gradient"].message
     assert "wrong-gradient" not in found(chain(("SequenceLast", {"use_sequence_length": True}, "lengths")))
 
@@ -206,7 +206,10 @@ def test_the_emulation_leaks_the_old_gradient_under_add():
 def test_the_measured_operators_and_conditions_exist_under_those_names():
     names = {*table(), *(name for condition in CONDITIONS.values() for name in condition.operators)}
     assert [name for name in names if find(name).name != name] == []
-    assert {flaw.condition for line in table().values() for flaw in line.flaws} <= {"", *CONDITIONS}
+    assert {kernel_fault.condition for line in table().values() for kernel_fault in line.kernel_faults} <= {
+        "",
+        *CONDITIONS,
+    }
 
 
 def test_a_gradient_through_integers_gets_a_note():

@@ -11,8 +11,8 @@ import mxdc
 from mxdc.api.export import export
 from mxdc.arrays import to_dense
 from mxdc.compare.distributions import random_entries
-from mxdc.onnx.registry import all_converters, converter_of
-from mxdc.onnx.running import OnnxFile
+from mxdc.exporters.onnx.registry import all_converters, converter_of
+from mxdc.exporters.onnx.running import OnnxFile
 from mxdc.ops.base.registry import find
 from support.examples import Example, all_examples, uniform
 from support.graphs import Sketch

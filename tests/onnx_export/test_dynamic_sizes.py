@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 import mxdc
+from mxdc.exporters.onnx.running import OnnxFile
+from mxdc.inference.linear_sizes import sizes_following
 from mxdc.inference.solver import Failure
 from mxdc.inference.solving import solve_shapes
 from mxdc.ir.shapes import merge_shapes
-from mxdc.model.linear_sizes import sizes_following
-from mxdc.onnx.running import OnnxFile
 from mxdc.ops.common.axes import with_size
 from support.examples import all_examples
 from support.graphs import Sketch

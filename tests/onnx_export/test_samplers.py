@@ -6,8 +6,8 @@ from scipy import stats
 
 import mxdc
 from mxdc.compare.distributions import are_alike, random_entries
-from mxdc.onnx.registry import converter_of
-from mxdc.onnx.running import OnnxFile
+from mxdc.exporters.onnx.registry import converter_of
+from mxdc.exporters.onnx.running import OnnxFile
 from support.examples import all_examples
 from support.graphs import Sketch
 

@@ -8,7 +8,7 @@ import pytest
 
 import mxdc
 from mxdc.compare.distance import relative_difference
-from mxdc.onnx.running import OnnxFile
+from mxdc.exporters.onnx.running import OnnxFile
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
 FOLDER = Path(__file__).with_name("recorded") / "int8"

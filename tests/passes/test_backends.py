@@ -151,8 +151,8 @@ def test_the_sample_backends_chain_and_the_extra_input_survives(cli):
     )
     assert (status, [stage["extra_inputs"] for stage in json.loads(out)["stages"]]) == (0, [0, 1, 1])
     saved = mxdc.load("out.json")
-    assert {"dense_weight_transposed", "conv0_fwd_scaled_weight"} <= set(saved.inner.said.weights)
-    assert "conv0_weight" not in saved.inner.said.weights
+    assert {"dense_weight_transposed", "conv0_fwd_scaled_weight"} <= set(saved.inner.bindings.weights)
+    assert "conv0_weight" not in saved.inner.bindings.weights
     assert "transposed" in cli("optimize", "--list", *load).out
 
 

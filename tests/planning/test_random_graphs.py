@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mxdc
-from mxdc.model.running import run_as_planned, starting_values
-from mxdc.model.values import named_gradients
 from mxdc.planning import assembly
 from mxdc.planning.checker import check_plan
+from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.starting_values import named_gradients
 from support.random_graphs import random_case
 
 

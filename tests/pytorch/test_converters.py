@@ -5,13 +5,13 @@ import pytest
 
 import mxdc
 from mxdc.arrays import to_dense
+from mxdc.exporters.pytorch.exporting import export_source
+from mxdc.exporters.pytorch.losses import is_loss_head
+from mxdc.exporters.pytorch.registry import all_torch_converters, torch_converter_of
 from mxdc.formats.stored import Stored
-from mxdc.model.said import Said
+from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import find
-from mxdc.pytorch.exporting import export_source
-from mxdc.pytorch.losses import is_loss_head
-from mxdc.pytorch.registry import all_torch_converters, torch_converter_of
 from support.examples import all_examples
 
 pytest.importorskip("torch")
@@ -35,7 +35,7 @@ def export(example, values, path, given=()):
     """All inputs but `given` are weights, so that each float gets a gradient."""
     stored = {f"x{index}": Stored.of(to_dense(value)) for index, value in enumerate(values)}
     inputs = {f"x{index}": stored.pop(f"x{index}") for index in given}
-    model = ModelState(example.graph(), Said(weights=stored, weights_source="the example", inputs=inputs))
+    model = ModelState(example.graph(), Bindings(weights=stored, weights_source="the example", inputs=inputs))
     try:
         return export_source(model, str(path / "model.py"), verify=True, seed=0, tolerance=None)
     except mxdc.MxdcError as error:

@@ -14,7 +14,7 @@ from safetensors.numpy import load_file
 
 import mxdc
 from mxdc.api import export_torch as api
-from mxdc.pytorch.spelling import number, string_literal
+from mxdc.exporters.pytorch.spelling import number, string_literal
 from support.porting import SAMPLE, Net, recurrent, residual, with_control_flow
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
@@ -139,7 +139,7 @@ def test_only_the_helpers_in_use_are_written(tmp_path):
 def test_the_weights_are_the_checkpoints(tmp_path):
     text = written(mxdc.load(SAMPLE).given(shapes={"data": (None, 1, 16, 16)}), tmp_path)
     saved = load_file(tmp_path / "model.safetensors")
-    weights = mxdc.load(SAMPLE).inner.said.weights
+    weights = mxdc.load(SAMPLE).inner.bindings.weights
     names = constant(text, "NAMES")
     assert names.keys() == weights.keys()
     for name, key in names.items():

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import mxdc
-from mxdc.model.planning import plan_backward
-from mxdc.model.running import run_as_planned, starting_values
-from mxdc.pytorch import registry
-from mxdc.pytorch.spelling import MODULE_MEMBERS
+from mxdc.exporters.pytorch import registry
+from mxdc.exporters.pytorch.spelling import MODULE_MEMBERS
 from mxdc.render.torch_export import failed_proof
+from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.planning import plan_backward
 from support.porting import Net, recurrent, residual, with_control_flow
 
 torch = pytest.importorskip("torch")

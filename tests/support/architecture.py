@@ -25,8 +25,9 @@ ROWS = [
     {"planning"},
     {"runtime"},
     {"model"},
-    {"compare"},
-    {"frontend", "onnx", "pytorch", "hazards"},
+    {"runs"},
+    {"samples", "compare"},
+    {"frontend", "exporters", "hazards"},
     {"render"},
     {"api"},
     {"mxdc", "mxnet"},
@@ -156,7 +157,7 @@ def name_tests(sources):
         else:
             is_test = node.attr in ("startswith", "endswith") and _is_operator_name(node.value)
         if is_test and not is_within(
-            module, "mxdc.ops", "mxdc.hazards", "mxdc.onnx.converters", "mxdc.pytorch.converters"
+            module, "mxdc.ops", "mxdc.hazards", "mxdc.exporters.onnx.converters", "mxdc.exporters.pytorch.converters"
         ):
             found.append((module, ast.unparse(node)))
     for module, node in sources.all_of(ast.Call):
@@ -164,12 +165,3 @@ def name_tests(sources):
         if is_probe and _is_operator(node.args[0]) and isinstance(node.args[1], ast.Constant):
             found.append((module, ast.unparse(node)))
     return found
-
-
-def shared_class_names(sources):
-    """MXNet chose the names of the stand-in's classes, so those do not count."""
-    homes = defaultdict(list)
-    for module, node in sources.all_of(ast.ClassDef):
-        if not is_within(module, STAND_IN):
-            homes[node.name].append(module)
-    return {name: modules for name, modules in homes.items() if len(modules) > 1}

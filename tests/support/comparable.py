@@ -3,9 +3,9 @@
 import numpy as np
 
 from mxdc.arrays import spec_of
-from mxdc.hazards.conditions import Use
-from mxdc.hazards.kernel_faults import DECLARED_ZERO
-from mxdc.hazards.measured import flaws_of, release_for
+from mxdc.hazards.find.kernel_faults import DECLARED_ZERO
+from mxdc.hazards.mxnet.conditions import Use
+from mxdc.hazards.mxnet.measured import kernel_faults_of, release_for
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 
@@ -32,8 +32,10 @@ def gradient_is_wrong_in_mxnet(example):
     if op.name == "_while_loop":  # it raises for an input that only the condition reads
         return not set(op.wiring[0]) <= set(op.wiring[1])
     specs = [*map(spec_of, values), *map(spec_of, call_now(op, values, RunContext()))]
-    flaws = flaws_of(Use(op, specs, example.training, [True] * op.visible_outputs), release_for(example.dialect))
-    return any(flaw.when == "always" and not flaw.stops for flaw in flaws)
+    kernel_faults = kernel_faults_of(
+        Use(op, specs, example.training, [True] * op.visible_outputs), release_for(example.dialect)
+    )
+    return any(kernel_fault.when == "always" and not kernel_fault.stops for kernel_fault in kernel_faults)
 
 
 def outputs_are_comparable(example):

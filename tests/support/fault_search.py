@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import mxdc
-from mxdc.hazards.measured import table
+from mxdc.hazards.mxnet.measured import table
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 from support.comparable import draws_numbers, outputs_are_comparable

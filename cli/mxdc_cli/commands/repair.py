@@ -44,7 +44,7 @@ def command(
       mxdc repair model-symbol.json --grad-req '*=add' -o mended-symbol.json
       mxdc repair train.py -o mended.json
     """
-    read_gradients(head_grads, initial_grads)  # no cure depends on them, but `check` refuses a bad file too
+    read_gradients(head_grads, initial_grads)  # no fix depends on them, but `check` refuses a bad file too
     result = repair(model, **typed_only(plan_options), seed=seed)
     written = save(result.model, out) if out else []
     if as_json:

@@ -56,7 +56,7 @@ def command(
       mxdc viz model-symbol.json --shape data=1,3,224,224 -o graph.html --open
     """
     path = out or ("graph.html" if open_after else "graph.svg")
-    if out is None and Path(path).resolve() in [Path(file).resolve() for file in model.inner.said.files]:
+    if out is None and Path(path).resolve() in [Path(file).resolve() for file in model.inner.bindings.files]:
         raise MxdcError("cannot-write", f"`{path}` is an input", help="name the picture with -o")
     asks_for_plan = not plan_options["train"] or any(value for key, value in plan_options.items() if key != "train")
     stage("drawing")

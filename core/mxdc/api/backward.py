@@ -10,9 +10,6 @@ from mxdc.api.files import GivenGradients
 from mxdc.arrays import Array
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
-from mxdc.model.planning import ByPattern, PlannedModel, explained_entries, plan_backward, reasons_by_name
-from mxdc.model.script_options import note_script_differs as note_script_differs
-from mxdc.model.timing import OnStage, best_of
 from mxdc.planning.plan import NULL
 from mxdc.planning.planner import make_plan
 from mxdc.render.backward import BackwardReport, MeasuredBackward
@@ -21,10 +18,13 @@ from mxdc.render.nodes import Selection
 from mxdc.render.plan import plan_lines
 from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Screen
+from mxdc.runs.planning import ByPattern, PlannedModel, explained_entries, plan_backward, reasons_by_name
+from mxdc.runs.script_options import note_script_differs as note_script_differs
+from mxdc.runs.timing import OnStage, best_of
 
 if TYPE_CHECKING:
     from mxdc.compare.verification import Verification
-    from mxdc.hazards.emulated_run import Emulation
+    from mxdc.hazards.emulate.gradients import Emulation
 
 
 class BackwardPlan:
@@ -110,7 +110,7 @@ def emulate_mxnet(
 
     Faults inside its kernels are left to `check`.
     """
-    from mxdc.hazards.emulated_run import run_emulation
+    from mxdc.hazards.emulate.gradients import run_emulation
 
     return run_emulation(plan.inner, head_grads, initial_grads, seed, plan_only)
 
@@ -125,7 +125,7 @@ def _measured(
     on_stage: OnStage,
 ) -> MeasuredBackward:
     from mxdc.compare.distance import norm
-    from mxdc.model.runner import ModelRunner
+    from mxdc.runs.runner import ModelRunner
 
     runner = ModelRunner(planned, seed, threads, repeats=(repeat or 1) > 1)
 
@@ -172,7 +172,7 @@ def report_backward(
     if repeat or profile or not needs_no_run:
         measured = _measured(planned, given, seed, threads, repeat, profile, on_stage)
     if check_finite:
-        from mxdc.compare.non_finite import find_non_finite
+        from mxdc.runs.non_finite import find_non_finite
 
         not_finite = find_non_finite(planned.model, planned.plan, seed, given.heads, given.initial)
     if verify:

@@ -14,27 +14,27 @@ from mxdc.hazards.rule import Finding, Found, Rule, Subject
 from mxdc.hazards.rules import all_rules as all_rules
 from mxdc.inference.explain import InferenceError
 from mxdc.model.model import Model
-from mxdc.model.planning import ByPattern, plan_backward
-from mxdc.model.script_options import with_script_defaults
 from mxdc.model.state import ModelState
 from mxdc.planning.plan import Plan
+from mxdc.runs.planning import ByPattern, plan_backward
+from mxdc.runs.script_options import with_script_defaults
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
 def _without_weights(model: ModelState) -> ModelState:
     """The graph alone, except that the dtype of most weights stays that of one of them."""
-    said = model.said
+    bindings = model.bindings
     floats = {
         name: dtype
         for name in model.variable_names
-        if name in said.weights and (dtype := said.weights[name].loaded_spec.dtype) in FLOATS
+        if name in bindings.weights and (dtype := bindings.weights[name].loaded_spec.dtype) in FLOATS
     }
     declared = any("__dtype__" in node.op.text for node in model.graph.variables)
-    if floats and not declared and not said.inputs and not said.dtypes:
+    if floats and not declared and not bindings.inputs and not bindings.dtypes:
         usual = Counter(floats.values()).most_common(1)[0][0]
-        said = said._replace(dtypes={next(name for name, dtype in floats.items() if dtype == usual): usual})
-    return model.with_said(said._replace(weights={}))
+        bindings = bindings._replace(dtypes={next(name for name, dtype in floats.items() if dtype == usual): usual})
+    return model.with_bindings(bindings._replace(weights={}))
 
 
 def check(
@@ -80,8 +80,8 @@ def check_report(model: Model, given: Mapping[str, Any]) -> CheckReport:
 
 
 def _subject(model: ModelState, planned: Plan, named: frozenset[int], conflict: bool) -> Subject:
-    weights = None if model.said.weights_source is None else model.said.weights
-    return Subject(planned, named, weights, model.said.inputs, conflict, model.whole_graph)
+    weights = None if model.bindings.weights_source is None else model.bindings.weights
+    return Subject(planned, named, weights, model.bindings.inputs, conflict, model.whole_graph)
 
 
 def _findings(subject: Subject) -> list[Finding]:

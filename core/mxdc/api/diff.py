@@ -12,6 +12,7 @@ from mxdc.compare.models import compare_models, compare_with_arrays
 from mxdc.compare.result import Comparison
 from mxdc.compare.weights import Arrays, compare_arrays
 from mxdc.diagnostics import MxdcError
+from mxdc.exporters.onnx.installed import require_onnx
 from mxdc.formats import sniff
 from mxdc.formats.archives import ZipArchive
 from mxdc.formats.files import read_bytes
@@ -19,7 +20,6 @@ from mxdc.formats.stored import Stored
 from mxdc.formats.values import load_arrays, without_prefixes
 from mxdc.model.model import Model, load
 from mxdc.model.state import ModelState
-from mxdc.onnx.installed import require_onnx
 
 Side: TypeAlias = "Model | Mapping[str, Any] | str | os.PathLike[str]"
 
@@ -67,7 +67,7 @@ def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> 
         raise MxdcError("usage", message, help="give the graph or the checkpoint's prefix as the other one")
     if isinstance(other, str):
         require_onnx("comparing with an ONNX file", "onnx", "onnxruntime")
-        from mxdc.onnx.proof import compare_with_onnx
+        from mxdc.exporters.onnx.proof import compare_with_onnx
 
         return compare_with_onnx(model, other, seed, tolerance)
     return compare_with_arrays(model, other, seed, tolerance)
@@ -97,7 +97,7 @@ def _second_model(path: str, params: str | None, first: Model, request: ModelReq
     def shared(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
         return {name: fact for name, fact in pairs if name in names}
 
-    inputs = shared(first.inner.said.inputs.items())
+    inputs = shared(first.inner.bindings.inputs.items())
     model = model.given(
         inputs, shapes=shared(request.shapes), dtypes=shared(request.dtypes), stypes=shared(request.stypes)
     )

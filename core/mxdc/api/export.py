@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 
 from mxdc.diagnostics import MxdcError
+from mxdc.exporters.onnx.installed import require_onnx
+from mxdc.exporters.onnx.opsets import DEFAULT_OPSET
+from mxdc.exporters.onnx.result import Export
 from mxdc.formats.files import PathLike
 from mxdc.model.model import Model
-from mxdc.onnx.installed import require_onnx
-from mxdc.onnx.opsets import DEFAULT_OPSET
-from mxdc.onnx.result import Export
 
 
 def export(
@@ -35,6 +35,6 @@ def export(
     require_onnx("exporting", "onnx")
     if verify:
         require_onnx("verifying an export", "onnxruntime")
-    from mxdc.onnx.exporting import export_onnx
+    from mxdc.exporters.onnx.exporting import export_onnx
 
     return export_onnx(model.inner, os.fspath(path), verify, seed, tolerance, opset, keep_layers)

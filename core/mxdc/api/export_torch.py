@@ -6,9 +6,9 @@ import os
 from importlib.util import find_spec
 
 from mxdc.diagnostics import MxdcError
+from mxdc.exporters.pytorch.result import TorchExport
 from mxdc.formats.files import PathLike
 from mxdc.model.model import Model
-from mxdc.pytorch.result import TorchExport
 
 
 def export_torch(
@@ -23,6 +23,6 @@ def export_torch(
         if verify and find_spec(module) is None:
             message = f"verifying an export to PyTorch needs the package `{module}`"
             raise MxdcError("missing-extra", message, help="pip install torch safetensors, or leave --verify out")
-    from mxdc.pytorch.exporting import export_source
+    from mxdc.exporters.pytorch.exporting import export_source
 
     return export_source(model.inner, os.fspath(path), verify, seed, tolerance)

@@ -56,4 +56,4 @@ def open_inputs(inference: Inference) -> list[NeededInput]:
         return []
     from mxdc.model.missing import needed_inputs
 
-    return [each for each in needed_inputs(model, model.facts) if each.name not in model.said.shapes]
+    return [each for each in needed_inputs(model, model.facts) if each.name not in model.bindings.shapes]

@@ -15,7 +15,7 @@ from mxdc.model.model import save as save
 
 if TYPE_CHECKING:
     from mxdc.formats.images import ImageOptions
-    from mxdc.model.input_files import OpenedInputs
+    from mxdc.samples.input_files import OpenedInputs
 
 Opener = Callable[[str | None, str | bool], Model]  # from GRAPH and --params, as `load` takes them
 
@@ -31,7 +31,7 @@ def with_input_files(model: Model, paths: Mapping[str, PathLike], image: ImageOp
 def _opened(model: Model, paths: Mapping[str, PathLike], reading: Mapping[str, Any]) -> OpenedInputs:
     from mxdc.formats.images import ImageOptions
     from mxdc.formats.tables import TableOptions
-    from mxdc.model.input_files import open_input_files
+    from mxdc.samples.input_files import open_input_files
 
     image = ImageOptions(**{key: reading[key] for key in ImageOptions._fields if key in reading})
     table = TableOptions(**{key: reading[key] for key in TableOptions._fields if key in reading})
@@ -116,7 +116,7 @@ def _without_named_inputs(
     model = as_model(model.inner.with_files(*request.input_files))
     if request.match_weights:
         model = match_weights(model)
-    elif not model.inner.said.weights.keys() <= set(model.variable_names):
+    elif not model.inner.bindings.weights.keys() <= set(model.variable_names):
         from mxdc.model.weight_names import warn_of_other_names
 
         warn_of_other_names(model.inner)

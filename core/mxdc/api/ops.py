@@ -6,12 +6,12 @@ import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mxdc.onnx.registry import converter_of
+from mxdc.exporters.onnx.registry import converter_of
+from mxdc.exporters.pytorch.support import exports_to_torch
 from mxdc.ops.base.attributes import REQUIRED, attribute_text
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.registry import all_ops
-from mxdc.pytorch.support import exports_to_torch
 from mxdc.render.operators import AttributeInfo, ExportSupport, GradientSupport, OperatorInfo
 
 if TYPE_CHECKING:

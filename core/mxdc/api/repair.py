@@ -8,10 +8,10 @@ from mxdc.api.check import check_report
 from mxdc.compare.same_outputs import output_difference
 from mxdc.diagnostics import MxdcError, listening
 from mxdc.gc_pause import without_gc
-from mxdc.hazards.repair.rounds import Repair, cured
+from mxdc.hazards.repair.rounds import Repair, with_fixes
 from mxdc.model.model import Model, as_model
-from mxdc.model.planning import ByPattern, plan_backward
-from mxdc.model.script_options import as_pairs, with_script_defaults
+from mxdc.runs.planning import ByPattern, plan_backward
+from mxdc.runs.script_options import as_pairs, with_script_defaults
 
 
 @without_gc
@@ -25,11 +25,11 @@ def repair(
     grad_stype: ByPattern | None = None,
     seed: int = 0,
 ) -> Repair:
-    """Cure what `check` finds under these options, check the result again, and compare its outputs."""
+    """Fix what `check` finds under these options, check the result again, and compare its outputs."""
     given = {"static_alloc": static_alloc, "static_shape": static_shape, "train": train, "grad_req": grad_req}
     options = with_script_defaults(model.graph, given)
     options["grad_stype"] = as_pairs(grad_stype)  # each round reads them again
-    state, changes = cured(model.inner, partial(plan_backward, **options))
+    state, changes = with_fixes(model.inner, partial(plan_backward, **options))
     difference = None
     if compared := changes and output_difference(model.inner, state, seed):
         difference, is_rounding = compared

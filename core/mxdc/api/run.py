@@ -9,12 +9,12 @@ from mxdc.arrays import Array, Sparse
 from mxdc.diagnostics import Diagnostic
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
-from mxdc.model.planning import forward_plan, prediction_of
-from mxdc.model.runner import ModelRunner
-from mxdc.model.timing import best_of as best_of
-from mxdc.model.top_classes import read_labels as read_labels
-from mxdc.model.top_classes import top_classes as top_classes
+from mxdc.runs.planning import forward_plan, prediction_of
+from mxdc.runs.runner import ModelRunner
+from mxdc.runs.timing import best_of as best_of
 from mxdc.runtime.profile import Profile
+from mxdc.samples.top_classes import read_labels as read_labels
+from mxdc.samples.top_classes import top_classes as top_classes
 
 if TYPE_CHECKING:
     from mxdc.api.backward import BackwardPlan
@@ -101,7 +101,7 @@ def first_non_finite(
     initial_grads: Mapping[str, Any] | None = None,
 ) -> Diagnostic | None:
     """Where the first NaN or infinity of a forward pass, or of a plan's forward and backward, comes from."""
-    from mxdc.compare.non_finite import find_non_finite
+    from mxdc.runs.non_finite import find_non_finite
 
     if isinstance(source, Model):
         return find_non_finite(source.inner, forward_plan(source.inner, train), seed, head_grads, initial_grads)

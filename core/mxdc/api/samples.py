@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from mxdc.diagnostics import counted, noting_once, warn
+from mxdc.exporters.preparation import refuse_overwriting
 from mxdc.formats.result_rows import ROW_SUFFIXES, SampleResult, write_results
-from mxdc.model.batches import BatchRun
-from mxdc.model.exporting import refuse_overwriting
-from mxdc.model.input_files import OpenedInputs as OpenedInputs
-from mxdc.model.sample_report import SampleReport
-from mxdc.model.top_classes import top_classes
+from mxdc.samples.batches import BatchRun
+from mxdc.samples.input_files import OpenedInputs as OpenedInputs
+from mxdc.samples.report import SampleReport
+from mxdc.samples.top_classes import top_classes
 
 
 def takes_rows(path: str | None) -> bool:

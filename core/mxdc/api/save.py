@@ -29,7 +29,7 @@ def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]])
         note("int8", "MXNet can run these int8 layers, but not train them", help=advice)
     roles = roles_by_place(state.graph)
     stored = [node for node in state.graph.variables if roles[node.entry] in ("weight", "aux")]
-    lacking = [node for node in stored if node.name not in state.said.weights]
-    if lacking and state.said.weights_source is not None:
+    lacking = [node for node in stored if node.name not in state.bindings.weights]
+    if lacking and state.bindings.weights_source is not None:
         raise missing_weights(state, lacking)
     return save(as_model(renamed(with_unique_names(state), new_names)), path)

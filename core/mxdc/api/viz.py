@@ -10,7 +10,6 @@ from mxdc.formats.files import PathLike
 from mxdc.formats.writing import write_file
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
-from mxdc.model.planning import PlannedModel, plan_backward
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
 from mxdc.render.picture.backward import add_backward
@@ -19,6 +18,7 @@ from mxdc.render.picture.dot import dot_source
 from mxdc.render.picture.folding import around, boxes_named, fitting_depth, folded
 from mxdc.render.picture.layout import draw
 from mxdc.render.picture.scene import Scene
+from mxdc.runs.planning import PlannedModel, plan_backward
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
 _FOCUS_RADIUS = 2
@@ -34,7 +34,7 @@ def _as_shown(
     """By allocation the plan to draw; and by entry and allocation, what MXNet does where it differs."""
     if not emulate_mxnet:
         return plans, {}
-    from mxdc.hazards.emulation import compare_with_mxnet
+    from mxdc.hazards.emulate.plan_pair import compare_with_mxnet
 
     shown = {}
     differences: dict[int, dict[str, str]] = {}
@@ -88,7 +88,7 @@ def _page(
     }
     opening = Opening(alloc, backward, None if focus is None else boxes_named(scene, focus)[0], emulate_mxnet)
     counts = totals(model.graph, model.facts, model.roles)
-    return page_html(scene, allocations, model.said.weights, counts, opening).encode()
+    return page_html(scene, allocations, model.bindings.weights, counts, opening).encode()
 
 
 @without_gc

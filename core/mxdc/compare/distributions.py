@@ -10,12 +10,12 @@ from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.diagnostics import note, quoted
 from mxdc.ir.graph import Graph
 from mxdc.lazy import np
-from mxdc.model.planning import forward_plan
-from mxdc.model.running import run_as_planned, starting_values
 from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
 from mxdc.ops.nn.dropout import Dropout
 from mxdc.ops.random.classic import Sampler
+from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.planning import forward_plan
 
 RUNS = 200
 _FALSE_ALARM = 1e-6  # the most that the chance may be of calling an output different when it is not

@@ -11,12 +11,12 @@ from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import map_ops
 from mxdc.ir.graph import Graph, Node
 from mxdc.lazy import np
-from mxdc.model.running import run_as_planned
-from mxdc.model.values import value_domains
 from mxdc.ops.base.op import Domain, Op
 from mxdc.passes.widen import in_float64
 from mxdc.planning.plan import NULL, WRITE, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
+from mxdc.runs.as_planned import run_as_planned
+from mxdc.runs.starting_values import value_domains
 
 DIRECTIONS = 8
 TOLERANCE = 1e-4

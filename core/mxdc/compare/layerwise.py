@@ -13,9 +13,9 @@ from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import shape_text
-from mxdc.model.planning import forward_plan
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import make
+from mxdc.runs.planning import forward_plan
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 
@@ -50,7 +50,11 @@ def differing_layers(
 
 def evidence_of(model: ModelState, survey: Survey, outputs: Sequence[int], comparable: Container[int]) -> Evidence:
     variables = model.graph.variables
-    fed = [node.entry for node in variables if node.name in model.said.inputs or node.name not in model.said.weights]
+    fed = [
+        node.entry
+        for node in variables
+        if node.name in model.bindings.inputs or node.name not in model.bindings.weights
+    ]
     return weigh_evidence(model.graph, outputs, fed, survey.blank, comparable)
 
 
@@ -126,5 +130,5 @@ def output_difference(
 def refuse_too_large_to_compare(model: ModelState, weight_copies: int) -> None:
     """Both sides keep the values of all their layers."""
     plan = forward_plan(model, train=False)
-    weights = sum(stored.loaded_spec.nbytes for stored in model.said.weights.values() if stored.spec.stype == DENSE)
+    weights = sum(stored.loaded_spec.nbytes for stored in model.bindings.weights.values() if stored.spec.stype == DENSE)
     refuse_beyond_memory("comparing every layer", run_bytes(plan) + 2 * plan.memory.unshared + weight_copies * weights)

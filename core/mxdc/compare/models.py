@@ -12,8 +12,8 @@ from mxdc.compare.weights import Arrays, compare_arrays, weight_difference
 from mxdc.diagnostics import MxdcError, note, quoted
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.names import distinct
-from mxdc.model.running import trial_inputs
 from mxdc.model.state import ModelState
+from mxdc.runs.as_planned import trial_inputs
 
 
 def _compare_weights(a: ModelState, b: ModelState, pairing: Pairing, tolerance: float | None) -> int:
@@ -23,8 +23,8 @@ def _compare_weights(a: ModelState, b: ModelState, pairing: Pairing, tolerance: 
     for node in graph.variables:
         if node.entry not in pairing.partner:
             continue
-        ours = a.said.weights.get(node.name)
-        theirs = b.said.weights.get(b.graph.producers[pairing.partner[node.entry]].name)
+        ours = a.bindings.weights.get(node.name)
+        theirs = b.bindings.weights.get(b.graph.producers[pairing.partner[node.entry]].name)
         found = None
         if ours and theirs and ours.loaded_spec == theirs.loaded_spec:  # otherwise the facts differ too
             found = weight_difference(node.name, ours, theirs, tolerance)
@@ -42,7 +42,7 @@ def _both_runs(a: ModelState, b: ModelState, pairing: Pairing, seed: int) -> tup
     """The layers of both on the same inputs, by entry of the first."""
     a = with_fitting_shapes(a)
     inputs = trial_inputs(a, seed)
-    shared = {name: inputs[name] for name in b.variable_names if name in inputs and name not in b.said.weights}
+    shared = {name: inputs[name] for name in b.variable_names if name in inputs and name not in b.bindings.weights}
     for node in a.graph.variables:
         if node.name in inputs and node.entry in pairing.partner:
             shared[b.graph.producers[pairing.partner[node.entry]].name] = inputs[node.name]
@@ -56,9 +56,9 @@ def _both_runs(a: ModelState, b: ModelState, pairing: Pairing, seed: int) -> tup
 def compare_models(a: ModelState, b: ModelState, seed: int, tolerance: float | None) -> Comparison:
     pairing = Pairing(a.graph, a.facts, b.graph, b.facts)
     compared = {"nodes": len(pairing.pairs)}
-    if (a.said.weights_source is None) != (b.said.weights_source is None):
+    if (a.bindings.weights_source is None) != (b.bindings.weights_source is None):
         note("not-compared", "only one of the two has weights, so only the graphs are compared")
-    if a.said.weights_source is None or b.said.weights_source is None:
+    if a.bindings.weights_source is None or b.bindings.weights_source is None:
         return Comparison(pairing.differences(), compared)
     compared["weights"] = _compare_weights(a, b, pairing, tolerance)
     try:
@@ -92,13 +92,15 @@ def compare_with_arrays(model: ModelState, arrays: Arrays, seed: int, tolerance:
     by_name = {node.name: node.entry for node in layers}
     by_name |= dict(zip(distinct(map(graph.entry_name, entries)), entries, strict=True))
     saved = {by_name[name]: stored for name, stored in arrays.items() if name in by_name}
-    if not saved and arrays.keys() & model.said.weights.keys():
-        ordered = {name: model.said.weights[name] for name in model.variable_names if name in model.said.weights}
-        return compare_arrays({**ordered, **model.said.weights}, arrays, tolerance)
+    if not saved and arrays.keys() & model.bindings.weights.keys():
+        ordered = {
+            name: model.bindings.weights[name] for name in model.variable_names if name in model.bindings.weights
+        }
+        return compare_arrays({**ordered, **model.bindings.weights}, arrays, tolerance)
     if not saved:
         message = f"none of the arrays ({quoted(arrays, 3)}) is named after a layer or a weight of the graph"
         raise MxdcError("unknown-name", message, help="`mxdc run --all -o layers.npz` writes such a file")
-    free = set(model.variable_names).difference(model.said.weights, model.said.inputs)
+    free = set(model.variable_names).difference(model.bindings.weights, model.bindings.inputs)
     model = with_fitting_shapes(model.given({name: stored for name, stored in arrays.items() if name in free}))
     survey = survey_layers(model, seed, saved)
     ours = survey.values

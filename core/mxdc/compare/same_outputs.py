@@ -5,9 +5,9 @@ from __future__ import annotations
 from mxdc.compare.distance import relative_difference, tolerance_for
 from mxdc.diagnostics import MxdcError, note
 from mxdc.model.missing import with_fitting_shapes
-from mxdc.model.planning import forward_plan
-from mxdc.model.running import run_as_planned, starting_values, trial_inputs
 from mxdc.model.state import ModelState
+from mxdc.runs.as_planned import run_as_planned, starting_values, trial_inputs
+from mxdc.runs.planning import forward_plan
 
 
 def output_difference(original: ModelState, rewritten: ModelState, seed: int) -> tuple[float, bool] | None:

@@ -17,12 +17,12 @@ from mxdc.ir.graph import Graph
 from mxdc.json_reports import json_distance, with_schema
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.model import Model, as_model
-from mxdc.model.planning import forward_plan, prediction_of
-from mxdc.model.runner import ModelRunner
-from mxdc.model.running import trial_inputs
 from mxdc.model.state import ModelState
 from mxdc.ops.graphs.call import SubgraphOp
 from mxdc.passes.backends.registry import apply_backend
+from mxdc.runs.as_planned import trial_inputs
+from mxdc.runs.planning import forward_plan, prediction_of
+from mxdc.runs.runner import ModelRunner
 
 TOLERANCES = {"float16": 5e-2, "float32": 1e-3}  # relative L2; any other dtype gets 1e-8
 
@@ -94,17 +94,18 @@ def _outputs(model: ModelState, seed: int) -> list[Array]:
 def _applied(model: ModelState, name: str, options: Mapping[str, str]) -> ModelState:
     facts = model.facts
     graph = model.graph
-    weights = {key: stored.load() for key, stored in model.said.weights.items() if key not in model.said.inputs}
+    weights = {key: stored.load() for key, stored in model.bindings.weights.items() if key not in model.bindings.inputs}
     specs = {
         node.name: Spec(shape, facts.dtypes[node.entry], facts.stypes[node.entry])
         for node in graph.variables
         if (shape := facts.shapes[node.entry]) is not None
-        if node.name not in weights or node.name in model.said.stypes or node.name in model.said.dtypes
+        if node.name not in weights or node.name in model.bindings.stypes or node.name in model.bindings.dtypes
     }
     result = apply_backend(name, graph, weights, options, specs)
     # An array that came through unchanged keeps its stored form, bfloat16 included.
     kept = {
-        key: model.said.weights[key] if value is weights.get(key) else value for key, value in result.weights.items()
+        key: model.bindings.weights[key] if value is weights.get(key) else value
+        for key, value in result.weights.items()
     }
     return model.with_graph(result.graph, kept)
 
@@ -187,7 +188,7 @@ def apply_chain(model: ModelState, names: Sequence[str], options: Mapping[str, s
     for name in names:
         was_quantized = is_quantized(model.graph)
         model = _applied(model, name, options)
-        sized = sized.with_graph(model.graph, model.said.weights)
+        sized = sized.with_graph(model.graph, model.bindings.weights)
         difference, is_wrong = original.compare(sized, name) if original else (None, False)
         stages.append(_stage(name, sized, difference))
         if inputs is not None and was_quantized and not is_quantized(model.graph):

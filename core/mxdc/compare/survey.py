@@ -8,10 +8,10 @@ from typing import NamedTuple
 from mxdc.arrays import Array, Sparse, to_dense
 from mxdc.compare.evidence import blankness
 from mxdc.ir.graph import Node
-from mxdc.model.planning import forward_plan
-from mxdc.model.running import run_as_planned, starting_values
 from mxdc.model.state import ModelState
 from mxdc.planning.plan import NULL
+from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.planning import forward_plan
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import distance, tolerance_for, tolerance_of_graph
 from mxdc.compare.distributions import differing_distributions, last_certain_entries, random_entries
+from mxdc.compare.dynamic_sizes import DynamicSizes
 from mxdc.compare.evidence import NOT_FINITE, decides
 from mxdc.compare.layerwise import difference_past_ties, differing_layers, doubts, evidence_of
 from mxdc.compare.result import UNINFORMATIVE, Difference
@@ -16,10 +17,9 @@ from mxdc.diagnostics import MxdcError, counted, quoted, warn
 from mxdc.ir.shapes import Shape, is_known
 from mxdc.json_reports import json_distance
 from mxdc.lazy import np
-from mxdc.model.dynamic_sizes import DynamicSizes
-from mxdc.model.planning import forward_plan
-from mxdc.model.running import trial_inputs
 from mxdc.model.state import ModelState
+from mxdc.runs.as_planned import trial_inputs
+from mxdc.runs.planning import forward_plan
 from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 _DRAWS = 3
@@ -49,7 +49,7 @@ class Trial(NamedTuple):
         return {"shapes": self.shapes, "difference": json_distance(self.difference), "first": first}
 
 
-def trial_models(model: ModelState, bare: ModelState, sizes: DynamicSizes) -> list[ModelState]:
+def trial_models(model: ModelState, shapes_only: ModelState, sizes: DynamicSizes) -> list[ModelState]:
     """With the given values, if they fix every size; and where a size is dynamic, at small, odd and large sizes."""
     if not sizes.places:
         return [model]
@@ -60,10 +60,10 @@ def trial_models(model: ModelState, bare: ModelState, sizes: DynamicSizes) -> li
 
     own = shapes_in(model.facts.shapes)
     models = [model] if all(map(is_known, own.values())) else []
-    fixed = {name for name, (shape, _) in bare.said.shapes.items() if is_known(shape)}
-    kept = {name: value for name, value in model.said.inputs.items() if name in fixed}
+    fixed = {name for name, (shape, _) in shapes_only.bindings.shapes.items() if is_known(shape)}
+    kept = {name: value for name, value in model.bindings.inputs.items() if name in fixed}
     others = [shapes for shapes in map(shapes_in, sizes.trials()) if shapes != own]
-    models += [bare.given(kept, shapes=shapes) for shapes in others]
+    models += [shapes_only.given(kept, shapes=shapes) for shapes in others]
     if not models:
         message = f"no sizes were found at which to verify {quoted(own)}"
         raise MxdcError("missing-shape", message, help="give a value with --input NAME=FILE.npy, besides --shape")
@@ -136,7 +136,7 @@ def _trial(model: ModelState, exported: ExportedCopy, seed: int, tolerance: floa
 
 def try_export(models: Sequence[ModelState], exported: ExportedCopy, seed: int, tolerance: float | None) -> list[Trial]:
     """Those that tell something, or else all. Random inputs that tell nothing are drawn again."""
-    is_random = any(name not in model.said.inputs for model in models for name in exported.input_names)
+    is_random = any(name not in model.bindings.inputs for model in models for name in exported.input_names)
     for attempt in range(_DRAWS if is_random else 1):
         trials = [_trial(model, exported, seed + attempt, tolerance) for model in models]
         telling = [trial for trial in trials if trial.first is None or trial.first.kind != UNINFORMATIVE]

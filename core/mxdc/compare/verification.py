@@ -11,12 +11,12 @@ from mxdc.compare.evidence import NOT_FINITE, blankness
 from mxdc.compare.finite_differences import compare_with_differences, in_double_precision
 from mxdc.diagnostics import MxdcError, counted, quoted
 from mxdc.lazy import np
-from mxdc.model.planning import PlannedModel
-from mxdc.model.running import run_as_planned, starting_values
-from mxdc.model.values import named_gradients
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
+from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.planning import PlannedModel
+from mxdc.runs.starting_values import named_gradients
 from mxdc.runtime.cached_op import CachedOp
 from mxdc.runtime.refusals import gradient_sizes, refuse_beyond_memory, variable_sizes
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from mxdc.diagnostics import MxdcError, Severity
 from mxdc.formats.stored import Stored
-from mxdc.hazards.faults import Analysis
+from mxdc.hazards.find.analysis import Analysis
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import to_optional
 from mxdc.planning.plan import Plan

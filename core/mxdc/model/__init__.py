@@ -1,1 +1,1 @@
-"""A graph with its weights and what was said of its inputs, and the values that a run of it starts from."""
+"""A model: a graph, its weights, and the values and facts that are bound to its variables."""

@@ -11,31 +11,31 @@ from mxdc.inference.solving import Seeds, solve_dtypes
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import merge_shapes, shape_text
-from mxdc.model.said import Said
+from mxdc.model.bindings import Bindings
 from mxdc.ops.base.op import role_of_slot
 from mxdc.ops.base.placeholders import Unknown
 
 
-def seeds_of(graph: Graph, said: Said) -> Seeds:
+def seeds_of(graph: Graph, bindings: Bindings) -> Seeds:
     seeds = Seeds(graph)
     doubles: list[Node] = []
     for node in graph.variables:
         entry = node.entry
         name = node.name
-        if name in said.default_shapes:
-            seeds.shapes[entry] = said.default_shapes[name]
-        stored = said.value_of(name)
+        if name in bindings.default_shapes:
+            seeds.shapes[entry] = bindings.default_shapes[name]
+        stored = bindings.value_of(name)
         if stored is not None:
             declared_stype = seeds.stypes.get(entry)
             seeds.add(entry, stored.loaded_spec, stored.source)
-            if name not in said.inputs:
+            if name not in bindings.inputs:
                 seeds.weights.add(entry)
             if declared_stype and stored.spec.stype == DENSE:  # a dense value for a sparse variable is converted
                 seeds.stypes[entry] = declared_stype
-            if stored.spec.dtype == "float64" and name in said.inputs and name not in said.dtypes:
+            if stored.spec.dtype == "float64" and name in bindings.inputs and name not in bindings.dtypes:
                 doubles.append(node)
-        if name in said.shapes:
-            shape, source = said.shapes[name]
+        if name in bindings.shapes:
+            shape, source = bindings.shapes[name]
             if stored is None:
                 seeds.shapes[entry] = shape, source
             elif merge_shapes(shape, stored.spec.shape) is None:
@@ -48,10 +48,10 @@ def seeds_of(graph: Graph, said: Said) -> Seeds:
                     ],
                     help="leave --shape out: a value brings its own",
                 )
-        if name in said.dtypes:
-            seeds.dtypes[entry] = said.dtypes[name], "--dtype"
-        if name in said.stypes:
-            seeds.stypes[entry] = said.stypes[name], "--stype"
+        if name in bindings.dtypes:
+            seeds.dtypes[entry] = bindings.dtypes[name], "--dtype"
+        if name in bindings.stypes:
+            seeds.stypes[entry] = bindings.stypes[name], "--stype"
         if seeds.dtypes.get(entry, ("",))[0] == "bfloat16":
             seeds.dtypes[entry] = "float32", seeds.dtypes[entry][1]
     if doubles:
@@ -76,11 +76,11 @@ def _narrow_doubles(graph: Graph, seeds: Seeds, doubles: list[Node]) -> None:
                     note("cast", f"`{node.name}` is given as float64 and is cast to {dtype}, like the weights")
 
 
-def variable_roles(graph: Graph, said: Said) -> dict[int, Role]:
+def variable_roles(graph: Graph, bindings: Bindings) -> dict[int, Role]:
     """By variable entry. Whatever the weights file holds, or Gluon marked as a parameter, is a weight too."""
     roles = roles_by_place(graph)
     for node in graph.variables:
-        if roles[node.entry] == "input" and (node.name in said.weights or "__wd_mult__" in node.op.text):
+        if roles[node.entry] == "input" and (node.name in bindings.weights or "__wd_mult__" in node.op.text):
             roles[node.entry] = "weight"
     # An unknown operator says nothing of its inputs, but MXNet names a variable after its slot: `conv0_weight`.
     unknown_nodes = [node for node in graph.nodes if isinstance(node.op, Unknown)]

@@ -49,7 +49,7 @@ def needed_inputs(model: ModelState, facts: Facts) -> list[NeededInput]:
         if not is_known(facts.shapes[node.entry]) and roles[node.entry] in ("input", "label")
     ]
     unknown.sort(key=lambda node: roles[node.entry] == "label")
-    seeds = seeds_of(model.graph, model.said).shapes
+    seeds = seeds_of(model.graph, model.bindings).shapes
     shapes = facts.shapes
     needed = list[NeededInput]()
     given = dict(seeds)
@@ -95,7 +95,7 @@ def missing_weights(model: ModelState, lacking: Sequence[Node]) -> MxdcError:
     from mxdc.model.weight_names import mapping_labels, propose_mapping
 
     names = [node.name for node in lacking]
-    message = f"`{model.said.weights_source}` lacks {counted(len(names), 'weight')}: {quoted(names)}"
+    message = f"`{model.bindings.weights_source}` lacks {counted(len(names), 'weight')}: {quoted(names)}"
     if mapping := propose_mapping(model):
         notes = ["its names follow another scheme than the graph's; by name, order and shape they match as shown"]
         return MxdcError(
@@ -105,7 +105,7 @@ def missing_weights(model: ModelState, lacking: Sequence[Node]) -> MxdcError:
             notes=notes,
             help="add --match-weights to apply this",
         )
-    unused = set(model.said.weights).difference(model.variable_names)
+    unused = set(model.bindings.weights).difference(model.variable_names)
     return MxdcError(
         "missing-weight",
         message,

@@ -18,7 +18,7 @@ from mxdc.gc_pause import without_gc
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import from_optional, to_optional
-from mxdc.model.said import Said
+from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
 
 
@@ -34,11 +34,11 @@ class Model:
     def __init__(
         self, graph: Graph, weights: Mapping[str, Any] | None = None, weights_source: str | None = None
     ) -> None:
-        said = Said()
+        bindings = Bindings()
         if weights is not None:
             copies = {name: Stored.copy_of(value, f"the weight `{name}`") for name, value in weights.items()}
-            said = Said(copies, weights_source or "the weights")
-        self.inner = ModelState.of(graph, said)
+            bindings = Bindings(copies, weights_source or "the weights")
+        self.inner = ModelState.of(graph, bindings)
 
     @property
     def graph(self) -> Graph:
@@ -80,11 +80,11 @@ class Model:
         from mxdc.formats.symbol_writer import graph_text
 
         graph = self.inner.whole_graph
-        said = self.inner.said
+        bindings = self.inner.bindings
         return {
             "graph": (graph_text(graph), graph.source, graph.output_names),
-            "said": said._replace(shapes={}),
-            "shapes": {name: (to_optional(shape), source) for name, (shape, source) in said.shapes.items()},
+            "bindings": bindings._replace(shapes={}),
+            "shapes": {name: (to_optional(shape), source) for name, (shape, source) in bindings.shapes.items()},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -93,10 +93,10 @@ class Model:
             read = graph_from_json(json.loads(text), source or "the pickle")
         graph = Graph(read.nodes, read.producers, read.heads, read.dialect, source, output_names)
         shapes = {name: (from_optional(sizes), origin) for name, (sizes, origin) in state["shapes"].items()}
-        self.inner = ModelState.of(graph, state["said"]._replace(shapes=shapes))
+        self.inner = ModelState.of(graph, state["bindings"]._replace(shapes=shapes))
 
     def __repr__(self) -> str:
-        weights = self.inner.said.weights
+        weights = self.inner.bindings.weights
         return f"<mxdc.Model {self.graph.source or ''}: {len(self.graph.nodes)} nodes, {len(weights)} weights>"
 
 
@@ -124,13 +124,15 @@ def load(path: PathLike | None = None, params: PathLike | Mapping[str, Any] | bo
             note("params", f"weights from {file.name}")
         needed = {role + node.name for node in graph.variables for role in ("", "arg:", "aux:")}
         model = Model(graph, without_prefixes(by_name(read_arrays(file.read(), file.name, needed))), file.name)
-    said = model.inner.said._replace(files=tuple(each.name for each in (found.graph, file) if each is not None))
+    bindings = model.inner.bindings._replace(files=tuple(each.name for each in (found.graph, file) if each is not None))
     if found.signature:
         from mxdc.formats.signature import read_signature
 
         shapes = read_signature(found.signature.read(), found.signature.name)
-        said = said._replace(default_shapes={name: (shape, found.signature.name) for name, shape in shapes.items()})
-    return as_model(model.inner.with_said(said))
+        bindings = bindings._replace(
+            default_shapes={name: (shape, found.signature.name) for name, shape in shapes.items()}
+        )
+    return as_model(model.inner.with_bindings(bindings))
 
 
 def params_path(graph_path: str) -> str:
@@ -145,18 +147,18 @@ def save(model: Model, path: PathLike) -> list[str]:
     from mxdc.formats.symbol_writer import graph_bytes
 
     graph = model.graph
-    said = model.inner.said
+    bindings = model.inner.bindings
     name = expanded(path)
     contents: dict[str, bytes | Writer] = {name: graph_bytes(graph)}
-    if said.weights_source is not None:
+    if bindings.weights_source is not None:
         roles = roles_by_place(graph)
         arrays = {
-            f"{'aux' if roles[node.entry] == 'aux' else 'arg'}:{node.name}": said.weights[node.name]
+            f"{'aux' if roles[node.entry] == 'aux' else 'arg'}:{node.name}": bindings.weights[node.name]
             for node in graph.variables
-            if node.name in said.weights
+            if node.name in bindings.weights
         }
         contents[params_path(name)] = lambda file: write_params(file, arrays, graph.dialect.np_shape)
-    inputs = {os.path.realpath(file) for file in said.files}
+    inputs = {os.path.realpath(file) for file in bindings.files}
     if len(contents) > 1 and os.path.realpath(name) not in inputs and os.path.realpath(params_path(name)) in inputs:
         raise MxdcError(
             "cannot-write",

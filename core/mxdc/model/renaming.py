@@ -71,5 +71,5 @@ def renamed(model: ModelState, new_names: Mapping[str, str]) -> ModelState:
     uses = Counter(new_names.get(name, name) for name in nodes)
     if clashes := [name for name, times in uses.items() if times > 1]:
         raise MxdcError("usage", f"after --rename, two nodes would be called {quoted(clashes)}")
-    weights = {new_names.get(name, name): value for name, value in model.said.weights.items() if name in nodes}
+    weights = {new_names.get(name, name): value for name, value in model.bindings.weights.items() if name in nodes}
     return model.with_graph(_rebuilt(graph, {nodes[old]: new for old, new in new_names.items()}, {}), weights)

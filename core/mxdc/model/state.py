@@ -15,30 +15,30 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import Role, roles_by_place
 from mxdc.ir.shapes import Shape, from_optional
+from mxdc.model.bindings import Bindings
 from mxdc.model.facts import seeds_of, variable_roles
 from mxdc.model.names import distinct, find_entries
-from mxdc.model.said import Said
 
 
 class ModelState:
     """A graph and what was said of its variables. It never changes, so what follows from it is worked out once."""
 
-    def __init__(self, graph: Graph, said: Said, whole_graph: Graph | None = None) -> None:
+    def __init__(self, graph: Graph, bindings: Bindings, whole_graph: Graph | None = None) -> None:
         self.graph: Final = graph
-        self.said: Final = said
+        self.bindings: Final = bindings
         self.whole_graph: Final = whole_graph or graph  # with the nodes that no output needs, for `cut` and `check`
 
     @staticmethod
-    def of(whole_graph: Graph, said: Said) -> ModelState:
-        return ModelState(_needed_part(whole_graph), said, whole_graph)
+    def of(whole_graph: Graph, bindings: Bindings) -> ModelState:
+        return ModelState(_needed_part(whole_graph), bindings, whole_graph)
 
     @cached_property
     def facts(self) -> Facts:
-        return infer_facts(self.graph, seeds_of(self.graph, self.said))
+        return infer_facts(self.graph, seeds_of(self.graph, self.bindings))
 
     @cached_property
     def roles(self) -> dict[int, Role]:
-        return variable_roles(self.graph, self.said)
+        return variable_roles(self.graph, self.bindings)
 
     @property
     def variable_names(self) -> list[str]:
@@ -48,20 +48,20 @@ class ModelState:
     def output_names(self) -> list[str]:
         return distinct(self.graph.output_names)
 
-    def with_said(self, said: Said) -> ModelState:
-        return ModelState(self.graph, said, self.whole_graph)
+    def with_bindings(self, bindings: Bindings) -> ModelState:
+        return ModelState(self.graph, bindings, self.whole_graph)
 
     def with_files(self, *files: str) -> ModelState:
-        return self.with_said(self.said._replace(files=(*self.said.files, *files)))
+        return self.with_bindings(self.bindings._replace(files=(*self.bindings.files, *files)))
 
     def with_graph(self, graph: Graph, weights: Mapping[str, Any] | None = None) -> ModelState:
         """Another graph, and optionally other weights, under what was said about the variables that it still has."""
-        said = self.said
+        bindings = self.bindings
         if weights is not None:
             stored = {name: Stored.of(value, f"the weight `{name}`") for name, value in weights.items()}
-            source = said.weights_source or ("the weights" if weights else None)
-            said = said._replace(weights=stored, weights_source=source)
-        return ModelState(graph, said)
+            source = bindings.weights_source or ("the weights" if weights else None)
+            bindings = bindings._replace(weights=stored, weights_source=source)
+        return ModelState(graph, bindings)
 
     def with_trial_values(self, values: Mapping[str, Array]) -> ModelState:
         """As `given`, for values that were made to fit this model's facts, which therefore still hold."""
@@ -91,13 +91,13 @@ class ModelState:
                     raise MxdcError("usage", message, help=f"choose from {', '.join(choices)}")
         new_inputs = {name: Stored.of(value, f"the value of `{name}`") for name, value in (inputs or {}).items()}
         new_shapes = {name: (_checked_shape(name, sizes), "--shape") for name, sizes in (shapes or {}).items()}
-        said = self.said._replace(
-            inputs={**self.said.inputs, **new_inputs},
-            shapes={**self.said.shapes, **new_shapes},
-            dtypes={**self.said.dtypes, **(dtypes or {})},
-            stypes={**self.said.stypes, **(stypes or {})},
+        bindings = self.bindings._replace(
+            inputs={**self.bindings.inputs, **new_inputs},
+            shapes={**self.bindings.shapes, **new_shapes},
+            dtypes={**self.bindings.dtypes, **(dtypes or {})},
+            stypes={**self.bindings.stypes, **(stypes or {})},
         )
-        return self.with_said(said)
+        return self.with_bindings(bindings)
 
     def cut(self, outputs: Sequence[str]) -> ModelState:
         heads = [entry for name in outputs for entry in find_entries(self.whole_graph, name)]
@@ -110,7 +110,7 @@ class ModelState:
             inputs = [
                 node.name
                 for node in self.graph.variables
-                if roles[node.entry] in ("input", "label") and node.name not in self.said.weights
+                if roles[node.entry] in ("input", "label") and node.name not in self.bindings.weights
             ]
             raise MxdcError(
                 "unknown-name",

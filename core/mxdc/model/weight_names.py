@@ -63,7 +63,7 @@ def _by_order(
             fitting = (
                 key
                 for key in candidates
-                if shape is None or merge_shapes(shape, model.said.weights[key].spec.shape) is not None
+                if shape is None or merge_shapes(shape, model.bindings.weights[key].spec.shape) is not None
             )
             if (key := next(fitting, None)) is not None:
                 candidates.remove(key)
@@ -73,7 +73,7 @@ def _by_order(
 
 def _lacking(model: ModelState) -> list[str]:
     roles = model.roles
-    given = model.said.weights.keys() | model.said.inputs.keys()
+    given = model.bindings.weights.keys() | model.bindings.inputs.keys()
     return list(
         dict.fromkeys(
             node.name
@@ -85,13 +85,15 @@ def _lacking(model: ModelState) -> list[str]:
 
 def _applied(model: ModelState, mapping: Mapping[str, str]) -> ModelState:
     renamed = {key: name for name, key in mapping.items()}
-    return model.with_graph(model.graph, {renamed.get(key, key): value for key, value in model.said.weights.items()})
+    return model.with_graph(
+        model.graph, {renamed.get(key, key): value for key, value in model.bindings.weights.items()}
+    )
 
 
 def propose_mapping(model: ModelState) -> dict[str, str]:
     """For each weight that the file lacks, the array that stands for it. Empty unless all are found and fit."""
     used = set(model.variable_names)
-    unused = [key for key in model.said.weights if key not in used]
+    unused = [key for key in model.bindings.weights if key not in used]
     lacking = _lacking(model) if unused else []
     if not lacking or len(unused) < len(lacking):
         return {}
@@ -131,7 +133,7 @@ def warn_of_other_names(model: ModelState) -> None:
     if mapping := propose_mapping(model):
         name, key = next(iter(mapping.items()))
         message = (
-            f"{counted(len(mapping), 'weight')} in `{model.said.weights_source}` follow another naming scheme than the "
-            f"graph: `{key}` seems to be `{name}`"
+            f"{counted(len(mapping), 'weight')} in `{model.bindings.weights_source}` follow another naming "
+            f"scheme than the graph: `{key}` seems to be `{name}`"
         )
         warn("other-names", message, help="add --match-weights to match them by name, order and shape")

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from mxdc.arrays import Array
 from mxdc.diagnostics import Diagnostic
 from mxdc.gc_pause import without_gc
-from mxdc.model.planning import reasons_by_name
 from mxdc.planning.plan import Plan
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
 from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Cell, Screen, Styled, joined
+from mxdc.runs.planning import reasons_by_name
 
 if TYPE_CHECKING:
     from mxdc.compare.verification import Verification
-    from mxdc.hazards.emulated_run import Emulation
+    from mxdc.hazards.emulate.gradients import Emulation
     from mxdc.planning.repeats import Trade
     from mxdc.runtime.profile import Profile, RunMemory
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxdc.diagnostics import counted, quoted
-from mxdc.hazards.call import Fault, MxnetCall
-from mxdc.hazards.emulation import PlanPair, WrongGradient, stamped_reqs
-from mxdc.hazards.flaw_words import effect_text, occasion_text
+from mxdc.hazards.emulate.plan_pair import PlanPair, WrongGradient, stamped_reqs
+from mxdc.hazards.mxnet.call import Fault, MxnetCall
+from mxdc.hazards.mxnet.fault_text import effect_text, occasion_text
 from mxdc.ops.base.backward import Backward
 from mxdc.planning.reasons import Reasons
 from mxdc.render.nodes import Selection
@@ -71,8 +71,8 @@ def _plans_table(screen: Screen, comparison: PlanPair, selection: Selection) -> 
 def _what_mxnet_does(fault: Fault) -> str:
     if fault.raises:
         return "raises an error here"
-    if fault.flaw is not None:
-        return f"this kernel {effect_text(fault.flaw)} {occasion_text(fault.flaw)}"
+    if fault.kernel is not None:
+        return f"this kernel {effect_text(fault.kernel)} {occasion_text(fault.kernel)}"
     return _WHAT_MXNET_DOES[fault.kind].format(owner=fault.owner.variable.name if fault.owner else "")
 
 

@@ -14,8 +14,8 @@ from mxdc.render.words import compact_shape
 if TYPE_CHECKING:
     from mxdc.compare.result import Difference
     from mxdc.compare.trials import Trial
+    from mxdc.exporters.onnx.result import Export
     from mxdc.model.tensors import TensorInfo
-    from mxdc.onnx.result import Export
 
 _MOST_SHOWN = 3
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxdc.diagnostics import counted
-from mxdc.hazards.repair.cures import Change
+from mxdc.hazards.repair.fixes import Change
 from mxdc.hazards.repair.rounds import Repair
 from mxdc.render.findings import finding_lines
 from mxdc.render.table import Screen, joined

@@ -11,7 +11,7 @@ from mxdc.render.values import few_values, range_cells
 from mxdc.render.words import compact_shape
 
 if TYPE_CHECKING:
-    from mxdc.model.sample_report import SampleReport
+    from mxdc.samples.report import SampleReport
 
 
 def _outputs_table(screen: Screen, report: SampleReport) -> list[str]:

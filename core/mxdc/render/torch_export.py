@@ -10,7 +10,7 @@ from mxdc.render.export import named, tensor_lines, trial_lines, verdict_on
 from mxdc.render.table import Cell, Screen, joined
 
 if TYPE_CHECKING:
-    from mxdc.pytorch.result import TorchExport
+    from mxdc.exporters.pytorch.result import TorchExport
 
 
 def _gradient_lines(screen: Screen, result: TorchExport) -> list[str]:

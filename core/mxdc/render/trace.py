@@ -28,7 +28,7 @@ def trace_lines(screen: Screen, traced: Trace, files: list[str]) -> list[str]:
         chosen = next(each for each in traced.seen if each.chosen)
         model = traced.model
         operators = sum(not node.is_variable for node in model.graph.nodes)
-        contents = f"{counted(operators, 'operator')}, {counted(len(model.inner.said.weights), 'weight')}"
+        contents = f"{counted(operators, 'operator')}, {counted(len(model.inner.bindings.weights), 'weight')}"
         lines.append(printable(f"wrote {' and '.join(files)}: {chosen.name} ({chosen.place}), {contents}"))
     if others := [(each.name, each.kind, each.place) for each in traced.seen if not each.chosen][-20:]:
         lines += ["", "Other models, for --select NAME:", *screen.table(("name", "kind", "last used"), others)]

@@ -8,10 +8,10 @@ from typing import Any
 from mxdc.arrays import DENSE, Array, dtype_of, stored_values, stype_of, to_dense
 from mxdc.compare.distance import norm
 from mxdc.lazy import np
-from mxdc.model.sample_report import FEW_VALUES
-from mxdc.model.top_classes import Guess
 from mxdc.render.table import Screen
 from mxdc.render.words import compact_shape
+from mxdc.samples.report import FEW_VALUES
+from mxdc.samples.top_classes import Guess
 
 
 def statistics(value: Array) -> dict[str, float | None]:

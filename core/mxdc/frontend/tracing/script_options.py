@@ -13,8 +13,8 @@ from mxdc.frontend.engine.tape import leaf_of, link_of
 from mxdc.frontend.engine.tensor import BaseArray
 from mxdc.ir.builder import map_ops
 from mxdc.ir.graph import Node
-from mxdc.model.script_options import ScriptOptions
 from mxdc.ops.base.op import Op
+from mxdc.runs.script_options import ScriptOptions
 
 # A script that trains often ends by predicting, and the calls that autograd recorded are those that count.
 _last_recorded: WeakKeyDictionary[object, ScriptOptions] = WeakKeyDictionary()

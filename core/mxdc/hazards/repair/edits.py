@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.hazards.repair.writer import Mender
+from mxdc.hazards.repair.builder import RepairBuilder
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.attributes import attribute_text
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.registry import create, make
 
-Wrap = Callable[[Mender, int], int]  # from a new entry to the one that takes its place
-Form = Callable[[Mender, Node, Sequence[int]], Sequence[int]]  # from an old node and its new inputs to its outputs
+Wrap = Callable[[RepairBuilder, int], int]  # from a new entry to the one that takes its place
+Form = Callable[
+    [RepairBuilder, Node, Sequence[int]], Sequence[int]
+]  # from an old node and its new inputs to its outputs
 TERMS_IN_A_GROUP = 5  # with a head gradient and the next group's, a sum stays under eight
 
 
@@ -48,7 +50,7 @@ class _Sweep:
     def __init__(self, graph: Graph, edits: Edits) -> None:
         self.graph = graph
         self.edits = edits
-        self.new = Mender(graph)
+        self.new = RepairBuilder(graph)
         self.groups: dict[int, tuple[int, int]] = {}  # by split entry: what its readers get now, and how many have
         self.variables: dict[Node, Node] = {}  # from the old ones to the new
 

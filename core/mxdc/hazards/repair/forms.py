@@ -7,8 +7,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from mxdc.arrays import Spec
-from mxdc.hazards.measured import Flaw
-from mxdc.hazards.repair.writer import Mender
+from mxdc.hazards.mxnet.measured import KernelFault
+from mxdc.hazards.repair.builder import RepairBuilder
 from mxdc.ir.shapes import is_known
 from mxdc.ops.nn.normalization import BatchNormalizing
 
@@ -20,30 +20,30 @@ SELU_SCALE = 1.0507009873554805
 class Equivalent(NamedTuple):
     text: str  # what is written instead
     # From the operator, its inputs, and the specs of its inputs and outputs, to its visible outputs.
-    write: Callable[[Mender, Any, Sequence[int], Sequence[Spec]], Sequence[int]]
+    write: Callable[[RepairBuilder, Any, Sequence[int], Sequence[Spec]], Sequence[int]]
     fits: Callable[[Any, Sequence[Spec]], bool] = lambda op, specs: True
 
 
-def _separate_bias(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _separate_bias(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     product = new.apply(op.with_text({"no_bias": "True"}, 2), *inputs[:2]).entry
     return [new.emit("broadcast_add", product, new.emit("Reshape", inputs[2], shape=(-1,)))]
 
 
-def _in_float64(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _in_float64(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     wide = new.apply(op, new.emit("Cast", inputs[0], dtype="float64")).entry
     return [new.emit("Cast", wide, dtype=specs[0].dtype)]
 
 
-def _times_one(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _times_one(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     return [new.emit("_mul_scalar", new.apply(op, *inputs).entry, scalar=1)]
 
 
-def _selu(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _selu(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     elu = new.emit("LeakyReLU", inputs[0], act_type="elu", slope=SELU_ALPHA)
     return [new.emit("_mul_scalar", elu, scalar=SELU_SCALE)]
 
 
-def _prelu(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _prelu(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     data, slope = inputs
     data_rank = specs[0].ndim
     slope_rank = specs[1].ndim
@@ -55,27 +55,27 @@ def _prelu(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -
     return [new.emit("where", is_positive, data, new.emit("broadcast_mul", data, slope))]
 
 
-def _plain_softmax(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _plain_softmax(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     return [new.emit("softmax", inputs[0], axis=-1)]
 
 
-def _last_step(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _last_step(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     last = new.emit("slice_axis", inputs[0], axis=op.axis, begin=-1, end=None)
     return [new.emit("squeeze", last, axis=op.axis)]
 
 
-def _flip(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _flip(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     from_the_end = 2 if op.name == "_image_flip_left_right" else 3
     return [new.emit("reverse", inputs[0], axis=specs[0].ndim - from_the_end)]
 
 
-def _to_tensor(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _to_tensor(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     axes = (2, 0, 1) if specs[0].ndim == 3 else (0, 3, 1, 2)
     planes = new.emit("transpose", new.emit("Cast", inputs[0], dtype="float32"), axes=axes)
     return [new.emit("_div_scalar", planes, scalar=255)]
 
 
-def _spread(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _spread(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     axes = tuple(op.axes(specs[0].ndim))
     mean = new.emit("mean", inputs[0], axis=axes, keepdims=True)
     squares = new.emit("square", new.emit("broadcast_sub", inputs[0], mean))
@@ -91,13 +91,13 @@ def _has_plain_spread(op: Any, specs: Sequence[Spec]) -> bool:
     return has_count and specs[0].dtype == specs[1].dtype and bool(op.axes(specs[0].ndim))
 
 
-def _quarter_turn(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _quarter_turn(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     first, second = (axis % specs[0].ndim for axis in op.axes or (0, 1))
     flipped = new.emit("reverse", inputs[0], axis=second if op.k % 4 == 1 else first)
     return [new.emit("SwapAxis", flipped, dim1=first, dim2=second)]
 
 
-def _more_axes(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _more_axes(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     (entry,) = inputs
     rank = specs[0].ndim
     added = specs[1].ndim - rank
@@ -107,7 +107,7 @@ def _more_axes(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec
     return [entry if axes else new.copied(entry)]
 
 
-def _broadcast_first(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _broadcast_first(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     left = inputs[0]
     sizes = specs[0].shape[:-2]
     for _ in range(specs[2].ndim - specs[0].ndim):
@@ -119,12 +119,12 @@ def _broadcast_first(new: Mender, op: Any, inputs: Sequence[int], specs: Sequenc
     return [new.apply(op, stretched, inputs[1]).entry]
 
 
-def _with_gradient_of(new: Mender, value: int, twin: int) -> int:
+def _with_gradient_of(new: RepairBuilder, value: int, twin: int) -> int:
     """The values of one entry, and the gradient of another."""
     return new.emit("elemwise_add", new.blocked(value), new.emit("elemwise_sub", twin, new.blocked(twin)))
 
 
-def _statistics_apart(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _statistics_apart(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     output, their_mean, their_spread = new.apply(op, *inputs).outputs
     is_batch_norm = isinstance(op, BatchNormalizing)
     over = {"axis": op.axis % specs[0].ndim, "exclude": is_batch_norm, "keepdims": True}
@@ -136,7 +136,7 @@ def _statistics_apart(new: Mender, op: Any, inputs: Sequence[int], specs: Sequen
     return [output, *(_with_gradient_of(new, theirs, new.emit("reshape_like", ours, theirs)) for theirs, ours in pairs)]
 
 
-def _convert_afterwards(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _convert_afterwards(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     rows = new.apply(op.with_text({"out_format": op.in_format}), *inputs).entry
     start = op.coord_start
 
@@ -159,7 +159,7 @@ def _convert_afterwards(new: Mender, op: Any, inputs: Sequence[int], specs: Sequ
     return [new.emit("where", is_padding, rows, converted)]
 
 
-def _blend(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _blend(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     """Brightness, contrast and saturation move an image away from black or from a grey, by a random factor."""
     (images,) = inputs
     factor = new.emit("_random_uniform", low=op.min_factor, high=op.max_factor, shape=(1,), dtype=specs[0].dtype)
@@ -180,13 +180,13 @@ def _blend(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -
     ]
 
 
-def _number_as_array(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _number_as_array(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     *condition, array = inputs
     number = new.emit("_plus_scalar", new.emit("zeros_like", array), scalar=op.scalar)
     return [new.emit("_npi_where" if condition else "_npi_arctan2", *condition, number, array)]
 
 
-def _unfused(new: Mender, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+def _unfused(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     (body,) = op.subgraphs
     entries = {node.entry: entry for node, entry in zip(body.arguments, inputs, strict=True)}
     for node in body.depth_first(body.heads):
@@ -252,5 +252,5 @@ _EQUIVALENTS = {
 }
 
 
-def equivalent_for(flaw: Flaw) -> Equivalent | None:
-    return _EQUIVALENTS.get((flaw.operator, flaw.when, flaw.condition))
+def equivalent_for(kernel_fault: KernelFault) -> Equivalent | None:
+    return _EQUIVALENTS.get((kernel_fault.operator, kernel_fault.when, kernel_fault.condition))

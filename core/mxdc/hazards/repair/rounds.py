@@ -1,18 +1,18 @@
-"""Curing faults until none is left that has a cure. One cure can uncover another fault, hence the rounds."""
+"""Fixing faults until none is left that has a fix. One fix can uncover another fault, hence the rounds."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.hazards.faults import Analysis
-from mxdc.hazards.repair.cures import Change, Cure
+from mxdc.hazards.find.analysis import Analysis
 from mxdc.hazards.repair.edits import Edits, edited
+from mxdc.hazards.repair.fixes import Change, Fix
 from mxdc.hazards.rule import Finding
 from mxdc.json_reports import json_distance, with_schema
 from mxdc.model.model import Model
-from mxdc.model.planning import PlannedModel
 from mxdc.model.state import ModelState
+from mxdc.runs.planning import PlannedModel
 
 MOST_ROUNDS = 8
 
@@ -34,12 +34,12 @@ class Repair(NamedTuple):
         return with_schema({"changes": changes, "remaining": remaining, "difference": json_distance(self.difference)})
 
 
-def cured(model: ModelState, plan: Callable[[ModelState], PlannedModel]) -> tuple[ModelState, list[Change]]:
+def with_fixes(model: ModelState, plan: Callable[[ModelState], PlannedModel]) -> tuple[ModelState, list[Change]]:
     changes: dict[Change, None] = {}
     for _ in range(MOST_ROUNDS):
         planned = plan(model)
         edits = Edits()
-        made = [Cure(call, fault, edits).apply() for call, fault in Analysis(planned.plan, planned.named).faults]
+        made = [Fix(call, fault, edits).apply() for call, fault in Analysis(planned.plan, planned.named).faults]
         if not any(made):
             break
         changes |= dict.fromkeys(filter(None, made))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from mxdc.hazards.measured import Flaw
+from mxdc.hazards.mxnet.measured import KernelFault
 from mxdc.hazards.rule import Found, Subject, rule
-from mxdc.hazards.rules.operator import flaw_findings
+from mxdc.hazards.rules.operator import kernel_findings
 from mxdc.hazards.rules.wording import Hit, gradients_of, hits
 from mxdc.planning.subgraphs import holder_of, input_names
 
@@ -90,10 +90,14 @@ def lost_state(subject: Subject) -> Iterator[Found]:
     """,
 )
 def backward_raises(subject: Subject) -> Iterator[Found]:
-    def advice(flaw: Flaw) -> str:
-        return "put BlockGrad after it" if flaw.effect == "refuses" else "give that input the req null, or BlockGrad"
+    def advice(kernel_fault: KernelFault) -> str:
+        return (
+            "put BlockGrad after it"
+            if kernel_fault.effect == "refuses"
+            else "give that input the req null, or BlockGrad"
+        )
 
-    yield from flaw_findings(subject, "backward-raises", advice)
+    yield from kernel_findings(subject, "backward-raises", advice)
     for hit in hits(subject, "unused-head"):
         message = f"MXNet raises in backward: output {hit.fault.head} of {_part(hit)} passes no gradient back"
         yield Found([hit.path], message, "add zero times an input to that output")

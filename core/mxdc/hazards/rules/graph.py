@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from mxdc.arrays import FLOATS
 from mxdc.diagnostics import counted, quoted
+from mxdc.hazards.find.zero_gradients import why_zero
 from mxdc.hazards.rule import Found, Subject, rule
-from mxdc.hazards.zero_gradients import why_zero
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.planning.plan import NULL

@@ -1,12 +1,12 @@
-"""Rules for the flaws that were measured in single operators' backward. Ours follows the mathematics."""
+"""Rules for the faults that were measured in single operators' backward. Ours follows the mathematics."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
 from mxdc.diagnostics import quoted
-from mxdc.hazards.flaw_words import condition_text, effect_text, evidence_text, occasion_text
-from mxdc.hazards.measured import Flaw
+from mxdc.hazards.mxnet.fault_text import condition_text, effect_text, evidence_text, occasion_text
+from mxdc.hazards.mxnet.measured import KernelFault
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.hazards.rules.wording import Hit, gradients_of, hits, why_add
 
@@ -32,39 +32,45 @@ _ADVICE = {
 }
 
 
-def rule_for(flaw: Flaw) -> str:
-    if flaw.stops:
+def rule_for(kernel_fault: KernelFault) -> str:
+    if kernel_fault.stops:
         return "backward-raises"
-    if flaw.condition == "maxima":
+    if kernel_fault.condition == "maxima":
         return "predict-max-pool"
-    if flaw.is_of_add:
+    if kernel_fault.is_of_add:
         return "add-ignored"
-    return "unwritten-gradient" if flaw.when == "write" else "wrong-gradient"
+    return "unwritten-gradient" if kernel_fault.when == "write" else "wrong-gradient"
 
 
-def _advice(flaw: Flaw) -> str:
-    return _ADVICE.get(flaw.condition) or _ADVICE.get(flaw.operator) or _REPAIR
+def _advice(kernel_fault: KernelFault) -> str:
+    return _ADVICE.get(kernel_fault.condition) or _ADVICE.get(kernel_fault.operator) or _REPAIR
 
 
-def flaw_findings(subject: Subject, name: str, advice: Callable[[Flaw], str] = _advice) -> Iterator[Found]:
-    """One for each flaw of this rule, with all the nodes that have it."""
+def kernel_findings(subject: Subject, name: str, advice: Callable[[KernelFault], str] = _advice) -> Iterator[Found]:
+    """One for each fault of this rule, with all the nodes that have it."""
     groups: dict[tuple[object, str], list[Hit]] = {}
     for hit in hits(subject, "kernel"):
-        flaw = hit.fault.flaw
-        if flaw is not None and rule_for(flaw) == name:
-            cause = why_add(hit.call, hit.fault) if flaw.is_of_add else ""
-            groups.setdefault((flaw[:-1], cause), []).append(hit)
+        kernel_fault = hit.fault.kernel
+        if kernel_fault is not None and rule_for(kernel_fault) == name:
+            cause = why_add(hit.call, hit.fault) if kernel_fault.is_of_add else ""
+            groups.setdefault((kernel_fault[:-1], cause), []).append(hit)
     for (_, cause), group in groups.items():
-        flaw = group[0].fault.flaw
-        assert flaw is not None
+        kernel_fault = group[0].fault.kernel
+        assert kernel_fault is not None
         paths = list(dict.fromkeys(hit.path for hit in reversed(group)))
         victims = list(dict.fromkeys(victim for hit in group for victim in hit.victims))
-        verb = "can get" if flaw.when == "in place" else "gets"
-        outcome = "MXNet stops" if flaw.stops else f"MXNet {verb} {gradients_of(victims)} wrong"
-        occasion = f"{occasion_text(flaw)}, which it gets {cause}" if cause else occasion_text(flaw)
-        words = [flaw.operator, condition_text(flaw), f"({quoted(paths, 3)})", effect_text(flaw), occasion]
-        message = f"{outcome}: the backward of {' '.join(filter(None, words))}. {evidence_text(flaw)}"
-        yield Found([*paths, *victims] if cause else paths, message, advice(flaw))
+        verb = "can get" if kernel_fault.when == "in place" else "gets"
+        outcome = "MXNet stops" if kernel_fault.stops else f"MXNet {verb} {gradients_of(victims)} wrong"
+        occasion = f"{occasion_text(kernel_fault)}, which it gets {cause}" if cause else occasion_text(kernel_fault)
+        words = [
+            kernel_fault.operator,
+            condition_text(kernel_fault),
+            f"({quoted(paths, 3)})",
+            effect_text(kernel_fault),
+            occasion,
+        ]
+        message = f"{outcome}: the backward of {' '.join(filter(None, words))}. {evidence_text(kernel_fault)}"
+        yield Found([*paths, *victims] if cause else paths, message, advice(kernel_fault))
 
 
 @rule(
@@ -85,7 +91,7 @@ def flaw_findings(subject: Subject, name: str, advice: Callable[[Flaw], str] = _
     """,
 )
 def add_ignored(subject: Subject) -> Iterator[Found]:
-    yield from flaw_findings(subject, "add-ignored", lambda _: "put `identity` or `* 1` before that input")
+    yield from kernel_findings(subject, "add-ignored", lambda _: "put `identity` or `* 1` before that input")
     for hit in hits(subject, "head-overwrites"):
         assert hit.fault.owner is not None
         name = hit.fault.owner.variable.name
@@ -112,10 +118,12 @@ def add_ignored(subject: Subject) -> Iterator[Found]:
     """,
 )
 def unwritten_gradient(subject: Subject) -> Iterator[Found]:
-    def advice(flaw: Flaw) -> str:
-        return _REPAIR if flaw.effect == "adds" else "put BlockGrad before that input, if it is not meant to train"
+    def advice(kernel_fault: KernelFault) -> str:
+        return (
+            _REPAIR if kernel_fault.effect == "adds" else "put BlockGrad before that input, if it is not meant to train"
+        )
 
-    return flaw_findings(subject, "unwritten-gradient", advice)
+    return kernel_findings(subject, "unwritten-gradient", advice)
 
 
 @rule(
@@ -134,7 +142,7 @@ def unwritten_gradient(subject: Subject) -> Iterator[Found]:
     upstream=13445,
 )
 def predict_max_pool(subject: Subject) -> Iterator[Found]:
-    return flaw_findings(subject, "predict-max-pool")
+    return kernel_findings(subject, "predict-max-pool")
 
 
 @rule(
@@ -154,7 +162,7 @@ def predict_max_pool(subject: Subject) -> Iterator[Found]:
     """,
 )
 def wrong_gradient(subject: Subject) -> Iterator[Found]:
-    yield from flaw_findings(subject, "wrong-gradient")
+    yield from kernel_findings(subject, "wrong-gradient")
     if paths := [hit.path for hit in hits(subject, "fused")][::-1]:
         yield Found(
             paths,

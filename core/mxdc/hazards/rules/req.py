@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from mxdc.diagnostics import quoted
-from mxdc.hazards.call import Fault, MxnetCall, long_sums
+from mxdc.hazards.mxnet.call import Fault, MxnetCall, long_sums
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.hazards.rules.wording import gradients_of, hits, why_add
 

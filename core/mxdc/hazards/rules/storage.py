@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from mxdc.arrays import DENSE, ROW_SPARSE
 from mxdc.diagnostics import byte_size, quoted
-from mxdc.hazards.call import forward_name
+from mxdc.hazards.mxnet.call import forward_name
 from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.inference.fallbacks import fallback_text
 from mxdc.inference.storage import dispatch

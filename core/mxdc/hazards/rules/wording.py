@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mxdc.diagnostics import quoted
-from mxdc.hazards.call import Fault, Kind, MxnetCall
-from mxdc.hazards.faults import Analysis
+from mxdc.hazards.find.analysis import Analysis
+from mxdc.hazards.mxnet.call import Fault, Kind, MxnetCall
 from mxdc.hazards.rule import Subject
 from mxdc.planning.plan import ADD
 from mxdc.planning.subgraphs import holder_of

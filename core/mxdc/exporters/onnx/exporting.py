@@ -1,0 +1,51 @@
+"""The steps of an export to ONNX, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mxdc.arrays import DENSE
+from mxdc.compare.distance import tolerance_for
+from mxdc.compare.trials import refuse_too_large_to_verify, trial_models, try_export
+from mxdc.exporters.onnx.convert import needed_nodes
+from mxdc.exporters.onnx.document import build_document
+from mxdc.exporters.onnx.opsets import check_opset
+from mxdc.exporters.onnx.result import Export
+from mxdc.exporters.onnx.values import Value
+from mxdc.exporters.preparation import refuse_overwriting, refuse_too_large_to_export, without_values
+from mxdc.formats.writing import write_files
+from mxdc.ir.shapes import to_optional
+from mxdc.model.state import ModelState
+from mxdc.model.tensors import TensorInfo
+
+
+def export_onnx(
+    model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None, opset: int, keep_layers: bool
+) -> Export:
+    check_opset(opset)
+    shapes_only = without_values(model, needed_nodes(model.graph))
+    refuse_overwriting(model, path)
+    tolerance_for(shapes_only.facts.dtypes, tolerance)  # refuses a bad one before any work
+    refuse_too_large_to_export(shapes_only)
+    document, sizes = build_document(model, shapes_only, opset, keep_layers)
+    if verify:
+        from mxdc.exporters.onnx.running import WEIGHT_COPIES
+
+        models = trial_models(model, shapes_only, sizes)
+        refuse_too_large_to_verify(models, (WEIGHT_COPIES - 1) * document.weight_bytes)
+    contents = document.files(path, opset)
+    write_files(contents)
+    trials = []
+    if verify:
+        from mxdc.exporters.onnx.proof import OnnxCopy
+
+        exported = OnnxCopy(model.graph, path, [value.name for value in document.inputs])
+        trials = try_export(models, exported, seed, tolerance)
+
+    def described(values: Sequence[Value]) -> dict[str, TensorInfo]:
+        return {document.names[value]: TensorInfo(to_optional(value.shape), value.dtype, DENSE) for value in values}
+
+    inputs = described(document.inputs)
+    outputs = described(document.outputs)
+    operators = dict(document.operators.most_common())
+    return Export(list(contents), inputs, outputs, opset, operators, document.weight_bytes, trials)

@@ -1,0 +1,248 @@
+"""Reshaping, joining, slicing, repeating and padding. Sizes are read from tensors wherever MXNet reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mxdc.exporters.pytorch.draft import Operand, Unwritable
+from mxdc.exporters.pytorch.registry import Site, writes
+from mxdc.exporters.pytorch.spelling import call, number, one_or_all, tuple_of, unless
+from mxdc.ir.shapes import UNKNOWN
+from mxdc.ops.common.axes import at_least, axes_of, axis_of
+
+
+def reshaped(x: object, dims: Sequence[object]) -> str:
+    return f"{x}.reshape({', '.join(map(str, dims)) or '()'})"
+
+
+def _followed(codes: Mapping[int, str], recipe: list[int], dims: list[str]) -> list[str]:
+    result: list[str] = []
+    while recipe:
+        code = recipe.pop(0)
+        action = codes.get(code)
+        if action == "rest":
+            result += dims
+            dims = []
+            continue
+        dim = dims.pop(0) if dims else ""
+        if action in (None, "infer"):
+            result.append(str(code))
+        elif action == "copy":
+            result.append(dim)
+        elif action == "merge":
+            result.append(f"{dim} * {dims.pop(0)}")
+        elif action == "split":
+            first = recipe.pop(0)
+            second = recipe.pop(0)
+            result.append(f"{dim} // {second}" if first == -1 else str(first))
+            result.append(f"{dim} // {first}" if second == -1 else str(second))
+    return result
+
+
+def _recipe(op: Any) -> tuple[list[int], bool]:
+    """The codes, and whether they are read from the right."""
+    if op.name != "Reshape":
+        return list(op.newshape), op.name == "_npx_reshape" and op.reverse
+    if op.shape:
+        return list(op.shape), op.reverse
+    sizes = [size or -1 for size in op.target_shape]
+    return [0, *sizes[1:]] if op.keep_highest else sizes, False
+
+
+def _regrouped(x: Operand, dims: list[str]) -> str | None:
+    """As `flatten` or `unflatten`, if the new sizes join some neighbouring axes or split one."""
+    old = x.dims
+    new = list(dims)
+    start = 0
+    if x.weight is not None:
+        return None
+    while old and new and old[0] == new[0]:
+        del old[0], new[0]
+        start += 1
+    while old and new and old[-1] == new[-1]:
+        del old[-1], new[-1]
+    if not old and not new:
+        return str(x)
+    if len(old) > 1 and new in (["-1"], [" * ".join(old)]):
+        end = start + len(old) - 1
+        return f"{x}.flatten({start or ''})" if end == x.ndim - 1 else f"{x}.flatten({start}, {end})"
+    if len(old) == 1 and len(new) > 1 and len(dims) > len(new):
+        sizes = ["-1" if dim.startswith(f"{old[0]} //") else dim for dim in new]
+        if sizes.count("-1") <= 1:
+            return f"{x}.unflatten({start}, {tuple_of(sizes)})"
+    return None
+
+
+@writes("Reshape _npx_reshape _np_reshape")
+def reshape(site: Site, x: Operand) -> str:
+    recipe, backwards = _recipe(site.op)
+    if site.shape and not recipe:
+        raise Unwritable("has no shape of its own")
+    order = -1 if backwards else 1
+    dims = _followed(site.op.codes, recipe[::order], x.dims[::order])[::order]
+    if 0 not in site.shape and (regrouping := _regrouped(x, dims)):
+        return regrouping
+    if sum(not dim.isdigit() for dim in dims) == 1 and 0 not in site.shape:
+        dims = [dim if dim.isdigit() else "-1" for dim in dims]
+    return reshaped(x, dims)
+
+
+@writes("reshape_like")
+def reshape_like(site: Site, x: Operand, like: Operand) -> str:
+    dims = site.op.output_shape(x.dims, like.dims)
+    return f"{x}.reshape_as({like})" if list(dims) == like.dims else reshaped(x, dims)
+
+
+@writes("Flatten")
+def flatten(site: Site, x: Operand) -> str:
+    if x.ndim < 2:
+        return f"{x}.reshape(-1, 1)"
+    return f"{x}.flatten(1)" if x.ndim > 2 else str(x)
+
+
+@writes("expand_dims")
+def expand_dims(site: Site, x: Operand) -> str:
+    return f"{x}.unsqueeze({site.op.axis})"
+
+
+@writes("squeeze _npi_squeeze")
+def squeeze(site: Site, x: Operand) -> str:
+    axes = site.op.axis
+    if axes is None:
+        is_classic_vector = site.op.name == "squeeze" and len(site.shape) == 1
+        return f"torch.atleast_1d({x}.squeeze())" if is_classic_vector else f"{x}.squeeze()"
+    if x.ndim - len(axes) < len(site.shape):
+        return f"{x}.reshape(1)"
+    return f"{x}.squeeze({one_or_all(axes)})" if axes else str(x)
+
+
+@writes("transpose SwapAxis _npi_moveaxis _npi_rollaxis")
+def transpose(site: Site, x: Operand) -> str:
+    order = site.op.order(x.ndim)
+    moved = [axis for axis, source in enumerate(order) if axis != source]
+    if not moved:
+        return str(x)
+    return call(f"{x}.transpose", *moved) if len(moved) == 2 else call(f"{x}.permute", *order)
+
+
+@writes("Concat _npi_concatenate _rnn_param_concat stack")
+def join(site: Site, *values: Operand) -> str:
+    parts = [x.to(site.dtype) for x in values]
+    if site.op.name != "stack" and site.op.dim is None:
+        parts = [f"{part}.flatten()" for part in parts]
+    if site.op.name != "stack" and len(parts) == 1:
+        return parts[0]
+    function = "torch.stack" if site.op.name == "stack" else "torch.cat"
+    return call(function, f"[{', '.join(parts)}]", dim=unless(site.op.join_axis(len(site.shape)), 0))
+
+
+@writes("SliceChannel _split_v2")
+def split(site: Site, x: Operand) -> list[str]:
+    op = site.op
+    axis = op.split_axis(x.ndim)
+    count = len(op.outputs)
+    if count == 1 and (op.name == "SliceChannel" or op.sections):
+        return [str(x) if x.ndim == len(site.shape) else f"{x}.squeeze({axis})"]
+    if op.squeeze_axis and x.ndim == len(site.shape):
+        return site.unpack(f"{x}.split(1)", count)
+    if op.squeeze_axis and (op.name == "SliceChannel" or op.sections or op.indices[0] == 0):
+        return site.unpack(f"{x}.unbind({axis})", count)
+    if op.name == "SliceChannel" or op.sections:
+        return site.unpack(f"{x}.tensor_split({count}, dim={axis})", count)
+    pieces = [
+        cut(x, {axis: _range(begin, end)}) for begin, end in zip(op.indices, [*op.indices[1:], None], strict=True)
+    ]
+    return [f"{piece}.squeeze({axis})" for piece in pieces] if op.squeeze_axis else pieces
+
+
+def _range(begin: object, end: object, step: int | None = None) -> str:
+    text = f"{begin or ''}:{'' if end is None else end}"
+    return text if step in (None, 1) else f"{text}:{step}"
+
+
+def cut(x: Operand, ranges: Mapping[int, str]) -> str:
+    axes = [axis for axis, text in ranges.items() if text != ":"]
+    if not axes:
+        return str(x)
+    if axes == [x.ndim - 1] and x.ndim > 2:
+        return f"{x}[..., {ranges[axes[0]]}]"
+    return f"{x}[{', '.join(ranges.get(axis, ':') for axis in range(max(axes) + 1))}]"
+
+
+@writes("slice")
+def strided(site: Site, x: Operand) -> str:
+    """PyTorch steps only forwards, so a negative step flips first."""
+    ranges = {}
+    flipped = []
+    for axis, part in enumerate(site.op.window(x.shape)):
+        if (part.step or 1) > 0:
+            ranges[axis] = _range(part.start, part.stop, part.step)
+        else:
+            flipped.append(axis)
+            begin, end = (None if edge is None else ~edge for edge in (part.start, part.stop))
+            ranges[axis] = _range(begin, end, -part.step)
+    if flipped:
+        x = Operand(f"{x}.flip({one_or_all(flipped)})", x.shape, x.dtype)
+    return cut(x, ranges)
+
+
+@writes("slice_axis")
+def slice_axis(site: Site, x: Operand) -> str:
+    return cut(x, {axis_of(site.op.axis, x.ndim): _range(site.op.begin, site.op.end)})
+
+
+@writes("slice_like")
+def slice_like(site: Site, x: Operand, like: Operand) -> str:
+    return cut(x, {axis: f":{like.dims[axis]}" for axis in axes_of(site.op.axes or range(x.ndim), x.ndim)})
+
+
+@writes("Crop")
+def crop(site: Site, x: Operand, like: Operand | None = None) -> str:
+    op = site.op
+    ranges = {}
+    for axis, size, offset in zip((2, 3), op.h_w if like is None else like.dims[2:], op.offset, strict=True):
+        start = site.let("start", f"({x.dims[axis]} - {size}) // 2") if op.center_crop else offset
+        ranges[axis] = _range(start, f"{start} + {size}" if start else size)
+    return cut(x, ranges)
+
+
+@writes("broadcast_to broadcast_axis broadcast_like")
+def broadcast(site: Site, x: Operand, *like: Operand) -> str:
+    dims = site.op.target([-1 for _ in x.shape], *(other.dims for other in like))
+    if like and list(dims) == like[0].dims:
+        return f"{x}.expand_as({like[0]})"
+    return call(f"{x}.expand", *dims) if dims else str(x)
+
+
+@writes("tile")
+def tile(site: Site, x: Operand) -> str:
+    return call(f"{x}.repeat", *at_least(site.op.reps, x.ndim)) if site.op.reps else str(x)
+
+
+@writes("repeat")
+def repeat(site: Site, x: Operand) -> str:
+    data = x if x.ndim else f"{x}.reshape(1)"
+    return call(f"{data}.repeat_interleave", site.op.repeats, dim=site.op.axis)
+
+
+@writes("reverse")
+def reverse(site: Site, x: Operand) -> str:
+    axes = site.op.chosen_axes(x.ndim)
+    return f"{x}.flip({one_or_all(axes)})" if axes else str(x)
+
+
+@writes("Pad", floats_only=True)
+def pad(site: Site, x: Operand) -> str:
+    op = site.op
+    widths = op.widths(x.ndim)
+    margins = tuple_of(width for pair in reversed(widths[2:]) for width in pair)
+    if any(map(any, widths[:2])):
+        raise Unwritable("pads the batch or the channels")
+    if op.mode == "constant":
+        return call("F.pad", x, margins, value=unless(number(op.constant_value), 0))
+    if op.mode == "reflect" and any(
+        size is not UNKNOWN and max(pair) >= size for pair, size in zip(widths, x.shape, strict=True)
+    ):
+        raise Unwritable("reflects more than the size of its input")
+    return call("F.pad", x, margins, mode='"replicate"' if op.mode == "edge" else '"reflect"')

@@ -1,0 +1,109 @@
+"""The steps of an export to PyTorch, in order."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from math import prod
+
+from mxdc.arrays import DENSE
+from mxdc.compare.distance import tolerance_for
+from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
+from mxdc.exporters.preparation import check_inputs, refuse_overwriting, refuse_too_large_to_export, without_values
+from mxdc.exporters.pytorch.convert import Drafting, refuse_unwritable
+from mxdc.exporters.pytorch.draft import Draft, Operand
+from mxdc.exporters.pytorch.losses import without_losses
+from mxdc.exporters.pytorch.result import TorchExport
+from mxdc.exporters.pytorch.source import SourceFile, settle_weights
+from mxdc.formats.safetensors import write_safetensors
+from mxdc.formats.stored import Stored
+from mxdc.formats.writing import is_stream, write_files
+from mxdc.ir.builder import extract
+from mxdc.ir.roles import roles_by_place
+from mxdc.ir.shapes import to_optional
+from mxdc.model.state import ModelState
+from mxdc.model.tensors import TensorInfo
+from mxdc.passes.inline import inline_subgraphs
+from mxdc.runs.starting_values import random_value, value_domains
+
+
+def _with_all_weights(model: ModelState, seed: int) -> ModelState:
+    """A graph that comes without weights is for training from the start, so it gets random ones."""
+    bindings = model.bindings
+    facts = model.facts
+    places = roles_by_place(model.graph)
+    domains = value_domains(model.graph, facts)
+    drawn = {}
+    for node in model.graph.variables:
+        is_absent = bindings.weights_source is None and node.name not in bindings.inputs
+        if is_absent and places[node.entry] in ("weight", "aux") and (spec := facts.spec(node.entry)):
+            value = partial(random_value, node.name, spec, places[node.entry], domains.get(node.entry), seed)
+            drawn[node.name] = Stored(spec, value, "random values")
+    if not drawn:
+        return model
+    message = f"{counted(len(drawn), 'weight')} without a value will be random (seed {seed})"
+    warn("no-weights", message, help="give the weights with --params")
+    return model.with_bindings(bindings._replace(weights=drawn, weights_source="random values"))
+
+
+def _remark_on_multipliers(draft: Draft) -> None:
+    weights = {weight_slice.weight.name: weight_slice.weight for weight_slice in draft.members.weight_slices.values()}
+    for name, weight in weights.items():
+        if weight.is_trained and (weight.lr_mult, weight.wd_mult) != (1, 1):
+            draft.remark(
+                "A module cannot carry `lr_mult` or `wd_mult`: give LR_MULT or WD_MULT to the optimizer.", name
+            )
+
+
+def draft_of(model: ModelState, seed: int) -> tuple[ModelState, ModelState, Draft]:
+    """The model that the module stands for, the same `without_values`, and the draft."""
+    if (opened := inline_subgraphs(model.graph)) is not model.graph:
+        model = model.with_graph(extract(opened))
+    graph, remarks = without_losses(model.graph, model.facts)
+    model = _with_all_weights(model.with_graph(graph), seed)
+    shapes_only = without_values(model, graph.nodes)
+    inputs = [node for node in graph.variables if node.name not in shapes_only.bindings.weights]
+    if any(shapes_only.facts.shapes[node.entry] is None for node in inputs):
+        refuse_unwritable(graph)  # an unknown operator is the likelier cause
+    check_inputs(model, shapes_only, inputs, "`forward`")
+    refuse_too_large_to_export(shapes_only)
+    draft = Drafting(shapes_only).draft()
+    draft.remarks = remarks | draft.remarks
+    settle_weights(draft)
+    _remark_on_multipliers(draft)
+    return model, shapes_only, draft
+
+
+def _info(operand: Operand) -> TensorInfo:
+    return TensorInfo(to_optional(operand.shape), operand.dtype, DENSE)
+
+
+def export_source(model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None) -> TorchExport:
+    weights_path = os.path.splitext(path)[0] + ".safetensors"
+    if is_stream(path) or path == weights_path:
+        raise MxdcError("usage", f"`{path}` must be a plain file that ends in .py, since the weights go beside it")
+    refuse_overwriting(model, path)
+    refuse_overwriting(model, weights_path)
+    tolerance_for(model.facts.dtypes, tolerance)  # refuses a bad one before any work
+    model, shapes_only, draft = draft_of(model, seed)
+    if verify:
+        from mxdc.exporters.pytorch.proof import TorchProof
+
+        proof = TorchProof(model, shapes_only, draft, seed, tolerance)
+    arrays = draft.members.arrays()
+    text = SourceFile(draft, os.path.basename(weights_path)).text()
+    write_files({path: text.encode(), weights_path: partial(write_safetensors, arrays=arrays)})
+    for remark, nodes in draft.remarks.items():
+        note("training-differs", f"{quoted(nodes, 2)}: {remark.removesuffix('.')}")
+    trials, gradients = proof.run(path, weights_path) if verify else ([], [])
+    weight_slices = draft.members.weight_slices.values()
+    return TorchExport(
+        files=[path, weights_path],
+        inputs={name: _info(operand) for name, operand in draft.inputs.items()},
+        outputs=dict(zip(shapes_only.output_names, map(_info, draft.outputs), strict=True)),
+        trainable=sum(prod(weight_slice.shape) for weight_slice in weight_slices if weight_slice.weight.is_trained),
+        weight_bytes=sum(stored.spec.nbytes for stored in arrays.values()),
+        remarks=draft.remarks,
+        trials=trials,
+        gradients=gradients,
+    )

@@ -1,0 +1,1 @@
+"""Planning and running a backward pass as MXNet would, faults included."""

@@ -1,0 +1,1 @@
+"""The analyses that find where MXNet goes wrong on a graph."""

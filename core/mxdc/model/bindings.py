@@ -1,0 +1,25 @@
+"""What is known of a model's variables besides the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mxdc.formats.stored import Stored
+from mxdc.ir.shapes import Shape
+
+
+class Bindings(NamedTuple):
+    """All by variable name. Neither it nor its mappings ever change: `_replace` makes another."""
+
+    weights: Mapping[str, Stored] = {}
+    weights_source: str | None = None  # None for a model that has no weights at all
+    inputs: Mapping[str, Stored] = {}
+    shapes: Mapping[str, tuple[Shape, str]] = {}  # each with where it comes from
+    dtypes: Mapping[str, str] = {}
+    stypes: Mapping[str, str] = {}
+    default_shapes: Mapping[str, tuple[Shape, str]] = {}  # from a signature file; any other source wins
+    files: tuple[str, ...] = ()  # what was read, so that no default output overwrites it
+
+    def value_of(self, name: str) -> Stored | None:
+        return self.inputs.get(name) or self.weights.get(name)

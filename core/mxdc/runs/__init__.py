@@ -1,0 +1,1 @@
+"""Running a model: the options of a run, its plan, its starting values and the runner."""

@@ -1,0 +1,1 @@
+"""Running a model over images, tables and records, batch by batch."""

@@ -1,0 +1,173 @@
+"""The samples for one input, from photos, a table or an array. They are read one at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from math import prod
+from typing import NamedTuple, Protocol
+
+from mxdc.arrays import Array, to_dtype
+from mxdc.diagnostics import MxdcError, counted, note, warn
+from mxdc.formats import images
+from mxdc.formats.files import Bytes, read_bytes
+from mxdc.formats.images import ImageOptions
+from mxdc.formats.tables import SampleTable
+from mxdc.inference.fitting import Fitter
+from mxdc.ir.shapes import UNKNOWN, Shape, is_known, shape_text
+from mxdc.lazy import np
+from mxdc.model.facts import seeds_of
+from mxdc.model.state import ModelState
+
+
+class InputSample(NamedTuple):
+    name: str | None
+    value: Array | None  # a batch of one, or None if it could not be read
+
+
+class SampleSource(Protocol):
+    count: int
+    origin: str  # for messages
+
+    def __iter__(self) -> Iterator[InputSample]: ...
+
+
+class InputSlot:
+    """Photos and text do not say what shape and dtype to take, so the model is asked."""
+
+    def __init__(self, model: ModelState, name: str) -> None:
+        if name not in model.variable_names:  # no output needs it, but a later `cut` may
+            model = model.with_graph(model.whole_graph)
+        self.name = name
+        self._model = model
+        self._entry = next(node.entry for node in model.graph.variables if node.name == name)
+        self.shape = model.facts.shapes[self._entry]
+        self.dtype = model.facts.dtypes[self._entry]
+
+    def fitter(self) -> Fitter:
+        """A new one, since each has a limited number of trials."""
+        graph = self._model.graph
+        return Fitter(graph, seeds_of(graph, self._model.bindings).shapes, self._entry)
+
+    def row_shape(self) -> Shape | None:
+        """A sample's, if something fixes it, or if the input can be a matrix."""
+        found = self.shape or self.fitter().attempt((UNKNOWN, UNKNOWN))
+        return found[1:] if isinstance(found, tuple) else None
+
+
+class PhotoLayout:
+    """How photos become values of one input."""
+
+    def __init__(self, slot: InputSlot, options: ImageOptions) -> None:
+        self._slot = slot
+        self._options = options
+        self._fit = fit = slot.fitter().complete(slot.shape or (UNKNOWN,) * 4)
+        shape = slot.shape or (fit.shape if fit and len(fit.free) < 3 else (1, 3, UNKNOWN, UNKNOWN))
+        if len(shape) not in (3, 4):
+            message = f"`{slot.name}` has the shape {shape_text(shape)}, which is not an image's"
+            raise MxdcError("usage", message, help=f"give one with --shape {slot.name}=1,CHANNELS,HEIGHT,WIDTH")
+        self.has_batch_axis = len(shape) == 4
+        self._channels_last = shape[-1] in (1, 3) and shape[-3] not in (1, 3)
+        channel_axis = -1 if self._channels_last else -3
+        self._channels = options.channels or ("gray" if shape[channel_axis] == 1 else "rgb")
+        self._sizes: dict[tuple[int, int], tuple[int, int]] = {}
+
+    def _laid_out(self, size: tuple[int, int]) -> Shape:
+        count = 1 if self._channels == "gray" else 3
+        photo = (*size, count) if self._channels_last else (count, *size)
+        return (1, *photo) if self.has_batch_axis else photo
+
+    def _size_in(self, whole: Shape) -> tuple[int, int]:
+        return (whole[-3], whole[-2]) if self._channels_last else (whole[-2], whole[-1])
+
+    def _size_for(self, own: tuple[int, int]) -> tuple[int, int]:
+        known = self._slot.shape
+        if known and UNKNOWN not in self._size_in(known):
+            return self._size_in(known)
+        shape = self._laid_out(own)
+        if self._fit and len(self._fit.shape) == len(shape) and not self._slot.fitter().fits(shape):
+            return self._size_in(self._fit.shape)
+        return own
+
+    def decoded(self, data: Bytes, file: str) -> Array:
+        return images.decode_image(data, file, grey=self._channels == "gray", upright=True)
+
+    def values(self, pixels: Array, file: str) -> Array:
+        own = pixels.shape[:2]
+        if own not in self._sizes:
+            self._sizes[own] = self._options.resize or self._size_for(own)
+        size = self._sizes[own]
+        if size != own and not self._options.resize:
+            note(
+                "resized", f"{file} is resized from {own[0]}x{own[1]} to {size[0]}x{size[1]} to fit `{self._slot.name}`"
+            )
+        values = images.image_values(pixels, size, self._channels, self._options)
+        values = np.ascontiguousarray(values if self._channels_last else values.transpose(2, 0, 1))
+        return to_dtype(values.reshape(self._laid_out(size)), self._slot.dtype)
+
+
+class PhotoSamples:
+    """`paths` are by name."""
+
+    def __init__(self, paths: Mapping[str, str], origin: str, layout: PhotoLayout) -> None:
+        if not layout.has_batch_axis:
+            raise MxdcError("usage", f"`{origin}` gives a batch of photos, but the input has no axis for a batch")
+        self.paths = paths
+        self.count = len(paths)
+        self.origin = origin
+        self._layout = layout
+
+    def __iter__(self) -> Iterator[InputSample]:
+        for name, path in self.paths.items():
+            try:
+                pixels = self._layout.decoded(read_bytes(path), path)
+            except MxdcError as error:
+                warn("unreadable", f"left out: {error.diagnostic.message}", help=error.diagnostic.help)
+                yield InputSample(name, None)
+            else:
+                yield InputSample(name, self._layout.values(pixels, path))
+
+
+class TableSamples:
+    """A row is folded into the input's shape, as by `mx.io.CSVIter`."""
+
+    def __init__(self, table: SampleTable, slot: InputSlot) -> None:
+        self.count = table.count
+        self.origin = table.name
+        self._table = table
+        self._dtype = slot.dtype
+        width = len(table.columns)
+        if table.text_columns:
+            left_out = ", ".join(map(table.column_text, table.text_columns))
+            warn("text-columns", f"left out of `{table.name}`, since it holds text: {left_out}")
+        shape = slot.row_shape()
+        if shape is None:
+            message = f"`{slot.name}` does not take plain rows of {counted(width, 'number')}, as `{table.name}` has"
+            raise MxdcError(
+                "missing-shape", message, help=f"say how to fold a row, as in --shape '{slot.name}=?,1,28,28'"
+            )
+        if is_known(shape) and prod(shape) != width:
+            raise table.wrong_width(slot.name, prod(shape))
+        stated = prod(size for size in shape if size is not UNKNOWN)
+        if shape.count(UNKNOWN) > 1 or width % stated:
+            message = f"a row of {counted(width, 'number')} does not tell how to fill the shape {shape_text(shape)}"
+            raise MxdcError("missing-shape", message, help=f"give its sizes with --shape {slot.name}=?,SIZES")
+        self._shape = [-1 if size is UNKNOWN else size for size in shape]
+        header = "a header" if table.titles else "no header"
+        note("table", f"{table.name} has {header}, and {counted(table.count, 'row')} of {counted(width, 'number')}")
+
+    def __iter__(self) -> Iterator[InputSample]:
+        for name, numbers in self._table.samples():
+            yield InputSample(name, to_dtype(np.array(numbers), self._dtype).reshape(1, *self._shape))
+
+
+class ArraySamples:
+    """Along the first axis of a dense array. `name` is for an array of one sample."""
+
+    def __init__(self, array: Array, origin: str, name: str | None = None) -> None:
+        self.count = len(array)
+        self.origin = origin
+        self._array = array
+        self._name = name
+
+    def __iter__(self) -> Iterator[InputSample]:
+        return (InputSample(self._name, self._array[index : index + 1]) for index in range(self.count))
