@@ -76,6 +76,9 @@ def option_group(*decorators: Callable[[Any], Any]) -> Callable[[Command], Comma
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+force_option = click.option(
+    "--force", is_flag=True, help="Replace files that were edited, that mxdc did not write, or that this run reads."
+)
 seed_option = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Seed for all random values.")
 load_option = click.option(
     "--load",

@@ -56,7 +56,7 @@ def test_weights_that_are_an_input_are_not_overwritten_in_passing(cli, tmp_path)
     os.rename("out.json", "net.json")
     before = contents(tmp_path)
     status, _, err = cli("optimize", "net.json", "--params", "out.params", "--backend", "inference", "-o", "out.json")
-    assert (status, "which is an input" in err, contents(tmp_path)) == (2, True, before)
+    assert (status, "this run reads or writes it" in err, contents(tmp_path)) == (2, True, before)
 
 
 def test_a_folder_that_does_not_exist_is_a_message(cli, tmp_path):

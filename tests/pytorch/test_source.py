@@ -56,7 +56,8 @@ def constant(text, name):
 def test_the_manual_shows_the_real_file(tmp_path):
     page = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
     shown = re.search(r"<!-- generated: strokes.py -->\n```py\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
-    assert written(mxdc.load(SAMPLE).given(shapes={"data": (2, 1, 16, 16)}), tmp_path, "strokes.py") == shown
+    text = written(mxdc.load(SAMPLE).given(shapes={"data": (2, 1, 16, 16)}), tmp_path, "strokes.py")
+    assert text.partition("\n\n# By these checksums")[0] == shown
 
 
 def test_files_pass_ruff(tmp_path):
@@ -148,6 +149,7 @@ def test_the_weights_are_the_checkpoints(tmp_path):
 
 def test_the_weights_that_were_read_are_not_overwritten(tmp_path):
     model = mxdc.load(SAMPLE).given(shapes={"data": (1, 1, 16, 16)})
+    (tmp_path / "model.safetensors").write_bytes(b"weights")
     model.inner = model.inner.with_files(str(tmp_path / "model.safetensors"))
     with pytest.raises(mxdc.MxdcError, match="would be overwritten"):
         written(model, tmp_path)

@@ -12,14 +12,16 @@ from mxdc.diagnostics import MxdcError
 from mxdc.render.export import export_lines, failed_trial
 from mxdc.render.torch_export import failed_proof, torch_export_lines
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import json_option, seed_option, takes_model
+from mxdc_cli.options import force_option, json_option, seed_option, takes_model
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
-def _export_torch(model: Model, out: str, verify: bool, tolerance: float | None, seed: int, as_json: bool) -> int:
+def _export_torch(
+    model: Model, out: str, verify: bool, tolerance: float | None, seed: int, force: bool, as_json: bool
+) -> int:
     if click.get_current_context().get_parameter_source("opset") != click.core.ParameterSource.DEFAULT:
         raise MxdcError("usage", f"--opset is for ONNX, and `{out}` is PyTorch source")
-    result = export_torch(model, out, verify=verify, seed=seed, tolerance=tolerance)
+    result = export_torch(model, out, verify=verify, seed=seed, tolerance=tolerance, force=force)
     if as_json:
         show_json(result.to_json())
     else:
@@ -44,6 +46,7 @@ def _export_torch(model: Model, out: str, verify: bool, tolerance: float | None,
 @click.option("--keep-layers", is_flag=True, help="Do not fold BatchNorm into the layer before it.")
 @takes_model
 @seed_option
+@force_option
 @json_option
 def command(
     model: Model,
@@ -53,6 +56,7 @@ def command(
     opset: int,
     keep_layers: bool,
     seed: int,
+    force: bool,
     as_json: bool,
 ) -> int:
     """Write a model as ONNX or as PyTorch source, and prove that it is the same model.
@@ -67,10 +71,12 @@ def command(
       mxdc export model --shape data=2,3,224,224 -o model.py --verify
     """
     if out.lower().endswith(".py"):
-        return _export_torch(model, out, verify, tolerance, seed, as_json)
+        return _export_torch(model, out, verify, tolerance, seed, force, as_json)
     if verify and is_stream(out):
         raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{out}`")
-    result = export(model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers)
+    result = export(
+        model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers, force=force
+    )
     if as_json:
         show_json(result.to_json())
     else:

@@ -10,7 +10,7 @@ from mxdc.diagnostics import Diagnostic, MxdcError, printable
 from mxdc.render.stages import stage_lines
 from mxdc.render.table import joined
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, Assignment, json_option, seed_option, takes_model_request
+from mxdc_cli.options import FILE, Assignment, force_option, json_option, seed_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
@@ -34,6 +34,7 @@ def _backend_named(typed: str) -> str:
 @click.option("--list", "list_backends", is_flag=True, help="List the backends.")
 @takes_model_request
 @seed_option
+@force_option
 @json_option
 def command(
     graph: str | None,
@@ -42,6 +43,7 @@ def command(
     out: str | None,
     list_backends: bool,
     seed: int,
+    force: bool,
     as_json: bool,
     request: ModelRequest,
 ) -> int:
@@ -68,7 +70,7 @@ def command(
         model = open_model(graph, request)  # which loads the user's backends
         names = [_backend_named(name) for name in chain]
         result = optimize(model, names, dict(options), seed=seed)
-        written = save(result.model, out) if out and not result.culprit else []
+        written = save(result.model, out, force=force) if out and not result.culprit else []
     if as_json:
         show_json(result.to_json() | {"written": written})
     else:

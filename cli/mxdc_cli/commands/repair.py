@@ -11,7 +11,7 @@ from mxdc.api.model import Model, save
 from mxdc.api.repair import repair
 from mxdc.render.repair import repair_lines
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import gradient_flags, json_option, seed_option, takes_plan_options, typed_only
+from mxdc_cli.options import force_option, gradient_flags, json_option, seed_option, takes_plan_options, typed_only
 from mxdc_cli.scripts import takes_model_or_script
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 
@@ -24,6 +24,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
     "-o", "out", type=Destination(".json"), metavar="OUT.json", help="Write the graph, and its weights beside it."
 )
 @seed_option
+@force_option
 @json_option
 def command(
     model: Model,
@@ -32,6 +33,7 @@ def command(
     initial_grads: str | None,
     out: str | None,
     seed: int,
+    force: bool,
     as_json: bool,
 ) -> int:
     """Rewrite a graph so that MXNet gets its gradients right.
@@ -46,7 +48,7 @@ def command(
     """
     read_gradients(head_grads, initial_grads)  # no fix depends on them, but `check` refuses a bad file too
     result = repair(model, **typed_only(plan_options), seed=seed)
-    written = save(result.model, out) if out else []
+    written = save(result.model, out, force=force) if out else []
     if as_json:
         show_json(result.to_json() | {"written": written})
     else:

@@ -8,7 +8,7 @@ from mxdc.api.model import ModelRequest, open_model
 from mxdc.api.save import save_checkpoint
 from mxdc.diagnostics import MxdcError, printable
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, Assignment, json_option, takes_model_request
+from mxdc_cli.options import FILE, Assignment, force_option, json_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import show_json, show_lines
 
@@ -20,9 +20,10 @@ from mxdc_cli.terminal import show_json, show_lines
 )
 @click.option("--rename", "renames", multiple=True, type=Assignment("OLD=NEW"), help="Rename a node, input or weight.")
 @takes_model_request
+@force_option
 @json_option
 def command(
-    graph: str | None, out: str, renames: tuple[tuple[str, str], ...], as_json: bool, request: ModelRequest
+    graph: str | None, out: str, renames: tuple[tuple[str, str], ...], force: bool, as_json: bool, request: ModelRequest
 ) -> None:
     """Write a checkpoint that MXNet loads and can train: cut, renamed, and with unique names.
 
@@ -35,7 +36,7 @@ def command(
     if is_described and not request.match_weights:
         raise MxdcError("usage", "shapes, dtypes and input values are not saved; here they only help --match-weights")
     with showing_progress("saving"):
-        written = save_checkpoint(open_model(graph, request), out, renames)
+        written = save_checkpoint(open_model(graph, request), out, renames, force)
     if as_json:
         show_json({"written": written})
     else:

@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from mxdc.api.backward import plan
+from mxdc.api.files import DefaultName
 from mxdc.api.model import Model
 from mxdc.api.viz import FORMATS, viz
-from mxdc.diagnostics import MxdcError, note, printable
+from mxdc.diagnostics import note, printable
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import json_option, takes_model, takes_plan_options
+from mxdc_cli.options import force_option, json_option, takes_model, takes_plan_options
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import show, show_json
 
@@ -35,6 +36,7 @@ _PICTURE = Destination(*(f".{name}" for name in FORMATS))
 )
 @click.option("-o", "out", type=_PICTURE, metavar="FILE", help=".svg, .png, .pdf, .dot or .html. Default: graph.svg.")
 @click.option("--open", "open_after", is_flag=True, help="Open it in a browser; the default is then graph.html.")
+@force_option
 @json_option
 def command(
     model: Model,
@@ -46,6 +48,7 @@ def command(
     depth: int | None,
     out: str | None,
     open_after: bool,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Draw the graph, and with --backward its gradients and reqs.
@@ -55,13 +58,11 @@ def command(
       mxdc viz --backward --static-alloc
       mxdc viz model-symbol.json --shape data=1,3,224,224 -o graph.html --open
     """
-    path = out or ("graph.html" if open_after else "graph.svg")
-    if out is None and Path(path).resolve() in [Path(file).resolve() for file in model.inner.bindings.files]:
-        raise MxdcError("cannot-write", f"`{path}` is an input", help="name the picture with -o")
+    path = out or DefaultName("graph.html" if open_after else "graph.svg")
     asks_for_plan = not plan_options["train"] or any(value for key, value in plan_options.items() if key != "train")
     stage("drawing")
     source = plan(model, **plan_options) if backward or asks_for_plan else model
-    viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate))
+    viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate), force=force)
     if as_json:
         show_json({"written": [path]})
     else:

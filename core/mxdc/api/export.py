@@ -9,6 +9,7 @@ from mxdc.exporters.onnx.installed import require_onnx
 from mxdc.exporters.onnx.opsets import DEFAULT_OPSET
 from mxdc.exporters.onnx.result import Export
 from mxdc.formats.files import PathLike
+from mxdc.formats.guard import Output
 from mxdc.model.model import Model
 
 
@@ -21,6 +22,7 @@ def export(
     tolerance: float | None = None,
     opset: int = DEFAULT_OPSET,
     keep_layers: bool = False,
+    force: bool = False,
 ) -> Export:
     """Write the model's predictions as an ONNX file. A size that is not known stays dynamic.
 
@@ -37,4 +39,5 @@ def export(
         require_onnx("verifying an export", "onnxruntime")
     from mxdc.exporters.onnx.exporting import export_onnx
 
-    return export_onnx(model.inner, os.fspath(path), verify, seed, tolerance, opset, keep_layers)
+    output = Output(os.fspath(path), used_files=model.inner.bindings.files, force=force)
+    return export_onnx(model.inner, output, verify, seed, tolerance, opset, keep_layers)

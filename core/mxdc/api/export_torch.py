@@ -12,12 +12,19 @@ from mxdc.model.model import Model
 
 
 def export_torch(
-    model: Model, path: PathLike, *, verify: bool = False, seed: int = 0, tolerance: float | None = None
+    model: Model,
+    path: PathLike,
+    *,
+    verify: bool = False,
+    seed: int = 0,
+    tolerance: float | None = None,
+    force: bool = False,
 ) -> TorchExport:
     """Write the model as an `nn.Module` to `path`, and its weights beside it as a .safetensors file.
 
     Only `verify` needs torch. It compares the outputs as `export` does, and then every gradient in float64.
     `tolerance` is the relative L2 distance that an output may have; by default it follows from the dtypes.
+    Source that was edited, and weights that were trained further, are replaced only with `force`.
     """
     for module in ("torch", "safetensors"):
         if verify and find_spec(module) is None:
@@ -25,4 +32,4 @@ def export_torch(
             raise MxdcError("missing-extra", message, help="pip install torch safetensors, or leave --verify out")
     from mxdc.exporters.pytorch.exporting import export_source
 
-    return export_source(model.inner, os.fspath(path), verify, seed, tolerance)
+    return export_source(model.inner, os.fspath(path), verify, seed, tolerance, force)

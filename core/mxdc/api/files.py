@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from mxdc.formats.guard import DefaultName as DefaultName
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import load_arrays
 from mxdc.formats.writing import is_standard_output as is_standard_output

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from mxdc.diagnostics import counted, noting_once, warn
-from mxdc.exporters.preparation import refuse_overwriting
+from mxdc.formats.guard import Output
 from mxdc.formats.result_rows import ROW_SUFFIXES, SampleResult, write_results
 from mxdc.samples.batches import BatchRun
 from mxdc.samples.input_files import OpenedInputs as OpenedInputs
@@ -32,7 +32,7 @@ def run_samples(
     progress: Callable[[str, int, int], object],
 ) -> SampleReport:
     if out is not None:
-        refuse_overwriting(inputs.model, out)
+        Output(out, used_files=inputs.model.bindings.files).check()
     run = BatchRun(inputs, batch_size, train, seed, threads)
     report = SampleReport(keeps_rows=not takes_rows(out))
 

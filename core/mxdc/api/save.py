@@ -14,7 +14,7 @@ from mxdc.model.renaming import renamed, with_unique_names
 from mxdc.passes.inline import inline_subgraphs
 
 
-def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]]) -> list[str]:
+def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]], force: bool) -> list[str]:
     """Returns the files' names."""
     state = model.inner
     new_names = dict(renames)
@@ -32,4 +32,4 @@ def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]])
     lacking = [node for node in stored if node.name not in state.bindings.weights]
     if lacking and state.bindings.weights_source is not None:
         raise missing_weights(state, lacking)
-    return save(as_model(renamed(with_unique_names(state), new_names)), path)
+    return save(as_model(renamed(with_unique_names(state), new_names)), path, force=force)

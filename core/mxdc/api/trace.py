@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
 from mxdc.formats.files import PathLike, read_bytes
-from mxdc.model.model import Model
+from mxdc.model.model import Model, as_model
 from mxdc.render.trace import Seen, Trace
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def model_of_script(script: str, params: str | bool) -> Model:
 def trace_script(script: PathLike, args: Sequence[str], select: str | None, first_call: bool, api: int | None) -> Trace:
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
     from mxdc.frontend.engine.session import fresh_session
+    from mxdc.frontend.tracing.opened_files import watching_files
     from mxdc.frontend.tracing.script import as_main, own_traceback, wants_numpy_api
 
     path = os.fspath(script)
@@ -69,7 +70,7 @@ def trace_script(script: PathLike, args: Sequence[str], select: str | None, firs
     if api is None and wants_numpy_api(tree):
         api = 2
     catalogue = Catalogue(is_wanted if first_call else None, select)
-    with fresh_session(api, catalogue), as_main(path, args) as namespace:
+    with fresh_session(api, catalogue), as_main(path, args) as namespace, watching_files() as opened:
         try:
             exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), namespace)
         except FirstCallDone:
@@ -83,6 +84,8 @@ def trace_script(script: PathLike, args: Sequence[str], select: str | None, firs
         sightings = catalogue.sightings()
         chosen = _choose(sightings, select)
         model = None if chosen is None else _model(chosen)
+    if model is not None:
+        model = as_model(model.inner.with_files(path, *opened))
     return Trace(model, [Seen(each.name, each.kind, each.place, each is chosen) for each in sightings])
 
 

@@ -7,7 +7,7 @@ import os
 from mxdc.api.backward import BackwardPlan
 from mxdc.diagnostics import MxdcError, note
 from mxdc.formats.files import PathLike
-from mxdc.formats.writing import write_file
+from mxdc.formats.guard import DefaultName, Output
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
 from mxdc.planning.plan import Plan
@@ -22,6 +22,7 @@ from mxdc.runs.planning import PlannedModel, plan_backward
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
 _FOCUS_RADIUS = 2
+_DEFAULT_PATH = DefaultName("graph.svg")
 
 
 def _alloc(plan: Plan) -> str:
@@ -50,6 +51,14 @@ def _as_shown(
 def _planned_scene(planned: PlannedModel, shown: Plan, weights: bool) -> Scene:
     scene = Scene(shown.source, shown.facts, planned.model.with_graph(shown.source).roles, weights)
     add_blocks(scene)
+    return scene
+
+
+def _backward_scene(planned: PlannedModel, weights: bool, emulate_mxnet: bool) -> Scene:
+    alloc = _alloc(planned.plan)
+    shown, differences = _as_shown(planned, {alloc: planned.plan}, emulate_mxnet)
+    scene = _planned_scene(planned, shown[alloc], weights)
+    add_backward(scene, shown[alloc], differences)
     return scene
 
 
@@ -94,12 +103,13 @@ def _page(
 @without_gc
 def viz(
     source: Model | BackwardPlan,
-    path: PathLike = "graph.svg",
+    path: PathLike = _DEFAULT_PATH,
     *,
     weights: bool = False,
     focus: str | None = None,
     depth: int | None = None,
     emulate_mxnet: bool = False,
+    force: bool = False,
 ) -> None:
     """Draw a model, or a plan with its backward pass, in the format that `path` ends in.
 
@@ -112,20 +122,18 @@ def viz(
             "usage", f"cannot tell a picture format from `{os.fspath(path)}`", help=f"end it in .{', .'.join(FORMATS)}"
         )
     model = source.inner if isinstance(source, Model) else source.inner.model
+    output = Output(os.fspath(path), used_files=model.bindings.files, force=force)
+    output.check()
     shows_backward = isinstance(source, BackwardPlan) or emulate_mxnet
     if not shows_backward and file_format != "html":
         scene = Scene(model.graph, model.facts, model.roles, weights)
         add_blocks(scene)
-        write_file(path, _picture(scene, file_format, focus, depth))
-        return
-
-    planned = source.inner if isinstance(source, BackwardPlan) else plan_backward(model)
-    if file_format == "html":
-        write_file(path, _page(planned, shows_backward, weights, focus, depth, emulate_mxnet))
-        return
-
-    alloc = _alloc(planned.plan)
-    shown, differences = _as_shown(planned, {alloc: planned.plan}, emulate_mxnet)
-    scene = _planned_scene(planned, shown[alloc], weights)
-    add_backward(scene, shown[alloc], differences)
-    write_file(path, _picture(scene, file_format, focus, depth))
+        content = _picture(scene, file_format, focus, depth)
+    else:
+        planned = source.inner if isinstance(source, BackwardPlan) else plan_backward(model)
+        if file_format == "html":
+            content = _page(planned, shows_backward, weights, focus, depth, emulate_mxnet)
+        else:
+            content = _picture(_backward_scene(planned, weights, emulate_mxnet), file_format, focus, depth)
+    has_comments = file_format in ("svg", "html")  # Only these two are ever written under a default name.
+    output.write(lambda stamp: content + f"<!-- {stamp} -->\n".encode() if has_comments else content)

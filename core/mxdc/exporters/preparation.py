@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -92,8 +91,3 @@ def refuse_too_large_to_export(shapes_only: ModelState) -> None:
     weights = [node for node in shapes_only.graph.variables if node.name in shapes_only.bindings.weights]
     sizes = [shapes_only.facts.dense_bytes(node.entry) or 0 for node in weights]
     refuse_beyond_memory("exporting", sum(sizes) + max(sizes, default=0), "export a part with --output NODE")
-
-
-def refuse_overwriting(model: ModelState, path: str) -> None:
-    if os.path.realpath(path) in map(os.path.realpath, model.bindings.files):
-        raise MxdcError("cannot-write", f"`{path}` is an input, and would be overwritten", help="choose another name")

@@ -38,16 +38,18 @@ def _graph_json(graph: Graph) -> dict[str, Any]:
     }
 
 
-def graph_text(graph: Graph) -> str:
+def graph_text(graph: Graph, stamp: str | None = None) -> str:
     """One node to a line. Names stay unescaped, since MXNet's parser does not know `\\u` escapes."""
     document = _graph_json(graph)
     document["attrs"] = {"mxnet_version": ["int", max(graph.dialect.version, _OLDEST_WRITTEN_VERSION)]}
     if graph.dialect.np_shape:
         document["attrs"]["is_np_shape"] = ["int", 1]
+    if stamp is not None:
+        document["attrs"]["mxdc_stamp"] = ["str", stamp]
     nodes = ",\n    ".join(json.dumps(node, ensure_ascii=False) for node in document.pop("nodes"))
     rest = ",\n  ".join(f'"{key}": {json.dumps(value)}' for key, value in document.items())
     return f'{{\n  "nodes": [\n    {nodes}\n  ],\n  {rest}\n}}\n'
 
 
-def graph_bytes(graph: Graph) -> bytes:
-    return graph_text(graph).encode(errors="backslashreplace")
+def graph_bytes(graph: Graph, stamp: str | None = None) -> bytes:
+    return graph_text(graph, stamp).encode(errors="backslashreplace")

@@ -19,7 +19,7 @@ class Bindings(NamedTuple):
     dtypes: Mapping[str, str] = {}
     stypes: Mapping[str, str] = {}
     default_shapes: Mapping[str, tuple[Shape, str]] = {}  # from a signature file; any other source wins
-    files: tuple[str, ...] = ()  # what was read, so that no default output overwrites it
+    files: tuple[str, ...] = ()  # the real paths that it came from or that its script opened, for the guard
 
     def value_of(self, name: str) -> Stored | None:
         return self.inputs.get(name) or self.weights.get(name)

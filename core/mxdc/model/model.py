@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from mxdc.diagnostics import MxdcError, listening, note, warn
+from mxdc.diagnostics import listening, note, warn
 from mxdc.formats.files import PathLike, expanded
 from mxdc.formats.locate import graph_stem, locate, on_disk, weights_beside
 from mxdc.formats.stored import Stored
 from mxdc.formats.symbol_reader import graph_from_json, read_graph
 from mxdc.formats.values import by_name, read_arrays, without_prefixes
-from mxdc.formats.writing import Writer, write_files
 from mxdc.gc_pause import without_gc
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import from_optional, to_optional
 from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
+
+if TYPE_CHECKING:
+    from mxdc.formats.guard import Output
 
 
 class Model:
@@ -124,7 +127,7 @@ def load(path: PathLike | None = None, params: PathLike | Mapping[str, Any] | bo
             note("params", f"weights from {file.name}")
         needed = {role + node.name for node in graph.variables for role in ("", "arg:", "aux:")}
         model = Model(graph, without_prefixes(by_name(read_arrays(file.read(), file.name, needed))), file.name)
-    bindings = model.inner.bindings._replace(files=tuple(each.name for each in (found.graph, file) if each is not None))
+    bindings = model.inner.with_files(*(each.name for each in (found.graph, file) if each is not None)).bindings
     if found.signature:
         from mxdc.formats.signature import read_signature
 
@@ -135,21 +138,27 @@ def load(path: PathLike | None = None, params: PathLike | Mapping[str, Any] | bo
     return as_model(model.inner.with_bindings(bindings))
 
 
-def params_path(graph_path: str) -> str:
-    """Where the weights of a graph file go, so that `load` finds them."""
-    stem, is_checkpoint = graph_stem(graph_path)
-    return stem + ("-0000.params" if is_checkpoint else ".params")
+def checkpoint_output(path: PathLike, used_files: Collection[str] = (), force: bool = False) -> Output:
+    """A graph file, with its weights where `load` finds them."""
+    from mxdc.formats.guard import Output
+
+    name = expanded(path)
+    stem, is_checkpoint = graph_stem(name)
+    return Output(name, stem + ("-0000.params" if is_checkpoint else ".params"), used_files, force, may_be_input=True)
 
 
-def save(model: Model, path: PathLike) -> list[str]:
-    """Write the graph to `path` and the weights that it uses beside it, both or neither. Returns the files' names."""
+def save(model: Model, path: PathLike, *, force: bool = False) -> list[str]:
+    """Write the graph to `path` and the weights that it uses beside it, both or neither. Returns the files' names.
+
+    Weights that are already there are replaced only if an earlier `save` wrote them and the model was not read from
+    them, or with `force`.
+    """
     from mxdc.formats.params import write_params
     from mxdc.formats.symbol_writer import graph_bytes
 
     graph = model.graph
     bindings = model.inner.bindings
-    name = expanded(path)
-    contents: dict[str, bytes | Writer] = {name: graph_bytes(graph)}
+    weights = None
     if bindings.weights_source is not None:
         roles = roles_by_place(graph)
         arrays = {
@@ -157,17 +166,10 @@ def save(model: Model, path: PathLike) -> list[str]:
             for node in graph.variables
             if node.name in bindings.weights
         }
-        contents[params_path(name)] = lambda file: write_params(file, arrays, graph.dialect.np_shape)
-    inputs = {os.path.realpath(file) for file in bindings.files}
-    if len(contents) > 1 and os.path.realpath(name) not in inputs and os.path.realpath(params_path(name)) in inputs:
-        raise MxdcError(
-            "cannot-write",
-            f"saving `{name}` would overwrite `{params_path(name)}`, which is an input",
-            help="choose another name",
-        )
-    write_files(contents)
-    _warn_of_other_weights(name, list(contents))
-    return list(contents)
+        weights = partial(write_params, arrays=arrays, numpy_shapes=graph.dialect.np_shape)
+    written = checkpoint_output(path, bindings.files, force).write(partial(graph_bytes, graph), weights)
+    _warn_of_other_weights(written[0], written)
+    return written
 
 
 def _warn_of_other_weights(graph_path: str, written: Sequence[str]) -> None:

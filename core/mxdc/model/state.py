@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Final
 
 from mxdc.arrays import DTYPES, STYPES, Array
 from mxdc.diagnostics import MxdcError, did_you_mean, quoted
+from mxdc.formats.files import expanded
 from mxdc.formats.stored import Stored
 from mxdc.inference.infer import infer_facts
 from mxdc.ir.builder import Rewriter, extract
@@ -52,7 +54,8 @@ class ModelState:
         return ModelState(self.graph, bindings, self.whole_graph)
 
     def with_files(self, *files: str) -> ModelState:
-        return self.with_bindings(self.bindings._replace(files=(*self.bindings.files, *files)))
+        known = (*self.bindings.files, *(os.path.realpath(expanded(file)) for file in files))
+        return self.with_bindings(self.bindings._replace(files=known))
 
     def with_graph(self, graph: Graph, weights: Mapping[str, Any] | None = None) -> ModelState:
         """Another graph, and optionally other weights, under what was said about the variables that it still has."""

@@ -12,19 +12,19 @@ from mxdc.exporters.onnx.document import build_document
 from mxdc.exporters.onnx.opsets import check_opset
 from mxdc.exporters.onnx.result import Export
 from mxdc.exporters.onnx.values import Value
-from mxdc.exporters.preparation import refuse_overwriting, refuse_too_large_to_export, without_values
-from mxdc.formats.writing import write_files
+from mxdc.exporters.preparation import refuse_too_large_to_export, without_values
+from mxdc.formats.guard import Output
 from mxdc.ir.shapes import to_optional
 from mxdc.model.state import ModelState
 from mxdc.model.tensors import TensorInfo
 
 
 def export_onnx(
-    model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None, opset: int, keep_layers: bool
+    model: ModelState, output: Output, verify: bool, seed: int, tolerance: float | None, opset: int, keep_layers: bool
 ) -> Export:
     check_opset(opset)
     shapes_only = without_values(model, needed_nodes(model.graph))
-    refuse_overwriting(model, path)
+    output.check()
     tolerance_for(shapes_only.facts.dtypes, tolerance)  # refuses a bad one before any work
     refuse_too_large_to_export(shapes_only)
     document, sizes = build_document(model, shapes_only, opset, keep_layers)
@@ -33,13 +33,12 @@ def export_onnx(
 
         models = trial_models(model, shapes_only, sizes)
         refuse_too_large_to_verify(models, (WEIGHT_COPIES - 1) * document.weight_bytes)
-    contents = document.files(path, opset)
-    write_files(contents)
+    files = document.write(output, opset)
     trials = []
     if verify:
         from mxdc.exporters.onnx.proof import OnnxCopy
 
-        exported = OnnxCopy(model.graph, path, [value.name for value in document.inputs])
+        exported = OnnxCopy(model.graph, output.path, [value.name for value in document.inputs])
         trials = try_export(models, exported, seed, tolerance)
 
     def described(values: Sequence[Value]) -> dict[str, TensorInfo]:
@@ -48,4 +47,4 @@ def export_onnx(
     inputs = described(document.inputs)
     outputs = described(document.outputs)
     operators = dict(document.operators.most_common())
-    return Export(list(contents), inputs, outputs, opset, operators, document.weight_bytes, trials)
+    return Export(files, inputs, outputs, opset, operators, document.weight_bytes, trials)

@@ -13,6 +13,7 @@ from onnx import helper
 from mxdc.arrays import Spec
 from mxdc.exporters.onnx.builder import Body, OnnxNode, element_type, type_of
 from mxdc.exporters.onnx.values import Value
+from mxdc.formats.guard import Output
 from mxdc.formats.stored import to_buffer
 from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import UNKNOWN
@@ -112,8 +113,8 @@ class Document:
         nodes = [self._node(step, name) for step in body.steps]
         return helper.make_graph(nodes, name, inputs, [self._described(value, name) for value in body.outputs])
 
-    def files(self, path: str, opset: int) -> dict[str, bytes | Writer]:
-        """The contents by file name. Weights that are too large for one file go to PATH.data."""
+    def write(self, output: Output, opset: int) -> list[str]:
+        """Write the file and return its name. Weights that are too large for one file go to PATH.data as well."""
         imports = [helper.make_opsetid("", opset)]
         model = helper.make_model(
             self._graph,
@@ -123,7 +124,7 @@ class Document:
             producer_version=VERSION,
         )
         is_large = self.weight_bytes > MOST_EMBEDDED
-        data_path = f"{path}.data"
+        data_path = f"{output.path}.data"
         offsets: dict[Value, int] = {}
         embedded: dict[Value, bytes] = {}  # with all that comes before its bytes
         end = 0
@@ -155,10 +156,14 @@ class Document:
                 file.write(start)
                 file.write(to_buffer(value.constant, value.dtype))
 
+        def stamped(stamp: str) -> Writer:
+            if offsets:  # Only the checksum of the data file is of use.
+                model.metadata_props.add(key="mxdc_stamp", value=stamp)
+            return write_model
+
         def write_data(file: BinaryIO) -> None:
             for value, offset in offsets.items():
                 file.write(bytes(offset - file.tell()))
                 file.write(to_buffer(value.constant, value.dtype))
 
-        contents: dict[str, bytes | Writer] = {path: write_model}
-        return contents | {data_path: write_data} if offsets else contents
+        return output._replace(side_path=data_path).write(stamped, write_data if offsets else None)

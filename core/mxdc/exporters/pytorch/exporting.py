@@ -9,15 +9,16 @@ from math import prod
 from mxdc.arrays import DENSE
 from mxdc.compare.distance import tolerance_for
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
-from mxdc.exporters.preparation import check_inputs, refuse_overwriting, refuse_too_large_to_export, without_values
+from mxdc.exporters.preparation import check_inputs, refuse_too_large_to_export, without_values
 from mxdc.exporters.pytorch.convert import Drafting, refuse_unwritable
 from mxdc.exporters.pytorch.draft import Draft, Operand
 from mxdc.exporters.pytorch.losses import without_losses
 from mxdc.exporters.pytorch.result import TorchExport
 from mxdc.exporters.pytorch.source import SourceFile, settle_weights
+from mxdc.formats.guard import Output
 from mxdc.formats.safetensors import write_safetensors
 from mxdc.formats.stored import Stored
-from mxdc.formats.writing import is_stream, write_files
+from mxdc.formats.writing import is_stream
 from mxdc.ir.builder import extract
 from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import to_optional
@@ -25,6 +26,8 @@ from mxdc.model.state import ModelState
 from mxdc.model.tensors import TensorInfo
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.runs.starting_values import random_value, value_domains
+
+_STAMP_COMMENT = "# By these checksums, mxdc sees edits to this file or its weights, and keeps them."
 
 
 def _with_all_weights(model: ModelState, seed: int) -> ModelState:
@@ -78,12 +81,12 @@ def _info(operand: Operand) -> TensorInfo:
     return TensorInfo(to_optional(operand.shape), operand.dtype, DENSE)
 
 
-def export_source(model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None) -> TorchExport:
+def export_source(
+    model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None, force: bool
+) -> TorchExport:
     weights_path = os.path.splitext(path)[0] + ".safetensors"
     if is_stream(path) or path == weights_path:
         raise MxdcError("usage", f"`{path}` must be a plain file that ends in .py, since the weights go beside it")
-    refuse_overwriting(model, path)
-    refuse_overwriting(model, weights_path)
     tolerance_for(model.facts.dtypes, tolerance)  # refuses a bad one before any work
     model, shapes_only, draft = draft_of(model, seed)
     if verify:
@@ -92,7 +95,10 @@ def export_source(model: ModelState, path: str, verify: bool, seed: int, toleran
         proof = TorchProof(model, shapes_only, draft, seed, tolerance)
     arrays = draft.members.arrays()
     text = SourceFile(draft, os.path.basename(weights_path)).text()
-    write_files({path: text.encode(), weights_path: partial(write_safetensors, arrays=arrays)})
+    output = Output(path, weights_path, model.bindings.files, force, is_source=True)
+    output.write(
+        lambda stamp: f"{text}\n\n{_STAMP_COMMENT}\n# {stamp}\n".encode(), partial(write_safetensors, arrays=arrays)
+    )
     for remark, nodes in draft.remarks.items():
         note("training-differs", f"{quoted(nodes, 2)}: {remark.removesuffix('.')}")
     trials, gradients = proof.run(path, weights_path) if verify else ([], [])
