@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from threading import Lock
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.inference.totals import node_work
@@ -58,6 +59,35 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+class _BlasLimits:
+    """The BLAS has one setting for the whole process. Runs that overlap share it, and the last to end restores it."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._counts: list[int] = []  # one for each run under way
+        self._first: Any = None  # remembers the host program's setting
+
+    @contextmanager
+    def at_most(self, count: int) -> Iterator[None]:
+        with self._lock:
+            limiter = _blas().limit(limits=min([count, *self._counts]))
+            if not self._counts:
+                self._first = limiter
+            self._counts.append(count)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._counts.remove(count)
+                if self._counts:
+                    _blas().limit(limits=min(self._counts))
+                else:
+                    self._first.restore_original_limits()
+
+
+_blas_limits = _BlasLimits()
+
+
 class Threads(NamedTuple):
     own: int
     blas: int | None  # None leaves it as it is
@@ -76,4 +106,4 @@ class Threads(NamedTuple):
         return Threads(1, asked)
 
     def limit(self) -> AbstractContextManager[object]:
-        return nullcontext() if self.blas is None else _blas().limit(limits=self.blas)
+        return nullcontext() if self.blas is None else _blas_limits.at_most(self.blas)

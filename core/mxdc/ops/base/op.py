@@ -32,7 +32,7 @@ _ROLES: dict[str, Role] = {
 def _register(cls: type[Op]) -> None:
     """A user's class replaces our operator of its name, under all its spellings, whichever of them loads first."""
     if not cls.is_built_in:
-        replaced = [name for name, old in REGISTERED.items() if old.name == cls.name]
+        replaced = [name for name, old in REGISTERED.copy().items() if old.name == cls.name]
         REGISTERED.update(dict.fromkeys((cls.name, *cls.aliases, *replaced), cls))
         return
     BUILT_IN.update(dict.fromkeys((cls.name, *cls.aliases), cls))

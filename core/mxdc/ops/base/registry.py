@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib import import_module
 
@@ -20,7 +20,8 @@ _COMMON = (
 _WITHOUT_NAMES = ("base", "common", "tuned")  # the folders that register no operator
 
 
-def _module_names() -> Iterator[str]:
+@cache
+def _module_names() -> list[str]:
     root = os.path.dirname(os.path.dirname(__file__))
     found = {
         f"{family.name}.{file.removesuffix('.py')}"
@@ -29,25 +30,17 @@ def _module_names() -> Iterator[str]:
         for file in os.listdir(family)
         if file.endswith(".py") and not file.startswith("_")
     }
-    yield from _COMMON
-    yield from sorted(found.difference(_COMMON))
+    return [f"mxdc.ops.{name}" for name in (*_COMMON, *sorted(found.difference(_COMMON)))]
 
 
-_unloaded: list[str] = []
-
-
-@cache
-def _list_modules() -> None:
-    _unloaded.extend(reversed(list(_module_names())))
-
-
-def _load_next() -> bool:
-    _list_modules()
-    if not _unloaded:
-        return False
-    import_module(f"mxdc.ops.{_unloaded[-1]}")
-    _unloaded.pop()
-    return True
+def _load_until(name: str, table: Mapping[str, type[Op]]) -> None:
+    """Python's import locks make this safe in threads. A lock of our own could deadlock with them."""
+    for module in _module_names():
+        if name in table:
+            break
+        import_module(module)
+    if name in BUILT_IN:
+        import_module(BUILT_IN[name].__module__)  # waits, if another thread is still halfway through it
 
 
 @cache
@@ -60,8 +53,7 @@ def load_entry_points() -> None:
 
 
 def find(name: str) -> type[Op] | None:
-    while name not in REGISTERED and _load_next():
-        pass
+    _load_until(name, REGISTERED)
     if name not in REGISTERED:
         load_entry_points()
     return REGISTERED.get(name)
@@ -69,8 +61,8 @@ def find(name: str) -> type[Op] | None:
 
 def all_ops() -> list[type[Op]]:
     """Every operator once, by name."""
-    while _load_next():
-        pass
+    for module in _module_names():
+        import_module(module)
     load_entry_points()
     return sorted(set(REGISTERED.values()), key=lambda cls: cls.name)
 
@@ -89,9 +81,9 @@ def create(
 def _shared(name: str, text: tuple[tuple[str, str], ...], arity: int | None, dialect: Dialect) -> Op:
     if name == "null":
         return Variable(dict(text), 0, dialect)
-    while name not in BUILT_IN:
-        if not _load_next():
-            raise LookupError(f"there is no operator `{name}`")
+    _load_until(name, BUILT_IN)
+    if name not in BUILT_IN:
+        raise LookupError(f"there is no operator `{name}`")
     return BUILT_IN[name](dict(text), arity, dialect, name)
 
 
