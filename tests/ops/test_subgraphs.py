@@ -128,6 +128,14 @@ def test_tables_open_subgraphs(cli):
     assert "loop/squash_backward" in cli("backward", "--shape", "xs=4,3", "--expand").out
 
 
+def test_a_fused_batch_dot_without_an_inner_graph_follows_its_attributes():
+    s = Sketch()
+    s.add("_sg_onednn_batch_dot", s.var("a"), s.var("b"), name="y", transpose_b=True)
+    a, b = np.random.default_rng(0).normal(size=(2, 2, 3, 4)).astype("float32")
+    (found,) = mxdc.run(s.model().given(inputs={"a": a, "b": b})).values()
+    np.testing.assert_allclose(found, a @ b.swapaxes(1, 2), atol=1e-5)
+
+
 def test_an_int8_node_without_its_weights_range_is_inferred_and_refused():
     body, s = Sketch(), Sketch()
     body.add("FullyConnected", body.var("x"), body.var("w"), num_hidden=3, no_bias=True)

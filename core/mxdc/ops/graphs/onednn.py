@@ -33,7 +33,7 @@ class OneDnnFused(Calibrated, SubgraphOp):
     # These repeat what the inner graph says.
     hints = [
         "with_bn", "with_act", "with_relu", "with_sum", "with_postsum_act", "with_postsum_relu", "with_eltwise",
-        "dedup_sum", "transpose_a", "transpose_b", "forward_stype",
+        "dedup_sum", "forward_stype",
     ]  # fmt: skip
 
     def prepare(self) -> None:
@@ -223,4 +223,15 @@ class FusedAttention(_SelfAttention, name="_sg_mkldnn_selfatt_valatt", aliases=[
 
 
 class FusedBatchDot(OneDnnFused, name="_sg_onednn_batch_dot", aliases=["_sg_mkldnn_batch_dot"]):
-    pass
+    """MXNet 2 leaves the inner graph out, so the attributes say what it is."""
+
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def prepare(self) -> None:
+        if not self.subgraphs:
+            builder = GraphBuilder(self.dialect)
+            factors = [builder.add(make("null", 0, self.dialect), name, []).entry for name in ("lhs", "rhs")]
+            product = make("batch_dot", 2, self.dialect, transpose_a=self.transpose_a, transpose_b=self.transpose_b)
+            self.subgraphs = (builder.finish([builder.add(product, "product", factors).entry]),)
+        super().prepare()
