@@ -1,6 +1,7 @@
 import pytest
 
 from mxdc import listening
+from mxdc.frontend.engine.catalogue import Catalogue
 from mxdc.frontend.engine.session import fresh_session
 
 
@@ -11,6 +12,13 @@ def said(tmp_path, monkeypatch):
     diagnostics = []
     with fresh_session(None), listening(diagnostics.append):
         yield diagnostics
+
+
+@pytest.fixture
+def tracing():
+    """The stand-in as it is under `mxdc trace`, where blocks put off their work."""
+    with fresh_session(None, Catalogue()):
+        yield
 
 
 @pytest.fixture

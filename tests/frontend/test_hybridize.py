@@ -136,7 +136,7 @@ def test_both_styles_mix_in_one_graph():
     assert net.export(None)[0].list_arguments() == ["data"]
 
 
-def test_unread_results_do_not_pile_up(computed):
+def test_unread_results_do_not_pile_up(tracing, computed):
     block, total = Calling(lambda F, x: x + 1), 0
     for _ in range(30):
         total = total + block(nd.ones(1))

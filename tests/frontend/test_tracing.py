@@ -138,6 +138,21 @@ def test_the_api_follows_the_script_unless_it_is_given(use, api, name):
     assert model.variable_names[1] == name
 
 
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("import mxnet.numpy\nisinstance(1, mxnet.numpy.ndarray)", "dense0_weight"),
+        ("from mxnet import np\nisinstance(1, np.ndarray)", "dense0_weight"),
+        ("from mxnet.numpy import ndarray", "dense0_weight"),
+        ("from mxnet import np\nisinstance(np.ones(1), np.ndarray)", "weight"),
+    ],
+)
+def test_a_module_that_only_names_numpys_array_class_does_not_switch_the_api(module, name):
+    Path(f"helper{len(module)}.py").write_text(module)
+    model = traced(f"import helper{len(module)}\nnet = nn.Dense(1)\nnet.initialize()\nnet(nd.array(X))")
+    assert model.variable_names[1] == name
+
+
 def test_the_process_is_left_as_it_was():
     Path("helper_of_the_script.py").write_text("import mxnet.ndarray.sparse\nimport mxnet.gluon.data.vision.transforms")
     before = sys.argv[:], sys.path[:], sys.meta_path[:], sys.modules["__main__"], Path.cwd()

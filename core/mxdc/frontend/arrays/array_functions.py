@@ -33,8 +33,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> A
 
 
 def waitall() -> None:
-    for pending in [each for group in filter(None, session.pending) for each in group]:
-        pending.finish(in_passing=True)
+    session.backlog.finish()
 
 
 class CachedOp:

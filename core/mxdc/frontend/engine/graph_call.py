@@ -13,7 +13,7 @@ import numpy as np
 from mxdc.arrays import DENSE, Array, Spec, own_copy, to_dense, zeros
 from mxdc.diagnostics import counted
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
-from mxdc.frontend.engine.invoke import is_taped, put_off, should_wait
+from mxdc.frontend.engine.invoke import is_taped, put_off, runs_users_code, should_wait
 from mxdc.frontend.engine.nodes import from_graph
 from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import session
@@ -64,6 +64,10 @@ class GraphFunction:
     @cached_property
     def has_loss(self) -> bool:
         return any(op.gradient_kind == "loss" for op in self.graph.ops)
+
+    @cached_property
+    def _runs_users_code(self) -> bool:
+        return any(map(runs_users_code, self.graph.ops))
 
     def _compiled(self, inputs: Sequence[BaseArray], wanted: tuple[int, ...] | None) -> Compiled:
         reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
@@ -134,8 +138,11 @@ class GraphFunction:
             Contents.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
             for index, head in enumerate(self.graph.heads)
         ]
-        if not should_wait(inputs):
-            pending.finish()
+        if not should_wait(inputs, self._runs_users_code):
+            if session.block is None:
+                pending.finish()
+            else:
+                pending.attempt()
         outputs = [wrap(value, numpy, inputs[0]._device if inputs else None) for value in values]
         if taped:
             GraphStep(call, inputs).attach(values, outputs)

@@ -179,19 +179,36 @@ def _in_mode(op: Op, training: bool) -> Op:
     return op.in_mode(training, len(op.inputs))
 
 
-def should_wait(inputs: Sequence[BaseArray]) -> bool:
-    """A block's work is put off until a value is read, so that a script that only builds a model computes nothing."""
+def runs_users_code(op: Op) -> bool:
+    return not op.is_built_in or any(runs_users_code(inner) for graph in op.subgraphs for inner in graph.ops)
+
+
+def should_wait(inputs: Sequence[BaseArray], has_side_effects: bool) -> bool:
+    """While a script is traced, a block's work is put off, so that one that only builds a model computes nothing."""
     if session.deferring:
         return True
+    if has_side_effects:
+        return False
     depth = max([source.depth for array in inputs if (source := array._cell.value.source) is not None], default=0)
-    return depth < _LONGEST_WAIT and (depth > 0 or session.block is not None)
+    return depth < _LONGEST_WAIT and (depth > 0 or (session.block is not None and session.catalogue is not None))
 
 
 def put_off(inputs: Sequence[BaseArray], compute: Any, subject: str) -> Pending:
     pending = Pending([array._snapshot() for array in inputs], compute, subject)
     if not session.deferring:
-        session.pending[-1].add(pending)
+        session.backlog.add(pending, [array._cell for array in inputs])
     return pending
+
+
+def _computed_now(op: Op, inputs: Sequence[BaseArray], key: tuple[int, ...]) -> list[Contents] | None:
+    """None if a block's operator fails: as in MXNet, an error in its values is raised when the result is read."""
+    try:
+        with np.errstate(all="ignore"):
+            return [Contents(result) for result in run_op(op, [array._data() for array in inputs], key)]
+    except (MxdcError, OpError):
+        if session.block is None:
+            raise
+        return None
 
 
 def is_taped(inputs: Sequence[BaseArray]) -> bool:
@@ -207,16 +224,14 @@ def apply(
     running = _in_mode(op, session.training) if op.modal or op.random else op
     key = session.next_key() if running.random else (0,)
     try:
-        if should_wait(inputs):
+        values = None if should_wait(inputs, runs_users_code(op)) else _computed_now(running, inputs, key)
+        if values is None:
             shapes, dtypes, stypes, _ = infer_call(running, tuple([array._spec for array in inputs]))
             pending = put_off(inputs, partial(run_op, running, key=key), op.spelling)
             values = [
                 Contents.awaiting(pending, i, *facts)
                 for i, facts in enumerate(zip(shapes, dtypes, stypes, strict=True))
             ]
-        else:
-            with np.errstate(all="ignore"):
-                values = [Contents(result) for result in run_op(running, [array._data() for array in inputs], key)]
     except (MxdcError, OpError) as error:
         raise operator_error(error, op.spelling, (array._spec for array in inputs)) from None
     device = device or (inputs[0]._device if inputs else None)

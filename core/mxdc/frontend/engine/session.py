@@ -6,27 +6,25 @@ import contextlib
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import count
 from types import FrameType
 from typing import TYPE_CHECKING, Any
-from weakref import WeakSet
 
 import numpy as np
 
 from mxdc.diagnostics import note, warn
+from mxdc.frontend.engine.backlog import Backlog
+from mxdc.frontend.engine.numpy_mentions import only_names_the_type
 from mxdc.ir.graph import Dialect
 from mxdc.runtime.context import RunContext
 
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Catalogue
     from mxdc.frontend.engine.recording import Recorder
-    from mxdc.frontend.engine.values import Pending
 
 _OURS = (os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep, contextlib.__file__)
-_CALLS_PENDING = 8
 _VERSIONS = {1: 10901, 2: 20000}
 _DIALECTS = {(api, np_shape): Dialect(_VERSIONS[api], np_shape) for api in _VERSIONS for np_shape in (False, True)}
 
@@ -118,7 +116,7 @@ class Session(threading.local):
         self.device: Any = None
         self.outer_devices: list[Any] = []
         self.context = RunContext()  # holds the workspace of operators on arrays
-        self.pending: deque[WeakSet[Pending]] = deque([WeakSet()])  # by outermost call, the latest last
+        self.backlog = Backlog()
         self._start_drawing(process.seed + (next(process.thread_numbers) << 64))
 
     @property
@@ -144,23 +142,17 @@ class Session(threading.local):
         """A scope for later, in which random operators draw the numbers that they would draw now."""
         return partial(self.using, _seed=self._seed, _draws=self._draws)
 
-    def start_call(self) -> None:
-        """Results that are kept but not read hold on to their batches, so only those of the last few calls wait."""
-        self.pending.append(WeakSet())
-        if len(self.pending) > _CALLS_PENDING:
-            for pending in list(self.pending.popleft()):
-                pending.finish(in_passing=True)
-
     def uses_numpy(self) -> None:
         """A script that reaches for what 2.0 brought gets 2.0's behaviour. A library that it imports keeps 1.x's."""
         process = self.process
         if process.api == 2 or process.api_is_fixed:
             return
-        if process.catalogue is not None and _is_installed(_users_frame().f_code.co_filename):
+        frame = _users_frame()
+        if process.catalogue is not None and _is_installed(frame.f_code.co_filename):
             process.api_is_fixed = True
-            return
-        process.api = 2
-        self.set_numpy(True, True, self.default_dtype)
+        elif not only_names_the_type(frame):
+            process.api = 2
+            self.set_numpy(True, True, self.default_dtype)
 
     def set_numpy(self, shape: bool, array: bool, default_dtype: str) -> None:
         """For this thread, and for those that start later."""

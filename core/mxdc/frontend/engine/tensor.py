@@ -53,7 +53,7 @@ class BaseSymbol(Tensor):
 class SharedMemory:
     """The memory that an array shares with its views."""
 
-    __slots__ = ("value",)
+    __slots__ = ("__weakref__", "value")
 
     def __init__(self, value: Contents) -> None:
         self.value = value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -34,34 +35,41 @@ class Pending:
         self.results: Sequence[Array] = ()
         self.depth: int = 1 + max([source.depth for value in inputs if (source := value.source)], default=0)
 
-    def finish(self, in_passing: bool = False) -> None:
-        """Run what this depends on, and then this. A loop, since unrolled networks are deep.
+    def attempt(self) -> None:
+        """Finish now. If that fails, the error is left for whoever reads the result, as in MXNet."""
+        with suppress(MxdcError, OpError):
+            self._run([self])
 
-        `in_passing`, nobody is reading it, so an old error is not raised again: one bad request must not fail the next.
-        """
+    def finish(self, in_passing: bool = False) -> None:
+        """With `in_passing`, an old error is not raised again: a bad request must not fail the next."""
         stack = [self]
-        top = self
         try:
-            with np.errstate(all="ignore"):
-                while stack:
-                    top = stack[-1]
-                    inputs = top.inputs  # read before `compute`, since another thread may be finishing it too
-                    compute = top.compute
-                    waiting = [source for value in inputs if (source := value.source) and source.compute]
-                    if waiting:
-                        stack += waiting
-                        continue
-                    stack.pop()
-                    if compute is not None:
-                        top.results = compute([value.get() for value in inputs])
-                        top.compute = None
-                        top.inputs = ()
-                        top.depth = 0
+            self._run(stack)
         except (MxdcError, OpError) as error:
-            if in_passing and top in _failed:
+            failed = stack[-1]
+            if in_passing and failed in _failed:
                 return
-            _failed.add(top)
-            raise as_mxnet_error(error, top.subject) from None
+            _failed.add(failed)
+            raise as_mxnet_error(error, failed.subject) from None
+
+    @staticmethod
+    def _run(stack: list[Pending]) -> None:
+        """Run each after what it depends on. One that fails stays on top. It is a loop, since networks can be deep."""
+        with np.errstate(all="ignore"):
+            while stack:
+                top = stack[-1]
+                inputs = top.inputs  # read before `compute`, since another thread may be finishing it too
+                compute = top.compute
+                waiting = [source for value in inputs if (source := value.source) and source.compute]
+                if waiting:
+                    stack += waiting
+                    continue
+                if compute is not None:
+                    top.results = compute([value.get() for value in inputs])
+                    top.compute = None
+                    top.inputs = ()
+                    top.depth = 0
+                stack.pop()
 
 
 class Contents:

@@ -23,6 +23,8 @@ from mxdc.frontend.tracing.script_options import as_the_script_runs_it
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known
 
+PROGRAMS_KEPT = 32  # for each block or function; the one used longest ago goes first
+
 
 class TraceTarget(NamedTuple):
     """A block or a function, as tracing sees it."""
@@ -67,6 +69,14 @@ class HybridProgram(NamedTuple):
         inputs = [arrays[source] if isinstance(source, int) else value_of(source) for source in self.sources]
         numpy = arrays[0]._numpy if arrays else session.np_array
         return regroup(self.function(inputs, numpy, prefix=session.path), self.layout, tuples)
+
+
+def with_program(programs: Mapping[Any, HybridProgram], key: Any, program: HybridProgram) -> dict[Any, HybridProgram]:
+    """`programs`, with this one as the last used. They share their buffers, of which only a few sets are kept."""
+    others = [(other, each) for other, each in programs.items() if other != key][1 - PROGRAMS_KEPT :]
+    if others:
+        program.function.buffers = others[-1][1].function.buffers
+    return dict([*others, (key, program)])
 
 
 def circumstances(arrays: Sequence[BaseArray]) -> tuple[Any, ...]:
@@ -165,7 +175,7 @@ def trace_program(
 def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
     """Call `function`. If it is an outermost model of a traced script, write down what it does."""
     if session.block is None:
-        session.start_call()
+        session.backlog.start_call()
     if not is_watched():
         return function(*args, **keywords)
     arrays, layout = flatten((args, keywords))
@@ -256,9 +266,10 @@ class HybridFunction:
             if session.deferring or any(array._symbolic for array in arrays):
                 return self._function(*args, **keywords)
             key = (layout, *circumstances(arrays))
-            if key not in self._programs:
-                self._programs[key] = trace_program(self._subject(), self._function, arrays, layout, False, self._flags)
-            return self._programs[key](arrays, tuple)
+            program = self._programs.get(key)
+            program = program or trace_program(self._subject(), self._function, arrays, layout, False, self._flags)
+            self._programs = with_program(self._programs, key, program)
+            return program(arrays, tuple)
 
 
 def hybridize(

@@ -14,30 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.frontend.engine.numpy_mentions import mentions
 from mxdc.frontend.engine.session import is_ours
 from mxdc.frontend.tracing.importing import Alias, add_numpy_aliases
 
-_NUMPY_NAMES = {"np", "npx", "numpy", "numpy_extension", "_deferred_compute"}
-
 
 def wants_numpy_api(tree: ast.AST) -> bool:
-    """Whether a script names `mxnet.np`, `npx` or `_deferred_compute`."""
-    roots = {"mxnet"}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            parent = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                first, *rest = (parent + alias.name).removeprefix("mxdc.").split(".")
-                if first == "mxnet" and rest[:1] and rest[0] in _NUMPY_NAMES:
-                    return True
-                if first == "mxnet" and not rest and alias.asname:
-                    roots.add(alias.asname)
-    return any(
-        isinstance(node, ast.Attribute)
-        and node.attr in _NUMPY_NAMES
-        and getattr(node.value, "id", None) in roots | {"F"}
-        for node in ast.walk(tree)
-    )
+    """Whether a script uses `mxnet.np`, `npx` or `_deferred_compute`."""
+    return bool(mentions(tree).uses)
 
 
 @contextmanager

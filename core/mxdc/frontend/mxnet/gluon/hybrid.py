@@ -27,6 +27,7 @@ from mxdc.frontend.tracing.hybridize import (
     settle_parameters,
     trace_program,
     watched,
+    with_program,
 )
 
 # Options of `hybridize` that tune MXNet's engine, and cannot change a result.
@@ -212,8 +213,7 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
             if state.before is not None and state.backends:
                 self._compiled = state.before
             raise
-        others = {other: each for other, each in state.programs.items() if other != key}
-        self._compiled = state._replace(programs=others | {key: program}, before=None)
+        self._compiled = state._replace(programs=with_program(state.programs, key, program), before=None)
         return program
 
     def _traceable(self) -> Callable[..., Any]:
