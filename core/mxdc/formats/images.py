@@ -101,7 +101,7 @@ def _to_grey(pixels: Array, is_png: bool) -> Array:
     return grey.astype(np.uint8)[..., None]
 
 
-def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = False) -> Array:
+def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = False, quietly: bool = False) -> Array:
     """uint8, as (height, width, RGB) or (height, width, 1). With `upright`, it is turned as its camera said."""
     from PIL import ExifTags, ImageOps
 
@@ -111,7 +111,8 @@ def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = Fal
     else:
         image = _loaded(whole, name, grey)
     if upright and image.getexif().get(ExifTags.Base.Orientation) in range(2, 9):
-        note("turned", f"{name} is turned upright, as its EXIF data says; MXNet's `imread` would not turn it")
+        if not quietly:
+            note("turned", f"{name} is turned upright, as its EXIF data says; MXNet's `imread` would not turn it")
         ImageOps.exif_transpose(image, in_place=True)
     pixels = _as_bytes(image, name)
     if pixels.shape[-1] == 1:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mxdc.arrays import CSR, Csr
+from mxdc.diagnostics import counted
 from mxdc.formats.files import read_bytes
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.arrays.array_functions import array
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
-from mxdc.frontend.engine.tensor import BaseArray, array_of
+from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape
 from mxdc.frontend.mxnet.layout import names_of, rest_of
 
 
@@ -239,6 +241,70 @@ class PrefetchingIter(DataIter):
         return DataBatch(data, labels, batches[0].pad, batches[0].index, None, self.provide_data, self.provide_label)
 
 
+class MXDataIter(DataIter):
+    """The class of MXNet's iterators in C++, which scripts name in `isinstance`."""
+
+
+class FileIter(NDArrayIter, MXDataIter):
+    """Batches as MXNet's iterators over files make them."""
+
+    _pad = 0
+    _borrowed = 0  # how many samples the current batch took from the next epoch
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any,
+        batch_size: int,
+        shuffle: bool,
+        round_batch: bool,
+        data_name: str = "data",
+        label_name: str = "softmax_label",
+    ) -> None:
+        if len(label) != len(data):
+            raise MXNetError(f"there are {counted(len(data), 'row')} of data, but {len(label)} of labels")
+        self._round_batch = round_batch
+        super().__init__(data, label, batch_size, shuffle, "pad", data_name, label_name)
+
+    def reset(self) -> None:
+        """With `round_batch`, an epoch goes on after the samples that filled up the last batch of the one before."""
+        if self._borrowed:
+            self._order = self.idx[self._borrowed % self.num_data :]
+            self.cursor = -self.batch_size
+        else:
+            super().reset()
+        self._borrowed = 0
+
+    def iter_next(self) -> bool:
+        if self._borrowed or not super().iter_next():
+            return False
+        self._pad = max(self.cursor + self.batch_size - len(self._order), 0)
+        self._borrowed = self._pad if self._round_batch else 0
+        if self._borrowed:
+            self._order = self._order.copy()  # it may be a view of what is shuffled next
+            if self.shuffle:
+                np.random.shuffle(self.idx)
+            self._order = np.concatenate([self._order, np.resize(self.idx, self._borrowed)])
+        return True
+
+    def getpad(self) -> int:
+        return self._pad
+
+
+def _csv_rows(path: str, shape: Any, dtype: str) -> Any:
+    shape = as_shape(shape)
+    try:
+        rows = np.loadtxt(path, dtype, delimiter=",", ndmin=2)
+    except ValueError as error:
+        raise MXNetError(f"cannot read `{path}`: {error}") from None
+    if rows.shape[1] != prod(shape):
+        raise MXNetError(
+            f"The data size in CSV do not match size of shape: the rows of `{path}` have "
+            f"{counted(rows.shape[1], 'value')}, but the shape {shape} takes {prod(shape)}"
+        )
+    return array_of(rows.reshape(len(rows), *shape))
+
+
 def CSVIter(
     data_csv: str,
     data_shape: Any,
@@ -246,12 +312,14 @@ def CSVIter(
     label_csv: str | None = None,
     label_shape: Any = (1,),
     dtype: str = "float32",
+    round_batch: bool = True,
     **names: str,
 ) -> NDArrayIter:
-    data = np.loadtxt(data_csv, dtype, delimiter=",").reshape(-1, *data_shape)
-    label = np.zeros(len(data)) if label_csv is None else np.loadtxt(label_csv, dtype, delimiter=",")
-    label = label.reshape(len(data), *(() if tuple(label_shape) == (1,) else label_shape))
-    return NDArrayIter(array(data, dtype=dtype), label, batch_size, False, "pad", **names)
+    data = _csv_rows(data_csv, data_shape, dtype)
+    label = array_of(np.zeros((len(data), 1), dtype)) if label_csv is None else _csv_rows(label_csv, label_shape, dtype)
+    return FileIter(
+        data, label.reshape(-1) if label.shape[1:] == (1,) else label, batch_size, False, round_batch, **names
+    )
 
 
 def MNISTIter(
@@ -285,6 +353,8 @@ def LibSVMIter(
     **names: str,
 ) -> NDArrayIter:
     """Rows of `LABEL INDEX:VALUE...`, as csr batches. Several labels for each row come from a file of their own."""
+    if not round_batch:
+        raise MXNetError("sparse batch loader doesn't support round_batch == false yet")
     with mxnet_errors():
         own_labels, rows = read_libsvm(read_bytes(data_libsvm), data_libsvm, data_shape[0])
         if label_libsvm is not None:
@@ -293,11 +363,7 @@ def LibSVMIter(
             labels = array(list(map(float, own_labels)))
         else:
             raise MXNetError("label_shape must be (1,) unless label_libsvm is given")
-    return NDArrayIter(array_of(rows), labels, batch_size, False, "pad", **names)
-
-
-class MXDataIter(DataIter):
-    """The class of MXNet's iterators in C++, which scripts name in `isinstance`."""
+    return FileIter(array_of(rows), labels, batch_size, False, round_batch, **names)
 
 
 __getattr__ = rest_of(__name__)

@@ -13,7 +13,8 @@ from mxdc.frontend.engine.invoke import call
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet import image, recordio
-from mxdc.frontend.mxnet.io import DataDesc, MXDataIter, NDArrayIter
+from mxdc.frontend.mxnet.image.pictures import decoded
+from mxdc.frontend.mxnet.io import DataDesc, FileIter
 
 # They tune the loader's speed or its random numbers, which differ from MXNet's anyway.
 _HINTS = {
@@ -24,7 +25,7 @@ _HINTS = {
 _TURNED_OFF = {
     "max_rotate_angle": 0, "max_shear_ratio": 0, "max_random_scale": 1, "min_random_scale": 1, "random_h": 0,
     "random_s": 0, "random_l": 0, "max_crop_size": -1, "min_crop_size": -1, "max_random_contrast": 0,
-    "max_random_illumination": 0, "rotate": -1, "round_batch": True,
+    "max_random_illumination": 0, "rotate": -1,
 }  # fmt: skip
 
 
@@ -82,7 +83,7 @@ class _Preparation(NamedTuple):
         return image.center_crop(picture, size, self.inter_method)[0]
 
     def apply(self, encoded: bytes, shape: tuple[int, ...]) -> Array:
-        picture = self._cropped(image.imdecode(encoded, int(shape[0] == 3)), (shape[2], shape[1]))
+        picture = self._cropped(decoded(encoded, "the record", int(shape[0] == 3), upright=True), (shape[2], shape[1]))
         jitter = {"brightness": self.brightness, "contrast": self.contrast, "saturation": self.saturation}
         if any(jitter.values()):
             picture = call("_image_random_color_jitter", picture, hue=0, **jitter)
@@ -95,10 +96,8 @@ class _Preparation(NamedTuple):
         return ((pixels - mean[: shape[0]]) / deviation[: shape[0]] * self.scale).transpose(2, 0, 1)
 
 
-class ImageRecordIter(NDArrayIter, MXDataIter):
+class ImageRecordIter(FileIter):
     """It iterates over the records' places in the file, and decodes one batch at a time."""
-
-    _borrowed = 0  # how many records the current batch took from the next epoch
 
     def __init__(
         self,
@@ -108,6 +107,7 @@ class ImageRecordIter(NDArrayIter, MXDataIter):
         batch_size: int,
         label_width: int = 1,
         shuffle: bool = False,
+        round_batch: bool = True,
         num_parts: int = 1,
         part_index: int = 0,
         dtype: str = "float32",
@@ -132,30 +132,7 @@ class ImageRecordIter(NDArrayIter, MXDataIter):
         own = np.array_split(np.arange(len(labels)), num_parts)[part_index]
         by_row = np.array(labels, np.float32).reshape((len(labels), label_width) if label_width > 1 else len(labels))
         places = array_of(np.array(starts, np.int64)[own])
-        super().__init__(places, by_row[own], batch_size, bool(shuffle), "pad", data_name, label_name)
-
-    def reset(self) -> None:
-        """The records that filled up the last batch began the next epoch, which goes on after them."""
-        if self._borrowed:
-            self._order = self.idx[self._borrowed % self.num_data :]
-            self.cursor = -self.batch_size
-        else:
-            super().reset()
-        self._borrowed = 0
-
-    def iter_next(self) -> bool:
-        if self._borrowed or not super().iter_next():
-            return False
-        self._borrowed = max(self.cursor + self.batch_size - len(self._order), 0)
-        if self._borrowed:
-            self._order = self._order.copy()  # it may be a view of what is shuffled next
-            if self.shuffle:
-                np.random.shuffle(self.idx)
-            self._order = np.concatenate([self._order, np.resize(self.idx, self._borrowed)])
-        return True
-
-    def getpad(self) -> int:
-        return self._borrowed
+        super().__init__(places, by_row[own], batch_size, bool(shuffle), round_batch, data_name, label_name)
 
     @property
     def provide_data(self) -> list[DataDesc]:
@@ -163,8 +140,7 @@ class ImageRecordIter(NDArrayIter, MXDataIter):
 
     def getdata(self) -> list[Any]:
         def picture(start: int) -> Array:
-            self._records._file.seek(start)
-            return self._preparation.apply(recordio.unpack(self._records.read() or b"")[1], self._shape)
+            return self._preparation.apply(recordio.unpack(self._records._read_at(start) or b"")[1], self._shape)
 
         with session.untracked():
             return [array_of(np.array(list(map(picture, super().getdata()[0]._data())), self._dtype))]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import io
+import os
 import struct
 from collections.abc import Callable
+from threading import RLock
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from mxdc.formats.images import open_image
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
-from mxdc.frontend.mxnet import image
+from mxdc.frontend.mxnet.image.pictures import decoded
 from mxdc.frontend.mxnet.layout import rest_of
 
 _MAGIC = struct.pack("<I", 0xCED7230A)
@@ -22,6 +24,8 @@ _HEADER = struct.Struct("<IfQQ")
 
 
 class MXRecordIO:
+    """A reader opens its file again in a forked or spawned process, and starts there at the first record."""
+
     def __init__(self, uri: str, flag: str) -> None:
         if flag not in ("r", "w"):
             raise ValueError(f"Invalid flag {flag}")
@@ -32,12 +36,32 @@ class MXRecordIO:
         self.open()
 
     def open(self) -> None:
-        self._file: BinaryIO = open(self.uri, "wb" if self.writable else "rb", buffering=0)  # noqa: SIM115
+        self._opened: BinaryIO = open(self.uri, "wb" if self.writable else "rb", buffering=0)  # noqa: SIM115
+        self._lock = RLock()
+        self.pid = os.getpid()
         self.is_open = True
+
+    @property
+    def _file(self) -> BinaryIO:
+        if self.pid != os.getpid():  # a forked process shares the file's offset with its parent
+            if self.writable:
+                raise RuntimeError("Forbidden operation in multiple processes")
+            self.reset()
+        return self._opened
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.writable and self.is_open:
+            raise TypeError(f"cannot pickle the open writer of `{self.uri}`: its copy would empty that file")
+        return {name: value for name, value in vars(self).items() if name not in ("_opened", "_lock")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, is_open=False)
+        if state["is_open"]:
+            self.open()
 
     def close(self) -> None:
         if self.is_open:
-            self._file.close()
+            self._opened.close()
         self.is_open = False
 
     def __del__(self) -> None:
@@ -63,16 +87,23 @@ class MXRecordIO:
 
     def read(self) -> bytes | None:
         """The next record, or None at the end."""
+        return self._read_at(None)
+
+    def _read_at(self, start: int | None) -> bytes | None:
+        file = self._file
         pieces: list[bytes] = []
-        while (header := self._file.read(8)) or pieces:
-            if len(header) < 8 or header[:4] != _MAGIC:
-                raise MXNetError(f"`{self.uri}` is not a RecordIO file, or is damaged before byte {self.tell()}")
-            kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
-            pieces.append(self._file.read(length + -length % 4)[:length])
-            if len(pieces[-1]) < length:
-                raise MXNetError(f"`{self.uri}` is cut short at byte {self.tell()}")
-            if kind in (_WHOLE, _LAST):
-                return _MAGIC.join(pieces)
+        with self._lock:  # threads share the offset
+            if start is not None:
+                file.seek(start)
+            while (header := file.read(8)) or pieces:
+                if len(header) < 8 or header[:4] != _MAGIC:
+                    raise MXNetError(f"`{self.uri}` is not a RecordIO file, or is damaged before byte {file.tell()}")
+                kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
+                pieces.append(file.read(length + -length % 4)[:length])
+                if len(pieces[-1]) < length:
+                    raise MXNetError(f"`{self.uri}` is cut short at byte {file.tell()}")
+                if kind in (_WHOLE, _LAST):
+                    return _MAGIC.join(pieces)
         return None
 
 
@@ -95,8 +126,7 @@ class MXIndexedRecordIO(MXRecordIO):
         self._file.seek(self.idx[idx])
 
     def read_idx(self, idx: Any) -> bytes | None:
-        self.seek(idx)
-        return self.read()
+        return self._read_at(self.idx[idx])
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
         key = self.key_type(idx)
@@ -150,7 +180,7 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Any]:
     if iscolor < 0:
         with mxnet_errors():
             in_colour = open_image(encoded, "the record").mode not in ("1", "L", "I", "I;16")
-    pixels = image.imdecode(encoded, int(in_colour), to_rgb=False).asnumpy()
+    pixels = decoded(encoded, "the record", int(in_colour), to_rgb=False, upright=iscolor >= 0).asnumpy()
     return header, pixels if in_colour else pixels[..., 0]
 
 

@@ -28,23 +28,24 @@ _BORDERS: tuple[Any, ...] = ("constant", "edge", "symmetric", "wrap", "reflect")
 _CROP_ATTEMPTS = 10
 
 
-def _decoded(data: Bytes, name: str, flag: int, to_rgb: bool) -> Any:
+def decoded(data: Bytes, name: str, flag: int, to_rgb: bool = True, upright: bool = False) -> Any:
+    """With `upright`, a JPEG is turned as its orientation tag says. MXNet does so only for the images in records."""
     if flag not in (0, 1):
         raise MXNetError(f"flag must be 0 for grey or 1 for colour, but is {flag}")
     try:
-        picture = decode_image(data, name, grey=not flag)
+        picture = decode_image(data, name, not flag, upright and data[:2] == b"\xff\xd8", quietly=True)
     except MxdcError as error:
         raise MXNetError(f"Decoding failed. Invalid image file: {error.diagnostic.message}") from None
     return array_of(picture if to_rgb else picture[..., ::-1], session.np_array)
 
 
 def imdecode(buf: Any, flag: int = 1, to_rgb: bool = True) -> Any:
-    return _decoded(bytes(plain(buf)), "the buffer", flag, to_rgb)
+    return decoded(bytes(plain(buf)), "the buffer", flag, to_rgb)
 
 
 def imread(filename: str, flag: int = 1, to_rgb: bool = True) -> Any:
     with open(filename, "rb") as file:
-        return _decoded(file.read(), str(filename), flag, to_rgb)
+        return decoded(file.read(), str(filename), flag, to_rgb)
 
 
 def imresize(src: Any, w: int, h: int, interp: int = 1) -> Any:
@@ -131,7 +132,9 @@ def copyMakeBorder(
     pixels = plain(src)
     result = np.pad(pixels, [(top, bot), (left, right), (0, 0)], _BORDERS[type])
     if type == 0:
-        fill = [*(values or [value]), 0, 0, 0]  # OpenCV fills the channels that it has no value for with 0
+        fill = np.array([*(values or [value] * 3), 0, 0, 0])  # OpenCV fills the channels that have no value with 0
+        if pixels.dtype.kind in "iu":
+            fill = np.clip(np.rint(fill), np.iinfo(pixels.dtype).min, np.iinfo(pixels.dtype).max)
         result[...] = fill[: pixels.shape[2]]
         result[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     return array_of(result, src._numpy)
