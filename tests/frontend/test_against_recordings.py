@@ -30,21 +30,33 @@ def differences(got, expected, place=""):
     return [] if got == wanted else [f"{place}: {got!r:.200}, but MXNet gave {expected!r:.200}"]
 
 
-def compare(result, name):
-    assert "/crashed" not in result.read_text()
-    assert differences(json.loads(result.read_text()), json.loads((PROBES / f"{name}.json").read_text())) == []
+def by_probe(path):
+    results = {}
+    for key, value in json.loads(path.read_text()).items():
+        results.setdefault(f"case_{key.partition('/')[0]}", {})[key] = value
+    return results
+
+
+def compare(result, name, subtests):
+    """A script's probes share one run. Each that fails is reported under its own name."""
+    got, expected = by_probe(result), by_probe(PROBES / f"{name}.json")
+    for probe in expected | got:
+        wrong = differences(got.get(probe, {}), expected.get(probe, {}))
+        if wrong or any(key.endswith("/crashed") for key in got[probe]):
+            with subtests.test(probe):
+                pytest.fail("\n".join(wrong) or "it crashes on MXNet too", pytrace=False)
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_the_stand_in_gives_what_mxnet_gave(name, tmp_path, monkeypatch, recwarn):
+def test_the_stand_in_gives_what_mxnet_gave(name, tmp_path, monkeypatch, recwarn, subtests):
     monkeypatch.chdir(tmp_path)
     trace(PROBES / f"{name}.py", ["result.json", "--raise"])
-    compare(tmp_path / "result.json", name)
+    compare(tmp_path / "result.json", name, subtests)
 
 
 @pytest.mark.oracle
 @pytest.mark.parametrize("name", NAMES)
-def test_the_recording_is_what_mxnet_gives(name, tmp_path):
+def test_the_recording_is_what_mxnet_gives(name, tmp_path, subtests):
     script = PROBES / f"{name}.py"
     run_in_mxnet(script, "result.json", release=re.search(r"MXNet (\S+):", script.read_text())[1], cwd=tmp_path)
-    compare(tmp_path / "result.json", name)
+    compare(tmp_path / "result.json", name, subtests)
