@@ -31,7 +31,7 @@ class BucketingModule(Module):
         if sym_gen is None:
             raise AssertionError("sym_gen is required for loading BucketingModule")
         module = cls(sym_gen, default_bucket_key, **settings)
-        module._loaded = model.load_params(prefix, epoch)
+        module._arg_params, module._aux_params = model.load_params(prefix, epoch)
         module.params_initialized = True
         return module
 

@@ -11,6 +11,7 @@ from mxdc.diagnostics import quoted
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.arrays.bound_symbol import allocate, copy_into
 from mxdc.frontend.engine.invoke import call
+from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.mxnet import initializer as initializers
 from mxdc.frontend.mxnet import metric, model
@@ -52,6 +53,12 @@ class Module:
         self.symbol = symbol
         self.logger = logger
         self._merges = len(as_list(context)) > 1
+        if self._merges:
+            message = (
+                "a Module runs each batch whole, where MXNet gives each device a slice: BatchNorm's statistics and the "
+                "gradient of a loss that is normalized by the batch differ from MXNet's"
+            )
+            session.warn_once("one-device", message, origin(), "give it one context, in MXNet too, to compare results")
         self.data_names = list(data_names or ())
         self.label_names = list(label_names or ())
         self._fixed_names = list(fixed_param_names or ())
@@ -66,14 +73,17 @@ class Module:
         self.binded = self.params_initialized = self.optimizer_initialized = False
         self.for_training = self.inputs_need_grad = False
         self._exec: Any = None
-        self._loaded: tuple[Any, Any] | None = None  # by `load`, until there are arrays to put them in
+        # What `get_params` hands out and checkpoints hold. As in MXNet, the executor has copies of its own.
+        self._arg_params: dict[str, Any] = {}
+        self._aux_params: dict[str, Any] = {}
+        self._params_dirty = False  # the executor's are newer
         self._states_file: str | None = None
 
     @classmethod
     def load(cls, prefix: str, epoch: int, load_optimizer_states: bool = False, **settings: Any) -> Module:
         symbol, args, states = model.load_checkpoint(prefix, epoch)
         module = cls(symbol, **settings)
-        module._loaded = (args, states)
+        module._arg_params, module._aux_params = args, states
         module.params_initialized = True
         module._states_file = f"{prefix}-{epoch:04d}.states" if load_optimizer_states else None
         return module
@@ -108,9 +118,9 @@ class Module:
         self.binded = True
         if shared_module is not None:
             self.params_initialized = shared_module.params_initialized
-        elif self._loaded is not None:
-            self._exec.copy_params_from(*self._loaded, allow_extra_params=True)
-            self._loaded = None
+            self._arg_params, self._aux_params = shared_module._arg_params, shared_module._aux_params
+        elif self.params_initialized and not self._params_dirty:
+            self._exec.copy_params_from(self._arg_params, self._aux_params, allow_extra_params=True)
 
     def _allocate(self, data_shapes: Any, label_shapes: Any, shared: Any) -> None:
         self.data_shapes = _described(data_shapes)
@@ -164,6 +174,7 @@ class Module:
                 elif initializer is not None:
                     initializer(initializers.InitDesc(name, attributes.get(name)), array)
         self.params_initialized = True
+        self._sync_params_from_devices()
 
     def set_params(
         self,
@@ -180,11 +191,21 @@ class Module:
         self.init_params(None, arg_params, aux_params, allow_missing, force_init, allow_extra)
 
     def get_params(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        if self._loaded is not None:
-            return self._loaded
-        self._require("binded", "params_initialized")
-        args = {name: self._exec.arg_dict[name].copy() for name in self._param_names}
-        return args, {name: array.copy() for name, array in self._exec.aux_dict.items()}
+        """The same arrays at every call. Edits to them are saved, and reach the computation through `set_params`."""
+        self._require("params_initialized")
+        if self._params_dirty:
+            self._sync_params_from_devices()
+        return self._arg_params, self._aux_params
+
+    def _sync_params_from_devices(self) -> None:
+        args = {name: self._exec.arg_dict[name] for name in self._param_names}
+        for own, current in ((self._arg_params, args), (self._aux_params, self._exec.aux_dict)):
+            for name, array in current.items():
+                if name in own and own[name]._spec == array._spec:
+                    copy_into(own[name], array)
+                else:
+                    own[name] = array.copy()
+        self._params_dirty = False
 
     def save_params(self, fname: str) -> None:
         array_files.save(fname, model.with_roles(*self.get_params()))
@@ -222,10 +243,14 @@ class Module:
             self.load_optimizer_states(self._states_file)
 
     def save_optimizer_states(self, fname: str) -> None:
-        self._updater._save(fname)
+        self._require("optimizer_initialized")
+        self._updater._save(fname, with_optimizer=False)
 
     def load_optimizer_states(self, fname: str) -> None:
-        self._updater._load(fname, {index: self._exec.arg_dict[name] for index, name in enumerate(self._param_names)})
+        """As in MXNet, the update counts are not restored: a script passes `begin_num_update` for that."""
+        self._require("optimizer_initialized")
+        weights = {index: self._exec.arg_dict[name] for index, name in enumerate(self._param_names)}
+        self._updater._load(fname, weights.get, with_optimizer=False)
 
     # ---- One batch
 
@@ -260,6 +285,7 @@ class Module:
 
     def update(self) -> None:
         self._require("binded", "params_initialized", "optimizer_initialized")
+        self._params_dirty = True
         for index, name in enumerate(self._param_names):
             if self._exec.grad_dict[name] is not None:
                 self._updater(index, self._exec.grad_dict[name], self._exec.arg_dict[name])

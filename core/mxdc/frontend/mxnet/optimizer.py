@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import sqrt
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.invoke import invoke
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.engine.structure import as_list, by_name, flatten
+from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import array_of
 from mxdc.frontend.mxnet.layout import rest_of
-from mxdc.frontend.training import updates
+from mxdc.frontend.training import state_files, updates
 from mxdc.frontend.training.by_name import Kinds
 
 _KINDS = Kinds("optimizer")
@@ -147,6 +147,10 @@ class Optimizer:
             self.update(index, weight, grad, state)
 
 
+def _other_name_of(setting: str) -> Any:
+    return property(lambda self: getattr(self, setting), lambda self, value: setattr(self, setting, value))
+
+
 class _Builtin(Optimizer):
     """`_SETTINGS` holds the constructor's own parameters in order, with 1.x's defaults; `_IN_2` what 2.0 changed."""
 
@@ -189,6 +193,8 @@ class _Builtin(Optimizer):
             self._decay = self._get_wd(index)
             self._t = self._index_update_count[index]
             arrays = [each for each in as_list(state) if each is not None]
+            if other := [each.shape for each in arrays if each.shape != weight.shape]:
+                raise MXNetError(f"an optimizer's state has the shape {other[0]}, but its weight has {weight.shape}")
             updates.apply_rule(self._rule, weight, grad, arrays, self._is_lazy(weight))
 
     def _is_lazy(self, weight: Any) -> bool:
@@ -362,6 +368,7 @@ class AdaGrad(_Builtin):
     _IN_2 = {"learning_rate": 0.01, "epsilon": 1e-6}
     _STATES = 1
     lazy_update = True
+    float_stable_eps = _other_name_of("eps")
 
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         g = self._decayed(w, g) if self._is_2 else self._clipped(g)
@@ -397,6 +404,8 @@ class RMSProp(_Builtin):
         "clip_weights": None,
     }
     _DECAYS_BEFORE_CLIPPING = True
+    rho = _other_name_of("gamma1")  # 2.0's names
+    momentum = _other_name_of("gamma2")
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
         super().__init__(*args, **{{"rho": "gamma1", "momentum": "gamma2"}.get(k, k): v for k, v in keywords.items()})
@@ -465,22 +474,12 @@ class Updater:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         return self.states[index]
 
-    def _arrays(self, state: Any) -> list[Any]:
-        return flatten(self.optimizer._master_first(state))[0]
+    def _save(self, fname: str, with_optimizer: bool) -> None:
+        state_files.save(fname, self.states, self.optimizer if with_optimizer else None)
 
-    def _save(self, fname: str) -> None:
-        """As a file of arrays: MXNet pickles its states, and mxdc never unpickles a file."""
-        arrays = {f"{i}:{k}": array for i, state in self.states.items() for k, array in enumerate(self._arrays(state))}
-        counts = {f"{i}:count": array_of(np.array([n])) for i, n in self.optimizer._index_update_count.items()}
-        array_files.save(fname, arrays | counts)
-
-    def _load(self, fname: str, weights: Mapping[Any, Any]) -> None:
-        arrays = array_files.load(fname)
-        for index in (index for index in weights if f"{index}:count" in arrays):
-            count = self.optimizer._index_update_count[index] = int(arrays[f"{index}:count"])
-            self.optimizer.num_update = max(self.optimizer.num_update, count)
-            for position, state in enumerate(self._arrays(self._state(index, weights[index]))):
-                state._store(arrays[f"{index}:{position}"]._data())
+    def _load(self, fname: str, weight_of: Callable[[int], Any], with_optimizer: bool) -> None:
+        with session.untracked():
+            state_files.load(fname, self, weight_of, Optimizer, with_optimizer)
 
 
 get_updater = Updater

@@ -105,13 +105,13 @@ def _dtypes(graph: Any, inputs: list[Any]) -> dict[str, str]:
 
 
 def _parameter_for(node: LinkedNode, is_state: bool, dtype: str | None) -> Parameter:
+    """As in MXNet, the variable's `__init__` attribute has no say: the block's initializer fills every parameter."""
     op: Any = node.op
     return Parameter(
         node.name,
         "null" if is_state else op.text.get("__grad_req__", "write"),
         None if op.declared_shape is None else symbol.script_shape(op.declared_shape),
         op.declared_dtype or dtype,
-        init=op.text.get("__init__"),
         allow_deferred_init=True,
         stype=op.declared_stype or "default",
     )

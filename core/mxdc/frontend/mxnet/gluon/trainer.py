@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from mxdc.arrays import add_values
-from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
@@ -89,8 +88,11 @@ class Trainer(TrainerFields):
                 leaf.fresh = False
 
     def save_states(self, fname: str) -> None:
-        self._updater._save(fname)
+        self._updater._save(fname, with_optimizer=True)
 
     def load_states(self, fname: str) -> None:
-        with session.untracked():
-            self._updater._load(fname, {index: parameter._array() for index, parameter in enumerate(self._params)})
+        """The saved optimizer takes the place of this one, with its learning rate, schedule and update counts."""
+        params = dict(enumerate(self._params))
+        self._updater._load(fname, lambda i: params[i]._array() if i in params else None, with_optimizer=True)
+        self._optimizer = self._updater.optimizer
+        self._optimizer.param_dict = params

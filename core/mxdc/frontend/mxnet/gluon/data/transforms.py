@@ -3,32 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import by_name
 from mxdc.frontend.mxnet import image
 from mxdc.frontend.mxnet.gluon import Block, HybridBlock
+from mxdc.frontend.mxnet.gluon.nn import HybridSequential, Sequential
 from mxdc.frontend.mxnet.layout import rest_of
 
 
-class Compose(Block):
+class _Function(Block):
+    def __init__(self, function: Any) -> None:
+        super().__init__(prefix="")
+        self._function = function
+
+    def forward(self, *args: Any) -> Any:
+        return self._function(*args)
+
+
+def _as_block(transform: Any) -> Block:
+    return transform if isinstance(transform, Block) else _Function(transform)
+
+
+class Compose(Sequential):
+    """As in MXNet, neighbouring hybrid blocks become one child, which counts for the length and for later names."""
+
     _is_minor = True
 
     def __init__(self, transforms: Sequence[Any]) -> None:
         super().__init__()
-        self._transforms = list(transforms)
-        for transform in self._transforms:
-            if isinstance(transform, Block):
-                self.register_child(transform)
+        for is_hybrid, group in groupby(map(_as_block, transforms), lambda each: isinstance(each, HybridBlock)):
+            steps = list(group)
+            if is_hybrid and len(steps) > 1:
+                joined = HybridSequential()
+                joined._is_minor = True
+                joined.add(*steps)
+                steps = [joined]
+            self.add(*steps)
 
-    def forward(self, x: Any) -> Any:
-        for transform in self._transforms:
-            x = transform(x)
-        return x
 
+class HybridCompose(Sequential):
+    _is_minor = True
 
-HybridCompose = Compose
+    def __init__(self, transforms: Sequence[Any]) -> None:
+        super().__init__()
+        self.add(*map(_as_block, transforms))
 
 
 class RandomApply(Block):
