@@ -34,8 +34,9 @@ if TYPE_CHECKING:
     from mxdc.diagnostics import Diagnostic, MxdcError, MxdcWarning, listening
     from mxdc.exporters.onnx.registry import Call, converts
     from mxdc.exporters.onnx.result import Export
-    from mxdc.exporters.onnx.values import Refusal, Value
+    from mxdc.exporters.onnx.values import Value
     from mxdc.exporters.pytorch.result import GradientTrial, TorchExport
+    from mxdc.exporters.registry import Refusal
     from mxdc.formats.images import ImageOptions
     from mxdc.hazards.emulate.gradients import Emulation
     from mxdc.hazards.repair.fixes import Change
@@ -92,7 +93,8 @@ _MODULES = {
     "exporters.onnx.result": ("Export",),
     "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
     "exporters.onnx.registry": ("Call", "converts"),
-    "exporters.onnx.values": ("Refusal", "Value"),
+    "exporters.onnx.values": ("Value",),
+    "exporters.registry": ("Refusal",),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),

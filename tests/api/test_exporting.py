@@ -139,7 +139,7 @@ def test_the_trials_of_a_volume_stay_affordable(tmp_path):
 
 @pytest.mark.parametrize("wrong", [lambda x: x[:, :200], lambda x: x[:, : x.dims[1] // 2 * 2]], ids=["long", "odd"])
 def test_a_file_that_is_wrong_at_some_sizes_is_not_verified(wrong, tmp_path, monkeypatch):
-    s, converters = Sketch(), registry.all_converters()
+    s, converters = Sketch(), registry.CONVERTERS.built_in
     s.add("negative", s.var("x"))
     monkeypatch.setitem(converters, "negative", converters["negative"]._replace(function=lambda call, x: -wrong(x)))
     assert export(s.model().given(shapes={"x": (2, None)}), tmp_path / "m.onnx", verify=True).verified is False
@@ -150,16 +150,16 @@ def test_verifying_names_the_first_wrong_layer_however_small_the_outputs(tmp_pat
     s.add("_mul_scalar", [len(s.nodes) - 1, 0, 0], scalar=1e-16)
     model = s.model(weights=convnet_weights()).given(shapes={"data": (2, 3, 8, 8)})
     assert export(model, tmp_path / "m.onnx", verify=True).verified
-    wrong = registry.all_converters()["Activation"]._replace(
+    wrong = registry.CONVERTERS.built_in["Activation"]._replace(
         function=lambda call, x: x.apply("LeakyRelu", alpha=2.0) * 1.1
     )
-    monkeypatch.setitem(registry.all_converters(), "Activation", wrong)
+    monkeypatch.setitem(registry.CONVERTERS.built_in, "Activation", wrong)
     result = export(model, tmp_path / "m.onnx", verify=True)
     assert (result.verified, result.trials[0].first.name) == (False, "relu0")
 
 
 def test_a_tie_that_rounding_flips_is_no_difference_but_a_wrong_sort_is(tmp_path, monkeypatch):
-    s, converters = Sketch(), registry.all_converters()
+    s, converters = Sketch(), registry.CONVERTERS.built_in
     s.add("argmax", s.add("relu", s.var("x")), axis=0, name="best")
     model = s.model().given({"x": np.float32([1, 1, 0])})
     rounding = converters["relu"]._replace(function=lambda call, x: x * np.array([1, 1 + 1e-6, 1]))

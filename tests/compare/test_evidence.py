@@ -50,7 +50,7 @@ def test_without_those_values_it_is_not_called_equal(tmp_path):
 
 @pytest.mark.parametrize("score", [-20, 20], ids=["none survives", "one survives"])
 def test_verifying_sees_a_fault_in_a_suppressed_box(score, tmp_path, monkeypatch):
-    model, converters = detector(score=score), registry.all_converters()
+    model, converters = detector(score=score), registry.CONVERTERS.built_in
     assert mxdc.export(model, tmp_path / "m.onnx", verify=True).verified
     right = converters["FullyConnected"]
     factors = np.ones((6, 5))

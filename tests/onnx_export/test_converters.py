@@ -11,7 +11,7 @@ import mxdc
 from mxdc.api.export import export
 from mxdc.arrays import to_dense
 from mxdc.compare.distributions import random_entries
-from mxdc.exporters.onnx.registry import all_converters, converter_of
+from mxdc.exporters.onnx.registry import CONVERTERS
 from mxdc.exporters.onnx.running import OnnxFile
 from mxdc.ops.base.registry import find
 from support.examples import Example, all_examples, uniform
@@ -19,7 +19,7 @@ from support.graphs import Sketch
 from support.random_examples import DRAWS, random_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
-EXPORTED = [example for example in all_examples() if converter_of(type(example.op())) and not example.op().refusal]
+EXPORTED = [example for example in all_examples() if CONVERTERS.find(type(example.op())) and not example.op().refusal]
 EXAMPLES = [example for example in EXPORTED if not random_entries(example.graph())]
 ONE_FOR_EACH_OPERATOR = list({example.op().name: example for example in EXAMPLES}.values())
 NEVER = ("random numbers", "singular values", "stored values", "onnxruntime lacks")
@@ -161,7 +161,8 @@ def test_a_dtype_without_a_faithful_form_is_refused(name, dtype, reason, tmp_pat
 
 
 def test_every_converter_names_an_operator():
-    assert [name for name in all_converters() if getattr(find(name), "name", None) != name] == []
+    names = [key for key in CONVERTERS.built_in if isinstance(key, str)]
+    assert [name for name in names if getattr(find(name), "name", None) != name] == []
 
 
 @pytest.mark.parametrize("is_global", [False, True])

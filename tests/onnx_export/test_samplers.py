@@ -6,13 +6,13 @@ from scipy import stats
 
 import mxdc
 from mxdc.compare.distributions import are_alike, random_entries
-from mxdc.exporters.onnx.registry import converter_of
+from mxdc.exporters.onnx.registry import CONVERTERS
 from mxdc.exporters.onnx.running import OnnxFile
 from support.examples import all_examples
 from support.graphs import Sketch
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
-RANDOM = [each for each in all_examples() if converter_of(type(each.op())) and random_entries(each.graph())]
+RANDOM = [each for each in all_examples() if CONVERTERS.find(type(each.op())) and random_entries(each.graph())]
 DRAWS = 20_000
 
 

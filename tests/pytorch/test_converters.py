@@ -6,8 +6,7 @@ import pytest
 import mxdc
 from mxdc.arrays import to_dense
 from mxdc.exporters.pytorch.exporting import export_source
-from mxdc.exporters.pytorch.losses import is_loss_head
-from mxdc.exporters.pytorch.registry import all_torch_converters, torch_converter_of
+from mxdc.exporters.pytorch.registry import CONVERTERS, exports_to_torch
 from mxdc.formats.stored import Stored
 from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
@@ -20,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
 
 def is_covered(example):
     cls = find(example.op_name)
-    return cls is not None and (torch_converter_of(cls) or is_loss_head(cls))
+    return cls is not None and exports_to_torch(cls)
 
 
 EXAMPLES = list(filter(is_covered, all_examples()))
@@ -76,4 +75,4 @@ def test_ties_and_zeros_get_mxnets_gradient(example, tmp_path):
 
 
 def test_every_converter_has_an_example():
-    assert set(all_torch_converters()) <= {find(example.op_name).name for example in EXAMPLES}
+    assert set(CONVERTERS.built_in.values()) <= {CONVERTERS.find(find(example.op_name)) for example in EXAMPLES}

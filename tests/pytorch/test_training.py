@@ -10,6 +10,7 @@ import pytest
 import mxdc
 from mxdc.exporters.pytorch import registry
 from mxdc.exporters.pytorch.spelling import MODULE_MEMBERS
+from mxdc.exporters.registry import Converter
 from mxdc.render.torch_export import failed_proof
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.planning import plan_backward
@@ -144,7 +145,7 @@ def test_the_named_loss_has_the_heads_gradient(op_name, shape, label_shape, attr
 
 
 def spoil(monkeypatch, name, function):
-    monkeypatch.setitem(registry.all_torch_converters(), name, registry.TorchConverter(function, False))
+    monkeypatch.setitem(registry.CONVERTERS.built_in, name, Converter(function))
 
 
 def test_a_wrong_layer_is_named(verified, monkeypatch):

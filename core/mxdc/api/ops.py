@@ -6,8 +6,8 @@ import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from mxdc.exporters.onnx.registry import converter_of
-from mxdc.exporters.pytorch.support import exports_to_torch
+from mxdc.exporters.onnx.registry import CONVERTERS
+from mxdc.exporters.pytorch.registry import exports_to_torch
 from mxdc.ops.base.attributes import REQUIRED, attribute_text
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
@@ -28,7 +28,7 @@ def _gradient_support(cls: type[Op], op: Op | type[Op]) -> GradientSupport:
 
 
 def _export_support(cls: type[Op], op: Op | type[Op]) -> ExportSupport:
-    converter = None if op.refusal else converter_of(cls)
+    converter = None if op.refusal else CONVERTERS.find(cls)
     if converter is None:
         return "no"
     return "fixed" if converter.fixed_sizes else "yes"

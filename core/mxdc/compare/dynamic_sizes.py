@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from math import prod
 
 from mxdc.inference.linear_sizes import LinearSize, Place, sizes_following
@@ -57,6 +57,12 @@ class DynamicSizes:
                 trial = {place[0]: (with_size(seeds[place[0]][0], place[1], size), "")}
                 return solve_shapes(self.graph, seeds | trial, self._rules).table
         return None
+
+    def can_vary(self, place: Place) -> bool:
+        """Tell whether two of the usual sizes fit at `place`. Inference does not always find that only one does."""
+        usual = dict.fromkeys((*_SMALL[place[1] > 0], *_ODD[place[1] > 0]))
+        fitting = (size for size in usual if self._with(self.facts.shapes, place, [size]))
+        return len(list(islice(fitting, 2))) == 2
 
     def _filled(self, candidates: Candidates, apart: bool = False) -> Table | None:
         """`apart` first tries another size for each axis, so that mistaking one for another shows."""

@@ -1,45 +1,68 @@
-"""Preparing a model for export, and refusing one that lacks something, whatever the target is."""
+"""Prepares a model for export to either target, and refuses one that lacks something."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
+from mxdc.compare.dynamic_sizes import DynamicSizes
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
+from mxdc.exporters.conversion import Conversion, Refused, operator_label
 from mxdc.exporters.prediction_hint import advise_on_labels
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.roles import roles_by_place
-from mxdc.ir.shapes import is_known
+from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.state import ModelState
-from mxdc.ops.base.op import Op
-from mxdc.ops.base.placeholders import Unknown
 from mxdc.runtime.refusals import refuse_beyond_memory
 
-Refused: TypeAlias = dict[tuple[str, str], list[str]]  # by operator and reason, the paths of the nodes
-_ADVICE = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
+
+class Prepared(NamedTuple):
+    shapes_only: ModelState  # the model with shapes and dtypes in place of its given inputs
+    inputs: list[Node]  # the variables that the export takes as inputs
+    sizes: DynamicSizes
 
 
-def operator_label(op: Op) -> str:
-    return op.label if isinstance(op, Unknown) else op.spelling
+def prepare(model: ModelState, nodes: Sequence[Node], conversion: type[Conversion[Any]]) -> Prepared:
+    """Check that the model has all that an export needs. `nodes` are those that the target will read."""
+    shapes_only = _without_values(model, nodes)
+    inputs = [node for node in nodes if node.is_variable and node.name not in shapes_only.bindings.weights]
+    if any(shapes_only.facts.shapes[node.entry] is None for node in inputs):
+        _refuse_unconvertible(model.graph, nodes, conversion)  # an unknown operator is the likelier cause
+    _check_inputs(model, shapes_only, inputs, conversion.receiver)
+    _refuse_too_large(shapes_only)
+    sizes = DynamicSizes(model.graph, shapes_only.facts, inputs)
+    _warn_of_fixed_sizes(shapes_only, inputs, sizes)
+    return Prepared(shapes_only, inputs, sizes)
 
 
-def report_refused(graph: Graph, refused: Refused, target: str, advice: str = _ADVICE) -> None:
-    if refused:
-        raise MxdcError(
-            "cannot-export",
-            f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to {target}",
-            place=graph.source,
-            labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
-            help=advice,
-        )
+def _refuse_unconvertible(graph: Graph, nodes: Sequence[Node], conversion: type[Conversion[Any]]) -> None:
+    refused: Refused = {}
+    for outer in nodes:
+        inside = [(f"{outer.name}/{path}", node) for inner in outer.op.subgraphs for path, node in inner.walk()]
+        for path, node in [(outer.name, outer), *inside]:
+            if node.inputs and (why := conversion.obstacle(node.op)):
+                refused.setdefault((operator_label(node.op), why), []).append(path)
+    conversion.report(graph, refused)
 
 
-def without_values(model: ModelState, needed_nodes: Iterable[Node]) -> ModelState:
-    """With the shapes and dtypes of the given values in their place, so that --shape can leave a size dynamic.
+def _warn_of_fixed_sizes(model: ModelState, inputs: Sequence[Node], sizes: DynamicSizes) -> None:
+    """Name each size that the user left dynamic, but that cannot vary."""
+    for node in inputs:
+        asked, _ = model.bindings.shapes.get(node.name, ((), ""))
+        for axis in [axis for axis, size in enumerate(asked) if size is UNKNOWN]:
+            size = (model.facts.shapes[node.entry] or ())[axis]
+            if size is not UNKNOWN:
+                finding = f"the graph, its weights or another input fix it at {size}"
+            elif not sizes.can_vary((node.entry, axis)):
+                finding = "at most one of the sizes tried fits the graph, so it is probably fixed"
+            else:
+                continue
+            warn("fixed-size", f"axis {axis} of `{node.name}` was left dynamic, but {finding}")
 
-    `needed_nodes` are those that the target reads.
-    """
+
+def _without_values(model: ModelState, needed_nodes: Iterable[Node]) -> ModelState:
+    """Replace the given values by their shapes and dtypes, so that --shape can leave a size dynamic."""
     bindings = model.bindings
     if not bindings.inputs:
         return model
@@ -56,8 +79,7 @@ def without_values(model: ModelState, needed_nodes: Iterable[Node]) -> ModelStat
     return model.with_bindings(shapes_only)
 
 
-def check_inputs(model: ModelState, shapes_only: ModelState, inputs: Sequence[Node], target: str) -> None:
-    """`shapes_only` is the model `without_values`, and `target` names what is written, as in "the ONNX file"."""
+def _check_inputs(model: ModelState, shapes_only: ModelState, inputs: Sequence[Node], target: str) -> None:
     facts = shapes_only.facts
     absent = [node for node in inputs if node.name not in model.bindings.inputs]
     places = roles_by_place(model.graph)
@@ -74,20 +96,20 @@ def check_inputs(model: ModelState, shapes_only: ModelState, inputs: Sequence[No
             labels=[(each.name, each.must_be) for each in needed],
             help=f"add {options}; a size given as ? stays dynamic",
         )
-    if unsaid := [
+    if unshaped := [
         node.name
         for node in absent
         if node.name not in shapes_only.bindings.shapes and not is_known(facts.shapes[node.entry])
     ]:
-        note("dynamic", f"the unknown sizes of {quoted(unsaid)} stay dynamic", help="--shape NAME=SIZES fixes them")
+        note("dynamic", f"the unknown sizes of {quoted(unshaped)} stay dynamic", help="--shape NAME=SIZES fixes them")
     advise_on_labels(shapes_only, inputs, target)
     if weights := sum(roles[node.entry] in ("weight", "aux") for node in absent):
         message = f"{counted(weights, 'weight')} without a value will be among the inputs of {target}"
         warn("no-weights", message, help="give the weights with --params")
 
 
-def refuse_too_large_to_export(shapes_only: ModelState) -> None:
-    """Before any weight is read. Each is held once, and again if it changes its layout or dtype."""
+def _refuse_too_large(shapes_only: ModelState) -> None:
+    """This runs before any weight is read. Each weight is held once, and again if it changes its layout or dtype."""
     weights = [node for node in shapes_only.graph.variables if node.name in shapes_only.bindings.weights]
     sizes = [shapes_only.facts.dense_bytes(node.entry) or 0 for node in weights]
     refuse_beyond_memory("exporting", sum(sizes) + max(sizes, default=0), "export a part with --output NODE")

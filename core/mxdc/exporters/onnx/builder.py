@@ -14,7 +14,8 @@ from mxdc.arrays import Array, Spec, dtype_of
 from mxdc.exporters.onnx.constants import computed
 from mxdc.exporters.onnx.opsets import DEFAULT_OPSET, OPSETS, Form, translated
 from mxdc.exporters.onnx.runtime_dtypes import working_dtype
-from mxdc.exporters.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, shape_of
+from mxdc.exporters.onnx.values import TINY, Dim, Size, Value, concatenate, shape_of
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.math.scalar import constant

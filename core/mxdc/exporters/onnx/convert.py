@@ -1,34 +1,27 @@
-"""From a graph and its facts to ONNX nodes, collecting all that cannot be exported on the way."""
+"""Converts a graph's nodes to ONNX nodes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any, cast
+from typing import Any
 
 from mxdc.arrays import DENSE, Spec, to_dtype
+from mxdc.compare.dynamic_sizes import DynamicSizes
+from mxdc.exporters.conversion import UNPROVEN_SIZE, Conversion, Refused, operator_label
 from mxdc.exporters.onnx.builder import Body, Builder, OnnxNode
 from mxdc.exporters.onnx.constants import SMALL
-from mxdc.exporters.onnx.registry import Call, converter_of
-from mxdc.exporters.onnx.values import TINY, Dim, Refusal, Value, fixed
-from mxdc.exporters.preparation import operator_label, report_refused
-from mxdc.inference.subgraphs import inner_facts
+from mxdc.exporters.onnx.registry import CONVERTERS, Call
+from mxdc.exporters.onnx.values import TINY, Dim, Value
+from mxdc.exporters.registry import Converter, Refusal
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, merge_shapes, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.evaluation import evaluate_constant
 from mxdc.ops.base.op import Op
-from mxdc.ops.base.scope import OpError
 from mxdc.ops.tensor.creation import Source
-
-
-def _obstacle(op: Op) -> str | None:
-    """What the operator alone tells."""
-    if op.refusal or converter_of(type(op)):
-        return op.refusal
-    return "draws random numbers in a way that has no converter" if op.random else "has no converter"
 
 
 def _all_steps(body: Body) -> Iterator[OnnxNode]:
@@ -39,44 +32,33 @@ def _all_steps(body: Body) -> Iterator[OnnxNode]:
 
 
 def refuse_beyond_opset(graph: Graph, body: Body, opset: int) -> None:
-    """Names each node that `opset` cannot express, with the nearest opset that can."""
+    """Refuse each node that `opset` cannot express, and name the nearest opset that can."""
     needs: dict[tuple[str, str], tuple[int, str]] = {}
     for step in _all_steps(body):
         if step.fitting_opset is not None:
             origin = step.origin or (step.op_type, step.name)
             needs[origin] = max(needs.get(origin, (0, "")), (step.fitting_opset, step.op_type))
-    refused: dict[tuple[str, str], list[str]] = {}
+    refused: Refused = {}
     for (label, path), (fitting, op_type) in needs.items():
         direction = "later" if fitting > opset else "earlier"
         refused.setdefault((label, f"needs opset {fitting} or {direction}, for its {op_type}"), []).append(path)
     if needs:
         enough, _ = max(needs.values(), key=lambda need: abs(need[0] - opset))
-        report_refused(
-            graph, refused, "ONNX", f"use --opset {enough}, or export the part before them with --output NODE"
-        )
-
-
-def read_entries(node: Node) -> Sequence[int]:
-    converter = converter_of(type(node.op))
-    return node.inputs[: converter and converter.reads]
+        advice = f"use --opset {enough}, or export the part before them with --output NODE"
+        OnnxConversion.report(graph, refused, advice)
 
 
 def needed_nodes(graph: Graph) -> list[Node]:
-    """What predictions depend on, in order. Labels are not among it."""
+    """Return the nodes that the predictions depend on, in order. Labels are not among them."""
     needed = {graph.producers[head].index for head in graph.heads}
     for node in reversed(graph.nodes):
         if node.index in needed and node.inputs:
-            needed.update(graph.producers[entry].index for entry in read_entries(node))
+            needed.update(graph.producers[entry].index for entry in OnnxConversion.read_entries(node))
     return [node for node in graph.nodes if node.index in needed]
 
 
-def refuse_unconvertible(graph: Graph) -> None:
-    """What can be said without shapes."""
-    refused: dict[tuple[str, str], list[str]] = {}
-    for node in needed_nodes(graph):
-        if node.inputs and (why := _obstacle(node.op)):
-            refused.setdefault((operator_label(node.op), why), []).append(node.name)
-    report_refused(graph, refused, "ONNX")
+def _reads_sparse(node: Node, facts: Facts) -> bool:
+    return any(facts.stypes[entry] != DENSE for entry in node.inputs)
 
 
 def _conformed(value: Value, shape: Shape, dtype: str) -> Value:
@@ -90,104 +72,85 @@ def _conformed(value: Value, shape: Shape, dtype: str) -> Value:
     return value
 
 
-class Conversion:
-    """`sizes_of` gives the dimensions of an array that is made from nothing, from the values made so far."""
+class OnnxConversion(Conversion[Value]):
+    target = "ONNX"
+    receiver = "the ONNX file"
+    missing_output = "has an output in use that only training needs"
+    converters = CONVERTERS
 
-    def __init__(self, builder: Builder, sizes_of: Callable[[Node, Mapping[int, Value]], Sequence[Dim] | None]) -> None:
+    def __init__(self, builder: Builder, sizes: DynamicSizes) -> None:
+        super().__init__()
         self.builder = builder
-        self.sizes_of = sizes_of
-        self.refused: dict[tuple[str, str], list[str]] = {}
-        self._inside: list[Node] = []
+        self.sizes = sizes
 
-    def heads(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
-        """Raises `MxdcError` with every node that cannot be exported."""
-        heads = self._graph(graph, facts, variables)
-        report_refused(graph, self.refused, "ONNX")
-        return heads
+    @classmethod
+    def obstacle(cls, op: Op) -> str | None:
+        why = super().obstacle(op)
+        return "draws random numbers in a way that has no converter" if why and op.random and not op.refusal else why
 
-    def _graph(self, graph: Graph, facts: Facts, variables: Mapping[int, Value]) -> list[Value]:
-        values = dict(variables)
-        for node in needed_nodes(graph):
-            if node.is_variable:
-                continue
-            first_step = len(self.builder.steps)
-            path = "/".join(each.name for each in (*self._inside, node) if each.name)
-            try:
-                outputs = self._node(node, facts, values)
-                if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
-                    raise Refusal("has an output in use that only training needs")
-            except (Refusal, OpError) as refusal:
-                self.refused.setdefault((operator_label(node.op), str(refusal)), []).append(path)
-                outputs = [Value(self.builder, facts.shapes[e] or (), facts.dtypes[e]) for e in node.outputs]
-            values.update(zip(node.outputs, outputs, strict=False))
-            self._name(graph, node, outputs, first_step)
-            for step in self.builder.steps[first_step:]:
-                step.origin = step.origin or (operator_label(node.op), path)
-        return [values[head] for head in graph.heads]
+    def _order(self, graph: Graph) -> list[Node]:
+        return needed_nodes(graph)
 
-    def _name(self, graph: Graph, node: Node, outputs: Sequence[Value], first_step: int) -> None:
-        """The step that gives the first output takes the node's name, and those that lead to it a longer one."""
-        if not node.name:
-            return
-        for entry, value in zip(node.outputs, outputs, strict=False):
-            if not value.name and (value.constant is None or value.constant.size > TINY):
-                value.name = graph.entry_name(entry)
+    def _stand_in(self, shape: Shape, dtype: str) -> Value:
+        return Value(self.builder, shape, dtype)
+
+    def _visit(self, graph: Graph, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
+        """The step that gives the first output takes the node's name, and those that lead to it take longer ones."""
+        first_step = len(self.builder.steps)
+        outputs = super()._visit(graph, node, facts, values)
         for step in self.builder.steps[first_step:]:
-            step.name = step.name or (node.name if outputs[0] in step.outputs else f"{node.name}/{step.op_type}")
+            step.origin = step.origin or (operator_label(node.op), self._path(node))
+            if node.name and not step.name:
+                step.name = node.name if outputs[0] in step.outputs else f"{node.name}/{step.op_type}"
+        for entry, value in zip(node.outputs, outputs, strict=False):
+            if node.name and not value.name and (value.constant is None or value.constant.size > TINY):
+                value.name = graph.entry_name(entry)
+        return outputs
 
-    def _subgraph(self, node: Node, graph: Graph, facts: Facts, arguments: Sequence[Value]) -> list[Value]:
-        self._inside.append(node)
-        try:
-            variables = {
-                variable.entry: value.reshape(1) if (value.shape, facts.shapes[variable.entry]) == ((), (1,)) else value
-                for variable, value in zip(graph.arguments, arguments, strict=True)
-            }
-            return self._graph(graph, facts, variables)
-        finally:
-            self._inside.pop()
+    def _walk_inside(self, node: Node, graph: Graph, facts: Facts, arguments: Sequence[Value]) -> list[Value]:
+        arguments = [
+            value.reshape(1) if (value.shape, facts.shapes[variable.entry]) == ((), (1,)) else value
+            for variable, value in zip(graph.arguments, arguments, strict=True)
+        ]
+        return super()._walk_inside(node, graph, facts, arguments)
 
-    def _node(self, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
+    def _convert(self, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
+        return self._folded(node, facts, values) or super()._convert(node, facts, values)
+
+    def _apply(self, converter: Converter, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
         op = node.op
-        converter = converter_of(type(node.op))
-        inputs = [values[entry] for entry in read_entries(node)]
-        if op.refusal:
-            raise Refusal(op.refusal)
-        has_sparse_input = any(facts.stypes[entry] != DENSE for entry in node.inputs)
-        if not has_sparse_input and (folded := self._folded(node, facts, inputs, converter is None)):
-            return folded
-        if converter is None:
-            raise Refusal(_obstacle(op))
-        shapes = [facts.shapes[entry] for entry in node.outputs]
-        if None in shapes or any(facts.shapes[entry] is None for entry in read_entries(node)):
-            if self.refused:  # what an earlier refusal hides is not a cause of its own
-                return [Value(self.builder, (), facts.dtypes[entry]) for entry in node.outputs]
-            raise Refusal("has a rank that only a run can tell")
-        shape = cast(Shape, shapes[0])
-        if converter.floats_only and not inputs[0].is_float:
-            raise Refusal(f"exports for floats only, and its input is {inputs[0].dtype}")
-        if converter.fixed_sizes:
-            for value in inputs:
-                fixed(value.dims)
-        if not node.inputs and UNKNOWN in shape:
-            if (sizes := None if self._inside else self.sizes_of(node, values)) is None:
-                raise Refusal("has a size that is not proven to follow from an input; give fixed shapes")
-            shape = tuple(sizes)
+        inputs = [values[entry] for entry in self.read_entries(node)]
         if op.widens and not (converter.keeps_half or op.view or op.rearranges or op.subgraphs):
             inputs = [value.astype("float32") if value.dtype == "float16" else value for value in inputs]
-        subgraphs = [(graph, known) for _, graph, known in inner_facts(node, facts)]
-        convert = partial(self._subgraph, node)
-        call = Call(op, self.builder, shape, facts.dtypes[node.entry], has_sparse_input, subgraphs, convert)
+        shape = facts.shapes[node.entry] or ()
+        if not node.inputs:
+            shape = tuple(
+                self._dynamic_size(node, axis, values) if size is UNKNOWN else size for axis, size in enumerate(shape)
+            )
+        subgraphs = self._subgraphs(node, facts)
+        convert = partial(self._walk_inside, node)
+        call = Call(op, shape, facts.dtypes[node.entry], subgraphs, convert, self.builder, _reads_sparse(node, facts))
         result = converter.function(call, *inputs)
         results = [result] if isinstance(result, Value) else result
         return [
-            _conformed(value, cast(Shape, known), facts.dtypes[entry])
-            for value, known, entry in zip(results, shapes, node.outputs, strict=False)
+            _conformed(value, facts.shapes[entry] or (), facts.dtypes[entry])
+            for value, entry in zip(results, node.outputs, strict=False)
         ]
 
-    def _folded(self, node: Node, facts: Facts, inputs: Sequence[Value], at_any_size: bool) -> list[Value] | None:
-        """The outputs as constants, if they follow from weights and fixed shapes alone."""
+    def _dynamic_size(self, node: Node, axis: int, values: Mapping[int, Value]) -> Dim:
+        """A node without inputs takes a dynamic size from a value that was converted before it."""
+        if self._inside or (source := self.sizes.source((node.entry, axis), values)) is None:
+            raise Refusal(UNPROVEN_SIZE)
+        (entry, source_axis), factor = source
+        return values[entry].dims[source_axis] * factor
+
+    def _folded(self, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value] | None:
+        """Return the outputs as constants, if they follow from weights and fixed shapes alone."""
         op = node.op
+        inputs = [values[entry] for entry in self.read_entries(node)]
         specs = [spec for entry in node.outputs if (spec := facts.spec(entry))]
+        if op.refusal or _reads_sparse(node, facts):
+            return None
         if op.random or op.subgraphs or op.in_int8 or len(specs) < len(op.outputs) or len(inputs) < len(node.inputs):
             return None
         arrays: list[Any] = []
@@ -199,12 +162,12 @@ class Conversion:
             else:
                 return None
         replaced = sum(prod(value.shape) for value in inputs if value.constant is not None)
-        if specs[0].size > max(SMALL, replaced) and not at_any_size:
+        if specs[0].size > max(SMALL, replaced) and self.converters.find(type(op)):
             return None
         if specs[0].nbytes > 1 << 31:
             raise Refusal("would be a constant of more than 2 GiB")
         if isinstance(op, Source):  # its shape may come from its readers
             with np.errstate(all="ignore"):
-                values = np.broadcast_to(op.values(specs[0].shape), specs[0].shape)
-                return [self.builder.constant(np.asarray(to_dtype(values, specs[0].dtype)))]
+                array = np.broadcast_to(op.values(specs[0].shape), specs[0].shape)
+                return [self.builder.constant(np.asarray(to_dtype(array, specs[0].dtype)))]
         return [self.builder.constant(array) for array in evaluate_constant(op, arrays, specs)]

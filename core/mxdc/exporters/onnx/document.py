@@ -1,35 +1,24 @@
-"""From a model to the ONNX document that computes it."""
+"""Builds the ONNX document that computes a model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from mxdc.arrays import DENSE, to_dense, to_dtype
-from mxdc.compare.dynamic_sizes import DynamicSizes
 from mxdc.diagnostics import note, quoted
 from mxdc.exporters.onnx.builder import Body, Builder
-from mxdc.exporters.onnx.convert import Conversion, needed_nodes, refuse_beyond_opset, refuse_unconvertible
+from mxdc.exporters.onnx.convert import OnnxConversion, needed_nodes, refuse_beyond_opset
 from mxdc.exporters.onnx.folding import with_layers_folded
-from mxdc.exporters.onnx.values import Dim, Value
+from mxdc.exporters.onnx.values import Value
 from mxdc.exporters.onnx.writing import Document, pruned
-from mxdc.exporters.preparation import check_inputs
-from mxdc.ir.graph import Node
+from mxdc.exporters.preparation import Prepared
 from mxdc.ir.shapes import UNKNOWN
-from mxdc.model.state import ModelState
 
 
-def build_document(
-    model: ModelState, shapes_only: ModelState, opset: int, keep_layers: bool
-) -> tuple[Document, DynamicSizes]:
-    """`shapes_only` is the model `without_values`."""
+def build_document(prepared: Prepared, opset: int, keep_layers: bool) -> Document:
+    shapes_only, inputs, sizes = prepared
     facts = shapes_only.facts
     graph = shapes_only.graph
     builder = Builder(opset)
     variables = [node for node in needed_nodes(graph) if node.is_variable]
-    inputs = [node for node in variables if node.name not in shapes_only.bindings.weights]
-    if any(facts.shapes[node.entry] is None for node in inputs):
-        refuse_unconvertible(graph)  # an unknown operator is the likelier cause
-    check_inputs(model, shapes_only, inputs, "the ONNX file")
     if sparse := [node.name for node in variables if facts.stypes[node.entry] != DENSE]:
         note("dense", f"ONNX gets {quoted(sparse)} in dense form")
 
@@ -43,20 +32,12 @@ def build_document(
         elif node.name not in by_name and stored is not None:
             by_name[node.name] = builder.constant(to_dtype(to_dense(stored.load()), dtype), name=node.name)
         values[node.entry] = by_name[node.name]
-    sizes = DynamicSizes(graph, facts, inputs)
-
-    def sizes_of(node: Node, made: Mapping[int, Value]) -> list[Dim] | None:
-        dims: list[Dim] = list(facts.shapes[node.entry] or ())
-        for axis in [axis for axis, size in enumerate(dims) if size is UNKNOWN]:
-            if (source := sizes.source((node.entry, axis), made)) is None:
-                return None
-            (entry, its_axis), factor = source
-            dims[axis] = made[entry].dims[its_axis] * factor
-        return dims
 
     arguments = {values[node.entry]: (node.name, node.entry) for node in inputs}
     results: dict[Value, tuple[str, int]] = {}
-    heads = Conversion(builder, sizes_of).heads(graph, facts, values)
+    conversion = OnnxConversion(builder, sizes)
+    heads = conversion.walk(graph, facts, values)
+    conversion.report(graph, conversion.refused)
     for value, name, entry in zip(heads, shapes_only.output_names, graph.heads, strict=True):
         is_input = value in arguments and name == value.name  # ONNX lets an input be an output under its own name
         is_own = value.constant is None and value not in arguments and value not in results
@@ -70,4 +51,4 @@ def build_document(
     refuse_beyond_opset(graph, body, opset)
     if not keep_layers:
         body = with_layers_folded(body)
-    return Document(body, {value: name for value, (name, _) in ends.items()}, size_names), sizes
+    return Document(body, {value: name for value, (name, _) in ends.items()}, size_names)

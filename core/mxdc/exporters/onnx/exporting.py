@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from mxdc.arrays import DENSE
 from mxdc.compare.distance import tolerance_for
 from mxdc.compare.trials import refuse_too_large_to_verify, trial_models, try_export
-from mxdc.exporters.onnx.convert import needed_nodes
+from mxdc.exporters.onnx.convert import OnnxConversion, needed_nodes
 from mxdc.exporters.onnx.document import build_document
 from mxdc.exporters.onnx.opsets import check_opset
 from mxdc.exporters.onnx.result import Export
 from mxdc.exporters.onnx.values import Value
-from mxdc.exporters.preparation import refuse_too_large_to_export, without_values
+from mxdc.exporters.preparation import prepare
 from mxdc.formats.guard import Output
 from mxdc.ir.shapes import to_optional
 from mxdc.model.state import ModelState
@@ -23,15 +23,14 @@ def export_onnx(
     model: ModelState, output: Output, verify: bool, seed: int, tolerance: float | None, opset: int, keep_layers: bool
 ) -> Export:
     check_opset(opset)
-    shapes_only = without_values(model, needed_nodes(model.graph))
     output.check()
-    tolerance_for(shapes_only.facts.dtypes, tolerance)  # refuses a bad one before any work
-    refuse_too_large_to_export(shapes_only)
-    document, sizes = build_document(model, shapes_only, opset, keep_layers)
+    tolerance_for(model.facts.dtypes, tolerance)  # refuses a bad one before any work
+    prepared = prepare(model, needed_nodes(model.graph), OnnxConversion)
+    document = build_document(prepared, opset, keep_layers)
     if verify:
         from mxdc.exporters.onnx.running import WEIGHT_COPIES
 
-        models = trial_models(model, shapes_only, sizes)
+        models = trial_models(model, prepared.shapes_only, prepared.sizes)
         refuse_too_large_to_verify(models, (WEIGHT_COPIES - 1) * document.weight_bytes)
     files = document.write(output, opset)
     trials = []

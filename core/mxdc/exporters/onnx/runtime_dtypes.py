@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mxdc.arrays import FLOATS, ITEM_SIZES
-from mxdc.exporters.onnx.values import Refusal
+from mxdc.exporters.registry import Refusal
 
 # The operators that are not listed take every dtype. float16 is left to the runtime, which widens it where it must.
 _OPERATORS = {

@@ -8,6 +8,7 @@ from operator import add, mul, sub
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from mxdc.arrays import FLOATS, Array
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.lazy import np
 
@@ -18,10 +19,6 @@ if TYPE_CHECKING:
 Dim: TypeAlias = Any
 FAR = (1 << 63) - 1
 TINY = 64  # values in a constant that may be a shape or a list of axes, which ONNX's inference is shown
-
-
-class Refusal(Exception):
-    """Why a node cannot be exported. The message follows the operator's name."""
 
 
 def _size_operator(function: Callable[[Value, Value], Value], neutral: int | None, reflected: bool = False) -> Any:

@@ -1,61 +1,43 @@
-"""From a graph and its facts to a draft, collecting all that cannot be written on the way."""
+"""Converts a graph's nodes to the statements of a draft."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
 from mxdc.arrays import DENSE
 from mxdc.compare.dynamic_sizes import DynamicSizes
 from mxdc.diagnostics import MxdcError
-from mxdc.exporters.preparation import Refused, operator_label, report_refused
-from mxdc.exporters.pytorch.draft import LOGITS, Draft, Operand, Unwritable
+from mxdc.exporters.conversion import UNPROVEN_SIZE, Conversion
+from mxdc.exporters.preparation import Prepared
+from mxdc.exporters.pytorch.draft import LOGITS, Draft, Operand
 from mxdc.exporters.pytorch.losses import is_loss_head
 from mxdc.exporters.pytorch.members import Weight
 from mxdc.exporters.pytorch.ordering import argument_order, reading_order
-from mxdc.exporters.pytorch.registry import Site, torch_converter_of
+from mxdc.exporters.pytorch.registry import CONVERTERS, Call
 from mxdc.exporters.pytorch.spelling import NUMBERED
+from mxdc.exporters.registry import Converter, Refusal
 from mxdc.inference.solving import solve_shapes
-from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.name_blocks import shared_prefix
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.model.state import ModelState
-from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.op import Op
-from mxdc.ops.base.scope import OpError
 from mxdc.ops.nn.softmax import Softmax, SoftmaxActivation
 from mxdc.ops.tensor.join import Concat
 from mxdc.ops.tensor.reshape import View
 
-_TARGET = "PyTorch"
 _GLUON_CONSTANT = re.compile(r"Constant_(.*_)?\d+")  # its initializer's name is all that a saved graph tells of one
-# By an operator's name for an input, a good name for the variable.
-_TELLING_SLOTS = {
+# A variable that an operator reads as one of these inputs is named after it.
+_VARIABLE_NAMES = {
     "weight": "weight", "bias": "bias", "length": "lengths", "sequence_length": "lengths", "condition": "mask",
     "indices": "indices", "state": "state", "state_cell": "cell", "anchors": "anchors", "rois": "rois",
     "queries_keys_values": "qkv", "attention": "attention",
 }  # fmt: skip
 _WITHOUT_ARITHMETIC = ("uint16", "uint32", "uint64", "bfloat16")
-
-
-def _obstacle(op: Op) -> str | None:
-    """What the operator alone tells."""
-    if op.refusal or torch_converter_of(type(op)):
-        return op.refusal
-    return "is a loss head inside a subgraph" if is_loss_head(type(op)) else "has no converter"
-
-
-def refuse_unwritable(graph: Graph) -> None:
-    """What can be said without shapes."""
-    refused: Refused = {}
-    for path, node in graph.walk():
-        if not node.is_variable and (why := _obstacle(node.op)):
-            refused.setdefault((operator_label(node.op), why), []).append(path)
-    report_refused(graph, refused, _TARGET)
 
 
 def _multiplier(node: Node, key: str) -> float:
@@ -87,17 +69,24 @@ def _joined_weights(node: Node, facts: Facts, inputs: Sequence[Operand]) -> tupl
     return ()
 
 
-class Drafting:
-    """`model` has a value for each weight and none for an input."""
+class TorchConversion(Conversion[Operand]):
+    target = "PyTorch"
+    receiver = "`forward`"
+    missing_output = "has an output in use that PyTorch does not give"
+    converters = CONVERTERS
 
-    def __init__(self, model: ModelState) -> None:
-        self._model = model
-        self._refused: Refused = {}
-        self._inside: list[str] = []
-        self._inputs = [node for node in model.graph.variables if node.name not in model.bindings.weights]
+    def __init__(self, prepared: Prepared) -> None:
+        super().__init__()
+        model = self._model = prepared.shapes_only
+        self._inputs = prepared.inputs
         weights = [name for name in model.variable_names if name in model.bindings.weights]
         is_one_layer = len({name.rpartition("_")[0] for name in weights}) < 3
         self._draft = Draft("" if is_one_layer else shared_prefix(weights))
+
+    @classmethod
+    def obstacle(cls, op: Op) -> str | None:
+        why = super().obstacle(op)
+        return "is a loss head inside a subgraph" if why and is_loss_head(type(op)) else why
 
     def draft(self) -> Draft:
         """Raises `MxdcError` with every node that cannot be written."""
@@ -109,9 +98,9 @@ class Drafting:
                 by_name[node.name] = self._variable(node)
             draft.entries[node.entry] = by_name[node.name]
         draft.inputs = {name: draft.inputs[name] for name in argument_order(list(draft.inputs))}
-        draft.outputs = self._graph(graph, self._model.facts, draft.entries)
+        draft.outputs = self.walk(graph, self._model.facts, draft.entries)
         draft.heads = graph.heads
-        report_refused(graph, self._refused, _TARGET)
+        self.report(graph, self.refused)
         return draft
 
     def _variable(self, node: Node) -> Operand:
@@ -126,53 +115,36 @@ class Drafting:
         weight = draft.weights[operand.code] = _weight(self._model, node)
         return replace(operand, weight=weight, joined=(weight,), is_learned=weight.is_trained)
 
-    def _graph(self, graph: Graph, facts: Facts, values: dict[int, Operand]) -> list[Operand]:
-        for node in reading_order(graph):
-            if node.is_variable:
-                continue
-            try:
-                outputs = self._node(node, facts, [values[entry] for entry in node.inputs])
-                if any(graph.readers[entry] or entry in graph.heads for entry in node.outputs[len(outputs) :]):
-                    raise Unwritable("has an output in use that PyTorch does not give")
-            except (Unwritable, OpError) as refusal:
-                path = "/".join([*self._inside, node.name])
-                self._refused.setdefault((operator_label(node.op), str(refusal)), []).append(path)
-                outputs = self._stand_ins(node, facts)
-            if isinstance(node.op, Softmax | SoftmaxActivation) and node.entry in graph.heads:
-                self._draft.roles[values[node.inputs[0]].code] = LOGITS
-            values.update(zip(node.outputs, outputs, strict=False))
-        return [values[head] for head in graph.heads]
+    def _order(self, graph: Graph) -> Iterable[Node]:
+        return reading_order(graph)
 
-    def _stand_ins(self, node: Node, facts: Facts) -> list[Operand]:
-        return [Operand("None", facts.shapes[entry] or (), facts.dtypes[entry]) for entry in node.outputs]
+    def _stand_in(self, shape: Shape, dtype: str) -> Operand:
+        return Operand("None", shape, dtype)
 
-    def _node(self, node: Node, facts: Facts, inputs: Sequence[Operand]) -> list[Operand]:
-        converter = torch_converter_of(type(node.op))
-        if converter is None or node.op.refusal:
-            raise Unwritable(_obstacle(node.op))
-        entries = [*node.inputs, *node.outputs]
-        if any(facts.shapes[entry] is None for entry in entries):
-            if self._refused:  # what an earlier refusal hides is not a cause of its own
-                return self._stand_ins(node, facts)
-            raise Unwritable("has a rank that only a run can tell")
-        for entry in entries:
+    def _visit(self, graph: Graph, node: Node, facts: Facts, values: Mapping[int, Operand]) -> list[Operand]:
+        if isinstance(node.op, Softmax | SoftmaxActivation) and node.entry in graph.heads:
+            self._draft.roles[values[node.inputs[0]].code] = LOGITS
+        return super()._visit(graph, node, facts, values)
+
+    def _apply(self, converter: Converter, node: Node, facts: Facts, values: Mapping[int, Operand]) -> list[Operand]:
+        for entry in (*node.inputs, *node.outputs):
             if facts.dtypes[entry] in _WITHOUT_ARITHMETIC:
-                raise Unwritable(f"works in {facts.dtypes[entry]}, which is not written")
-        if converter.floats_only and not inputs[0].is_float:
-            raise Unwritable(f"exports for floats only, and its input is {inputs[0].dtype}")
-        site = Site(
+                raise Refusal(f"works in {facts.dtypes[entry]}, which is not written")
+        inputs = [values[entry] for entry in node.inputs]
+        call = Call(
             node.op,
-            node.name,
             facts.shapes[node.entry] or (),
             facts.dtypes[node.entry],
+            self._subgraphs(node, facts),
+            partial(self._walk_inside, node),
+            node.name,
             self._draft,
-            partial(self._subgraph, node, facts),
-            partial(self._free_size, node, facts),
+            partial(self._inferred_size, node, facts),
         )
         for x, slot in zip(inputs, node.op.inputs, strict=True):
-            if slot in _TELLING_SLOTS:
-                self._draft.roles[x.code] = _TELLING_SLOTS[slot]
-        written = converter.function(site, *inputs)
+            if slot in _VARIABLE_NAMES:
+                self._draft.roles[x.code] = _VARIABLE_NAMES[slot]
+        written = converter.function(call, *inputs[: converter.reads])
         hint = node.op.name.lower() if NUMBERED.fullmatch(node.name) else node.name
         results = [written] if isinstance(written, str) else written
         flows = zip(inputs, node.op.differentiable_inputs(), strict=True)
@@ -184,20 +156,9 @@ class Drafting:
             outputs.append(Operand(code, facts.shapes[entry] or (), facts.dtypes[entry], None, joined, is_learned))
         return outputs
 
-    def _subgraph(self, node: Node, facts: Facts, index: int, inputs: Sequence[Operand]) -> list[Operand]:
-        assert isinstance(node.op, HoldsGraphs)
-        _, graph, known = list(inner_facts(node, facts))[index]
-        variables = [variable.entry for variable in graph.arguments]
-        values = dict(zip(variables, node.op.arguments(index, inputs), strict=True))
-        self._inside.append(node.name)
-        try:
-            return self._graph(graph, known, values)
-        finally:
-            self._inside.pop()
-
     @cached_property
-    def _free_sizes(self) -> DynamicSizes:
-        """What follows from the weights and the inputs' ranks alone."""
+    def _weight_bound_sizes(self) -> DynamicSizes:
+        """Return the sizes that follow from the weights and the inputs' ranks alone."""
         graph = self._model.graph
         facts = self._model.facts.copy()
         seeds: dict[int, tuple[Shape, str]] = {
@@ -207,18 +168,18 @@ class Drafting:
         facts.shapes = list(solve_shapes(graph, seeds).table)
         return DynamicSizes(graph, facts, self._inputs)
 
-    def _free_size(self, node: Node, facts: Facts, axis: int) -> str:
-        made: Mapping[int, Operand] = self._draft.entries
+    def _inferred_size(self, node: Node, facts: Facts, axis: int) -> str:
+        made = self._draft.entries
         size = (facts.shapes[node.entry] or ())[axis]
         if not self._inside:
-            loose = self._free_sizes.facts.shapes[node.entry]
+            loose = self._weight_bound_sizes.facts.shapes[node.entry]
             if loose and loose[axis] is not UNKNOWN:
                 return str(loose[axis])
-            if source := self._free_sizes.source((node.entry, axis), made):
+            if source := self._weight_bound_sizes.source((node.entry, axis), made):
                 (entry, its_axis), factor = source
                 dim = made[entry].dims[its_axis]
                 return dim if factor == 1 else f"{dim} * {factor}"
         if size is UNKNOWN:
-            raise Unwritable("has a size that is not proven to follow from an input; give fixed shapes")
+            raise Refusal(UNPROVEN_SIZE)
         self._draft.remark("A size that MXNet infers is fixed at the value that it had in the export.", node.name)
         return str(size)

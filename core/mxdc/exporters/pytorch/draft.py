@@ -8,13 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mxdc.exporters.pytorch.members import Members, Weight
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, Shape
 
 LOGITS = "logits"  # the role of what a last softmax reads, which is what a loss wants
-
-
-class Unwritable(Exception):
-    """Why a node cannot be written. The message continues the operator's name."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ class Operand:
 
     def size(self, axis: int) -> int:
         if self.shape[axis] is UNKNOWN:
-            raise Unwritable(f"needs a fixed size along axis {axis} of its input")
+            raise Refusal(f"needs a fixed size along axis {axis} of its input")
         return self.shape[axis]
 
     def to(self, dtype: str) -> str:

@@ -9,8 +9,8 @@ from math import prod
 from mxdc.arrays import DENSE
 from mxdc.compare.distance import tolerance_for
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
-from mxdc.exporters.preparation import check_inputs, refuse_too_large_to_export, without_values
-from mxdc.exporters.pytorch.convert import Drafting, refuse_unwritable
+from mxdc.exporters.preparation import prepare
+from mxdc.exporters.pytorch.convert import TorchConversion
 from mxdc.exporters.pytorch.draft import Draft, Operand
 from mxdc.exporters.pytorch.losses import without_losses
 from mxdc.exporters.pytorch.result import TorchExport
@@ -59,22 +59,17 @@ def _remark_on_multipliers(draft: Draft) -> None:
 
 
 def draft_of(model: ModelState, seed: int) -> tuple[ModelState, ModelState, Draft]:
-    """The model that the module stands for, the same `without_values`, and the draft."""
+    """Return the model that the module stands for, the same with shapes in place of its inputs, and the draft."""
     if (opened := inline_subgraphs(model.graph)) is not model.graph:
         model = model.with_graph(extract(opened))
     graph, remarks = without_losses(model.graph, model.facts)
     model = _with_all_weights(model.with_graph(graph), seed)
-    shapes_only = without_values(model, graph.nodes)
-    inputs = [node for node in graph.variables if node.name not in shapes_only.bindings.weights]
-    if any(shapes_only.facts.shapes[node.entry] is None for node in inputs):
-        refuse_unwritable(graph)  # an unknown operator is the likelier cause
-    check_inputs(model, shapes_only, inputs, "`forward`")
-    refuse_too_large_to_export(shapes_only)
-    draft = Drafting(shapes_only).draft()
+    prepared = prepare(model, graph.nodes, TorchConversion)
+    draft = TorchConversion(prepared).draft()
     draft.remarks = remarks | draft.remarks
     settle_weights(draft)
     _remark_on_multipliers(draft)
-    return model, shapes_only, draft
+    return model, prepared.shapes_only, draft
 
 
 def _info(operand: Operand) -> TensorInfo:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mxdc.exporters.pytorch.spelling import call, number
+from mxdc.exporters.pytorch.spelling import call_of, number
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
@@ -33,12 +33,12 @@ def _cross_entropy(op: loss.SoftmaxOutput, rank: int, has_soft_labels: bool) -> 
         logits += flatten
         label += flatten if has_soft_labels else ".flatten()"
     if has_soft_labels:
-        return call("F.cross_entropy", logits, label, reduction='"sum"')
+        return call_of("F.cross_entropy", logits, label, reduction='"sum"')
     smoothing = None
     if op.smooth_alpha and not op.multi_output:  # MXNet spreads it over the other classes only
         smoothing = f"{number(op.smooth_alpha)} / (1 - 1 / {logits}.shape[1])"
     ignored = int(op.ignore_label) if op.use_ignore else None
-    text = call("F.cross_entropy", logits, label, ignore_index=ignored, reduction='"sum"', label_smoothing=smoothing)
+    text = call_of("F.cross_entropy", logits, label, ignore_index=ignored, reduction='"sum"', label_smoothing=smoothing)
     if op.normalization == "valid":
         return f"{text} / (label != {int(op.ignore_label)}).sum().clamp(min=1)"
     if op.multi_output:

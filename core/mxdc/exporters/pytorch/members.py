@@ -12,7 +12,7 @@ from mxdc.exporters.pytorch.spelling import (
     MODULE_MEMBERS,
     NUMBERED,
     Identifiers,
-    call,
+    call_of,
     string_literal,
     tuple_of,
     unless,
@@ -130,7 +130,7 @@ class Members:
             return f"{values}.reshape({tuple_of(whole.shape)})"
         attribute = self._identifiers.new(weight.name)
         self.loose.add(attribute)
-        zeros = call("torch.zeros", *(whole.shape or ["()"]), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
+        zeros = call_of("torch.zeros", *(whole.shape or ["()"]), dtype=unless(f"torch.{weight.dtype}", "torch.float32"))
         line = f"self.{attribute} = nn.Parameter({zeros})"
         if weight.is_buffer:
             line = f"self.register_buffer({string_literal(attribute)}, {zeros})"

@@ -1,36 +1,33 @@
-"""Which operators can be written in PyTorch, and what a converter is handed."""
+"""The PyTorch converters, and what each is handed."""
 
 from __future__ import annotations
 
-import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache
-from importlib import import_module
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from mxdc.arrays import Array
-from mxdc.exporters.pytorch import converters
 from mxdc.exporters.pytorch.draft import Draft, Operand
+from mxdc.exporters.pytorch.losses import is_loss_head
 from mxdc.exporters.pytorch.members import WeightSlice
-from mxdc.ir.shapes import Shape
+from mxdc.exporters.registry import BaseCall, Registry, SomeOp
 from mxdc.ops.base.op import Op
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+CONVERTERS = Registry("mxdc.exporters.pytorch.converters", str)
+converts = CONVERTERS.converts
 
 
-class Site(NamedTuple):
-    """One node. A converter gets this and the inputs, and returns an expression for each output.
+def exports_to_torch(cls: type[Op]) -> bool:
+    """A loss head needs no converter, since it is replaced by its prediction first."""
+    return is_loss_head(cls) or CONVERTERS.find(cls) is not None
 
-    It raises `Unwritable` for what it cannot write.
-    """
 
-    op: Any
+@dataclass(frozen=True, slots=True)
+class Call(BaseCall[Operand, SomeOp]):
+    """One node. A converter gets this and the inputs, and returns an expression for each output or raises `Refusal`."""
+
     name: str
-    shape: Shape  # of the first output
-    dtype: str
     draft: Draft
-    inner: Callable[[int, Sequence[Operand]], list[Operand]]  # writes a subgraph, given the node's inputs
-    free_size: Callable[[int], str]  # by axis, the size of an output whose readers decide it
+    inferred_size: Callable[[int], str]  # by axis, the size of an output whose readers decide it
 
     def layer(
         self,
@@ -70,33 +67,3 @@ class Site(NamedTuple):
     def device(self) -> str | None:
         first = next(iter(self.draft.inputs.values()), None)
         return None if first is None else f"{first}.device"
-
-
-class TorchConverter(NamedTuple):
-    function: Callable[..., str | Sequence[str]]
-    floats_only: bool  # whether it refuses whole numbers as its first input
-
-
-_CONVERTERS: dict[str, TorchConverter] = {}
-
-
-def writes(*names: str, floats_only: bool = False) -> Callable[[Function], Function]:
-    """Registers `function(site, *inputs)`. Each of `names` may hold several, separated by spaces."""
-
-    def register(function: Function) -> Function:
-        _CONVERTERS.update(dict.fromkeys(" ".join(names).split(), TorchConverter(function, floats_only)))
-        return function
-
-    return register
-
-
-@cache
-def all_torch_converters() -> dict[str, TorchConverter]:
-    for module in pkgutil.iter_modules(converters.__path__):
-        import_module(f"{converters.__name__}.{module.name}")
-    return _CONVERTERS
-
-
-def torch_converter_of(cls: type[Op]) -> TorchConverter | None:
-    """None too where a plugin has taken the name."""
-    return all_torch_converters().get(cls.name) if cls.is_built_in else None

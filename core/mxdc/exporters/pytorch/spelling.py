@@ -85,7 +85,7 @@ def one_or_all(sizes: Iterable[int]) -> str:
     return str(listed[0]) if len(set(listed)) == 1 else tuple_of(listed)
 
 
-def call(function: str, *arguments: object, **options: object) -> str:
+def call_of(function: str, *arguments: object, **options: object) -> str:
     """Arguments and options that are None are left out."""
     parts = [str(each) for each in arguments if each is not None]
     parts += [f"{key}={value}" for key, value in options.items() if value is not None]
@@ -93,5 +93,5 @@ def call(function: str, *arguments: object, **options: object) -> str:
 
 
 def unless(value: object, default: object) -> object:
-    """None for PyTorch's default, so that `call` leaves the option out."""
+    """None for PyTorch's default, so that `call_of` leaves the option out."""
     return None if str(value) == str(default) else value

@@ -8,21 +8,19 @@ from functools import partial
 from mxdc.arrays import Spec
 from mxdc.exporters.onnx.converters.int8 import in_int8
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Refusal, Value
+from mxdc.exporters.onnx.values import Value
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, is_known
-
-
-def _called(call: Call, index: int, inputs: Sequence[Value]) -> list[Value]:
-    return call.convert(*call.subgraphs[index], call.op.arguments(index, inputs))
+from mxdc.ops.graphs.call import SubgraphOp
 
 
 def _holds(call: Call, inputs: Sequence[Value]) -> Value:
-    return _called(call, 0, inputs)[0].reshape(()).astype("bool")
+    return call.subgraph(0, inputs)[0].reshape(()).astype("bool")
 
 
-@converts("_CachedOp")
+@converts(SubgraphOp)
 def plain_call(call: Call, *inputs: Value) -> list[Value]:
-    return in_int8(call, *inputs) if call.op.in_int8 else _called(call, 0, inputs)
+    return in_int8(call, *inputs) if call.op.in_int8 else call.subgraph(0, inputs)
 
 
 def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) -> list[Value]:
@@ -36,7 +34,7 @@ def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) 
 
 @converts("_cond")
 def branch(call: Call, *inputs: Value) -> list[Value]:
-    return _either(call, _holds(call, inputs), *(partial(_called, call, index, inputs) for index in (1, 2)))
+    return _either(call, _holds(call, inputs), *(partial(call.subgraph, index, inputs) for index in (1, 2)))
 
 
 def _replaced(inputs: Sequence[Value], places: Sequence[int], values: Sequence[Value]) -> list[Value]:
@@ -62,7 +60,7 @@ def foreach(call: Call, *inputs: Value) -> list[Value]:
     sequences = [inputs[source] for source in op.sliced]
 
     def step(*arguments: Value) -> list[Value]:
-        heads = _called(call, 0, _replaced(inputs, [*op.carried, *op.sliced], arguments))
+        heads = call.subgraph(0, _replaced(inputs, [*op.carried, *op.sliced], arguments))
         return [heads[head] for head in (*op.carried.values(), *_stacked_heads(call))]
 
     body = call.builder.body(step, [*states, *(Spec(x.shape[1:], x.dtype) for x in sequences)])
@@ -80,7 +78,7 @@ def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
     states = [inputs[source] for source in op.carried]
 
     def step(_: Value, __: Value, *arguments: Value) -> list[Value]:
-        heads = _called(call, 1, _replaced(inputs, list(op.carried), arguments))
+        heads = call.subgraph(1, _replaced(inputs, list(op.carried), arguments))
         new = [heads[head] for head in op.carried.values()]
         return [_holds(call, _replaced(inputs, list(op.carried), new)), *new, *heads[: op.num_out_data]]
 
@@ -105,7 +103,7 @@ def while_loop(call: Call, *inputs: Value) -> list[Value]:
 
     def idle() -> list[Value]:
         """A Loop that takes no step cannot tell the dynamic sizes of its rows."""
-        rows = _called(call, 1, inputs)[: op.num_out_data]
+        rows = call.subgraph(1, inputs)[: op.num_out_data]
         zeros = [builder.full((op.max_iterations, *row.dims), 0, row.dtype) for row in rows]
         return [*(inputs[source] for source in op.carried), *zeros]
 

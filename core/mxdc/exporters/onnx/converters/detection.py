@@ -8,7 +8,8 @@ from typing import Any
 from mxdc.exporters.onnx.converters.functions import isfinite, round_away
 from mxdc.exporters.onnx.converters.indexing import ranked, take_along
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Dim, Refusal, Value, concatenate, fixed, smaller, stack
+from mxdc.exporters.onnx.values import Dim, Value, concatenate, fixed, smaller, stack
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
 

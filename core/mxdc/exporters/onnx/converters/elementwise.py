@@ -10,7 +10,8 @@ from operator import add, and_, ge, gt, le, lt, mul, or_, sub, xor
 from mxdc.arrays import FLOATS
 from mxdc.exporters.onnx.converters import functions as f
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Refusal, Value, fixed
+from mxdc.exporters.onnx.values import Value, fixed
+from mxdc.exporters.registry import Refusal
 from mxdc.lazy import np
 from mxdc.ops.base.registry import all_ops
 from mxdc.ops.common import elementwise

@@ -10,7 +10,8 @@ from mxdc.arrays import Spec
 from mxdc.autodiff.tracing.array import Traced, lift
 from mxdc.autodiff.tracing.emitter import Emitted, Emitter, Untraceable
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Refusal, Value, concatenate
+from mxdc.exporters.onnx.values import Value, concatenate
+from mxdc.exporters.registry import Refusal
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import GraphBuilder
 from mxdc.ir.graph import Graph

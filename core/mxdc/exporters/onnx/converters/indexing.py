@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from math import prod
 
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Dim, Refusal, Value, fixed, larger, shape_of, stack
+from mxdc.exporters.onnx.values import Dim, Value, fixed, larger, shape_of, stack
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.common.axes import axis_of, with_size
 from mxdc.ops.tensor.repeat import flat_or_along

@@ -10,7 +10,8 @@ from mxdc.arrays import ITEM_SIZES, Spec
 from mxdc.exporters.onnx.converters.functions import cbrt, real
 from mxdc.exporters.onnx.converters.indexing import is_at
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Dim, Refusal, Value, fixed, larger
+from mxdc.exporters.onnx.values import Dim, Value, fixed, larger
+from mxdc.exporters.registry import Refusal
 from mxdc.lazy import np
 from mxdc.ops.common.axes import with_size
 from mxdc.ops.common.windows import Window

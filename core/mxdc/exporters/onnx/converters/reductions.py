@@ -9,7 +9,8 @@ from operator import and_
 
 from mxdc.exporters.onnx.converters.functions import isfinite, isnan, real
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import Refusal, Value, stack
+from mxdc.exporters.onnx.values import Value, stack
+from mxdc.exporters.registry import Refusal
 from mxdc.ops.math.reduce import NumpyFolding
 from mxdc.ops.math.statistics import Variance
 from mxdc.ops.tensor.repeat import flat_or_along

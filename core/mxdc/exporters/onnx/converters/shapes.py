@@ -10,7 +10,8 @@ from itertools import accumulate, pairwise
 from math import prod
 
 from mxdc.exporters.onnx.registry import Call, converts
-from mxdc.exporters.onnx.values import TINY, Dim, Refusal, Size, Value, concatenate, fixed, larger, shape_of
+from mxdc.exporters.onnx.values import TINY, Dim, Size, Value, concatenate, fixed, larger, shape_of
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
 from mxdc.ops.common.axes import at_least, axes_of, axis_of

@@ -3,61 +3,62 @@
 from __future__ import annotations
 
 from mxdc.exporters.pytorch.converters.shapes import reshaped
-from mxdc.exporters.pytorch.draft import Operand, Unwritable, cast
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, tuple_of, unless
+from mxdc.exporters.pytorch.draft import Operand, cast
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, tuple_of, unless
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 
 
-def _placed(site: Site, function: str, *arguments: object) -> str:
-    return call(function, *arguments, dtype=unless(f"torch.{site.dtype}", "torch.float32"), device=site.device)
+def _placed(call: Call, function: str, *arguments: object) -> str:
+    return call_of(function, *arguments, dtype=unless(f"torch.{call.dtype}", "torch.float32"), device=call.device)
 
 
-@writes("_zeros _ones _npi_zeros _npi_ones")
-def filled(site: Site) -> str:
-    stated = site.op.output_shape() or [UNKNOWN for _ in site.shape]
-    dims = [site.free_size(axis) if size is UNKNOWN else size for axis, size in enumerate(stated)]
-    return _placed(site, "torch.ones" if site.op.name.endswith("ones") else "torch.zeros", tuple_of(dims))
+@converts("_zeros _ones _npi_zeros _npi_ones")
+def filled(call: Call) -> str:
+    stated = call.op.output_shape() or [UNKNOWN for _ in call.shape]
+    dims = [call.inferred_size(axis) if size is UNKNOWN else size for axis, size in enumerate(stated)]
+    return _placed(call, "torch.ones" if call.op.name.endswith("ones") else "torch.zeros", tuple_of(dims))
 
 
-@writes("zeros_like ones_like")
-def filled_like(site: Site, x: Operand) -> str:
-    return f"torch.{site.op.name}({x})"
+@converts("zeros_like ones_like")
+def filled_like(call: Call, x: Operand) -> str:
+    return f"torch.{call.op.name}({x})"
 
 
-def _progression(site: Site, start: float, count: str) -> str:
-    op = site.op
-    if "float" not in site.dtype and (start % 1 or op.step % 1):
-        raise Unwritable(f"counts in fractions, and its result is {site.dtype}")
-    values = call("torch.arange", count, device=site.device)
+def _progression(call: Call, start: float, count: str) -> str:
+    op = call.op
+    if "float" not in call.dtype and (start % 1 or op.step % 1):
+        raise Refusal(f"counts in fractions, and its result is {call.dtype}")
+    values = call_of("torch.arange", count, device=call.device)
     if op.repeat != 1:
         values = f"{values} // {op.repeat}"
-    if site.dtype != "int64":
-        values = cast(values, site.dtype)
+    if call.dtype != "int64":
+        values = cast(values, call.dtype)
     if op.step != 1:
         values = f"({values}) * {number(op.step)}"
     return f"{values} + {number(start)}" if start else values
 
 
-@writes("_arange")
-def arange(site: Site) -> str:
-    (count,) = site.op.output_shape()
-    return _progression(site, site.op.first_value, site.free_size(0) if count is UNKNOWN else str(count))
+@converts("_arange")
+def arange(call: Call) -> str:
+    (count,) = call.op.output_shape()
+    return _progression(call, call.op.first_value, call.inferred_size(0) if count is UNKNOWN else str(count))
 
 
-@writes("_contrib_arange_like")
-def arange_like(site: Site, x: Operand) -> str:
-    op = site.op
+@converts("_contrib_arange_like")
+def arange_like(call: Call, x: Operand) -> str:
+    op = call.op
     if op.axis is not None:
-        return _progression(site, op.start, x.dims[op.axis])
-    return reshaped(f"({_progression(site, op.start, f'{x}.numel()')})", [f"{x}.shape"])
+        return _progression(call, op.start, x.dims[op.axis])
+    return reshaped(f"({_progression(call, op.start, f'{x}.numel()')})", [f"{x}.shape"])
 
 
-@writes("shape_array")
-def shape_array(site: Site, x: Operand) -> str:
-    return _placed(site, "torch.tensor", f"{x}.shape")
+@converts("shape_array")
+def shape_array(call: Call, x: Operand) -> str:
+    return _placed(call, "torch.tensor", f"{x}.shape")
 
 
-@writes("size_array")
-def size_array(site: Site, x: Operand) -> str:
-    return _placed(site, "torch.tensor", f"[{x}.numel()]" if site.shape else f"{x}.numel()")
+@converts("size_array")
+def size_array(call: Call, x: Operand) -> str:
+    return _placed(call, "torch.tensor", f"[{x}.numel()]" if call.shape else f"{x}.numel()")

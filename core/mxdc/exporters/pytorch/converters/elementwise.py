@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import partial
 
-from mxdc.exporters.pytorch.draft import Operand, Unwritable, cast
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number
+from mxdc.exporters.pytorch.draft import Operand, cast
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number
+from mxdc.exporters.registry import Refusal
 from mxdc.ops.base.registry import all_ops
 from mxdc.ops.common import elementwise
 from mxdc.ops.common.axes import promoted
@@ -33,20 +34,20 @@ _UNARY = {name: f"torch.{name}({{}})" for name in _OWN_NAMES.split()} | {
 _ON_WHOLE_NUMBERS = ("abs", "absolute", "negative", "relu", "sign", "square")
 
 
-def _unary(name: str, site: Site, x: Operand) -> str:
-    if "float" not in site.dtype and (name not in _ON_WHOLE_NUMBERS or site.dtype == "bool"):
-        raise Unwritable(f"exports for floats only, and its result is {site.dtype}")
-    return _UNARY[name].format(x.to(site.dtype))
+def _unary(name: str, call: Call, x: Operand) -> str:
+    if "float" not in call.dtype and (name not in _ON_WHOLE_NUMBERS or call.dtype == "bool"):
+        raise Refusal(f"exports for floats only, and its result is {call.dtype}")
+    return _UNARY[name].format(x.to(call.dtype))
 
 
 _SPELLINGS = {cls.name for cls in all_ops()}
 for _name in _UNARY:
-    writes(*_SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}"})(partial(_unary, _name))
+    converts(*_SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}"})(partial(_unary, _name))
 
 
-@writes("Activation")
-def activation(site: Site, x: Operand) -> str:
-    return _unary(site.op.act_type, site, x)
+@converts("Activation")
+def activation(call: Call, x: Operand) -> str:
+    return _unary(call.op.act_type, call, x)
 
 
 # By the name of numpy's function.
@@ -56,13 +57,13 @@ _LOGICAL = {"logical_and": "&", "logical_or": "|", "logical_xor": "^"}
 _EXTREMES = {"maximum": "<", "minimum": ">"}
 
 
-def _combined(name: str, site: Site, a: str, b: str, dtype: str) -> str:
+def _combined(name: str, call: Call, a: str, b: str, dtype: str) -> str:
     """Both operands have `dtype`."""
     if name in _TESTS or name in _LOGICAL:
         truth = f"{a} {_TESTS[name]} {b}" if name in _TESTS else f"({a} != 0) {_LOGICAL[name]} ({b} != 0)"
-        return truth if site.dtype == "bool" else cast(truth, site.dtype)
+        return truth if call.dtype == "bool" else cast(truth, call.dtype)
     if dtype == "bool" or (name == "power" and "float" not in dtype):
-        raise Unwritable(f"does not export for {dtype}")
+        raise Refusal(f"does not export for {dtype}")
     if name in _EXTREMES:  # torch.maximum would halve the gradient between equal values
         return f"torch.where({a} {_EXTREMES[name]} {b}, {b}, {a})"
     if name == "divide" and "float" not in dtype:
@@ -75,11 +76,11 @@ def _remainder(a: str, b: str) -> str:
     return f"torch.where({b} == 0, 0, {a} % {b}.masked_fill({b} == 0, 1))"
 
 
-def _binary(name: str, site: Site, a: Operand, b: Operand) -> str:
-    dtype = promoted(a.dtype, b.dtype) if isinstance(site.op, MixedTest) else site.dtype
+def _binary(name: str, call: Call, a: Operand, b: Operand) -> str:
+    dtype = promoted(a.dtype, b.dtype) if isinstance(call.op, MixedTest) else call.dtype
     if name == "mod" and dtype != "bool":
         return _remainder(a.to(dtype), b.to(dtype))
-    return _combined(name, site, a.to(dtype), b.to(dtype), dtype)
+    return _combined(name, call, a.to(dtype), b.to(dtype), dtype)
 
 
 def _scalar(value: float, dtype: str) -> str:
@@ -87,12 +88,12 @@ def _scalar(value: float, dtype: str) -> str:
     if "float" in dtype:
         return number(value)
     if not abs(value) < 1 << 31 or (dtype in ("int8", "uint8", "int16") and not 0 <= value < 128):
-        raise Unwritable(f"has a number that may not fit {dtype}")
+        raise Refusal(f"has a number that may not fit {dtype}")
     return number(int(value))
 
 
-def _with_number(name: str, site: Site, x: Operand) -> str:
-    op = site.op
+def _with_number(name: str, call: Call, x: Operand) -> str:
+    op = call.op
     dtype = op.working_dtype(x.dtype)
     data = x.to(dtype)
     value = _scalar(op.scalar, dtype)
@@ -101,8 +102,8 @@ def _with_number(name: str, site: Site, x: Operand) -> str:
     if name == "mod" and op.flipped:
         return _remainder(f"torch.full_like({data}, {value})", data)
     if name in ("mod", "divide") and value == "0" and not op.flipped and (name == "mod" or "float" not in dtype):
-        raise Unwritable("divides by zero")
-    return _combined(name, site, value, data, dtype) if op.flipped else _combined(name, site, data, value, dtype)
+        raise Refusal("divides by zero")
+    return _combined(name, call, value, data, dtype) if op.flipped else _combined(name, call, data, value, dtype)
 
 
 for _cls in all_ops():
@@ -110,54 +111,54 @@ for _cls in all_ops():
         _function = getattr(_cls, "function", None)
         _name = "mod" if _function is elementwise.MOD else getattr(_function, "ufunc", "")
         if _name in (*_ARITHMETIC, *_TESTS, *_LOGICAL, *_EXTREMES):
-            writes(_cls.name)(partial(_binary if issubclass(_cls, Binary) else _with_number, _name))
+            converts(_cls.name)(partial(_binary if issubclass(_cls, Binary) else _with_number, _name))
 
 
-@writes("add_n")
-def add_n(site: Site, *terms: Operand) -> str:
+@converts("add_n")
+def add_n(call: Call, *terms: Operand) -> str:
     return " + ".join(map(str, terms)) if len(terms) < 8 else f"sum([{', '.join(map(str, terms))}])"
 
 
-@writes("_copy _copyto")
-def identity(site: Site, x: Operand) -> str:
-    return x.to(site.dtype)
+@converts("_copy _copyto")
+def identity(call: Call, x: Operand) -> str:
+    return x.to(call.dtype)
 
 
-@writes("BlockGrad")
-def block_gradient(site: Site, x: Operand) -> str:
+@converts("BlockGrad")
+def block_gradient(call: Call, x: Operand) -> str:
     return f"{x}.detach()"
 
 
-@writes("Cast amp_cast")
-def cast_to(site: Site, x: Operand) -> str:
-    if x.is_learned and "float" not in site.dtype:
-        site.remark("MXNet passes a gradient through a cast to whole numbers, and PyTorch does not.")
-    if x.is_float and site.dtype in ("uint8", "int8", "int16"):  # so that what is out of range wraps around
-        return cast(x.to("int64"), site.dtype)
-    return x.to(site.dtype)
+@converts("Cast amp_cast")
+def cast_to(call: Call, x: Operand) -> str:
+    if x.is_learned and "float" not in call.dtype:
+        call.remark("MXNet passes a gradient through a cast to whole numbers, and PyTorch does not.")
+    if x.is_float and call.dtype in ("uint8", "int8", "int16"):  # so that what is out of range wraps around
+        return cast(x.to("int64"), call.dtype)
+    return x.to(call.dtype)
 
 
-@writes("clip", floats_only=True)
-def clip(site: Site, x: Operand) -> str:
-    if site.op.a_min > site.op.a_max:
-        raise Unwritable("has an `a_min` above its `a_max`")
-    return f"{x}.clamp({number(site.op.a_min)}, {number(site.op.a_max)})"
+@converts("clip", floats_only=True)
+def clip(call: Call, x: Operand) -> str:
+    if call.op.a_min > call.op.a_max:
+        raise Refusal("has an `a_min` above its `a_max`")
+    return f"{x}.clamp({number(call.op.a_min)}, {number(call.op.a_max)})"
 
 
-@writes("hard_sigmoid", floats_only=True)
-def hard_sigmoid(site: Site, x: Operand) -> str:
-    return f"F.hardtanh({x} * {number(site.op.alpha)} + {number(site.op.beta)}, 0, 1)"
+@converts("hard_sigmoid", floats_only=True)
+def hard_sigmoid(call: Call, x: Operand) -> str:
+    return f"F.hardtanh({x} * {number(call.op.alpha)} + {number(call.op.beta)}, 0, 1)"
 
 
-@writes("where _npi_where _npi_where_lscalar _npi_where_rscalar")
-def where(site: Site, condition: Operand, *branches: Operand) -> str:
-    op = site.op
+@converts("where _npi_where _npi_where_lscalar _npi_where_rscalar")
+def where(call: Call, condition: Operand, *branches: Operand) -> str:
+    op = call.op
     truth = condition.to("bool")
-    choices = [branch.to(site.dtype) for branch in branches]
+    choices = [branch.to(call.dtype) for branch in branches]
     if op.name == "where" and condition.ndim < branches[0].ndim:
         truth += f"[:{', None' * (branches[0].ndim - 1)}]"
     if len(branches) == 1:
-        if site.dtype == "bool":
-            raise Unwritable("does not export for bool")
-        choices.insert(1 if "x" in op.inputs else 0, _scalar(op.scalar, site.dtype))
-    return call("torch.where", truth, *choices)
+        if call.dtype == "bool":
+            raise Refusal("does not export for bool")
+        choices.insert(1 if "x" in op.inputs else 0, _scalar(op.scalar, call.dtype))
+    return call_of("torch.where", truth, *choices)

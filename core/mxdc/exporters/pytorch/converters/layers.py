@@ -5,10 +5,11 @@ from __future__ import annotations
 from math import prod
 
 from mxdc.exporters.pytorch.converters.shapes import cut
-from mxdc.exporters.pytorch.draft import Operand, Unwritable
+from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.members import WeightSlice
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.registry import Refusal
 from mxdc.ops.common.axes import axes_of
 from mxdc.ops.nn.leaky_relu import slope_shape
 
@@ -21,35 +22,35 @@ def _bias_option(bias: Operand | None) -> bool | None:
     return False if bias is None else None
 
 
-@writes("FullyConnected", floats_only=True)
-def dense(site: Site, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+@converts("FullyConnected", floats_only=True)
+def dense(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
     rows = str(x)
-    if site.op.flatten and x.ndim != 2:
+    if call.op.flatten and x.ndim != 2:
         rows = f"{x}.flatten(1)" if x.ndim > 2 else f"{x}.reshape(-1, 1)"
     if bias is not None and bias.ndim != 1:
         return f"F.linear({rows}, {weight}, {bias}.flatten())"
-    if slots := site.slots(weight=weight, bias=bias):
+    if slots := call.slots(weight=weight, bias=bias):
         outputs, inputs = weight.shape
-        layer = site.layer(
-            call("nn.Linear", inputs, outputs, bias=_bias_option(bias), dtype=dtype_option(weight)), slots
+        layer = call.layer(
+            call_of("nn.Linear", inputs, outputs, bias=_bias_option(bias), dtype=dtype_option(weight)), slots
         )
         return f"{layer}({rows})"
-    return call("F.linear", rows, weight, bias)
+    return call_of("F.linear", rows, weight, bias)
 
 
-def _convolved(site: Site, x: Operand, weight: Operand, bias: Operand | None, options: dict[str, object]) -> str:
-    op = site.op
+def _convolved(call: Call, x: Operand, weight: Operand, bias: Operand | None, options: dict[str, object]) -> str:
+    op = call.op
     is_transposed = op.name == "Deconvolution"
     rank = x.ndim - 2
     options |= {"dilation": unless(one_or_all(op.window.dilate), 1), "groups": unless(op.num_group, 1)}
     options = {"stride": unless(one_or_all(op.window.stride), 1), **options}
     function = f"F.conv_transpose{rank}d" if is_transposed else f"F.conv{rank}d"
     if op.channels_last:
-        return call(function, f"{x}.movedim(-1, 1)", f"{weight}.movedim(-1, 1)", bias, **options) + ".movedim(1, -1)"
-    slots = site.slots(weight=weight, bias=bias)
+        return call_of(function, f"{x}.movedim(-1, 1)", f"{weight}.movedim(-1, 1)", bias, **options) + ".movedim(1, -1)"
+    slots = call.slots(weight=weight, bias=bias)
     if not slots:
-        return call(function, x, weight, bias, **options)
-    constructor = call(
+        return call_of(function, x, weight, bias, **options)
+    constructor = call_of(
         f"nn.ConvTranspose{rank}d" if is_transposed else f"nn.Conv{rank}d",
         weight.shape[0] if is_transposed else weight.shape[1] * op.num_group,
         op.num_filter,
@@ -58,17 +59,17 @@ def _convolved(site: Site, x: Operand, weight: Operand, bias: Operand | None, op
         bias=_bias_option(bias),
         dtype=dtype_option(weight),
     )
-    return f"{site.layer(constructor, slots)}({x})"
+    return f"{call.layer(constructor, slots)}({x})"
 
 
-@writes("Convolution Convolution_v1", floats_only=True)
-def convolution(site: Site, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
-    return _convolved(site, x, weight, bias, {"padding": unless(one_or_all(site.op.window.pad), 0)})
+@converts("Convolution Convolution_v1", floats_only=True)
+def convolution(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+    return _convolved(call, x, weight, bias, {"padding": unless(one_or_all(call.op.window.pad), 0)})
 
 
-@writes("Deconvolution", floats_only=True)
-def deconvolution(site: Site, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
-    op = site.op
+@converts("Deconvolution", floats_only=True)
+def deconvolution(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+    op = call.op
     window = op.window
     extra = op.adj or (0,)
     if op.target_shape:
@@ -78,52 +79,52 @@ def deconvolution(site: Site, x: Operand, weight: Operand, bias: Operand | None 
             size + 2 * pad - span - (count - 1) * step
             for size, pad, span, count, step in zip(sizes, window.pad, window.span, counts, window.stride, strict=True)
         ]
-        site.remark("The padding that gives `target_shape` is fixed for the image size of the export.")
+        call.remark("The padding that gives `target_shape` is fixed for the image size of the export.")
     if any(more >= max(step, gap) for more, step, gap in zip(extra, window.stride, window.dilate, strict=False)):
-        raise Unwritable("has an `adj` that is not smaller than its stride")
+        raise Refusal("has an `adj` that is not smaller than its stride")
     options = {"padding": unless(one_or_all(window.pad), 0), "output_padding": unless(one_or_all(extra), 0)}
-    return _convolved(site, x, weight, bias, options)
+    return _convolved(call, x, weight, bias, options)
 
 
-@writes("Embedding _contrib_SparseEmbedding")
-def embedding(site: Site, indices: Operand, weight: Operand) -> str:
-    op = site.op
+@converts("Embedding _contrib_SparseEmbedding")
+def embedding(call: Call, indices: Operand, weight: Operand) -> str:
+    op = call.op
     rows = f"{indices.to('int64')}.clamp(0, {op.input_dim - 1})"
     if op.makes_sparse:
-        site.remark("The gradient is dense here, so momentum and weight decay also move rows that a batch leaves out.")
-    if slots := site.slots(weight=weight):
-        layer = site.layer(call("nn.Embedding", op.input_dim, op.output_dim, dtype=dtype_option(weight)), slots)
+        call.remark("The gradient is dense here, so momentum and weight decay also move rows that a batch leaves out.")
+    if slots := call.slots(weight=weight):
+        layer = call.layer(call_of("nn.Embedding", op.input_dim, op.output_dim, dtype=dtype_option(weight)), slots)
         return f"{layer}({rows})"
     return f"F.embedding({rows}, {weight})"
 
 
-def _prelu(site: Site, x: Operand, gamma: Operand) -> str:
+def _prelu(call: Call, x: Operand, gamma: Operand) -> str:
     lined_up = slope_shape(gamma.shape, x.shape)
     count = prod(lined_up)
     if count != 1 and lined_up[1:2] != (count,):
         return f"torch.where({x} > 0, {x}, {x} * {gamma}.reshape({tuple_of(lined_up)}))"
-    if gamma.weight is not None and site.slots(weight=gamma):
+    if gamma.weight is not None and call.slots(weight=gamma):
         slopes = WeightSlice(gamma.weight, (count,))
-        if site.draft.members.fits(slopes):
-            return f"{site.layer(call('nn.PReLU', count, dtype=dtype_option(gamma)), {'weight': slopes})}({x})"
+        if call.draft.members.fits(slopes):
+            return f"{call.layer(call_of('nn.PReLU', count, dtype=dtype_option(gamma)), {'weight': slopes})}({x})"
     return f"F.prelu({x}, {gamma}.flatten())"
 
 
-@writes("LeakyReLU", floats_only=True)
-def leaky(site: Site, x: Operand, gamma: Operand | None = None) -> str:
-    op = site.op
+@converts("LeakyReLU", floats_only=True)
+def leaky(call: Call, x: Operand, gamma: Operand | None = None) -> str:
+    op = call.op
     if gamma is not None:
-        return _prelu(site, x, gamma)
+        return _prelu(call, x, gamma)
     if op.act_type in ("gelu", "selu"):
         return f"F.{op.act_type}({x})"
     if op.act_type == "rrelu":
-        return f"{site.layer(call('nn.RReLU', number(op.lower_bound), number(op.upper_bound)))}({x})"
-    return call("F.elu" if op.act_type == "elu" else "F.leaky_relu", x, number(op.slope))
+        return f"{call.layer(call_of('nn.RReLU', number(op.lower_bound), number(op.upper_bound)))}({x})"
+    return call_of("F.elu" if op.act_type == "elu" else "F.leaky_relu", x, number(op.slope))
 
 
-@writes("Dropout", floats_only=True)
-def dropout(site: Site, x: Operand) -> str:
-    op = site.op
+@converts("Dropout", floats_only=True)
+def dropout(call: Call, x: Operand) -> str:
+    op = call.op
     if op.p == 0:
         return str(x)
     dropped = str(x)
@@ -133,5 +134,5 @@ def dropout(site: Site, x: Operand) -> str:
     if op.mode == "always":
         dropped = f"F.dropout({dropped}, {number(op.p)}, training=True)"
     else:
-        dropped = f"{site.layer(call('nn.Dropout', number(op.p)))}({dropped})"
+        dropped = f"{call.layer(call_of('nn.Dropout', number(op.p)))}({dropped})"
     return f"{x} * {dropped}" if op.axes else dropped

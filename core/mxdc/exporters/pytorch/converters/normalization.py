@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from mxdc.exporters.pytorch.converters.layers import dtype_option
-from mxdc.exporters.pytorch.draft import Operand, Unwritable, cast
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, one_or_all, unless
+from mxdc.exporters.pytorch.draft import Operand, cast
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, unless
+from mxdc.exporters.registry import Refusal
 from mxdc.lazy import np
 from mxdc.ops.common.axes import axis_of
 
@@ -23,93 +24,95 @@ def _moved(x: object, source: int, destination: int) -> str:
     return str(x) if source == destination else f"{x}.movedim({source}, {destination})"
 
 
-@writes("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU", floats_only=True)
-def batch_norm(site: Site, x: Operand, gamma: Operand, beta: Operand, mean: Operand, var: Operand) -> str:
-    op = site.op
+@converts("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU", floats_only=True)
+def batch_norm(call: Call, x: Operand, gamma: Operand, beta: Operand, mean: Operand, var: Operand) -> str:
+    op = call.op
     if not 2 <= x.ndim <= 5:
-        raise Unwritable("exports for data of 2 to 5 dimensions")
+        raise Refusal("exports for data of 2 to 5 dimensions")
     if op.eps == 0:
-        raise Unwritable("has an `eps` of 0, which PyTorch does not take")
+        raise Refusal("has an `eps` of 0, which PyTorch does not take")
     axis = axis_of(op.axis, x.ndim)
     momentum = round(1 - op.momentum, 12)  # MXNet's is the share of the old value, and PyTorch's that of the new
     options = {"eps": _eps_option(op.eps), "momentum": unless(number(momentum), 0.1)}
     scale = None if op.fix_gamma else gamma
     data = _moved(x, axis, 1)
-    if slots := site.slots(weight=scale, bias=beta, running_mean=mean, running_var=var):
+    if slots := call.slots(weight=scale, bias=beta, running_mean=mean, running_var=var):
         constants = {"num_batches_tracked": np.zeros((), "int64")}
         if op.fix_gamma:
             constants["weight"] = np.ones(beta.shape, beta.dtype)
-        constructor = call(f"nn.BatchNorm{max(x.ndim - 2, 1)}d", beta.shape[0], **options, dtype=dtype_option(beta))
-        y = f"{site.layer(constructor, slots, constants, op.use_global_stats)}({data})"
+        constructor = call_of(f"nn.BatchNorm{max(x.ndim - 2, 1)}d", beta.shape[0], **options, dtype=dtype_option(beta))
+        y = f"{call.layer(constructor, slots, constants, op.use_global_stats)}({data})"
     else:
         training = None if op.use_global_stats else "self.training"
-        y = call("F.batch_norm", data, mean, var, str(scale), beta, training=training, **options)
+        y = call_of("F.batch_norm", data, mean, var, str(scale), beta, training=training, **options)
     if not op.use_global_stats:
-        site.remark(_UNBIASED)
+        call.remark(_UNBIASED)
     if op.name == "_contrib_SyncBatchNorm":
-        site.remark("To share statistics among devices, apply `nn.SyncBatchNorm.convert_sync_batchnorm`.")
+        call.remark("To share statistics among devices, apply `nn.SyncBatchNorm.convert_sync_batchnorm`.")
     y = _moved(y, 1, axis)
     return f"F.relu({y})" if op.name.endswith("ReLU") else y
 
 
-@writes("LayerNorm", floats_only=True)
-def layer_norm(site: Site, x: Operand, gamma: Operand, beta: Operand) -> str:
-    axis = axis_of(site.op.axis, x.ndim)
+@converts("LayerNorm", floats_only=True)
+def layer_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
+    axis = axis_of(call.op.axis, x.ndim)
     data = _moved(x, axis, x.ndim - 1)
-    eps = _eps_option(site.op.eps)
-    if slots := site.slots(weight=gamma, bias=beta):
-        y = f"{site.layer(call('nn.LayerNorm', gamma.shape[0], eps=eps, dtype=dtype_option(gamma)), slots)}({data})"
+    eps = _eps_option(call.op.eps)
+    if slots := call.slots(weight=gamma, bias=beta):
+        y = f"{call.layer(call_of('nn.LayerNorm', gamma.shape[0], eps=eps, dtype=dtype_option(gamma)), slots)}({data})"
     else:
-        y = call("F.layer_norm", data, f"{gamma}.shape", gamma, beta, eps=eps)
+        y = call_of("F.layer_norm", data, f"{gamma}.shape", gamma, beta, eps=eps)
     return _moved(y, x.ndim - 1, axis)
 
 
-@writes("InstanceNorm GroupNorm", floats_only=True)
-def group_norm(site: Site, x: Operand, gamma: Operand, beta: Operand) -> str:
+@converts("InstanceNorm GroupNorm", floats_only=True)
+def group_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
     channels = x.size(1)
     if gamma.shape != (channels,):
-        raise Unwritable("has a scale for each group, where PyTorch has one for each channel")
-    groups = site.op.groups(channels)
-    eps = _eps_option(site.op.eps)
-    slots = site.slots(weight=gamma, bias=beta)
+        raise Refusal("has a scale for each group, where PyTorch has one for each channel")
+    groups = call.op.groups(channels)
+    eps = _eps_option(call.op.eps)
+    slots = call.slots(weight=gamma, bias=beta)
     if not slots:
-        return call("F.group_norm", x, groups, gamma, beta, eps=eps)
-    constructor = call("nn.GroupNorm", groups, channels, eps=eps, dtype=dtype_option(gamma))
-    if site.op.name == "InstanceNorm" and 3 <= x.ndim <= 5:
-        constructor = call(f"nn.InstanceNorm{x.ndim - 2}d", channels, eps=eps, affine=True, dtype=dtype_option(gamma))
-    return f"{site.layer(constructor, slots)}({x})"
+        return call_of("F.group_norm", x, groups, gamma, beta, eps=eps)
+    constructor = call_of("nn.GroupNorm", groups, channels, eps=eps, dtype=dtype_option(gamma))
+    if call.op.name == "InstanceNorm" and 3 <= x.ndim <= 5:
+        constructor = call_of(
+            f"nn.InstanceNorm{x.ndim - 2}d", channels, eps=eps, affine=True, dtype=dtype_option(gamma)
+        )
+    return f"{call.layer(constructor, slots)}({x})"
 
 
-@writes("L2Normalization", floats_only=True)
-def l2_normalization(site: Site, x: Operand) -> str:
+@converts("L2Normalization", floats_only=True)
+def l2_normalization(call: Call, x: Operand) -> str:
     """`F.normalize` bounds the norm from below, where MXNet adds `eps` under the root."""
-    axes = {"channel": range(1, 2), "instance": range(1, x.ndim), "spatial": range(2, x.ndim)}[site.op.mode]
+    axes = {"channel": range(1, 2), "instance": range(1, x.ndim), "spatial": range(2, x.ndim)}[call.op.mode]
     squares = f"{x}.square().sum({one_or_all(axes)}, keepdim=True)" if axes else f"{x}.square()"
-    return f"{x} / ({squares} + {number(site.op.eps)}).sqrt()"
+    return f"{x} / ({squares} + {number(call.op.eps)}).sqrt()"
 
 
-@writes("LRN", floats_only=True)
-def local_response(site: Site, x: Operand) -> str:
-    op = site.op
+@converts("LRN", floats_only=True)
+def local_response(call: Call, x: Operand) -> str:
+    op = call.op
     if x.ndim < 3:
-        raise Unwritable("exports for data of 3 or more dimensions")
+        raise Refusal("exports for data of 3 or more dimensions")
     options = {"alpha": number(op.alpha), "beta": number(op.beta), "k": number(op.knorm)}
-    return f"{site.layer(call('nn.LocalResponseNorm', op.nsize, **options))}({x})"
+    return f"{call.layer(call_of('nn.LocalResponseNorm', op.nsize, **options))}({x})"
 
 
-@writes("softmax softmin log_softmax", floats_only=True)
-def softmax(site: Site, x: Operand, length: Operand | None = None) -> str:
-    op = site.op
-    scores = x.to(site.dtype) if x.dtype < site.dtype else str(x)  # the names of floats sort by width
+@converts("softmax softmin log_softmax", floats_only=True)
+def softmax(call: Call, x: Operand, length: Operand | None = None) -> str:
+    op = call.op
+    scores = x.to(call.dtype) if x.dtype < call.dtype else str(x)  # the names of floats sort by width
     if op.temperature not in (None, 1):
         scores = f"{scores} / {number(op.temperature)}"
     if length is None:
         result = f"F.{op.name}({scores}, dim={op.axis})"
     else:
         result = f"masked_softmax({scores}, {length}, dim={op.axis})"
-    return cast(result, site.dtype) if x.dtype > site.dtype else result
+    return cast(result, call.dtype) if x.dtype > call.dtype else result
 
 
-@writes("SoftmaxActivation", floats_only=True)
-def softmax_activation(site: Site, x: Operand) -> str:
-    return f"F.softmax({x}, dim={site.op.axis})"
+@converts("SoftmaxActivation", floats_only=True)
+def softmax_activation(call: Call, x: Operand) -> str:
+    return f"F.softmax({x}, dim={call.op.axis})"

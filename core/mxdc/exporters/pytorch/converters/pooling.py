@@ -6,9 +6,10 @@ from math import prod
 from typing import Any
 
 from mxdc.exporters.pytorch.converters.layers import dtype_option
-from mxdc.exporters.pytorch.draft import Operand, Unwritable
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.draft import Operand
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.registry import Refusal
 
 
 def _rounds_up(op: Any) -> bool:
@@ -23,9 +24,9 @@ def _is_plain(op: Any) -> bool:
     )
 
 
-def _plain_layer(site: Site, kind: str, x: str, **options: object) -> str:
-    op = site.op
-    constructor = call(
+def _plain_layer(call: Call, kind: str, x: str, **options: object) -> str:
+    op = call.op
+    constructor = call_of(
         f"nn.{kind}Pool{len(op.kernel)}d",
         one_or_all(op.kernel),
         stride=unless(one_or_all(op.stride), one_or_all(op.kernel)),
@@ -33,101 +34,103 @@ def _plain_layer(site: Site, kind: str, x: str, **options: object) -> str:
         ceil_mode=_rounds_up(op) or None,
         **options,
     )
-    return f"{site.layer(constructor)}({x})"
+    return f"{call.layer(constructor)}({x})"
 
 
 def _padded(op: Any, x: str, value: str | None = None) -> str:
     if _rounds_up(op):
-        return call("pad_for_pooling", x, list(op.kernel), list(op.stride), list(op.pad), value=value)
-    return call("F.pad", x, [pad for pad in reversed(op.pad) for _ in range(2)], value=value)
+        return call_of("pad_for_pooling", x, list(op.kernel), list(op.stride), list(op.pad), value=value)
+    return call_of("F.pad", x, [pad for pad in reversed(op.pad) for _ in range(2)], value=value)
 
 
 def _over_windows(op: Any, kind: str, x: str) -> str:
     return f"F.{kind}_pool{len(op.kernel)}d({x}, {one_or_all(op.kernel)}, stride={one_or_all(op.stride)})"
 
 
-def _averages(site: Site, x: str) -> str:
-    op = site.op
+def _averages(call: Call, x: str) -> str:
+    op = call.op
     counts_padding = op.count_include_pad is not False
     if _is_plain(op):
-        return _plain_layer(site, "Avg", x, count_include_pad=None if counts_padding or not any(op.pad) else False)
+        return _plain_layer(call, "Avg", x, count_include_pad=None if counts_padding or not any(op.pad) else False)
     counted = _padded(op, f"torch.ones_like({x})")
     if counts_padding and any(op.pad):
-        counted = call("F.pad", f"torch.ones_like({x})", [pad for pad in reversed(op.pad) for _ in range(2)], value=1)
+        counted = call_of(
+            "F.pad", f"torch.ones_like({x})", [pad for pad in reversed(op.pad) for _ in range(2)], value=1
+        )
         if _rounds_up(op):
-            counted = call("pad_for_pooling", counted, list(op.kernel), list(op.stride), [0 for _ in op.pad])
-    shares = site.let("shares", _over_windows(op, "avg", counted))
+            counted = call_of("pad_for_pooling", counted, list(op.kernel), list(op.stride), [0 for _ in op.pad])
+    shares = call.let("shares", _over_windows(op, "avg", counted))
     return f"{_over_windows(op, 'avg', _padded(op, x))} / {shares}.clamp(min=1 / {prod(op.kernel)})"
 
 
-def _global(site: Site, x: str, rank: int) -> str:
-    if site.op.pool_type == "sum":
+def _global(call: Call, x: str, rank: int) -> str:
+    if call.op.pool_type == "sum":
         return f"{x}.sum({one_or_all(range(2, 2 + rank))}, keepdim=True)"
-    return f"{site.layer(f'nn.Adaptive{site.op.pool_type.title()}Pool{rank}d(1)')}({x})"
+    return f"{call.layer(f'nn.Adaptive{call.op.pool_type.title()}Pool{rank}d(1)')}({x})"
 
 
-def _windows(site: Site, x: str) -> str:
-    op = site.op
+def _windows(call: Call, x: str) -> str:
+    op = call.op
     if op.pooling_convention == "same":
-        raise Unwritable("has the convention `same`")
+        raise Refusal("has the convention `same`")
     if op.pool_type == "avg":
-        return _averages(site, x)
+        return _averages(call, x)
     if op.pool_type == "sum":
         return f"{_over_windows(op, 'avg', _padded(op, x))} * {prod(op.kernel)}"
     if _is_plain(op):
-        return _plain_layer(site, "Max", x)
+        return _plain_layer(call, "Max", x)
     return _over_windows(op, "max", _padded(op, x, f"torch.finfo({x}.dtype).min"))
 
 
-@writes("Pooling", floats_only=True)
-def pooling(site: Site, x: Operand) -> str:
-    op = site.op
+@converts("Pooling", floats_only=True)
+def pooling(call: Call, x: Operand) -> str:
+    op = call.op
     if op.pool_type == "lp":
-        raise Unwritable("has the `pool_type` lp")
-    data = site.let("input", f"{x}.movedim(-1, 1)") if op.channels_last else str(x)
-    result = _global(site, data, x.ndim - 2) if op.global_pool else _windows(site, data)
+        raise Refusal("has the `pool_type` lp")
+    data = call.let("input", f"{x}.movedim(-1, 1)") if op.channels_last else str(x)
+    result = _global(call, data, x.ndim - 2) if op.global_pool else _windows(call, data)
     return f"({result}).movedim(1, -1)" if op.channels_last else result
 
 
-@writes("_contrib_AdaptiveAvgPooling2D", floats_only=True)
-def adaptive_pooling(site: Site, x: Operand) -> str:
-    return f"{site.layer(f'nn.AdaptiveAvgPool2d({one_or_all(site.shape[2:])})')}({x})"
+@converts("_contrib_AdaptiveAvgPooling2D", floats_only=True)
+def adaptive_pooling(call: Call, x: Operand) -> str:
+    return f"{call.layer(f'nn.AdaptiveAvgPool2d({one_or_all(call.shape[2:])})')}({x})"
 
 
-@writes("_contrib_BilinearResize2D", floats_only=True)
-def bilinear_resize(site: Site, x: Operand, like: Operand | None = None) -> str:
-    op = site.op
+@converts("_contrib_BilinearResize2D", floats_only=True)
+def bilinear_resize(call: Call, x: Operand, like: Operand | None = None) -> str:
+    op = call.op
     if like is not None:
         size = f"{like}.shape[2:]"
     elif op.mode != "size":
-        raise Unwritable(f"has the mode `{op.mode}`")
+        raise Refusal(f"has the mode `{op.mode}`")
     elif op.scale_height is None:
         size = tuple_of((op.height, op.width))
     else:
         scales = (op.scale_height, op.scale_width)
         if any(scale * 1024 % 1 for scale in scales):
-            raise Unwritable("has a scale whose product with a size MXNet rounds in its own way")
+            raise Refusal("has a scale whose product with a size MXNet rounds in its own way")
         size = tuple_of(f"int({dim} * {number(scale)})" for dim, scale in zip(x.dims[2:], scales, strict=True))
-    if not op.align_corners and 1 in site.shape[2:]:
-        raise Unwritable("resizes to a single pixel, which PyTorch takes from the middle")
-    return call("F.interpolate", x, size, mode='"bilinear"', align_corners=op.align_corners or None)
+    if not op.align_corners and 1 in call.shape[2:]:
+        raise Refusal("resizes to a single pixel, which PyTorch takes from the middle")
+    return call_of("F.interpolate", x, size, mode='"bilinear"', align_corners=op.align_corners or None)
 
 
-@writes("UpSampling", floats_only=True)
-def upsampling(site: Site, x: Operand, *others: Operand) -> str:
-    op = site.op
+@converts("UpSampling", floats_only=True)
+def upsampling(call: Call, x: Operand, *others: Operand) -> str:
+    op = call.op
     if op.learned:
         (weight,) = others
         channels = weight.size(0)
         options = {"stride": op.scale, "padding": op.window.pad[0], "groups": channels}
-        if slots := site.slots(weight=weight):
+        if slots := call.slots(weight=weight):
             sizes = (channels, channels, op.window.kernel[0])
-            constructor = call("nn.ConvTranspose2d", *sizes, **options, bias=False, dtype=dtype_option(weight))
-            return f"{site.layer(constructor, slots)}({x})"
-        return call("F.conv_transpose2d", x, weight, **options)
+            constructor = call_of("nn.ConvTranspose2d", *sizes, **options, bias=False, dtype=dtype_option(weight))
+            return f"{call.layer(constructor, slots)}({x})"
+        return call_of("F.conv_transpose2d", x, weight, **options)
     enlarged = f"F.interpolate({x}, scale_factor={op.scale})"
     if not others:
         return enlarged
-    first = site.let("first", enlarged)
+    first = call.let("first", enlarged)
     parts = [first, *(f"F.interpolate({other}, {first}.shape[2:])" for other in others)]
     return " + ".join(parts) if op.multi_input_mode == "sum" else f"torch.cat([{', '.join(parts)}], dim=1)"

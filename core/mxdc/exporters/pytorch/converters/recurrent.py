@@ -7,10 +7,11 @@ from math import prod
 from typing import Any
 
 from mxdc.exporters.pytorch.converters.layers import dtype_option
-from mxdc.exporters.pytorch.draft import Operand, Unwritable
+from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.members import Weight, WeightSlice
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, unless
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, unless
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import Shape
 
 
@@ -46,7 +47,7 @@ def _portions(layout: dict[str, Shape], weights: Sequence[Weight]) -> dict[str, 
 
 
 def _constructor(op: Any, features: int, parameters: Operand) -> str:
-    return call(
+    return call_of(
         {"lstm": "nn.LSTM", "gru": "nn.GRU"}.get(op.mode, "nn.RNN"),
         features,
         op.state_size,
@@ -59,48 +60,48 @@ def _constructor(op: Any, features: int, parameters: Operand) -> str:
     )
 
 
-@writes("RNN", floats_only=True)
-def rnn(site: Site, x: Operand, parameters: Operand, *states: Operand) -> list[str]:
-    op = site.op
+@converts("RNN", floats_only=True)
+def rnn(call: Call, x: Operand, parameters: Operand, *states: Operand) -> list[str]:
+    op = call.op
     if op.use_sequence_length:
-        raise Unwritable("has `use_sequence_length`")
+        raise Refusal("has `use_sequence_length`")
     if op.lstm_state_clip_min is not None:
-        raise Unwritable("clips its cell state, which nn.LSTM cannot")
+        raise Refusal("clips its cell state, which nn.LSTM cannot")
     if (op.projection_size or 0) >= op.state_size:
-        raise Unwritable("has a projection that is not smaller than its state, which nn.LSTM does not take")
+        raise Refusal("has a projection that is not smaller than its state, which nn.LSTM does not take")
     layout = _layout(op, x.size(2))
     first_states = f"({states[0]}, {states[1]})" if op.has_cell else str(states[0])
     weight_slices = _portions(layout, parameters.joined)
-    if not weight_slices or not all(map(site.draft.members.fits, weight_slices.values())):
+    if not weight_slices or not all(map(call.draft.members.fits, weight_slices.values())):
         shapes = [shape for shape in layout.values() if len(shape) == 2]
-        weights = site.let("weights", f"rnn_weights({parameters}, {shapes}, {3 if op.projection_size else 2})")
+        weights = call.let("weights", f"rnn_weights({parameters}, {shapes}, {3 if op.projection_size else 2})")
         settings = ("True", op.num_layers, number(op.p), "self.training", op.bidirectional, "False")
-        return site.unpack(call(f"torch.{op.mode}", x, first_states, weights, *settings), 1 + len(states))
-    layer = site.layer(_constructor(op, x.size(2), parameters), weight_slices)
+        return call.unpack(call_of(f"torch.{op.mode}", x, first_states, weights, *settings), 1 + len(states))
+    layer = call.layer(_constructor(op, x.size(2), parameters), weight_slices)
     if not op.state_outputs:
-        return site.unpack(f"{layer}({x}, {first_states})", 2)[:1]
-    output, *last = (site.draft.placeholder(f"{site.name}_{role}") for role in ("output", "state", "cell"))
+        return call.unpack(f"{layer}({x}, {first_states})", 2)[:1]
+    output, *last = (call.draft.placeholder(f"{call.name}_{role}") for role in ("output", "state", "cell"))
     last_states = f"({last[0]}, {last[1]})" if op.has_cell else last[0]
-    site.draft.add(f"{output}, {last_states} = {layer}({x}, {first_states})")
+    call.draft.add(f"{output}, {last_states} = {layer}({x}, {first_states})")
     return [output, *last]
 
 
-@writes("SequenceMask")
-def sequence_mask(site: Site, x: Operand, lengths: Operand | None = None) -> str:
+@converts("SequenceMask")
+def sequence_mask(call: Call, x: Operand, lengths: Operand | None = None) -> str:
     if lengths is None:
         return str(x)
-    return call("sequence_mask", x, lengths, dim=site.op.axis, value=unless(number(site.op.value), 0))
+    return call_of("sequence_mask", x, lengths, dim=call.op.axis, value=unless(number(call.op.value), 0))
 
 
-@writes("SequenceReverse")
-def sequence_reverse(site: Site, x: Operand, lengths: Operand | None = None) -> str:
+@converts("SequenceReverse")
+def sequence_reverse(call: Call, x: Operand, lengths: Operand | None = None) -> str:
     return f"{x}.flip(0)" if lengths is None else f"sequence_reverse({x}, {lengths})"
 
 
-@writes("SequenceLast")
-def sequence_last(site: Site, x: Operand, lengths: Operand | None = None) -> str:
+@converts("SequenceLast")
+def sequence_last(call: Call, x: Operand, lengths: Operand | None = None) -> str:
     if lengths is None:
-        return f"{x}[:, -1]" if site.op.axis else f"{x}[-1]"
+        return f"{x}[:, -1]" if call.op.axis else f"{x}[-1]"
     last = f"{lengths.to('int64')} - 1"
     samples = f"torch.arange(len({lengths}))"
-    return f"{x}[{samples}, {last}]" if site.op.axis else f"{x}[{last}, {samples}]"
+    return f"{x}[{samples}, {last}]" if call.op.axis else f"{x}[{last}, {samples}]"

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mxdc.exporters.pytorch.draft import Operand, Unwritable
-from mxdc.exporters.pytorch.registry import Site, writes
-from mxdc.exporters.pytorch.spelling import call, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.draft import Operand
+from mxdc.exporters.pytorch.registry import Call, converts
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.common.axes import at_least, axes_of, axis_of
 
@@ -74,82 +75,82 @@ def _regrouped(x: Operand, dims: list[str]) -> str | None:
     return None
 
 
-@writes("Reshape _npx_reshape _np_reshape")
-def reshape(site: Site, x: Operand) -> str:
-    recipe, backwards = _recipe(site.op)
-    if site.shape and not recipe:
-        raise Unwritable("has no shape of its own")
+@converts("Reshape _npx_reshape _np_reshape")
+def reshape(call: Call, x: Operand) -> str:
+    recipe, backwards = _recipe(call.op)
+    if call.shape and not recipe:
+        raise Refusal("has no shape of its own")
     order = -1 if backwards else 1
-    dims = _followed(site.op.codes, recipe[::order], x.dims[::order])[::order]
-    if 0 not in site.shape and (regrouping := _regrouped(x, dims)):
+    dims = _followed(call.op.codes, recipe[::order], x.dims[::order])[::order]
+    if 0 not in call.shape and (regrouping := _regrouped(x, dims)):
         return regrouping
-    if sum(not dim.isdigit() for dim in dims) == 1 and 0 not in site.shape:
+    if sum(not dim.isdigit() for dim in dims) == 1 and 0 not in call.shape:
         dims = [dim if dim.isdigit() else "-1" for dim in dims]
     return reshaped(x, dims)
 
 
-@writes("reshape_like")
-def reshape_like(site: Site, x: Operand, like: Operand) -> str:
-    dims = site.op.output_shape(x.dims, like.dims)
+@converts("reshape_like")
+def reshape_like(call: Call, x: Operand, like: Operand) -> str:
+    dims = call.op.output_shape(x.dims, like.dims)
     return f"{x}.reshape_as({like})" if list(dims) == like.dims else reshaped(x, dims)
 
 
-@writes("Flatten")
-def flatten(site: Site, x: Operand) -> str:
+@converts("Flatten")
+def flatten(call: Call, x: Operand) -> str:
     if x.ndim < 2:
         return f"{x}.reshape(-1, 1)"
     return f"{x}.flatten(1)" if x.ndim > 2 else str(x)
 
 
-@writes("expand_dims")
-def expand_dims(site: Site, x: Operand) -> str:
-    return f"{x}.unsqueeze({site.op.axis})"
+@converts("expand_dims")
+def expand_dims(call: Call, x: Operand) -> str:
+    return f"{x}.unsqueeze({call.op.axis})"
 
 
-@writes("squeeze _npi_squeeze")
-def squeeze(site: Site, x: Operand) -> str:
-    axes = site.op.axis
+@converts("squeeze _npi_squeeze")
+def squeeze(call: Call, x: Operand) -> str:
+    axes = call.op.axis
     if axes is None:
-        is_classic_vector = site.op.name == "squeeze" and len(site.shape) == 1
+        is_classic_vector = call.op.name == "squeeze" and len(call.shape) == 1
         return f"torch.atleast_1d({x}.squeeze())" if is_classic_vector else f"{x}.squeeze()"
-    if x.ndim - len(axes) < len(site.shape):
+    if x.ndim - len(axes) < len(call.shape):
         return f"{x}.reshape(1)"
     return f"{x}.squeeze({one_or_all(axes)})" if axes else str(x)
 
 
-@writes("transpose SwapAxis _npi_moveaxis _npi_rollaxis")
-def transpose(site: Site, x: Operand) -> str:
-    order = site.op.order(x.ndim)
+@converts("transpose SwapAxis _npi_moveaxis _npi_rollaxis")
+def transpose(call: Call, x: Operand) -> str:
+    order = call.op.order(x.ndim)
     moved = [axis for axis, source in enumerate(order) if axis != source]
     if not moved:
         return str(x)
-    return call(f"{x}.transpose", *moved) if len(moved) == 2 else call(f"{x}.permute", *order)
+    return call_of(f"{x}.transpose", *moved) if len(moved) == 2 else call_of(f"{x}.permute", *order)
 
 
-@writes("Concat _npi_concatenate _rnn_param_concat stack")
-def join(site: Site, *values: Operand) -> str:
-    parts = [x.to(site.dtype) for x in values]
-    if site.op.name != "stack" and site.op.dim is None:
+@converts("Concat _npi_concatenate _rnn_param_concat stack")
+def join(call: Call, *values: Operand) -> str:
+    parts = [x.to(call.dtype) for x in values]
+    if call.op.name != "stack" and call.op.dim is None:
         parts = [f"{part}.flatten()" for part in parts]
-    if site.op.name != "stack" and len(parts) == 1:
+    if call.op.name != "stack" and len(parts) == 1:
         return parts[0]
-    function = "torch.stack" if site.op.name == "stack" else "torch.cat"
-    return call(function, f"[{', '.join(parts)}]", dim=unless(site.op.join_axis(len(site.shape)), 0))
+    function = "torch.stack" if call.op.name == "stack" else "torch.cat"
+    return call_of(function, f"[{', '.join(parts)}]", dim=unless(call.op.join_axis(len(call.shape)), 0))
 
 
-@writes("SliceChannel _split_v2")
-def split(site: Site, x: Operand) -> list[str]:
-    op = site.op
+@converts("SliceChannel _split_v2")
+def split(call: Call, x: Operand) -> list[str]:
+    op = call.op
     axis = op.split_axis(x.ndim)
     count = len(op.outputs)
     if count == 1 and (op.name == "SliceChannel" or op.sections):
-        return [str(x) if x.ndim == len(site.shape) else f"{x}.squeeze({axis})"]
-    if op.squeeze_axis and x.ndim == len(site.shape):
-        return site.unpack(f"{x}.split(1)", count)
+        return [str(x) if x.ndim == len(call.shape) else f"{x}.squeeze({axis})"]
+    if op.squeeze_axis and x.ndim == len(call.shape):
+        return call.unpack(f"{x}.split(1)", count)
     if op.squeeze_axis and (op.name == "SliceChannel" or op.sections or op.indices[0] == 0):
-        return site.unpack(f"{x}.unbind({axis})", count)
+        return call.unpack(f"{x}.unbind({axis})", count)
     if op.name == "SliceChannel" or op.sections:
-        return site.unpack(f"{x}.tensor_split({count}, dim={axis})", count)
+        return call.unpack(f"{x}.tensor_split({count}, dim={axis})", count)
     pieces = [
         cut(x, {axis: _range(begin, end)}) for begin, end in zip(op.indices, [*op.indices[1:], None], strict=True)
     ]
@@ -170,12 +171,12 @@ def cut(x: Operand, ranges: Mapping[int, str]) -> str:
     return f"{x}[{', '.join(ranges.get(axis, ':') for axis in range(max(axes) + 1))}]"
 
 
-@writes("slice")
-def strided(site: Site, x: Operand) -> str:
+@converts("slice")
+def strided(call: Call, x: Operand) -> str:
     """PyTorch steps only forwards, so a negative step flips first."""
     ranges = {}
     flipped = []
-    for axis, part in enumerate(site.op.window(x.shape)):
+    for axis, part in enumerate(call.op.window(x.shape)):
         if (part.step or 1) > 0:
             ranges[axis] = _range(part.start, part.stop, part.step)
         else:
@@ -187,62 +188,62 @@ def strided(site: Site, x: Operand) -> str:
     return cut(x, ranges)
 
 
-@writes("slice_axis")
-def slice_axis(site: Site, x: Operand) -> str:
-    return cut(x, {axis_of(site.op.axis, x.ndim): _range(site.op.begin, site.op.end)})
+@converts("slice_axis")
+def slice_axis(call: Call, x: Operand) -> str:
+    return cut(x, {axis_of(call.op.axis, x.ndim): _range(call.op.begin, call.op.end)})
 
 
-@writes("slice_like")
-def slice_like(site: Site, x: Operand, like: Operand) -> str:
-    return cut(x, {axis: f":{like.dims[axis]}" for axis in axes_of(site.op.axes or range(x.ndim), x.ndim)})
+@converts("slice_like")
+def slice_like(call: Call, x: Operand, like: Operand) -> str:
+    return cut(x, {axis: f":{like.dims[axis]}" for axis in axes_of(call.op.axes or range(x.ndim), x.ndim)})
 
 
-@writes("Crop")
-def crop(site: Site, x: Operand, like: Operand | None = None) -> str:
-    op = site.op
+@converts("Crop")
+def crop(call: Call, x: Operand, like: Operand | None = None) -> str:
+    op = call.op
     ranges = {}
     for axis, size, offset in zip((2, 3), op.h_w if like is None else like.dims[2:], op.offset, strict=True):
-        start = site.let("start", f"({x.dims[axis]} - {size}) // 2") if op.center_crop else offset
+        start = call.let("start", f"({x.dims[axis]} - {size}) // 2") if op.center_crop else offset
         ranges[axis] = _range(start, f"{start} + {size}" if start else size)
     return cut(x, ranges)
 
 
-@writes("broadcast_to broadcast_axis broadcast_like")
-def broadcast(site: Site, x: Operand, *like: Operand) -> str:
-    dims = site.op.target([-1 for _ in x.shape], *(other.dims for other in like))
+@converts("broadcast_to broadcast_axis broadcast_like")
+def broadcast(call: Call, x: Operand, *like: Operand) -> str:
+    dims = call.op.target([-1 for _ in x.shape], *(other.dims for other in like))
     if like and list(dims) == like[0].dims:
         return f"{x}.expand_as({like[0]})"
-    return call(f"{x}.expand", *dims) if dims else str(x)
+    return call_of(f"{x}.expand", *dims) if dims else str(x)
 
 
-@writes("tile")
-def tile(site: Site, x: Operand) -> str:
-    return call(f"{x}.repeat", *at_least(site.op.reps, x.ndim)) if site.op.reps else str(x)
+@converts("tile")
+def tile(call: Call, x: Operand) -> str:
+    return call_of(f"{x}.repeat", *at_least(call.op.reps, x.ndim)) if call.op.reps else str(x)
 
 
-@writes("repeat")
-def repeat(site: Site, x: Operand) -> str:
+@converts("repeat")
+def repeat(call: Call, x: Operand) -> str:
     data = x if x.ndim else f"{x}.reshape(1)"
-    return call(f"{data}.repeat_interleave", site.op.repeats, dim=site.op.axis)
+    return call_of(f"{data}.repeat_interleave", call.op.repeats, dim=call.op.axis)
 
 
-@writes("reverse")
-def reverse(site: Site, x: Operand) -> str:
-    axes = site.op.chosen_axes(x.ndim)
+@converts("reverse")
+def reverse(call: Call, x: Operand) -> str:
+    axes = call.op.chosen_axes(x.ndim)
     return f"{x}.flip({one_or_all(axes)})" if axes else str(x)
 
 
-@writes("Pad", floats_only=True)
-def pad(site: Site, x: Operand) -> str:
-    op = site.op
+@converts("Pad", floats_only=True)
+def pad(call: Call, x: Operand) -> str:
+    op = call.op
     widths = op.widths(x.ndim)
     margins = tuple_of(width for pair in reversed(widths[2:]) for width in pair)
     if any(map(any, widths[:2])):
-        raise Unwritable("pads the batch or the channels")
+        raise Refusal("pads the batch or the channels")
     if op.mode == "constant":
-        return call("F.pad", x, margins, value=unless(number(op.constant_value), 0))
+        return call_of("F.pad", x, margins, value=unless(number(op.constant_value), 0))
     if op.mode == "reflect" and any(
         size is not UNKNOWN and max(pair) >= size for pair, size in zip(widths, x.shape, strict=True)
     ):
-        raise Unwritable("reflects more than the size of its input")
-    return call("F.pad", x, margins, mode='"replicate"' if op.mode == "edge" else '"reflect"')
+        raise Refusal("reflects more than the size of its input")
+    return call_of("F.pad", x, margins, mode='"replicate"' if op.mode == "edge" else '"reflect"')
