@@ -5,10 +5,10 @@ import pytest
 
 import mxdc
 from mxdc.arrays import to_dense
-from mxdc.exporters.pytorch.exporting import export_source
 from mxdc.exporters.pytorch.registry import CONVERTERS, exports_to_torch
 from mxdc.formats.stored import Stored
 from mxdc.model.bindings import Bindings
+from mxdc.model.model import as_model
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import find
 from support.examples import all_examples
@@ -36,7 +36,7 @@ def export(example, values, path, given=()):
     inputs = {f"x{index}": stored.pop(f"x{index}") for index in given}
     model = ModelState(example.graph(), Bindings(weights=stored, weights_source="the example", inputs=inputs))
     try:
-        return export_source(model, str(path / "model.py"), verify=True, seed=0, tolerance=None)
+        return mxdc.export_torch(as_model(model), path / "model.py", verify=True)
     except mxdc.MxdcError as error:
         if error.diagnostic.code in ("cannot-export", "cannot-verify"):
             pytest.skip(str(error.diagnostic.labels))
