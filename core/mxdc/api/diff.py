@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from mxdc.api.model import ModelRequest, match_weights, open_model
-from mxdc.compare.distance import tolerance_for
 from mxdc.compare.models import compare_models, compare_with_arrays
 from mxdc.compare.result import Comparison
+from mxdc.compare.tolerances import check_tolerance
 from mxdc.compare.weights import Arrays, compare_arrays
 from mxdc.diagnostics import MxdcError
 from mxdc.exporters.onnx.installed import require_onnx
@@ -54,7 +54,7 @@ def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> 
     Graphs are matched by structure. Weights must be equal, and computed values near by a tolerance that follows from
     their dtypes; `tolerance`, a relative L2 distance, replaces both rules. Inputs are the first model's, or random.
     """
-    tolerance_for(["float32"], tolerance)
+    check_tolerance(tolerance)
     first = _opened(a)
     second = _opened(b)
     if isinstance(first, ModelState) and isinstance(second, ModelState):

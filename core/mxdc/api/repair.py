@@ -5,10 +5,11 @@ from __future__ import annotations
 from functools import partial
 
 from mxdc.api.check import check_report
-from mxdc.compare.same_outputs import output_difference
+from mxdc.compare.rewrites import compare_rewrite, with_trial_inputs
 from mxdc.diagnostics import MxdcError, listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.repair.rounds import Repair, with_fixes
+from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.model import Model, as_model
 from mxdc.runs.planning import ByPattern, plan_backward
 from mxdc.runs.script_options import as_pairs, with_script_defaults
@@ -31,9 +32,9 @@ def repair(
     options["grad_stype"] = as_pairs(grad_stype)  # each round reads them again
     state, changes = with_fixes(model.inner, partial(plan_backward, **options))
     difference = None
-    if compared := changes and output_difference(model.inner, state, seed):
-        difference, is_rounding = compared
-        if not is_rounding:
+    if changes and (original := with_trial_inputs(with_fitting_shapes(model.inner), seed, needs_weights=False)):
+        difference, differs = compare_rewrite(original, state, "the repair", seed)
+        if differs:
             message = f"the repaired graph's outputs differ from the original's by {difference:.2g} of their size"
             raise MxdcError("outputs-differ", message, help="this is a fault in mxdc, and nothing was written")
     repaired = as_model(state)

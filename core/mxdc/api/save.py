@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from mxdc.compare.distance import is_quantized
+from mxdc.compare.tolerances import is_quantized
 from mxdc.diagnostics import MxdcError, note
 from mxdc.ir.builder import extract
 from mxdc.ir.roles import roles_by_place

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.evidence import following
@@ -29,11 +29,11 @@ def _draws(op: Op) -> bool:
 
 
 def random_entries(graph: Graph) -> set[int]:
-    """Those that differ from one prediction to the next."""
+    """Return the entries that differ from one prediction to the next."""
     return following(graph, (entry for node in graph.nodes if _draws(node.op) for entry in node.outputs))
 
 
-def last_certain_entries(graph: Graph, random: set[int]) -> set[int]:
+def last_deterministic_entries(graph: Graph, random: set[int]) -> set[int]:
     """The computed values that enter the random part, such as a distribution's parameters."""
     entering = {entry for node in graph.nodes if node.entry in random for entry in node.inputs} - random
     return {entry for entry in entering if not graph.producers[entry].is_variable}
@@ -46,7 +46,7 @@ def _sampled(value: Array) -> Array:
 
 
 def _largest_gap(first: Array, second: Array) -> float:
-    """Between the distribution functions of two samples of one size."""
+    """Return the largest gap between the distribution functions of two samples of one size."""
     points = np.concatenate([first, second])
     below = [np.searchsorted(np.sort(sample), points, side="right") for sample in (first, second)]
     return float(np.max(np.abs(below[0] - below[1]))) / len(first)
@@ -74,9 +74,9 @@ def are_alike(ours: Array, theirs: Array) -> bool:
 
 
 def differing_distributions(
-    model: ModelState, seed: int, run_theirs: Callable[[], Sequence[Array]]
+    model: ModelState, seed: int, run_theirs: Callable[[], Mapping[int, Array]]
 ) -> list[Difference]:
-    """Among the random outputs. `run_theirs` gives all outputs, drawn anew on each call."""
+    """Compare the random outputs. `run_theirs` returns all outputs by entry, drawn anew on each call."""
     graph = model.graph
     random = random_entries(graph)
     places = [place for place, head in enumerate(graph.heads) if head in random]
@@ -89,7 +89,8 @@ def differing_distributions(
     same_shape = dict.fromkeys(places, True)
     for run in range(RUNS):
         our_outputs, _ = run_as_planned(plan, values, seed + run)
-        their_outputs = run_theirs()
+        by_entry = run_theirs()
+        their_outputs = [by_entry[head] for head in graph.heads]
         for place in places:
             same_shape[place] &= (our_outputs[place].shape or (1,)) == (their_outputs[place].shape or (1,))
             ours[place].append(_sampled(our_outputs[place]))

@@ -22,7 +22,7 @@ CONSTANT = "holds one value throughout"
 _CUT_OFF = "does not depend on the input, since a layer before it is constant"
 
 
-def decides(node: Node) -> bool:
+def is_discontinuous(node: Node) -> bool:
     """Whether it sorts or thresholds, so that a rounding in its input can change its output altogether."""
     return (node.op.gradient_kind == "zero" and not node.op.unread) or isinstance(node.op, _SORTING)
 

@@ -6,6 +6,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from mxdc.arrays import FLOATS, Array, Sparse, Spec, dtype_of, spec_of, stored_values, to_dense, to_dtype
+from mxdc.compare.tolerances import FINITE_DIFFERENCE_TOLERANCE
 from mxdc.diagnostics import quoted
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import map_ops
@@ -19,7 +20,6 @@ from mxdc.runs.as_planned import run_as_planned
 from mxdc.runs.starting_values import value_domains
 
 DIRECTIONS = 8
-TOLERANCE = 1e-4
 _STEPS = (1e-6, 1e-8)  # the smaller one is for a step that crossed a kink
 
 
@@ -152,11 +152,11 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
         direction = direction_of(index)
         error = np.inf
         for step in _STEPS:
-            if not error <= TOLERANCE:
+            if not error <= FINITE_DIFFERENCE_TOLERANCE:
                 slopes = change(direction, step) / step, -change(direction, -step) / step
                 error = min(error, _relative_error(expected, slopes, noise / step))
         worst = max(worst, error)
-        if not error <= TOLERANCE:
+        if not error <= FINITE_DIFFERENCE_TOLERANCE:
             disagreeing += [node.name for node in group]
     checked_variables = {node.entry for group in checked for node in group}
     return Differences(len(checked_variables), len(checked), worst, disagreeing, list(dict.fromkeys(skipped)))
@@ -181,8 +181,13 @@ def _direction(rng: np.random.Generator, value: Array, domain: Domain | None) ->
 
 def _relative_error(expected: float, slopes: tuple[float, float], noise: float) -> float:
     central = sum(slopes) / 2
-    scale = max(abs(expected), abs(central)) + noise / TOLERANCE + 1e-300
-    at_kink = abs(slopes[0] - slopes[1]) > 100 * TOLERANCE * scale
-    if at_kink and min(slopes) - TOLERANCE * scale <= expected <= max(slopes) + TOLERANCE * scale:
+    scale = max(abs(expected), abs(central)) + noise / FINITE_DIFFERENCE_TOLERANCE + 1e-300
+    at_kink = abs(slopes[0] - slopes[1]) > 100 * FINITE_DIFFERENCE_TOLERANCE * scale
+    if (
+        at_kink
+        and min(slopes) - FINITE_DIFFERENCE_TOLERANCE * scale
+        <= expected
+        <= max(slopes) + FINITE_DIFFERENCE_TOLERANCE * scale
+    ):
         return 0.0  # no derivative exists here, and anything between the two slopes is a fair choice
     return abs(expected - central) / scale

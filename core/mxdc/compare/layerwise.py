@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from mxdc.arrays import DENSE, Array, dtype_of, to_dense
-from mxdc.compare.distance import FLOAT_TOLERANCES, column_difference, distance
-from mxdc.compare.evidence import Evidence, decides, holds_candidates, weigh_evidence
+from mxdc.compare.distance import column_difference, distance
+from mxdc.compare.evidence import Evidence, holds_candidates, is_discontinuous, weigh_evidence
 from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.survey import Survey, layer_values
+from mxdc.compare.tolerances import FLOAT_TOLERANCES
 from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
@@ -33,7 +34,7 @@ def value_difference(name: str, op: str | None, ours: Array, theirs: Array, kind
 def differing_layers(
     graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], allowed: Callable[[Array], float]
 ) -> list[Difference]:
-    """In graph order. Both are by entry of `graph`."""
+    """Return the differences in graph order. Both mappings are by entry of `graph`."""
     found = []
     for entry in sorted(ours.keys() & theirs.keys()):
         node = graph.producers[entry]
@@ -58,8 +59,8 @@ def evidence_of(model: ModelState, survey: Survey, outputs: Sequence[int], compa
     return weigh_evidence(model.graph, outputs, fed, survey.blank, comparable)
 
 
-def doubts(graph: Graph, evidence: Evidence) -> list[Difference]:
-    """For when all that was compared agrees: the outputs for which that proves nothing. Says what else was left out."""
+def unproven_outputs(graph: Graph, evidence: Evidence) -> list[Difference]:
+    """Return the outputs whose agreement proves nothing, and note what else was not compared."""
 
     def names(entries: Iterable[int]) -> str:
         return quoted(dict.fromkeys(graph.producers[entry].name for entry in sorted(entries)), 3)
@@ -87,7 +88,7 @@ def difference_past_ties(
     allowed: Callable[[Array], float],
     witnesses: Iterable[int],
 ) -> float | None:
-    """The outputs' distance if all that parts the two is rounding before a sort or a threshold; otherwise None.
+    """Return the outputs' distance if the two differ only by rounding before a sort or a threshold, or else None.
 
     Each such operator is given the other side's input, which must itself agree with ours.
     """
@@ -97,7 +98,7 @@ def difference_past_ties(
     checked = dict.fromkeys([*graph.heads, *witnesses])
     for node in graph.nodes:
         inputs = [new[entry] for entry in node.inputs]
-        if decides(node):
+        if is_discontinuous(node):
             for index, entry in enumerate(node.inputs):
                 if entry in theirs and (node.op.in_int8 or dtype_of(theirs[entry]) in FLOAT_TOLERANCES):
                     name = f"<entry {entry}>"
@@ -117,14 +118,6 @@ def difference_past_ties(
         return None
     note("near-ties", "rounding flips near ties in a sort or a threshold; on equal inputs to these, the outputs agree")
     return max(distance(ours[head], theirs[head]) for head in graph.heads)
-
-
-def output_difference(
-    graph: Graph, ours: Mapping[int, Array], theirs: Mapping[int, Array], evidence: Evidence
-) -> float | None:
-    """None if all that there is to say is that blank outputs are equal."""
-    distances = {head: distance(ours[head], theirs[head]) for head in graph.heads if head in theirs}
-    return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)
 
 
 def refuse_too_large_to_compare(model: ModelState, weight_copies: int) -> None:

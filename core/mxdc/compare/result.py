@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from mxdc.json_reports import json_distance, with_schema
 
+Verdict: TypeAlias = Literal["agrees", "differs", "not proven"]
 UNINFORMATIVE = "uninformative"  # the kind of finding for an output whose agreement proves nothing
 
 
@@ -22,6 +23,12 @@ class Difference(NamedTuple):
     relative: float | None = None  # the L2 distance over the first one's norm; None if that is not finite
 
 
+def verdict_of(first: Difference | None) -> Verdict:
+    if first is None:
+        return "agrees"
+    return "not proven" if first.kind == UNINFORMATIVE else "differs"
+
+
 class Comparison(NamedTuple):
     """`differences` are in graph order, or for two files of arrays in the first one's order."""
 
@@ -36,6 +43,10 @@ class Comparison(NamedTuple):
     @property
     def first(self) -> Difference | None:
         return self.differences[0] if self.differences else None
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_of(self.first)
 
     def to_json(self) -> dict[str, Any]:
         report = {

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from mxdc.arrays import FLOATS, ITEM_SIZES, Array, stored_values
-from mxdc.compare.distance import norm, relative_difference
 from mxdc.compare.evidence import NOT_FINITE, blankness
 from mxdc.compare.finite_differences import compare_with_differences, in_double_precision
+from mxdc.compare.gradients import gradient_distances
+from mxdc.compare.tolerances import FLOAT_TOLERANCES, SAME_KERNELS_TOLERANCES
 from mxdc.diagnostics import MxdcError, counted, quoted
-from mxdc.lazy import np
 from mxdc.planning.checker import check_plan
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
@@ -44,9 +44,7 @@ def _proof(plans: Sequence[Plan]) -> tuple[str, bool, str]:
 def _agreement(
     name: str, got: Mapping[str, Array], want: Mapping[str, Array], tolerance: float, held: str
 ) -> tuple[str, bool, str]:
-    # A gradient that cancels to nothing, such as a bias's before BatchNorm, is measured against the others.
-    floor = 1e-6 * max((size for value in want.values() if np.isfinite(size := norm(value))), default=0.0)
-    differences = {key: relative_difference(got[key], want[key], floor) for key in want}
+    differences = gradient_distances(got, want)
     wrong = [key for key, difference in differences.items() if difference > tolerance]
     worst = max(differences.values(), default=0.0)
     if wrong:
@@ -76,7 +74,11 @@ def _tuned(plan: Plan, values: Mapping[int, Array], seed: int) -> list[tuple[str
         return [("tuned", False, "; ".join(problems[:3]))]
     plain = named_gradients(plan, run_as_planned(plan, values, seed)[1])
     tuned = named_gradients(plan, op.forward(values, (seed, 0)).backward())
-    return [_agreement("tuned", tuned, plain, 1e-6, "the rewritten graph that runs agrees in float64")]
+    return [
+        _agreement(
+            "tuned", tuned, plain, FLOAT_TOLERANCES["float64"], "the rewritten graph that runs agrees in float64"
+        )
+    ]
 
 
 def _numerical(plan: Plan, values: Mapping[int, Array], seed: int, skipped: list[str]) -> list[tuple[str, bool, str]]:
@@ -132,7 +134,13 @@ def verify_plan(
             for each in plans
         )
         checks.append(
-            _agreement("allocators", second, first, 1e-5, "static and dynamic agree with free memory poisoned")
+            _agreement(
+                "allocators",
+                second,
+                first,
+                SAME_KERNELS_TOLERANCES["float32"],
+                "static and dynamic agree with free memory poisoned",
+            )
         )
         checks += _finite(first, skipped)
         del first, second  # the runs in float64 need the room

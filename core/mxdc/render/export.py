@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from mxdc.compare.result import UNINFORMATIVE
+from mxdc.compare.result import UNINFORMATIVE, verdict_of
 from mxdc.diagnostics import Diagnostic, byte_size, counted
 from mxdc.ir.shapes import from_optional
 from mxdc.render.table import Cell, Screen, Styled, joined
@@ -25,9 +25,7 @@ def named(difference: Difference) -> str:
 
 
 def verdict_on(first: Difference | None) -> Styled:
-    if first is None:
-        return Styled("agrees", "green")
-    return Styled("not proven" if first.kind == UNINFORMATIVE else "differs", "red")
+    return Styled(verdict_of(first), "red" if first else "green")
 
 
 def trial_lines(screen: Screen, trials: Sequence[Trial], runtime: str = "onnxruntime") -> list[str]:

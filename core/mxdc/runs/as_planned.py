@@ -30,8 +30,11 @@ def run_as_planned(
     poison: bool = False,
     observer: Observer | None = None,
 ) -> tuple[list[Array], dict[int, Array]]:
-    """Outputs, and gradients by variable entry, from exactly this plan and no faster rewrite of it."""
-    executor = make_executor(plan, RunContext((seed, 0)), poison=poison, observer=observer)
+    """Return the outputs, and the gradients by variable entry, from exactly this plan and no faster rewrite of it."""
+    context = RunContext((seed, 0))
+    # Static allocation picks other kernels, whose rounding could hide, or pass for, a read of poisoned memory.
+    context.stays_bound = poison
+    executor = make_executor(plan, context, poison=poison, observer=observer)
     outputs = executor.forward(values)
     if plan.options.reqs is None:
         return outputs, {}
@@ -39,7 +42,7 @@ def run_as_planned(
 
 
 def trial_inputs(model: ModelState, seed: int) -> dict[str, Array]:
-    """By name, the given or random value of each variable that the weights do not hold."""
+    """Return by name the given or random value of each variable that the weights do not hold."""
     plan = forward_plan(model, train=False)
     values = starting_values(model, plan, seed)
     return {

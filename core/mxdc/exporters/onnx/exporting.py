@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mxdc.arrays import DENSE
-from mxdc.compare.distance import tolerance_for
+from mxdc.compare.tolerances import check_tolerance
 from mxdc.compare.trials import refuse_too_large_to_verify, trial_models, try_export
 from mxdc.exporters.onnx.convert import OnnxConversion, needed_nodes
 from mxdc.exporters.onnx.document import build_document
@@ -24,7 +24,7 @@ def export_onnx(
 ) -> Export:
     check_opset(opset)
     output.check()
-    tolerance_for(model.facts.dtypes, tolerance)  # refuses a bad one before any work
+    check_tolerance(tolerance)
     prepared = prepare(model, needed_nodes(model.graph), OnnxConversion)
     document = build_document(prepared, opset, keep_layers)
     if verify:
@@ -35,9 +35,10 @@ def export_onnx(
     files = document.write(output, opset)
     trials = []
     if verify:
-        from mxdc.exporters.onnx.proof import OnnxCopy
+        from mxdc.exporters.onnx.proof import OnnxCandidate
+        from mxdc.exporters.onnx.running import OnnxFile
 
-        exported = OnnxCopy(model.graph, output.path, [value.name for value in document.inputs])
+        exported = OnnxCandidate(model.graph, OnnxFile(output.path), [value.name for value in document.inputs])
         trials = try_export(models, exported, seed, tolerance)
 
     def described(values: Sequence[Value]) -> dict[str, TensorInfo]:

@@ -7,7 +7,7 @@ from functools import partial
 from math import prod
 
 from mxdc.arrays import DENSE
-from mxdc.compare.distance import tolerance_for
+from mxdc.compare.tolerances import check_tolerance
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
 from mxdc.exporters.preparation import prepare
 from mxdc.exporters.pytorch.convert import TorchConversion
@@ -82,7 +82,7 @@ def export_source(
     weights_path = os.path.splitext(path)[0] + ".safetensors"
     if is_stream(path) or path == weights_path:
         raise MxdcError("usage", f"`{path}` must be a plain file that ends in .py, since the weights go beside it")
-    tolerance_for(model.facts.dtypes, tolerance)  # refuses a bad one before any work
+    check_tolerance(tolerance)
     model, shapes_only, draft = draft_of(model, seed)
     if verify:
         from mxdc.exporters.pytorch.proof import TorchProof

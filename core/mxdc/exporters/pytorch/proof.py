@@ -5,13 +5,12 @@ from __future__ import annotations
 from math import prod
 
 from mxdc.compare.dynamic_sizes import DynamicSizes
-from mxdc.compare.result import UNINFORMATIVE
 from mxdc.compare.trials import Trial, refuse_too_large_to_verify, trial_models, try_export
 from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.exporters.pytorch.draft import Draft
 from mxdc.exporters.pytorch.gradients import try_gradients
 from mxdc.exporters.pytorch.result import GradientTrial
-from mxdc.exporters.pytorch.running import TorchCopy
+from mxdc.exporters.pytorch.running import TorchCandidate
 from mxdc.model.state import ModelState
 from mxdc.ops.nn.dropout import Dropout
 from mxdc.ops.nn.normalization import BatchNormalizing
@@ -51,13 +50,13 @@ class TorchProof:
         self._tolerance = tolerance
 
     def run(self, path: str, weights_path: str) -> tuple[list[Trial], list[GradientTrial]]:
-        exported = TorchCopy(self._draft, path, weights_path)
+        exported = TorchCandidate(self._draft, path, weights_path)
         trials = try_export(self._models, exported, self._seed, self._tolerance)
-        if any(trial.first and trial.first.kind != UNINFORMATIVE for trial in trials):
+        if any(trial.verdict == "differs" for trial in trials):
             return trials, []
         return trials, self._gradients(exported)
 
-    def _gradients(self, exported: TorchCopy) -> list[GradientTrial]:
+    def _gradients(self, exported: TorchCandidate) -> list[GradientTrial]:
         weight_slices = {key: each for key, each in self._draft.members.weight_slices.items() if each.weight.is_trained}
         if not weight_slices:
             warn("no-gradients", "the module has no parameter that trains, so no gradient was compared")

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from mxdc.arrays import Array
+from mxdc.arrays import Array, to_dense
 from mxdc.diagnostics import MxdcError
 from mxdc.exporters.pytorch.draft import Draft
 from mxdc.exporters.pytorch.source import SourceFile
@@ -44,7 +44,7 @@ def _loaded(text: str, path: str, in_float64: bool) -> Any:
 
 
 def _called(module: Any, arrays: Sequence[Array]) -> list[Any]:
-    result = module(*(torch.from_numpy(array.copy()) for array in arrays))
+    result = module(*(torch.from_numpy(to_dense(array).copy()) for array in arrays))
     return list(result) if isinstance(result, tuple) else [result]
 
 
@@ -52,12 +52,12 @@ def _as_array(tensor: Any) -> Array:
     return tensor.detach().numpy()
 
 
-class TorchCopy:
-    """The written files, as `compare.trials` runs them."""
+class TorchCandidate:
+    """The written files, as `compare` takes them."""
 
     def __init__(self, draft: Draft, path: str, weights_path: str) -> None:
         self.input_names: Sequence[str] = list(draft.inputs)
-        self.comparable: Container[int] = draft.entries
+        self.comparable: Collection[int] = draft.entries
         self._draft = draft
         self._path = path
         self._weights_name = Path(weights_path).name
@@ -68,12 +68,11 @@ class TorchCopy:
             module = _loaded(text, self._path, in_float64=False)
             return list(map(_as_array, _called(module, [feed[name] for name in self.input_names])))
 
-    def outputs(self, feed: Mapping[str, Array]) -> list[Array]:
-        return self._predicted(self._text, feed)
-
-    def layers(self, feed: Mapping[str, Array], only: Container[int] | None = None) -> dict[int, Array]:
+    def run(self, feed: Mapping[str, Array], entries: Collection[int] = ()) -> dict[int, Array]:
         draft = self._draft
-        wanted = {entry: operand for entry, operand in draft.entries.items() if only is None or entry in only}
+        if not entries:
+            return dict(zip(draft.heads, self._predicted(self._text, feed), strict=True))
+        wanted = {entry: operand for entry, operand in draft.entries.items() if entry in entries}
         wanted |= dict(zip(draft.heads, draft.outputs, strict=True))
         text = SourceFile(draft, self._weights_name, list(wanted.values())).text()
         return dict(zip(wanted, self._predicted(text, feed), strict=True))

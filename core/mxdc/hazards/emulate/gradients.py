@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mxdc.arrays import Array, dtype_of, stype_of, to_dense, to_stype
 from mxdc.compare.distance import relative_difference
+from mxdc.compare.tolerances import SAME_KERNELS_TOLERANCES
 from mxdc.hazards.emulate.interpreter import Emulator, Garbage
 from mxdc.hazards.emulate.plan_pair import PlanPair, WrongGradient, compare_with_mxnet, req_in_effect
 from mxdc.hazards.mxnet.call import Fault
@@ -76,7 +77,7 @@ def _difference(name: str, right: Array, theirs: Array, is_untouched: bool) -> W
         causes = (theirs.entry, None) if theirs.is_unwritten else (None, theirs.entry)
         return WrongGradient(name, right, unknown, float("inf"), causes[0], causes[1], untouched=False)
     error = relative_difference(theirs, right)
-    if error <= (1e-2 if dtype_of(right) == "float16" else 1e-5):
+    if error <= SAME_KERNELS_TOLERANCES.get(dtype_of(right), 0):
         return None
     return WrongGradient(name, right, to_stype(theirs, stype_of(right)), error, None, None, is_untouched)
 
