@@ -1,13 +1,17 @@
 """Outputs that carry no information prove nothing."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
 
 import mxdc
 from mxdc.api.run import activations
+from mxdc.compare import verification
 from mxdc.exporters.onnx import registry
 from mxdc.passes.backends.registered import BACKENDS, Backend
+from mxdc.render.json_views import json_pieces
 from support.graphs import Sketch
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.diagnostics.MxdcWarning")
@@ -138,3 +142,35 @@ def test_a_cast_to_integers_hides_a_variable_only_if_its_gradient_runs(as_indice
     result = mxdc.verify(mxdc.plan(s.model()))
     assert result.passed
     assert any("behind `whole`" in each for each in result.skipped) != as_indices
+
+
+def normalised_convolutions():
+    s = Sketch()
+    x = s.var("data", (2, 3, 64, 64))
+    for index in range(2):
+        x = s.add("Convolution", x, s.var(f"w{index}"), s.var(f"b{index}"), kernel=(3, 3), pad=(1, 1), num_filter=16)
+        statistics = [s.var(f"{name}{index}") for name in ("gamma", "beta", "mean", "var")]
+        x = s.add("Activation", s.add("BatchNorm", x, *statistics, fix_gamma=False), act_type="tanh")
+        x = s.add("Pooling", x, kernel=(2, 2), stride=(2, 2), pool_type="max")
+    return s.model()
+
+
+def test_rounding_in_float32_does_not_fail_a_right_plan():
+    """The gradient of a bias before BatchNorm is pure rounding, which differs between kernels."""
+    assert mxdc.verify(mxdc.plan(normalised_convolutions())).passed
+
+
+def test_the_allocators_catch_a_bad_plan_that_the_checker_passed(monkeypatch):
+    s = Sketch()
+    s.add("elemwise_mul", s.add("sin", s.add("exp", s.var("x", (64,)))), s.add("cos", s.var("y", (64,))))
+    plan = mxdc.plan(s.model(), static_alloc=True)
+    for buffer in plan.inner.plan.buffers:
+        buffer.offset = 0
+    monkeypatch.setattr(verification, "check_plan", lambda _: [])
+    assert ("allocators", False) in [(name, held) for name, held, _ in mxdc.verify(plan).checks]
+
+
+def test_json_holds_no_nan_or_infinity():
+    report = {"NaN": "Infinity", "numbers": [float("nan"), 1.5], "nodes": iter([{"norm": float("-inf")}])}
+    found = json.loads("".join(json_pieces(report)), parse_constant=pytest.fail)
+    assert found == {"schema": 1, "NaN": "Infinity", "numbers": [None, 1.5], "nodes": [{"norm": None}]}

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import mxdc
+from mxdc.hazards.repair import forms
 from support.fault_search import model_of
 from support.faulty_graphs import pairs, single
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, shared_gradient
+from support.oracle import run_in_mxnet
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
 PAIRS = pairs()
@@ -126,3 +128,56 @@ def test_what_cannot_be_repaired_is_named(cli):
     status, out, _ = cli("repair", "hue.json", "--shape", "x0=3,4,3", "-o", "out.json", "--json")
     report = json.loads(out)
     assert (status, report["changes"], [each["rule"] for each in report["remaining"]]) == (1, [], ["wrong-gradient"])
+
+
+def cell_with_an_open_state():
+    """As Gluon unrolls a cell: the first state has a batch size of 0, which MXNet infers backwards."""
+    s = Sketch()
+    state = s.add("_zeros", shape=(0, 3), name="state")
+    hidden = s.add("FullyConnected", state, s.var("h2h_weight"), s.var("h2h_bias"), num_hidden=3)
+    s.add("tanh", s.add("elemwise_add", s.add("sin", s.var("data", (4, 3))), hidden))
+    return s.model()
+
+
+def test_a_repaired_cell_can_still_be_inferred():
+    repair = mxdc.repair(cell_with_an_open_state(), grad_req={"*_weight": "null"})
+    assert (len(repair.changes), repair.remaining) == (1, [])
+    bias = next(node for node in repair.model.graph.variables if node.name == "h2h_bias")
+    assert bias.op.declared_shape == (3,)
+
+
+def test_a_repair_that_mxnet_could_not_infer_is_refused(monkeypatch):
+    def through_a_broadcast(new, op, inputs, specs):
+        return [
+            new.emit("broadcast_add", new.apply(op.with_text({"no_bias": "True"}, 2), *inputs[:2]).entry, inputs[2])
+        ]
+
+    monkeypatch.setitem(
+        forms._EQUIVALENTS, ("FullyConnected", "without", ""), forms.Equivalent("", through_a_broadcast)
+    )
+    with pytest.raises(mxdc.MxdcError, match="no longer infer the shape of `state`"):
+        mxdc.repair(cell_with_an_open_state(), grad_req={"*_weight": "null"})
+
+
+@pytest.mark.oracle
+def test_mxnet_infers_a_repaired_cell(tmp_path):
+    mxdc.save(mxdc.repair(cell_with_an_open_state(), grad_req={"*_weight": "null"}).model, tmp_path / "cell.json")
+    script = "import mxnet as mx; print(mx.sym.load('cell.json').simple_bind(mx.cpu()).forward()[0].shape)"
+    assert run_in_mxnet(script, cwd=tmp_path).strip() == "(4, 3)"
+
+
+def test_a_repair_that_changes_the_outputs_is_refused(monkeypatch):
+    monkeypatch.setitem(forms._EQUIVALENTS, ("LeakyReLU", "always", "selu"), forms._TIMES_ONE._replace(write=doubled))
+    with pytest.raises(mxdc.MxdcError, match="outputs differ"):
+        mxdc.repair(model_of(PAIRS["selu"].faulty))
+
+
+def doubled(new, op, inputs, specs):
+    return [new.emit("_mul_scalar", inputs[0], scalar=2)]
+
+
+def test_outputs_that_hold_only_nan_are_not_called_the_same(cli):
+    s = Sketch()
+    s.add("LeakyReLU", s.add("log", s.add("negative", s.add("exp", s.var("x", (4,))))), act_type="selu")
+    status, out, err = cli("repair", s.save(Path("nan.json")))
+    assert (status, "the same" in out, "warning[not-proven]" in err) == (0, False, True)

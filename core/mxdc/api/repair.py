@@ -9,6 +9,7 @@ from mxdc.compare.rewrites import compare_rewrite, with_trial_inputs
 from mxdc.diagnostics import MxdcError, listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.repair.rounds import Repair, with_fixes
+from mxdc.hazards.repair.shapes import with_inferable_shapes
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.model import Model, as_model
 from mxdc.runs.planning import ByPattern, plan_backward
@@ -32,8 +33,11 @@ def repair(
     options["grad_stype"] = as_pairs(grad_stype)  # each round reads them again
     state, changes = with_fixes(model.inner, partial(plan_backward, **options))
     difference = None
-    if changes and (original := with_trial_inputs(with_fitting_shapes(model.inner), seed, needs_weights=False)):
-        difference, differs = compare_rewrite(original, state, "the repair", seed)
+    if changes:
+        sized = with_fitting_shapes(model.inner)
+        state = state.with_graph(with_inferable_shapes(model.inner, sized, state.graph))
+        original = with_trial_inputs(sized, seed, needs_weights=False)
+        difference, differs = compare_rewrite(original, state, "the repair", seed) if original else (None, False)
         if differs:
             message = f"the repaired graph's outputs differ from the original's by {difference:.2g} of their size"
             raise MxdcError("outputs-differ", message, help="this is a fault in mxdc, and nothing was written")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mxdc.arrays import DENSE
 from mxdc.inference.totals import totals
@@ -14,9 +14,6 @@ from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.json_reports import with_schema
 from mxdc.model.state import ModelState
-
-if TYPE_CHECKING:
-    pass
 
 
 def entry_json(facts: Facts, entry: int) -> dict[str, Any]:
@@ -73,6 +70,14 @@ def inference_json(model: ModelState) -> dict[str, Any]:
     }
 
 
+def _strict_json(value: object) -> str:
+    """JSON has no NaN and no infinity, so they are written as null."""
+    text = json.dumps(value)
+    if "NaN" in text or "Infinity" in text:
+        return json.dumps(json.loads(text, parse_constant=lambda _: None))
+    return text
+
+
 def json_pieces(report: Mapping[str, Any]) -> Iterator[str]:
     """The report's text, with its schema. A value that is an iterator becomes a list."""
     opening = "{"
@@ -80,12 +85,12 @@ def json_pieces(report: Mapping[str, Any]) -> Iterator[str]:
         yield f"{opening}{json.dumps(key)}: "
         opening = ", "
         if not isinstance(value, Iterator):
-            yield json.dumps(value)
+            yield _strict_json(value)
             continue
         separator = ""
         yield "["
         while piece := list(islice(value, 2000)):
-            yield separator + json.dumps(piece)[1:-1]
+            yield separator + _strict_json(piece)[1:-1]
             separator = ", "
         yield "]"
     yield "}\n"

@@ -51,4 +51,6 @@ class RepairBuilder(Rewriter):
             piece = self.emit("slice_axis", self.emit("Reshape", other, shape=(-1,)), axis=0, begin=0, end=1)
             pieces.append(piece if other_dtype == dtype else self.emit("Cast", piece, dtype=dtype))
         joined = self.emit("Concat", *pieces, dim=0, num_args=len(pieces))
-        return self.emit("reshape_like", self.emit("slice_axis", joined, axis=0, begin=0, end=-len(others)), entry)
+        value = self.emit("reshape_like", self.emit("slice_axis", joined, axis=0, begin=0, end=-len(others)), entry)
+        # Through this sum, MXNet can still infer the shape of `entry` from its readers.
+        return self.emit("elemwise_add", value, self.emit("zeros_like", entry))

@@ -12,9 +12,8 @@ from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.registry import create, make
 
 Wrap = Callable[[RepairBuilder, int], int]  # from a new entry to the one that takes its place
-Form = Callable[
-    [RepairBuilder, Node, Sequence[int]], Sequence[int]
-]  # from an old node and its new inputs to its outputs
+# From an old node and its new inputs to its outputs.
+Form = Callable[[RepairBuilder, Node, Sequence[int]], Sequence[int]]
 TERMS_IN_A_GROUP = 5  # with a head gradient and the next group's, a sum stays under eight
 
 

@@ -26,7 +26,9 @@ class Equivalent(NamedTuple):
 
 def _separate_bias(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     product = new.apply(op.with_text({"no_bias": "True"}, 2), *inputs[:2]).entry
-    return [new.emit("broadcast_add", product, new.emit("Reshape", inputs[2], shape=(-1,)))]
+    bias = new.emit("broadcast_add", new.emit("zeros_like", product), new.emit("Reshape", inputs[2], shape=(-1,)))
+    # MXNet infers the batch size of an RNN's first state backwards, which it cannot do through a broadcast.
+    return [new.emit("elemwise_add", product, bias)]
 
 
 def _in_float64(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
