@@ -13,6 +13,7 @@ from mxdc.ir.shapes import Shape
 from mxdc.ops.base import contract
 from mxdc.ops.base.attributes import REQUIRED, Attribute, attribute_text, declared_attributes
 from mxdc.ops.base.context import Context, Given
+from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes, unmixed_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
 BoundCall: TypeAlias = Callable[[], object]
@@ -88,6 +89,8 @@ class Op:
     view: bool = False  # the output is the first input's bytes under another shape
     inplace: list[tuple[int, int]] = []  # (input, output) pairs that may share a buffer
     rearranges: bool = False  # moves values without computing, so their role and valid range carry through
+    pointwise: bool = False  # each output value comes from the inputs' values at its own place, after broadcasting
+    per_sample: list[str] = []  # inputs whose first axis, like that of every output, holds independent samples
     steady: bool = False  # rounding noise in the inputs stays small in the outputs: no step, choice or pole
     widens: bool = True  # float16 inputs reach the kernel as float32
     modal: bool = False  # reads `self.training`
@@ -246,6 +249,22 @@ class Op:
     def output_shape(self, *shapes: Any, **_: Any) -> Shape | list[Shape] | None:
         """The output's shape, or a list for several outputs, from inputs of known rank."""
         raise NotImplementedError
+
+    def mixed_axes(self, rank: int) -> Sequence[int] | None:
+        """The only axes of the first input along which values are combined or moved, or None if that is unknown."""
+        return None
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis] | None:
+        """The axes along which slices are computed independently, or None if that is unknown.
+
+        A batch is split only along such axes. By default they follow from `pointwise`, `per_sample` or `mixed_axes`.
+        """
+        if self.pointwise:
+            return broadcast_axes(*inputs, *outputs)
+        if self.per_sample:
+            return [(*(0 if name in self.per_sample else None for name in self.inputs), *[0] * len(outputs))]
+        mixed = self.mixed_axes(len(inputs[0])) if inputs else None
+        return None if mixed is None else unmixed_axes(mixed, inputs, outputs)
 
     def infer_dtype(self, s: Scope[str]) -> None:
         """By default all inputs, except those in `own_dtype`, and all outputs have one dtype."""

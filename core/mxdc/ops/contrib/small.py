@@ -26,6 +26,7 @@ class Quadratic(Op, name="_contrib_quadratic"):
 
     keeps = ["data"]
     inplace = [(0, 0)]
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -54,6 +55,7 @@ class GradientMultiplier(Op, name="_contrib_gradientmultiplier"):
     gradient_inplace = True
     by_definition = True
     idle_in_prediction = True
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

@@ -9,6 +9,7 @@ from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.base.op import Domain
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.int8.scales import HALF_LEVELS, WHOLE_LEVELS, Calibrated, Int8Arithmetic, Quantizing, Ranged, Tensor
 
@@ -34,6 +35,13 @@ class RangeConversion(Quantizing):
             s.input(index, (1,))
         for index in range(1, len(self.outputs)):
             s.output((1,), index)
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        if isinstance(self, Calibrated) and not self.calibration:
+            return []  # the range comes from all the values together
+        return [
+            (axis, *[None] * (len(inputs) - 1), axis, *[None] * (len(outputs) - 1)) for axis in range(len(inputs[0]))
+        ]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if s.inputs[0] is None and self.accepts[0] != "float32":

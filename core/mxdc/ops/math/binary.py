@@ -26,6 +26,7 @@ class Binary(Op):
     inputs = ["lhs", "rhs"]
     inplace = [(0, 0), (1, 0)]
     gradient_inplace = True
+    pointwise = True
 
     def prepare(self) -> None:
         lhs, rhs = ([_ARGUMENTS[letter] for letter in letters] for letters in self.function.reads)

@@ -12,6 +12,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op, in_order
+from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import broadcast, require_rank, sum_to, turned
 from mxdc.ops.common.sparse_patterns import csr_from_rows, rows_of
@@ -131,6 +132,11 @@ class Dot(Transposable, name="dot", aliases=["_sparse_dot"]):
         s.input(0, (right, *rows) if self.transpose_a else (*rows, right))
         s.input(1, (*columns, left) if self.transpose_b else (left, *columns))
 
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        rows, columns = map(len, self.free_sizes(*inputs))
+        of_lhs = [(axis + self.transpose_a, None, axis) for axis in range(rows)]
+        return [*of_lhs, *((None, axis + (not self.transpose_b), rows + axis) for axis in range(columns))]
+
     def _sparse_results(self, lhs: str | None, rhs: str | None) -> tuple[str, ...]:
         """The storage types that a sparse kernel can give, the default one first."""
         if lhs == CSR and rhs != CSR and not self.transpose_b:
@@ -231,6 +237,9 @@ class BatchDot(Transposable, name="batch_dot", aliases=["_npx_batch_dot"]):
             for index in (0, 1):
                 s.input(index, (*result[:-2], UNKNOWN, UNKNOWN))
 
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [(axis, axis, axis) for axis in range(len(outputs[0]) - 2)]
+
 
 class Matmul(Product, name="_npi_matmul"):
     def stacks(self, lhs: Shape, rhs: Shape) -> tuple[Shape, Shape]:
@@ -243,3 +252,9 @@ class Matmul(Product, name="_npi_matmul"):
         require_rank(rhs, 1, "its second input")
         self.operand_layout(lhs, rhs)
         return (*broadcast(lhs[:-2], rhs[:-2]), *lhs[-2:-1], *(rhs[-1:] if len(rhs) > 1 else ()))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        lhs, rhs = inputs
+        if len(rhs) <= 2:
+            return [(axis, None, axis) for axis in range(len(lhs) - 1)]
+        return broadcast_axes(lhs, rhs, *outputs)[:-2] if len(lhs) > 1 else []

@@ -63,6 +63,9 @@ class Reduction(Op):
             kept = iter(without(result, axes) if self.keepdims else result)
             s.input(0, tuple(UNKNOWN if axis in axes else next(kept) for axis in range(len(source))))
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return self.axes(rank)
+
     def compute(self, data: Array) -> Array:
         return typed(self, [data], self.reduce(data, self.axes(data.ndim))).reshape(self.output_shape(data.shape))
 
@@ -352,6 +355,7 @@ for _name in ("argmax", "argmin"):
 
 class ArgmaxChannel(Op, name="argmax_channel"):
     gradient_kind = "zero"
+    per_sample = ["data"]
 
     def output_shape(self, shape: Shape) -> Shape:
         require_rank(shape, 2)

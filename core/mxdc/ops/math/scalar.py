@@ -42,6 +42,7 @@ class Scalar(Op):
 
     inplace = [(0, 0)]
     gradient_inplace = True
+    pointwise = True
 
     def prepare(self) -> None:
         self._letter = "b" if self.flipped else "a"  # the array's place in the function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Literal
 
@@ -13,7 +14,7 @@ from mxdc.ops.base.context import Given, invoke
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import OpError, Scope
-from mxdc.ops.common.axes import with_size
+from mxdc.ops.common.axes import axis_of, with_size
 from mxdc.ops.tensor.indexing import scatter_rows
 from mxdc.ops.tensor.repeat import flat_or_along
 
@@ -59,6 +60,9 @@ class Ranking(Op):
         if self.kept_count > work[axis]:
             raise OpError(f"it asks for {self.kept_count} values of {work[axis]}")
         return with_size(work, axis, self.kept_count or work[axis]) if shape or self.axis is None else ()
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return range(rank) if self.axis is None else [axis_of(self.axis, rank)]
 
     def ranked(self, data: Array) -> tuple[Array, Array, int]:
         """The data in the shape to work on, the positions in it, and the axis that they run along."""

@@ -12,7 +12,7 @@ from mxdc.ops.base.attributes import DType, Floats, Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import BadValue, OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import Axes, axes_of, floats_flow_back, sum_to, typed, with_ones, with_size, without
+from mxdc.ops.common.axes import Axes, axes_of, axis_of, floats_flow_back, sum_to, typed, with_ones, with_size, without
 from mxdc.ops.common.elementwise import define
 from mxdc.ops.math.reduce import NumpyAxes, count, mean, total
 from mxdc.ops.tensor.repeat import flat_or_along
@@ -257,6 +257,9 @@ class Cumsum(Op, name="_npi_cumsum", aliases=["_np_cumsum", "cumsum"]):
 
     def output_shape(self, shape: Shape) -> Shape:
         return flat_or_along(shape, self.axis)[0]
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return range(rank) if self.axis is None else [axis_of(self.axis, rank)]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output(self.dtype or ("int64" if s.inputs[0] == "bool" else s.inputs[0]))

@@ -16,6 +16,7 @@ class AddN(Op, name="add_n", aliases=["ElementWiseSum", "_npx_add_n", "_sparse_E
     variadic = True
     inplace = [(0, 0), (1, 0)]
     steady = True
+    pointwise = True
 
     def prepare(self) -> None:
         self.inplace = self.inplace[: len(self.inputs)]
@@ -73,6 +74,7 @@ class Copy(Op, name="_copy", aliases=["identity", "_np_copy", "_npi_copy"]):
     widens = False
     steady = True
     idle_in_prediction = True
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -100,6 +102,7 @@ class ZerosLike(Op, name="zeros_like", aliases=["_sparse_zeros_like"]):
     unread = ["data"]
     hints = ["dtype"]  # front ends write it, and MXNet ignores it
     gradient_kind = "zero"
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

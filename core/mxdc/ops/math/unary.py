@@ -28,6 +28,7 @@ class Elementwise(Op):
     gradient_inplace = True
     keeps = ["data"]
     keeps_zero = False  # so a sparse input stays sparse
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -345,6 +346,7 @@ class Cast(Op, name="Cast", aliases=["_npi_cast", "_npx_cast", "cast"]):
     rearranges = True
     widens = False
     backward_name = "_backward_cast"
+    pointwise = True
 
     def prepare(self) -> None:
         self.by_definition = self.dtype not in FLOATS  # the derivative of a step is zero, but the gradient passes

@@ -9,6 +9,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.common.axes import broadcast, sum_to
 from mxdc.ops.math.scalar import constant
@@ -18,6 +19,7 @@ class NumpyWhere(Op, name="_npi_where"):
     inputs = ["condition", "x", "y"]
     own_dtype = no_gradient = keeps = ["condition"]
     widens = False
+    pointwise = True
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: range(2)}
@@ -83,6 +85,10 @@ class Where(NumpyWhere, name="where", aliases=["_sparse_where"]):
         elif shape:
             s.output((*(s.input(0, shape[:1]) or ()), *(UNKNOWN,) * (len(shape) - 1)))
             s.same([1, 2])
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        """The condition has the shape of the values, or is a vector that chooses rows."""
+        return [(axis if axis < len(inputs[0]) else None, axis, axis, axis) for axis in range(len(outputs[0]))]
 
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs == [CSR, DENSE, DENSE]:

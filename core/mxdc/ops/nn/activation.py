@@ -25,6 +25,7 @@ class Activation(Op, name="Activation", aliases=["_npx_activation"]):
     inplace = [(0, 0)]
     gradient_inplace = True
     steady = True
+    pointwise = True
 
     def prepare(self) -> None:
         self.keeps = ["data" if self.act_type in ("softsign", "mish") else "output"]

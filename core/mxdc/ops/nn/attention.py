@@ -12,6 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.common.axes import require_rank, turned
 from mxdc.ops.common.shape_rules import exact_quotient, match
@@ -26,6 +27,9 @@ class DivSqrtDim(Op, name="_contrib_div_sqrt_dim"):
     def infer_shape(self, s: ShapeScope) -> None:
         if (data := s.same()) is not None:
             require_rank(data, 1)
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return [rank - 1]
 
     def compute(self, data: Array) -> Array:
         return data / sqrt(data.shape[-1] or 1)
@@ -63,6 +67,10 @@ class Interleaved(Op):
     def score_gradients(dy: Array, queries: Array, keys: Array) -> tuple[Array, Array]:
         root = sqrt(queries.shape[2] or 1)
         return dy @ keys / root, turned(dy) @ queries / root
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        """Projections are (steps, batch, features), and scores (batch * heads, steps, steps)."""
+        return [(1, 0, 1) if isinstance(self, AttendedValues) else (*[1] * len(inputs), 0)]
 
 
 class SelfAttentionScores(

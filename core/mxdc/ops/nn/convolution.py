@@ -166,6 +166,7 @@ class _Layer(Convolving):
 
     keeps = ["data", "weight"]
     keeps_for = {"data": ["weight"], "weight": ["data"], "bias": []}
+    per_sample = ["data"]
 
     def prepare(self) -> None:
         super().prepare()

@@ -46,6 +46,9 @@ class FullyConnected(Op, name="FullyConnected", aliases=["_npx_fully_connected",
         y = s.output((*x[:cut], self.num_hidden)) or ()
         s.input(0, (*y[:cut], *((width,) if len(x) - cut == 1 else x[cut:])))
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return range(1, rank) if self.flatten else [rank - 1]
+
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs[0] == DENSE and CSR not in s.inputs:
             s.output(DENSE)

@@ -27,6 +27,7 @@ class Dropout(Op, name="Dropout", aliases=["_npx_dropout"]):
     inplace = [(0, 0)]
     gradient_inplace = True
     steady = True
+    pointwise = True
 
     def prepare(self) -> None:
         self.idle_in_prediction = self.mode != "always"

@@ -37,6 +37,9 @@ class Embedding(Op, name="Embedding", aliases=["_npx_embedding", "_sparse_Embedd
         if s.outputs[0]:
             s.input(0, s.outputs[0][:-1])
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return []
+
     def infer_dtype(self, s: Scope[str]) -> None:
         if s.same([1]) is None and self.dtype != "float32":
             s.input(1, self.dtype)

@@ -12,6 +12,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, merge_shapes, shape_text
 from mxdc.lazy import np, scipy_special
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.axes import sum_to
 
@@ -103,6 +104,11 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
                 s.input(1, data[1:2] or data or (1,))
             else:
                 slope_shape(gamma, data)
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        if self.act_type != "prelu":
+            return broadcast_axes(*inputs, *outputs)
+        return [(axis, None, axis) for axis, size in enumerate(slope_shape(inputs[1], inputs[0])) if size == 1]
 
     def _slopes(self, inputs: Sequence[Array], context: Context) -> Array:
         data = inputs[0]

@@ -27,6 +27,7 @@ class Standardizing(Op):
 
     inputs = ["data", "gamma", "beta"]
     keeps = ["data", "gamma"]
+    per_sample = ["data"]
 
     def groups(self, channels: int) -> int:
         return channels
@@ -119,6 +120,7 @@ class L2Normalization(Op, name="L2Normalization"):
     mode: Literal["channel", "instance", "spatial"] = "instance"
 
     keeps = ["data"]
+    per_sample = ["data"]
 
     def infer_shape(self, s: ShapeScope) -> None:
         if (data := s.same()) is not None:
@@ -147,6 +149,7 @@ class LRN(Op, name="LRN"):
 
     keeps = ["data"]
     steady = True
+    per_sample = ["data"]
 
     def prepare(self) -> None:
         if self.nsize % 2 == 0:

@@ -27,6 +27,7 @@ class LossHead(Guided):
     gradient_kind = "loss"
     by_definition = True
     steady = True
+    per_sample = ["data"]
 
     def one_label_per_row(self, s: ShapeScope, data: Shape) -> None:
         label = known(s.input(1, data[:-1] or (None if s.inputs[1] == (1,) else ())) or ())
@@ -257,6 +258,7 @@ class OwnLoss(Op):
     gradient_kind = "loss"
     by_definition = True
     idle_in_prediction = True
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()

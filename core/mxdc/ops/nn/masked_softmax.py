@@ -9,6 +9,7 @@ from mxdc.ir.shapes import Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import axis_of
 from mxdc.ops.common.kernels import softmax_gradient
@@ -40,6 +41,9 @@ class MaskedSoftmax(Op, name="masked_softmax", aliases=["_npx_masked_softmax"]):
             len(mask) > len(data) or any(m != 1 and m != d for m, d in zip(mask[::-1], data[::-1], strict=False))
         ):
             raise OpError(f"its mask {shape_text(mask)} does not broadcast to its data {shape_text(data)}")
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [axes for axes in broadcast_axes(*inputs, *outputs) if axes[0] != self.axis % len(inputs[0])]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.same([0])

@@ -14,6 +14,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.tuned.dispatch import large_kernel, plane_kernels, row_kernels
 
@@ -101,6 +102,10 @@ class BatchNormalizing(Op):
 
     def infer_shape(self, s: ShapeScope) -> None:
         _infer_channels(s, self.axis, (1, 2, 3, 4), (1, 2))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        axes = () if self.uses_batch else _other_axes(self.axis, len(inputs[0]))
+        return [(axis, None, None, None, None, axis, *[None] * (len(outputs) - 1)) for axis in axes]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         data = s.same([0], [0])
@@ -237,6 +242,9 @@ class LayerNorm(Op, name="LayerNorm", aliases=["_npx_layer_norm"]):
             moments = tuple(1 if index == self.axis % len(data) else size for index, size in enumerate(data))
             s.output(moments, 1)
             s.output(moments, 2)
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return [self.axis % rank]
 
     def compute(self, data: Array, gamma: Array, beta: Array) -> Array:
         mean, centred, var = _moments(data, (self.axis,))

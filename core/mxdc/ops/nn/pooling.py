@@ -132,6 +132,8 @@ class _Pool(Op):
 
 
 class Pooling(_Pool, name="Pooling", aliases=["_npx_pooling"]):
+    per_sample = ["data"]
+
     def prepare(self) -> None:
         super().prepare()
         self.keeps = {"max": ["data", "output"], "lp": ["data", "output"]}.get(self.pool_type, [])

@@ -12,6 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.elementwise import sigmoid
 
@@ -119,6 +120,10 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
             if left or features < 0:
                 raise OpError(f"its {count} parameters fit no number of input features")
         s.input(0, (steps, batch, features))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        by_input = {"parameters": None, "sequence_length": 0}
+        return [(*(by_input.get(name, 1) for name in self.inputs), *[1] * len(outputs))]
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         steps, batch, features = inputs[0]

@@ -10,6 +10,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given, invoke
 from mxdc.ops.base.op import Domain
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range
@@ -37,6 +38,10 @@ class SequenceOp(Guided):
         s.same([0])
         self.share_batch(s)
         s.same([0])
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        batch = 1 - self.axis
+        return [(batch, *[0] * self.use_sequence_length, batch if len(outputs[0]) == len(inputs[0]) else 0)]
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {1: range(1, shapes[0][self.axis] + 1)} if self.use_sequence_length else {}

@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import softmax, softmax_gradient
@@ -56,6 +57,10 @@ class _Normalized(Op):
             raise OpError(f"its `axis` is {self.axis}, but its data has the shape {shape_text(data)}")
         if self.use_length:
             s.input(1, tuple(size for index, size in enumerate(data) if index != self.axis % rank) or (1,))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        others = [axis for axis in range(len(inputs[0])) if axis != self.axis % len(inputs[0])]
+        return [(axis, place, axis) if self.use_length else (axis, axis) for place, axis in enumerate(others)]
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if self.dtype is None:
@@ -165,6 +170,7 @@ class SoftmaxActivation(Op, name="SoftmaxActivation"):
 
     keeps = ["output"]
     steady = True
+    per_sample = ["data"]
 
     def prepare(self) -> None:
         self.axis = 1 if self.mode == "channel" else -1

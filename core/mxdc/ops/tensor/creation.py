@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import axes_of, axis_of, typed
 from mxdc.ops.common.elementwise import define
@@ -278,6 +279,7 @@ class FromShape(Op):
 class OnesLike(FromShape, name="ones_like"):
     hints = ["dtype"]  # front ends write it, and MXNet ignores it
     fill_number = 1.0
+    pointwise = True
 
     def infer_shape(self, s: ShapeScope) -> None:
         s.same()
@@ -305,6 +307,9 @@ class ArangeLike(FromShape, name="_contrib_arange_like", aliases=["_npx_arange_l
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape if self.axis is None else (shape[axis_of(self.axis, len(shape))],)
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return []
 
     def compute(self, data: Array) -> Array:
         shape = self.output_shape(data.shape)

@@ -12,6 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import DType, Ints, attr
 from mxdc.ops.base.context import Context, Given, invoke
 from mxdc.ops.base.op import BoundCall, Domain, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import BadIndex, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import axis_of, require_rank, with_size
@@ -64,6 +65,14 @@ class Take(Indexed, name="take", aliases=["_npi_take"]):
     def output_shape(self, data: Shape, indices: Shape) -> Shape:
         return with_size(data, axis_of(self.axis, len(data)), *indices)
 
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        rank, index_rank = map(len, inputs)
+        taken = axis_of(self.axis, rank)
+        of_data = [
+            (axis, None, axis if axis < taken else axis + index_rank - 1) for axis in range(rank) if axis != taken
+        ]
+        return [*of_data, *((None, axis, taken + axis) for axis in range(index_rank))]
+
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs == [CSR, DENSE] and self.axis == 0 and self.mode != "raise":
             s.output(CSR)
@@ -109,6 +118,10 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
             one_value = (1,) if index is None else ()
             index = s.input(1, with_size(data, axis) or one_value) or ()
             s.input(0, (*index[:axis], UNKNOWN, *index[axis : len(data) - 1]))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        is_leading = axis_of(self.axis, len(inputs[0])) > 0 and inputs[1][:1] == inputs[0][:1]
+        return [(0, 0, 0)] if is_leading else []
 
     def _at(self, shape: Shape, index: Array) -> Array:
         axis = axis_of(self.axis, len(shape))
@@ -197,6 +210,9 @@ class OneHot(Op, name="one_hot", aliases=["_npx_one_hot"]):
             s.output((*s.inputs[0], self.depth))
         if s.outputs[0]:
             s.input(0, s.outputs[0][:-1])
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return []
 
     def infer_dtype(self, s: Scope[str]) -> None:
         s.output(self.dtype)

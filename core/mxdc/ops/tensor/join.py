@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints, attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op, in_order
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import along, at_least, axis_of, with_size
 
@@ -100,6 +101,10 @@ class Concat(Join, name="Concat", aliases=["_sparse_concat", "concat"]):
             s.input(index, with_size(result, axis, share if size is UNKNOWN else size))
         return None
 
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        others = [] if self.dim is None else range(len(outputs[0]))
+        return [(axis,) * (len(inputs) + 1) for axis in others if axis != self.join_axis(len(others))]
+
     def share(self, remainder: int, unknowns: int) -> int:
         """The size of each input of unknown size, when they have `remainder` between them."""
         return remainder if unknowns == 1 else UNKNOWN
@@ -145,6 +150,10 @@ class Stack(Join, name="stack", aliases=["_npi_stack"]):
             s.input(0, with_size(result, self.join_axis(len(result))))
         if (shape := s.same(outputs=())) is not None:
             s.output(with_size(self.piece(shape), self.join_axis(len(shape) + 1), len(s.inputs)))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        new = self.join_axis(len(outputs[0]))
+        return [(*[axis] * len(inputs), axis + (axis >= new)) for axis in range(len(inputs[0]))]
 
 
 class VerticalStack(Join, name="_npi_vstack"):
@@ -228,6 +237,9 @@ class Split(Op):
         if source[axis] is UNKNOWN:
             sizes = [1 if self.squeeze_axis else (result or ())[axis] for result in s.outputs]
             s.input(0, with_size(source, axis, self.total(sizes)))
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return [self.split_axis(rank)]
 
     def total(self, sizes: Sequence[int]) -> int:
         return sum(sizes)

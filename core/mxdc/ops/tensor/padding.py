@@ -33,6 +33,9 @@ class Padding(Op):
                 raise OpError(f"it cannot extend an empty axis of {shape_text(x)} in the mode `{self.mode}`")
             s.output(tuple(size + sum(pair) for size, pair in pairs))
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return [axis for axis, widths in enumerate(self.widths(rank)) if any(widths)]
+
     def _padded(self, data: Array, widths: Sequence[tuple[int, int]]) -> Array:
         options: dict[str, Any] = {"constant_values": self.constant_value} if self.mode == "constant" else {}
         return np.pad(data, widths, cast(Any, self.mode), **options) if data.ndim else data
@@ -112,6 +115,7 @@ class Crop(Op, name="Crop"):
 
     unread = own_dtype = ["crop_like"]
     widens = False
+    per_sample = ["data"]
 
     def prepare(self) -> None:
         self.inputs = ["data", "crop_like"][: self.num_args]

@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints, attr
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op, numbered_outputs
+from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import Axes, at_least, axes_of, axis_of, inverse, require_broadcasts_to, sum_to, with_size
 from mxdc.ops.common.elementwise import define
@@ -50,6 +51,8 @@ class Repeating(Moving):
 
 
 class Broadcasting(Repeating):
+    pointwise = True
+
     def target(self, *shapes: Shape) -> Shape:
         raise NotImplementedError
 
@@ -111,6 +114,14 @@ class BroadcastLike(Broadcasting, name="broadcast_like", aliases=["_npx_broadcas
         sizes = {axis: rhs[axis_of(source, len(rhs))] for axis, source in pairs}
         return tuple(sizes.get(axis, size) for axis, size in enumerate(lhs))
 
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        if not self.lhs_axes or not self.rhs_axes:
+            return broadcast_axes(*inputs, *outputs)
+        sources = dict(zip(axes_of(self.lhs_axes, len(inputs[0])), self.rhs_axes, strict=True))
+        return [
+            (axis, sources[axis] % len(inputs[1]) if axis in sources else None, axis) for axis in range(len(inputs[0]))
+        ]
+
 
 class Tile(Repeating, name="tile", aliases=["_npi_tile"]):
     reps: Ints = attr(min=0)
@@ -120,6 +131,9 @@ class Tile(Repeating, name="tile", aliases=["_npi_tile"]):
 
     def output_shape(self, shape: Shape) -> Shape:
         return tuple(times * size for times, size in self._pairs(shape))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [axes for axes in broadcast_axes(*inputs, *outputs) if self._pairs(inputs[0])[axes[1] or 0][0] == 1]
 
     def stages(self, *shapes: Shape) -> tuple[Shape, Shape]:
         narrow: list[int] = []
@@ -142,6 +156,9 @@ class RepeatElements(Repeating, name="repeat", aliases=["_np_repeat", "_npi_repe
     def output_shape(self, shape: Shape) -> Shape:
         shape, axis = flat_or_along(shape, self.axis)
         return with_size(shape, axis, shape[axis] * self.repeats)
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return range(rank) if self.axis is None else [axis_of(self.axis, rank)]
 
     def stages(self, *shapes: Shape) -> tuple[Shape, Shape]:
         shape, axis = flat_or_along(shapes[0], self.axis)
@@ -184,6 +201,9 @@ class Reverse(Moving, name="reverse", aliases=["flip", "_npi_flip"]):
     def infer_shape(self, s: ShapeScope) -> None:
         if (shape := s.same()) is not None:
             self.chosen_axes(len(shape))
+
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return self.chosen_axes(rank)
 
     def compute(self, data: Array) -> Array:
         return np.flip(data, self.chosen_axes(data.ndim))
@@ -250,6 +270,8 @@ class Blocks(Moving):
     block_size: int = attr(min=1)
 
     order: ClassVar[Axes]
+
+    per_sample = ["data"]
 
     def blocks(self, shape: Shape) -> Shape:
         """The input as six axes, which `order` permutes."""

@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.axes import Axes, axes_of, axis_of, inverse, require_rank, without
 
@@ -256,6 +257,9 @@ class Permutation(Op):
             s.output(tuple(source[axis] for axis in self.order(len(source))))
         if (result := s.outputs[0]) is not None:
             s.input(0, tuple(result[axis] for axis in inverse(self.order(len(result)))))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [(source, axis) for axis, source in enumerate(self.order(len(inputs[0])))]
 
     def compute(self, data: Array) -> Array:
         return data.transpose(self.order(data.ndim))

@@ -12,6 +12,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints, OptionalInts
 from mxdc.ops.base.context import Context, Given, invoke
 from mxdc.ops.base.op import BoundCall, Op, in_order
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import axes_of, axis_of
@@ -76,6 +77,11 @@ class Windowed(Op):
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return window_shape(self.window(*shapes), shapes[0])
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        cuts = [cut for cut, _ in _by_axis(self.window(*inputs), inputs[0])]
+        whole = [axis for axis, cut in enumerate(cuts) if cut.step in (None, 1) and outputs[0][axis] == inputs[0][axis]]
+        return [(axis, *[None] * (len(inputs) - 1), axis) for axis in whole]
 
     def compute(self, *inputs: Array) -> Array:
         return inputs[0][self._window_of(inputs)]

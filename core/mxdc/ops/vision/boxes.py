@@ -154,6 +154,9 @@ class BoxNMS(Op, name="_contrib_box_nms", aliases=["_contrib_box_non_maximum_sup
             if data[-1] <= (last := max(self.coord_start + 3, self.score_index, self.id_index)):
                 raise OpError(f"its rows have {data[-1]} values, but its attributes point at position {last}")
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return [rank - 2, rank - 1]
+
     def _kept(self, rows: Array) -> Array:
         scores = rows[:, self.score_index]
         valid = scores > scores.dtype.type(self.valid_thresh)

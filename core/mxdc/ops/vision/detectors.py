@@ -10,6 +10,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.lazy import np
 from mxdc.ops.base.attributes import Floats, attr
 from mxdc.ops.base.op import Domain
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.kernels import softmax
 from mxdc.ops.common.shape_rules import exact_quotient, match, require_length
@@ -47,6 +48,9 @@ class MultiBoxPrior(Detecting, name="_contrib_MultiBoxPrior", aliases=["_npx_mul
     def infer_shape(self, s: ShapeScope) -> None:
         _, _, height, width = s.rank(0, 4)
         s.output((1, height * width * len(self.kinds), 4))
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [(0, None)]
 
     def compute(self, data: Array) -> Array:
         height, width = data.shape[2:]
@@ -128,6 +132,7 @@ class MultiBoxDetection(MultiBox, name="_contrib_MultiBoxDetection", aliases=["_
 
     hints = ["background_id"]  # MXNet takes class 0 for the background, whatever this says
     inputs = ["cls_prob", "loc_pred", "anchor"]
+    per_sample = ["cls_prob", "loc_pred"]
 
     def infer_shape(self, s: ShapeScope) -> None:
         size = match(s, ["bca", "bx", (1, "a", 4)], [("b", "a", 6)])

@@ -29,6 +29,9 @@ class ImageOp(Op):
         if (data := s.same()) is not None:
             require_rank(data, 3, most=4)
 
+    def mixed_axes(self, rank: int) -> Sequence[int]:
+        return range(rank)[-3:]
+
 
 class ToTensor(ImageOp, name="_image_to_tensor"):
     """Moves the channels in front of the rows, and scales from 0..255 to 0..1."""

@@ -82,6 +82,7 @@ class DeformableConvolution(Patchwise, name="_contrib_DeformableConvolution", al
     inputs = ["data", "offset", "weight", "bias"]
     hints = ["workspace", "im2col_step"]
     keeps = ["data", "offset", "mask", "weight"]
+    per_sample = ["data", "offset", "mask"]
 
     def prepare(self) -> None:
         require_length("kernel", self.kernel, 2)

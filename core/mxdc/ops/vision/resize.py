@@ -13,6 +13,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.attributes import Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Op
+from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.shape_rules import known, match, require_length
 from mxdc.ops.common.windows import Window
@@ -33,6 +34,7 @@ class Separable(Op):
     """Resamples the rows and the columns independently."""
 
     steady = True
+    per_sample = ["data"]
 
     def taps(self, size: int, new_size: int) -> Taps:
         raise NotImplementedError
@@ -163,6 +165,9 @@ class UpSampling(Op, name="UpSampling"):
         for shape in repeated:
             if any(part == 0 or (part > 0 and whole % part != 0) for whole, part in zip(sizes, shape[2:], strict=True)):
                 raise OpError(f"its input {shape_text(shape)} cannot be enlarged to the size {shape_text(sizes)}")
+
+    def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
+        return [(0, None, 0) if self.learned else (0,) * (len(inputs) + 1)]
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         return prod(inputs[0]) * prod(self.window.kernel) if self.learned else 0

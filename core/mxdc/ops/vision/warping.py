@@ -47,6 +47,7 @@ class BilinearSampler(Op, name="BilinearSampler"):
     inputs = ["data", "grid"]
     hints = ["cudnn_off"]
     keeps = ["inputs"]
+    per_sample = ["data", "grid"]
 
     def infer_shape(self, s: ShapeScope) -> None:
         match(s, ["nc??", ("n", 2, "h", "w")], ["nchw"])
@@ -60,6 +61,8 @@ class BilinearSampler(Op, name="BilinearSampler"):
 
 class Affine(Op):
     target_shape: Ints = attr((0, 0), min=0)
+
+    per_sample = ["data", "loc"]
 
     def check_target(self) -> None:
         require_length("target_shape", self.target_shape, 2)
