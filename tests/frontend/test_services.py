@@ -131,6 +131,7 @@ def test_a_missing_download_says_where_the_file_belongs(tmp_path):
     ("kind", "call"),
     [
         (IndexError, lambda: mx.nd.gather_nd(mx.nd.ones((2, 2)), mx.nd.array([[5], [0]]))),
+        (ValueError, lambda: mx.np.transpose(mx.np.ones((2, 2)), (0, 0))),
         (ValueError, lambda: mx.np.random.exponential(-2.0)),
     ],
 )
@@ -148,3 +149,15 @@ def test_a_bad_request_does_not_fail_later_ones():
             bad.asnumpy()
     mx.nd.waitall()
     assert [net(mx.nd.array([0])).asscalar() for _ in range(12)] == [0] * 12
+
+
+def test_the_profiler_and_monitors_say_once_that_they_do_nothing(said):
+    module = mx.mod.Module(mx.sym.var("data") * 2, label_names=None)
+    module.bind([("data", (1,))])
+    monitor = mx.mon.Monitor(1)
+    assert said == []
+    for _ in range(2):
+        mx.profiler.set_state("run")
+        module.install_monitor(monitor)
+    assert [each.code for each in said] == ["skipped", "skipped"]
+    assert (mx.profiler.dumps(), monitor.toc()) == ("", [])

@@ -1,5 +1,8 @@
 """Files of optimizer states. `probes/resuming.py` compares a resumed run with MXNet's."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -80,3 +83,9 @@ def test_settings_have_the_names_of_both_versions():
         optimizer = mx.optimizer.RMSProp(rho=0.8, momentum=0.7)
     optimizer.rho /= 2
     assert (optimizer.gamma1, optimizer.momentum) == (0.4, 0.7)
+
+
+def test_mxnets_own_file_is_refused_with_the_reason():
+    Path("pickled.states").write_bytes(pickle.dumps({0: None}))
+    with pytest.raises(mx.MXNetError, match="never unpickles"):
+        trainer_of("sgd")[0].load_states("pickled.states")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,23 @@ def _stored(array: Any) -> Stored:
     return Stored.of(array._data())
 
 
-def save(fname: Any, data: Any) -> None:
+def _params_writer(data: Any) -> Writer:
     arrays: Any
     if isinstance(data, Mapping):
         arrays = {name: _stored(array) for name, array in data.items()}
     else:
         arrays = list(map(_stored, as_list(data)))
+    return lambda file: write_params(file, arrays, session.np_shape)
+
+
+def save(fname: Any, data: Any) -> None:
     with mxnet_errors():
-        write_file(fname, lambda file: write_params(file, arrays, session.np_shape))
+        write_file(fname, _params_writer(data))
+
+
+def to_bytes(data: Any) -> bytes:
+    _params_writer(data)(file := BytesIO())
+    return file.getvalue()
 
 
 def _npz_writer(arrays: Mapping[str, Any]) -> Writer:
@@ -57,10 +67,7 @@ def save_npz(file: Any, *unnamed: Any, **named: Any) -> None:
 
 def parameters_writer(arrays: Mapping[str, Any]) -> Writer:
     """Gluon 2 keeps its parameters in numpy's format, under the same suffix."""
-    if session.np_array and session.api == 2:
-        return _npz_writer(arrays)
-    stored = {name: _stored(array) for name, array in arrays.items()}
-    return lambda file: write_params(file, stored, session.np_shape)
+    return _npz_writer(arrays) if session.np_array and session.api == 2 else _params_writer(arrays)
 
 
 def from_bytes(data: Bytes, name: str = "the buffer", numpy: bool = False) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,13 @@ def _reqs(grad_req: Any, names: Sequence[str]) -> dict[str, str]:
     return {name: req or "null" for name, req in _by_name(given, names, "grad_req", optional=True).items()}
 
 
+class Owner:
+    """The model that executors belong to. A traced script shows it once, whichever of them ran."""
+
+    part_of: str | None = None  # the class of a larger model that holds it
+    states: Callable[[], dict[str, Any]] | None = None  # its statistics, where each device has its own
+
+
 class Executor:
     def __init__(
         self,
@@ -49,7 +56,7 @@ class Executor:
         reqs: Mapping[str, str],
         states: dict[str, Any],
         inputs: Collection[str] | None = None,
-        owner: object = None,
+        owner: Owner | None = None,
     ) -> None:
         """`inputs` are the variables that are no weights. `owner` is the model that it is part of, if any."""
         self._symbol = symbol
@@ -58,7 +65,7 @@ class Executor:
         self.aux_dict = states
         self._reqs = {name: "null" if grads[name] is None else req for name, req in reqs.items()}
         self._inputs = inputs
-        self._owner = owner or self
+        self._owner = owner or Owner()
         graph = to_graph(symbol._heads)
         self._function = GraphFunction(graph)
         self._names = [node.name for node in graph.arguments]
@@ -74,11 +81,11 @@ class Executor:
     def _announce(self, ran: bool) -> None:
         if is_watched() and session.catalogue is not None:
             name = self._symbol.name or "group"
-            session.catalogue.add(self._owner, name, "symbol", self._traced, ran=ran)
+            session.catalogue.add(self._owner, name, "symbol", self._traced, ran=ran, part_of=self._owner.part_of)
 
     def _traced(self) -> Any:
         inputs = input_names(self._symbol._heads) if self._inputs is None else self._inputs
-        arrays = self.arg_dict | self.aux_dict
+        arrays = self.arg_dict | self.aux_dict | (self._owner.states() if self._owner.states else {})
         trains = any(req != "null" for req in self._reqs.values())
 
         def binding(node: LinkedNode) -> Binding:
@@ -249,7 +256,7 @@ def allocate(
     stypes: Mapping[str, str],
     shared: Executor | None = None,
     inputs: Collection[str] | None = None,
-    owner: object = None,
+    owner: Owner | None = None,
 ) -> Executor:
     """Bind to new arrays of zeros, or to those of `shared` that fit."""
     graph = to_graph(symbol._heads)

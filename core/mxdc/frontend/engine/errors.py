@@ -39,7 +39,9 @@ class MXNetValueError(MXNetError, ValueError):
 
 def _class_for(error: BaseException) -> type[MXNetError]:
     """MXNet raises Python's own class for a bad index or value. Ours can be caught as either."""
-    cause = error if isinstance(error, OpError) else error.__cause__
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OpError):
+        cause = cause.__cause__ or cause.__context__
     if isinstance(cause, BadIndex):
         return MXNetIndexError
     return MXNetValueError if isinstance(cause, BadValue) else MXNetError
@@ -60,7 +62,7 @@ def operator_error(error: MxdcError | OpError, operator: str, inputs: Iterable[S
         return as_mxnet_error(error, operator)
     reason = error.diagnostic.notes[0].removeprefix(f"`{operator}` ({operator}): ")
     given = ", ".join(f"{spec.shape} {spec.dtype}" for spec in inputs) or "none"
-    return MXNetError(f"Error in operator {operator}: {reason}\n   | its inputs: {given}")
+    return _class_for(error)(f"Error in operator {operator}: {reason}\n   | its inputs: {given}")
 
 
 @contextmanager
@@ -69,6 +71,10 @@ def mxnet_errors(subject: str = "") -> Iterator[None]:
         yield
     except (MxdcError, OpError) as error:
         raise as_mxnet_error(error, subject) from None
+
+
+def unsupported(feature: str) -> NotImplementedError:
+    return NotImplementedError(f"mxdc's stand-in for MXNet has no {feature}")
 
 
 def lacking(owner: str, name: str, known: Iterable[str] = ()) -> AttributeError:

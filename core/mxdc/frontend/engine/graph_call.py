@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import compress
 from typing import Any
@@ -42,6 +42,25 @@ def _new_op(static_shape: bool, variant: Compiled) -> CachedOp:
     return CachedOp(graph, variant.options, static_shape, constant=weights, refolds=True)
 
 
+def _frozen_states(graph: Graph, wanted: Collection[int]) -> set[int]:
+    """MXNet moves a layer's statistics in its backward pass, so they stay where no wanted gradient needs that."""
+    trained = set(wanted)
+    frozen: set[int] = set()
+    moved: set[int] = set()
+    for node in graph.nodes:
+        op = node.op
+        if op.is_variable:
+            continue
+        is_trained = op.gradient_kind != "zero" and not trained.isdisjoint(
+            compress(node.inputs, op.differentiable_inputs())
+        )
+        if is_trained:
+            trained.update(node.outputs)
+        if "aux" in op.roles():
+            (moved if is_trained else frozen).update(node.inputs)
+    return frozen - moved
+
+
 class _Buffers(threading.local):
     """The variants of a graph that one thread has bound, so that several threads can call the graph at once."""
 
@@ -60,6 +79,7 @@ class GraphFunction:
         self.static_shape = static_shape
         self.entries = [node.entry for node in graph.arguments]
         self.buffers = _Buffers(static_shape, _STATIC_VARIANTS_KEPT if static_alloc else _VARIANTS_KEPT)
+        self.frozen_states = lru_cache(_VARIANTS_KEPT)(partial(_frozen_states, graph))
 
     @cached_property
     def has_loss(self) -> bool:
@@ -208,8 +228,11 @@ class GraphStep(Step):
 
     def update_states(self) -> None:
         function = self.call.function
+        if not self.call.new_states:
+            return
+        frozen = function.frozen_states(tuple(self.call.variant.options.reqs or ()))
         for index, entry in enumerate(function.entries):
-            if (state := self.call.new_states.get(entry)) is not None:
+            if (state := self.call.new_states.get(entry)) is not None and entry not in frozen:
                 now = self.arrays[index]._data()
                 then = self.inputs[index].get()
                 if now is not then:  # another call of the same block has moved the average since this one ran

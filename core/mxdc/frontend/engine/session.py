@@ -186,6 +186,12 @@ class Session(threading.local):
             self.process.said.add((code, place))
             warn(code, message, place=place, help=help)
 
+    def warn_skipped(self, message: str, help: str | None = None) -> None:
+        """For work that the stand-in leaves out. It is said once in a process, at the first line that asks for it."""
+        if ("skipped", message) not in self.process.said:
+            self.process.said.add(("skipped", message))
+            warn("skipped", message, place=origin(), help=help)
+
 
 session = Session()
 

@@ -250,7 +250,7 @@ class History:
                 for parent, grad, is_wanted in zip(step.parents, pull(step, dys, flags), flags, strict=True):
                     if is_wanted and parent is not None and grad is not None:
                         receive(parent, grad)
-            if not step.has_updated:
+            if flags is not None and not step.has_updated:  # statistics move only where a gradient is taken
                 step.update_states()
                 step.has_updated = True
 

@@ -64,12 +64,14 @@ executor = _Namespace("mxnet.executor", Executor=_Executor)
 random = rnd = nd.random
 
 _MODULES = (
-    "_deferred_compute autograd base callback contrib gluon image initializer io kvstore lr_scheduler metric model "
-    "module operator optimizer recordio registry rnn runtime test_utils util visualization"
+    "_deferred_compute autograd base callback contrib executor_manager gluon image initializer io kvstore lr_scheduler "
+    "metric model module monitor operator optimizer profiler recordio registry rnn runtime test_utils util "
+    "visualization"
 )
 _SHORT = {
     "init": "initializer",
     "mod": "module",
+    "mon": "monitor",
     "kv": "kvstore",
     "viz": "visualization",
     "img": "image",

@@ -61,7 +61,7 @@ class FeedForward:
         data = [name for name, _ in batches.provide_data]
         labels = [name for name, _ in batches.provide_label or ()]
         labels += [name for name in self.symbol.list_arguments() if name.endswith("label") and name not in labels]
-        return Module(self.symbol, data, labels)
+        return Module(self.symbol, data, labels, context=self.ctx)
 
     def _ready(self, batches: Any) -> Module:
         module = self._module(batches)

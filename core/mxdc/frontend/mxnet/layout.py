@@ -21,7 +21,6 @@ _FILES = {
     "mxnet.image": "image",
     "mxnet.io": "io",
     "mxnet.kvstore": "kvstore",
-    "mxnet.module": "base_module bucketing_module module sequential_module",
     "mxnet.optimizer": "adadelta adagrad adam adamax dcasgd ftml ftrl lamb lars nag nadam optimizer rmsprop sgd sgld "
     "signum updater",
     "mxnet.rnn": "io rnn rnn_cell",
@@ -34,7 +33,6 @@ _ELSEWHERE = {
     "mxnet.image": {"ImageIter": "image.batches"},
     "mxnet.io": {"ImageRecordIter": "record_batches"},
     "mxnet.model": {"FeedForward": "feed_forward"},
-    "mxnet.module": {"BucketingModule": "bucketing"},
 }
 
 

@@ -33,6 +33,7 @@ class EvalMetric:
     """A subclass adds to `sum_metric` and `num_inst` in `update`."""
 
     _NAME = ""
+    global_num_inst = 0  # a subclass with its own `reset` may keep no totals for the whole epoch
 
     def __init__(
         self, name: str | None = None, output_names: Any = None, label_names: Any = None, **kwargs: Any
@@ -57,7 +58,8 @@ class EvalMetric:
         vars(self).update(kept)
 
     def update_dict(self, label: Mapping[str, Any], pred: Mapping[str, Any]) -> None:
-        self.update([label[n] for n in self.label_names or label], [pred[n] for n in self.output_names or pred])
+        labels = [label[name] for name in (label if self.label_names is None else self.label_names)]
+        self.update(labels, [pred[name] for name in self.output_names or pred])
 
     def update(self, labels: Any, preds: Any) -> None:
         for label, pred in zip(*check_label_shapes(as_list(labels), as_list(preds)), strict=True):
@@ -124,7 +126,9 @@ class CompositeEvalMetric(EvalMetric):
             metric.reset_local()
 
     def _overall(self) -> EvalMetric:
-        return CompositeEvalMetric([metric._overall() for metric in self.metrics])
+        overall = copy(self)
+        overall.metrics = [metric._overall() for metric in self.metrics]
+        return overall
 
     def update_dict(self, labels: Mapping[str, Any], preds: Mapping[str, Any]) -> None:
         labels = {name: labels[name] for name in self.label_names or labels}

@@ -9,7 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mxdc.arrays import Array
-from mxdc.frontend.engine.errors import MXNetError
+from mxdc.formats.files import read_bytes
+from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.invoke import invoke
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list, by_name
@@ -413,6 +415,10 @@ class RMSProp(_Builtin):
     def _state_count(self) -> int:
         return 3 if self.centered else 1
 
+    def create_state(self, index: Any, weight: Any) -> Any:
+        state = super().create_state(index, weight)
+        return state if self.centered or self._is_2 else (state,)
+
     def _rule(self, w: Array, g: Array, *states: Array) -> Sequence[Array]:
         g = self._decayed(w, g)
         after = [self.gamma1 * states[0] + (1 - self.gamma1) * g * g]
@@ -474,12 +480,18 @@ class Updater:
             self.states[index] = self.optimizer.create_state_multi_precision(index, weight)
         return self.states[index]
 
+    def get_states(self, dump_optimizer: bool = False) -> bytes:
+        return array_files.to_bytes(state_files.as_arrays(self.states, self.optimizer if dump_optimizer else None))
+
+    def set_states(self, states: bytes) -> None:
+        state_files.load(states, "states", self, {}.get, Optimizer, with_optimizer=True)
+
     def _save(self, fname: str, with_optimizer: bool) -> None:
-        state_files.save(fname, self.states, self.optimizer if with_optimizer else None)
+        array_files.save(fname, state_files.as_arrays(self.states, self.optimizer if with_optimizer else None))
 
     def _load(self, fname: str, weight_of: Callable[[int], Any], with_optimizer: bool) -> None:
-        with session.untracked():
-            state_files.load(fname, self, weight_of, Optimizer, with_optimizer)
+        with session.untracked(), mxnet_errors():
+            state_files.load(read_bytes(fname), fname, self, weight_of, Optimizer, with_optimizer)
 
 
 get_updater = Updater

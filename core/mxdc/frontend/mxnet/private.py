@@ -91,6 +91,7 @@ class TrainerFields:
     _updater: Any
     _kv_initialized = True
     _update_on_kvstore = False
+    _params_to_init = ()
     _kvstore = None
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from inspect import isroutine
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.formats.files import Bytes
 from mxdc.frontend.arrays import array_files
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import origin, session
@@ -112,16 +114,19 @@ class _Reader:
         return current
 
 
-def save(fname: str, states: Mapping[Any, Any], optimizer: Any = None) -> None:
+def as_arrays(states: Mapping[Any, Any], optimizer: Any = None) -> dict[str, Any]:
     writer = _Writer()
     outline = {"states": writer.outline(states), "optimizer": optimizer and writer.instance(optimizer)}
     text = array_of(np.frombuffer(json.dumps(outline).encode(), np.uint8))
-    array_files.save(fname, {_OUTLINE: text, **writer.arrays})
+    return {_OUTLINE: text, **writer.arrays}
 
 
-def load(fname: str, updater: Any, weight_of: Any, base: type, with_optimizer: bool) -> None:
+def load(data: Bytes, fname: str, updater: Any, weight_of: Any, base: type, with_optimizer: bool) -> None:
     """Restore the states, and `with_optimizer` also the settings, counts and schedule of a subclass of `base`."""
-    arrays = array_files.load(fname) or {}
+    if data[:1] == pickle.PROTO:
+        message = f"`{fname}` is a pickle, as MXNet writes optimizer states, and mxdc never unpickles a file"
+        raise MXNetError(message, help="load the weights alone, and let the optimizer start again")
+    arrays = array_files.from_bytes(data, fname) or {}
     if isinstance(arrays, dict) and _OUTLINE in arrays:
         reader = _Reader(fname, arrays, [base, LRScheduler])
         try:

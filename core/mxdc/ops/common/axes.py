@@ -9,7 +9,7 @@ from mxdc.arrays import FLOATS, ITEM_SIZES, Array, dtype_of
 from mxdc.ir.shapes import UNKNOWN, Shape, shape_text
 from mxdc.lazy import np
 from mxdc.ops.base.op import Op
-from mxdc.ops.base.scope import OpError, Scope
+from mxdc.ops.base.scope import BadValue, OpError, Scope
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -24,7 +24,7 @@ def axis_of(axis: int, rank: int) -> int:
 def axes_of(axes: Iterable[int], rank: int) -> Axes:
     found = tuple(axis_of(axis, rank) for axis in axes)
     if len(set(found)) != len(found):
-        raise OpError(f"the axes {shape_text(found)} name one axis twice")
+        raise BadValue(f"the axes {shape_text(found)} name one axis twice")
     return found
 
 

@@ -44,8 +44,11 @@ class _Compiled(NamedTuple):
     before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
 
 
-def _only_hybrid_forward(block: Block) -> bool:
-    return type(block).forward is HybridBlock.forward and all(map(_only_hybrid_forward, block._children.values()))
+def _children_take_symbols(block: Block) -> bool:
+    return all(
+        type(child).forward is HybridBlock.forward and _children_take_symbols(child)
+        for child in block._children.values()
+    )
 
 
 class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
@@ -107,7 +110,9 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
     def forward(self, *args: Any, **keywords: Any) -> Any:
         if session.block is not self and type(self).forward is HybridBlock.forward:
             return self(*args, **keywords)  # the script called `forward` itself
-        tensors = flatten((args, keywords))[0]
+        tensors, layout = flatten((args, keywords))
+        if self._runs_as_graph(tensors) and self._has_wrapper():
+            return self._program(tensors, layout)(tensors)
         if tensors and tensors[0]._symbolic:
             return self.hybrid_forward(sym, *args, **keywords, **{k: p.var() for k, p in self._reg_params.items()})
         self._settle(*args, **keywords)
@@ -171,15 +176,27 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
             raise ValueError(
                 "In HybridBlock, there must be one NDArray or one Symbol in the input, not numpy's arrays."
             )
-        if self._compiled.active and not session.deferring:
+        if self._compiled.active and not self._has_wrapper():
             arrays, layout = flatten((args, keywords))
-            if arrays and not any(array._symbolic for array in arrays):
+            if self._runs_as_graph(arrays):
                 return self._program(arrays, layout)(arrays)
         return self._plainly(*args, **keywords)
 
+    def _runs_as_graph(self, arrays: Sequence[Any]) -> bool:
+        if not self._compiled.active or session.deferring:
+            return False
+        return bool(arrays) and not any(array._symbolic for array in arrays)
+
+    def _has_wrapper(self) -> bool:
+        """In 1.x only `hybrid_forward` becomes a graph. A `forward` around it is Python that runs at every call."""
+        cls = type(self)
+        has_both = cls.forward is not HybridBlock.forward and cls.hybrid_forward is not HybridBlock.hybrid_forward
+        return has_both and session.api == 1
+
     def _takes_symbols(self) -> bool:
-        """Gluon 1 traces with symbols. They have no shape, so any `forward` in the tree calls for deferred arrays."""
-        return session.api == 1 and _only_hybrid_forward(self)
+        """Gluon 1 traces with symbols. They have no shape, so any `forward` in the graph calls for deferred arrays."""
+        is_classic = type(self).forward is HybridBlock.forward or self._has_wrapper()
+        return session.api == 1 and is_classic and _children_take_symbols(self)
 
     def _program(self, arrays: Sequence[Any], layout: Any) -> HybridProgram:
         state = self._compiled
@@ -219,6 +236,8 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
     def _traceable(self) -> Callable[..., Any]:
         def run(*args: Any, **keywords: Any) -> Any:
             with self._entered():
+                if self._has_wrapper():
+                    return HybridBlock.forward(self, *args, **keywords)
                 return self._plainly(*args, **keywords)
 
         return run
