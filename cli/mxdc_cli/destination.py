@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mxdc.api.files import is_standard_output
+from mxdc.formats.writing import is_standard_output
 
 
 class Destination(click.Path):

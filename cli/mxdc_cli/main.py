@@ -11,7 +11,7 @@ from importlib import import_module
 
 import click
 
-from mxdc.api import VERSION
+from mxdc import __version__
 from mxdc.diagnostics import Diagnostic, MxdcError, did_you_mean, listening, printable
 from mxdc_cli.terminal import BAD_INPUT, INTERRUPTED, output_failed, show, show_aside, show_diagnostic
 
@@ -40,7 +40,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(VERSION, prog_name="mxdc", message="%(prog)s %(version)s")
+@click.version_option(__version__, prog_name="mxdc", message="%(prog)s %(version)s")
 def cli() -> None:
     """Infer, plan, run, check, draw and export MXNet graphs, without MXNet.
 

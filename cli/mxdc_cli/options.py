@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+import mxdc
 from mxdc.api.model import ModelRequest, Opener, load, open_model, open_samples
 from mxdc_cli.progress import showing_progress, stage
 
@@ -217,11 +218,16 @@ gradient_flags = option_group(
 
 _plan_flags = option_group(
     click.option(
-        "--static-alloc/--dynamic-alloc", default=False, help="Bind buffers once, or (the default) allocate on the way."
+        "--static-alloc/--dynamic-alloc", default=None, help="Bind buffers once, or (the default) allocate on the way."
     ),
-    click.option("--static-shape", is_flag=True, help="With --static-alloc: never plan again for other shapes."),
     click.option(
-        "--predict-mode/--train-mode", default=False, help="Predict mode has no dropout, and uses moving statistics."
+        "--static-shape", is_flag=True, default=None, help="With --static-alloc: never plan again for other shapes."
+    ),
+    click.option(
+        "--train-mode/--predict-mode",
+        "train",
+        default=None,
+        help="Predict mode has no dropout, and uses moving statistics.",
     ),
     click.option(
         "--grad-req",
@@ -238,23 +244,20 @@ _plan_flags = option_group(
 )
 
 
-def takes_plan_options(function: Command) -> Command:
-    """Adds backward's planning options; the command gets `plan_options`, the keywords for `mxdc.plan`."""
+def takes_run_options(function: Command) -> Command:
+    """Adds the flags for allocation, mode and reqs; the command gets `run_options` in their place."""
 
     @wraps(function)
-    def with_options(predict_mode: bool, **options: Any) -> int | None:
-        chosen = {key: options.pop(key) for key in ("static_alloc", "static_shape", "grad_req", "grad_stype")}
-        return function(plan_options=chosen | {"train": not predict_mode}, **options)
+    def with_options(**options: Any) -> int | None:
+        run_options = mxdc.RunOptions(**{key: options.pop(key) for key in mxdc.RunOptions._fields})
+        return function(run_options=run_options, **options)
 
     return _plan_flags(with_options)
 
 
-def typed_only(plan_options: dict[str, Any]) -> dict[str, Any]:
-    """With None for each switch that was left to its default, so that a traced script's can take its place."""
-    source_of = click.get_current_context().get_parameter_source
-    flags = {"static_alloc": "static_alloc", "static_shape": "static_shape", "train": "predict_mode"}
-    untyped = [key for key, flag in flags.items() if source_of(flag) is click.core.ParameterSource.DEFAULT]
-    return plan_options | dict.fromkeys(untyped)
+def read_gradients(heads: str | None, initial: str | None) -> tuple[list[Any] | None, dict[str, Any] | None]:
+    """Read the files of `gradient_flags`."""
+    return list(mxdc.load_params(heads).values()) if heads else None, mxdc.load_params(initial) if initial else None
 
 
 run_flags = option_group(

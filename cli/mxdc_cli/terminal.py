@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, TextIO
 
-from mxdc.api import without_gc
 from mxdc.diagnostics import Diagnostic, MxdcError
+from mxdc.gc_pause import without_gc
 from mxdc.render.json_views import json_pieces
 from mxdc.render.table import Screen
 from mxdc_cli.progress import out_of_the_way

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from mxdc.version import VERSION
 
 if TYPE_CHECKING:
-    from mxdc.api.backward import BackwardPlan, emulate_mxnet, plan, verify
-    from mxdc.api.check import check
+    from mxdc.api.backward import BackwardPlan, emulate_mxnet, plan, report_backward, verify
+    from mxdc.api.check import check, report_check, rules
     from mxdc.api.diff import diff
     from mxdc.api.export import export
     from mxdc.api.export_torch import export_torch
@@ -20,11 +20,12 @@ if TYPE_CHECKING:
     from mxdc.api.model import match_weights, with_input_files
     from mxdc.api.ops import operators
     from mxdc.api.optimize import backends, optimize
-    from mxdc.api.params import load_params, save_params
+    from mxdc.api.params import ParamsFile, open_params
     from mxdc.api.plugins import load_plugin
     from mxdc.api.repair import repair
     from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
-    from mxdc.api.trace import ScriptError, install_mxnet, trace
+    from mxdc.api.save import as_checkpoint
+    from mxdc.api.trace import ScriptError, install_mxnet, report_trace, trace
     from mxdc.api.viz import viz
     from mxdc.arrays import Csr, RowSparse
     from mxdc.compare.result import Comparison, Difference
@@ -38,11 +39,14 @@ if TYPE_CHECKING:
     from mxdc.exporters.pytorch.result import GradientTrial, TorchExport
     from mxdc.exporters.registry import Refusal
     from mxdc.formats.images import ImageOptions
+    from mxdc.formats.weights import load_params, save_params
+    from mxdc.hazards.coverage import CheckReport
     from mxdc.hazards.emulate.gradients import Emulation
     from mxdc.hazards.repair.fixes import Change
     from mxdc.hazards.repair.rounds import Repair
-    from mxdc.hazards.rule import Finding, Found, Subject, rule
+    from mxdc.hazards.rule import Finding, Found, Rule, Subject, rule
     from mxdc.ir.shapes import UNKNOWN
+    from mxdc.model.missing import NeededInput
     from mxdc.model.model import Model, load, save
     from mxdc.model.tensors import TensorInfo
     from mxdc.ops.base.attributes import attr
@@ -53,15 +57,18 @@ if TYPE_CHECKING:
     from mxdc.passes.backends.editable import EditableGraph
     from mxdc.passes.backends.editable_node import EditableNode
     from mxdc.passes.backends.extending import Group, Partitioner, graph_pass, partitioner
+    from mxdc.render.backward import BackwardReport
     from mxdc.render.operators import AttributeInfo, OperatorInfo
+    from mxdc.render.trace import TracedModel, TraceReport
+    from mxdc.runs.options import RunOptions
     from mxdc.runtime.profile import Cost, Profile
     from mxdc.samples.top_classes import Guess
 
 __version__ = VERSION
 
 _MODULES = {
-    "api.backward": ("BackwardPlan", "emulate_mxnet", "plan", "verify"),
-    "api.check": ("check",),
+    "api.backward": ("BackwardPlan", "emulate_mxnet", "plan", "report_backward", "verify"),
+    "api.check": ("check", "report_check", "rules"),
     "api.diff": ("diff",),
     "api.export": ("export",),
     "api.export_torch": ("export_torch",),
@@ -69,11 +76,12 @@ _MODULES = {
     "api.model": ("match_weights", "with_input_files"),
     "api.ops": ("operators",),
     "api.optimize": ("backends", "optimize"),
-    "api.params": ("load_params", "save_params"),
+    "api.params": ("ParamsFile", "open_params"),
     "api.plugins": ("load_plugin",),
     "api.repair": ("repair",),
     "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
-    "api.trace": ("ScriptError", "install_mxnet", "trace"),
+    "api.save": ("as_checkpoint",),
+    "api.trace": ("ScriptError", "install_mxnet", "report_trace", "trace"),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
     "compare.result": ("Comparison", "Difference"),
@@ -81,20 +89,22 @@ _MODULES = {
     "compare.trials": ("Trial",),
     "compare.verification": ("Verification",),
     "diagnostics": ("Diagnostic", "MxdcError", "MxdcWarning", "listening"),
+    "exporters.onnx.registry": ("Call", "converts"),
+    "exporters.onnx.result": ("Export",),
+    "exporters.onnx.values": ("Value",),
+    "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
+    "exporters.registry": ("Refusal",),
     "formats.images": ("ImageOptions",),
+    "formats.weights": ("load_params", "save_params"),
+    "hazards.coverage": ("CheckReport",),
     "hazards.emulate.gradients": ("Emulation",),
     "hazards.repair.fixes": ("Change",),
     "hazards.repair.rounds": ("Repair",),
-    "hazards.rule": ("Finding", "Found", "Subject", "rule"),
+    "hazards.rule": ("Finding", "Found", "Rule", "Subject", "rule"),
     "ir.shapes": ("UNKNOWN",),
-    "samples.top_classes": ("Guess",),
+    "model.missing": ("NeededInput",),
     "model.model": ("Model", "load", "save"),
     "model.tensors": ("TensorInfo",),
-    "exporters.onnx.result": ("Export",),
-    "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
-    "exporters.onnx.registry": ("Call", "converts"),
-    "exporters.onnx.values": ("Value",),
-    "exporters.registry": ("Refusal",),
     "ops.base.attributes": ("attr",),
     "ops.base.context": ("Given",),
     "ops.base.op": ("Op",),
@@ -103,16 +113,22 @@ _MODULES = {
     "passes.backends.editable": ("EditableGraph",),
     "passes.backends.editable_node": ("EditableNode",),
     "passes.backends.extending": ("Group", "Partitioner", "graph_pass", "partitioner"),
+    "render.backward": ("BackwardReport",),
     "render.operators": ("AttributeInfo", "OperatorInfo"),
+    "render.trace": ("TraceReport", "TracedModel"),
+    "runs.options": ("RunOptions",),
     "runtime.profile": ("Cost", "Profile"),
+    "samples.top_classes": ("Guess",),
 }
 
 __all__ = [
     "UNKNOWN",
     "AttributeInfo",
     "BackwardPlan",
+    "BackwardReport",
     "Call",
     "Change",
+    "CheckReport",
     "Comparison",
     "Cost",
     "Csr",
@@ -133,15 +149,19 @@ __all__ = [
     "Model",
     "MxdcError",
     "MxdcWarning",
+    "NeededInput",
     "Op",
     "OpError",
     "OperatorInfo",
     "Optimization",
+    "ParamsFile",
     "Partitioner",
     "Profile",
     "Refusal",
     "Repair",
     "RowSparse",
+    "Rule",
+    "RunOptions",
     "Runner",
     "ScriptError",
     "ShapeScope",
@@ -150,10 +170,13 @@ __all__ = [
     "Subject",
     "TensorInfo",
     "TorchExport",
+    "TraceReport",
+    "TracedModel",
     "Trial",
     "Value",
     "Verification",
     "activations",
+    "as_checkpoint",
     "attr",
     "backends",
     "backward",
@@ -172,13 +195,18 @@ __all__ = [
     "load_params",
     "load_plugin",
     "match_weights",
+    "open_params",
     "operators",
     "optimize",
     "partitioner",
     "plan",
     "profile",
     "repair",
+    "report_backward",
+    "report_check",
+    "report_trace",
     "rule",
+    "rules",
     "run",
     "save",
     "save_params",

@@ -134,7 +134,7 @@ def test_the_named_loss_has_the_heads_gradient(op_name, shape, label_shape, attr
         inputs.append(net.input("label", *label_shape))
         labels["label"] = (np.arange(np.prod(label_shape)) % 2).astype("float32").reshape(label_shape)
     model = net.model(net.add(op_name, *inputs, **attrs)).given(labels)
-    plan = plan_backward(model.inner).plan
+    plan = plan_backward(model.inner, mxdc.RunOptions()).plan
     _, expected = run_as_planned(plan, starting_values(model.inner, plan, 0), 0)
     (remark,) = mxdc.export_torch(model, tmp_path / "model.py").remarks
     module = runpy.run_path(str(tmp_path / "model.py"))["load"]()

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
-from mxdc.api.backward import note_script_differs, plan, report_backward
-from mxdc.api.files import read_gradients, save_arrays
-from mxdc.api.model import Model
-from mxdc.diagnostics import MxdcError
+from mxdc import Model, RunOptions, plan, report_backward
 from mxdc.render.backward import backward_json, backward_lines
 from mxdc.render.nodes import Selection
 from mxdc_cli.byte_size import ByteSize
@@ -17,11 +12,11 @@ from mxdc_cli.destination import Destination
 from mxdc_cli.options import (
     gradient_flags,
     json_option,
+    read_gradients,
     run_flags,
     takes_model,
-    takes_plan_options,
+    takes_run_options,
     takes_selection,
-    typed_only,
 )
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
@@ -29,7 +24,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 
 @click.command("backward")
 @takes_model
-@takes_plan_options
+@takes_run_options
 @gradient_flags
 @click.option("--plan-only", is_flag=True, help="Show the plan, and allocate nothing.")
 @click.option(
@@ -55,7 +50,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 @json_option
 def command(
     model: Model,
-    plan_options: dict[str, Any],
+    run_options: RunOptions,
     head_grads: str | None,
     initial_grads: str | None,
     plan_only: bool,
@@ -82,20 +77,15 @@ def command(
       mxdc backward model --shape data=32,3,224,224 --plan-only
       mxdc backward --static-alloc --grad-req b=null --emulate mxnet
     """
-    for flag, is_given in {"-o": out, "--repeat": repeat, "--check-finite": check_finite, "--profile": profile}.items():
-        if plan_only and is_given:
-            raise MxdcError("usage", f"--plan-only computes no gradients, so it cannot go with {flag}")
-    if emulate and (recompute or memory_budget is not None):
-        flag = "--recompute" if recompute else "--memory-budget"
-        raise MxdcError("usage", f"MXNet's plans do not recompute, so {flag} cannot go with --emulate")
-    note_script_differs(model.graph, typed_only(plan_options))
+    heads, initial = read_gradients(head_grads, initial_grads)
     stage("planning")
     report = report_backward(
-        plan(model, **plan_options, recompute=recompute, memory_budget=memory_budget),
-        read_gradients(head_grads, initial_grads),
+        plan(model, run_options, recompute=recompute, memory_budget=memory_budget),
+        out,
+        head_grads=heads,
+        initial_grads=initial,
         explain=explain,
         plan_only=plan_only,
-        needs_gradients=bool(out),
         check_finite=check_finite,
         verify=verify,
         emulate=bool(emulate),
@@ -107,7 +97,6 @@ def command(
     )
     if report.not_finite:
         show_diagnostic(report.not_finite)
-    save_arrays(out, report.gradients)
     if as_json:
         show_json(backward_json(report))
     else:

@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
-from mxdc.api.check import all_rules, check_report, find_rule
-from mxdc.api.files import read_gradients
-from mxdc.api.model import Model
+from mxdc import Model, RunOptions, report_check, rules
+from mxdc.diagnostics import MxdcError, did_you_mean
 from mxdc.render.findings import findings_lines, rule_lines, rules_table
-from mxdc_cli.options import gradient_flags, json_option, takes_plan_options, typed_only
+from mxdc_cli.options import gradient_flags, json_option, read_gradients, takes_run_options
 from mxdc_cli.scripts import takes_model_or_script
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 
 
 def _describe(context: click.Context, option: click.Parameter, value: str | bool | None) -> None:
-    if value and not context.resilient_parsing:
-        show_lines(
-            rule_lines(screen(), find_rule(value.lower()))
-            if isinstance(value, str)
-            else rules_table(screen(), all_rules().values())
-        )
-        context.exit()
+    if not value or context.resilient_parsing:
+        return
+    known = rules()
+    if not isinstance(value, str):
+        show_lines(rules_table(screen(), known.values()))
+    elif value.lower() in known:
+        show_lines(rule_lines(screen(), known[value.lower()]))
+    else:
+        advice = did_you_mean(value.lower(), known) or f"the rules are {', '.join(known)}"
+        raise MxdcError("usage", f"there is no rule `{value.lower()}`", help=advice)
+    context.exit()
 
 
 @click.command("check")
 @takes_model_or_script
-@takes_plan_options
+@takes_run_options
 @gradient_flags
 @click.option(
     "--explain",
@@ -40,7 +41,7 @@ def _describe(context: click.Context, option: click.Parameter, value: str | bool
 @click.option("--list", is_flag=True, is_eager=True, expose_value=False, callback=_describe, help="List the rules.")
 @json_option
 def command(
-    model: Model, plan_options: dict[str, Any], head_grads: str | None, initial_grads: str | None, as_json: bool
+    model: Model, run_options: RunOptions, head_grads: str | None, initial_grads: str | None, as_json: bool
 ) -> int:
     """Find what MXNet would get wrong, and faults in the files.
 
@@ -57,10 +58,9 @@ def command(
     """
     # No rule depends on their values, but a line that `backward` refuses is refused here too.
     read_gradients(head_grads, initial_grads)
-    report = check_report(model, typed_only(plan_options))
+    report = report_check(model, run_options)
     if as_json:
-        findings = [finding.to_json() for finding in report.findings]
-        show_json({"findings": findings, "holds_for": report.coverage.to_json()})
+        show_json(report.to_json())
     else:
         show_lines(findings_lines(screen(), report))
     return FOUND_SOMETHING if report.serious else 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import click
 
-from mxdc.api.diff import diff, open_sides
+from mxdc import diff
+from mxdc.api.diff import open_sides
 from mxdc.api.model import ModelRequest
 from mxdc.render.comparison import comparison_lines
 from mxdc_cli.options import FILE, json_option, seed_option, takes_model_request

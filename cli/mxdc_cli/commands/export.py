@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import click
 
-from mxdc.api.export import export
-from mxdc.api.export_torch import export_torch
-from mxdc.api.files import is_stream
-from mxdc.api.model import Model
+from mxdc import Model, export, export_torch
 from mxdc.diagnostics import MxdcError
 from mxdc.render.export import export_lines, failed_trial
 from mxdc.render.torch_export import failed_proof, torch_export_lines
@@ -72,8 +69,6 @@ def command(
     """
     if out.lower().endswith(".py"):
         return _export_torch(model, out, verify, tolerance, seed, force, as_json)
-    if verify and is_stream(out):
-        raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{out}`")
     result = export(
         model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers, force=force
     )

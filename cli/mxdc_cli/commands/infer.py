@@ -6,10 +6,9 @@ import shlex
 
 import click
 
-from mxdc.api import without_gc
-from mxdc.api.infer import infer, open_inputs
-from mxdc.api.model import Model
+from mxdc import Model, infer
 from mxdc.diagnostics import MxdcError, note, quoted
+from mxdc.gc_pause import without_gc
 from mxdc.render.inference import inference_lines, needed_lines, partial_lines
 from mxdc.render.json_views import inference_json
 from mxdc.render.nodes import Selection
@@ -33,13 +32,13 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
     try:
         inference = infer(model)
     except MxdcError as error:
-        if not as_json and (lines := partial_lines(screen(), model.inner, error, selection)):
+        if not as_json and (lines := partial_lines(screen(), model, error, selection)):
             show_lines(lines)
         raise
-    needed = open_inputs(inference)
+    needed = inference.needed_inputs()
     options = " ".join(each.option for each in needed)
     if as_json:
-        show_json(inference_json(model.inner))
+        show_json(inference_json(model))
         if needed:
             note(
                 "needs-shape",
@@ -48,7 +47,7 @@ def command(model: Model, selection: Selection, as_json: bool) -> None:
             )
         return
     view = screen()
-    lines = inference_lines(view, model.inner, selection)
+    lines = inference_lines(view, model, selection)
     if needed:
         typed = shlex.join(click.get_current_context().meta["typed"])
         lines += needed_lines(view, needed, f"mxdc {typed} {options}")

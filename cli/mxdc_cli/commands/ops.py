@@ -7,10 +7,10 @@ from fnmatch import fnmatchcase
 
 import click
 
-from mxdc.api.model import load, load_plugins
-from mxdc.api.ops import operators
+from mxdc import OperatorInfo, load, operators
+from mxdc.api.model import load_plugins
 from mxdc.diagnostics import MxdcError, did_you_mean, quoted
-from mxdc.render.operators import OperatorInfo, detail_lines, graph_lines, list_lines
+from mxdc.render.operators import detail_lines, graph_lines, list_lines, operators_json
 from mxdc_cli.options import FILE, json_option, load_option
 from mxdc_cli.terminal import screen, show_json, show_lines
 
@@ -31,9 +31,7 @@ def _show_graph(graph: str, patterns: tuple[str, ...], as_json: bool) -> None:
     used = operators(load(graph, params=False))
     shown = _matching(used, patterns)
     if as_json:
-        runs = not any(info.refusal for info in used)
-        exports = all(info.export != "no" for info in used)
-        show_json({"runs": runs, "exports": exports, "operators": [info.to_json() for info in shown]})
+        show_json(operators_json(shown, used))
     else:
         show_lines(graph_lines(screen(), used, shown))
 
@@ -70,7 +68,7 @@ def command(target: str | None, patterns: tuple[str, ...], plugins: tuple[str, .
             advice = did_you_mean(target, [name for info in known for name in _names(info)])
             raise MxdcError("unknown-name", f"`{target}` is neither a file nor an operator", help=advice) from None
     if as_json:
-        show_json({"operators": [info.to_json() for info in shown]})
+        show_json(operators_json(shown))
     elif not shown:
         show_lines(screen().paragraph(f"No operator matches {quoted(patterns)}."))
     else:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import click
 
-from mxdc.api.model import ModelRequest, load_plugins, open_model, save
-from mxdc.api.optimize import backends, optimize
+from mxdc import backends, optimize, save
+from mxdc.api.model import ModelRequest, load_plugins, open_model
 from mxdc.diagnostics import Diagnostic, MxdcError, printable
-from mxdc.render.stages import stage_lines
+from mxdc.render.json_views import written_json
+from mxdc.render.stages import backends_json, stage_lines
 from mxdc.render.table import joined
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, Assignment, force_option, json_option, seed_option, takes_model_request
@@ -60,7 +61,7 @@ def command(
         load_plugins(request.plugins)
         listed = backends()
         if as_json:
-            show_json({"backends": [{"name": name, "summary": text} for name, text in listed.items()]})
+            show_json(backends_json(listed))
         else:
             show_lines(screen().table(["backend", ""], list(listed.items())))
         return 0
@@ -72,7 +73,7 @@ def command(
         result = optimize(model, names, dict(options), seed=seed)
         written = save(result.model, out, force=force) if out and not result.culprit else []
     if as_json:
-        show_json(result.to_json() | {"written": written})
+        show_json(written_json(written, result.to_json()))
     else:
         ending = "Nothing was written" if out else "Nothing was written; add -o OUT.json"
         if written:

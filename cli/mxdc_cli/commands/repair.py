@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import click
 
-from mxdc.api.files import read_gradients
-from mxdc.api.model import Model, save
-from mxdc.api.repair import repair
+from mxdc import Model, RunOptions, repair, save
+from mxdc.render.json_views import written_json
 from mxdc.render.repair import repair_lines
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import force_option, gradient_flags, json_option, seed_option, takes_plan_options, typed_only
+from mxdc_cli.options import force_option, gradient_flags, json_option, read_gradients, seed_option, takes_run_options
 from mxdc_cli.scripts import takes_model_or_script
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 
 
 @click.command("repair")
 @takes_model_or_script
-@takes_plan_options
+@takes_run_options
 @gradient_flags
 @click.option(
     "-o", "out", type=Destination(".json"), metavar="OUT.json", help="Write the graph, and its weights beside it."
@@ -28,7 +25,7 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines
 @json_option
 def command(
     model: Model,
-    plan_options: dict[str, Any],
+    run_options: RunOptions,
     head_grads: str | None,
     initial_grads: str | None,
     out: str | None,
@@ -47,10 +44,10 @@ def command(
       mxdc repair train.py -o mended.json
     """
     read_gradients(head_grads, initial_grads)  # no fix depends on them, but `check` refuses a bad file too
-    result = repair(model, **typed_only(plan_options), seed=seed)
+    result = repair(model, run_options, seed=seed)
     written = save(result.model, out, force=force) if out else []
     if as_json:
-        show_json(result.to_json() | {"written": written})
+        show_json(written_json(written, result.to_json()))
     else:
         show_lines(repair_lines(screen(), result, written))
     return FOUND_SOMETHING if result.remaining else 0

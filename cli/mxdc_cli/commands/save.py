@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import click
 
+from mxdc import as_checkpoint, save
 from mxdc.api.model import ModelRequest, open_model
-from mxdc.api.save import save_checkpoint
 from mxdc.diagnostics import MxdcError, printable
+from mxdc.render.json_views import written_json
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, Assignment, force_option, json_option, takes_model_request
 from mxdc_cli.progress import showing_progress
@@ -35,9 +36,11 @@ def command(
     is_described = request.shapes or request.dtypes or request.stypes or request.input_files or request.named_inputs
     if is_described and not request.match_weights:
         raise MxdcError("usage", "shapes, dtypes and input values are not saved; here they only help --match-weights")
+    if len(dict(renames)) < len(set(renames)):
+        raise MxdcError("usage", "--rename gives one node two new names")
     with showing_progress("saving"):
-        written = save_checkpoint(open_model(graph, request), out, renames, force)
+        written = save(as_checkpoint(open_model(graph, request), dict(renames)), out, force=force)
     if as_json:
-        show_json({"written": written})
+        show_json(written_json(written))
     else:
         show_lines([printable(f"Wrote {' and '.join(written)}")])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from contextlib import nullcontext, redirect_stdout
+from typing import Literal
 
 import click
 
-from mxdc.api.files import DefaultName
-from mxdc.api.model import load_plugins, save
-from mxdc.api.trace import trace_script
-from mxdc.render.trace import trace_lines
+from mxdc import report_trace, save
+from mxdc.api.model import load_plugins
+from mxdc.formats.guard import DefaultName
+from mxdc.render.trace import trace_json, trace_lines
 from mxdc_cli.destination import Destination
 from mxdc_cli.options import FILE, force_option, json_option, load_option
 from mxdc_cli.scripts import showing_script_errors
@@ -30,7 +31,7 @@ from mxdc_cli.terminal import screen, show, show_json
 )
 @click.option("--select", metavar="NAME", help="Write this model, not the last one.")
 @click.option("--first-call", is_flag=True, help="Stop the script after its first forward pass.")
-@click.option("--api", type=click.Choice(["1", "2"]), help="Behave as MXNet 1.x or 2.0. Default: by what it imports.")
+@click.option("--api", type=click.Choice([1, 2]), help="Behave as MXNet 1.x or 2.0. Default: by what it imports.")
 @load_option
 @force_option
 @json_option
@@ -40,7 +41,7 @@ def command(
     out: str,
     select: str | None,
     first_call: bool,
-    api: str | None,
+    api: Literal[1, 2] | None,
     plugins: tuple[str, ...],
     force: bool,
     as_json: bool,
@@ -56,9 +57,9 @@ def command(
     """
     load_plugins(plugins)
     with showing_script_errors(), redirect_stdout(sys.stderr) if as_json else nullcontext():
-        traced = trace_script(script, script_args, select, first_call, int(api) if api else None)
+        traced = report_trace(script, script_args, select=select, first_call=first_call, api=api)
     files = [] if traced.model is None else save(traced.model, out, force=force)
     if as_json:
-        show_json({"files": files, "models": [each._asdict() for each in traced.seen]})
+        show_json(trace_json(traced, files))
     elif lines := trace_lines(screen(), traced, files):
         show("\n".join(lines))

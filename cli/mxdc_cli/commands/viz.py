@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import click
 
-from mxdc.api.backward import plan
-from mxdc.api.files import DefaultName
-from mxdc.api.model import Model
-from mxdc.api.viz import FORMATS, viz
+from mxdc import Model, RunOptions, viz
 from mxdc.diagnostics import note, printable
+from mxdc.formats.guard import DefaultName
+from mxdc.render.json_views import written_json
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import force_option, json_option, takes_model, takes_plan_options
+from mxdc_cli.options import force_option, json_option, takes_model, takes_run_options
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import show, show_json
 
-_PICTURE = Destination(*(f".{name}" for name in FORMATS))
+_PICTURE = Destination(".svg", ".png", ".pdf", ".dot", ".html")
 
 
 @click.command("viz")
 @takes_model
 @click.option("--backward", is_flag=True, help="Add the backward pass. The options for its plan imply this.")
-@takes_plan_options
+@takes_run_options
 @click.option(
     "--emulate",
     type=click.Choice(["mxnet"], case_sensitive=False),
@@ -40,7 +38,7 @@ _PICTURE = Destination(*(f".{name}" for name in FORMATS))
 @json_option
 def command(
     model: Model,
-    plan_options: dict[str, Any],
+    run_options: RunOptions,
     backward: bool,
     emulate: str | None,
     weights: bool,
@@ -59,12 +57,20 @@ def command(
       mxdc viz model-symbol.json --shape data=1,3,224,224 -o graph.html --open
     """
     path = out or DefaultName("graph.html" if open_after else "graph.svg")
-    asks_for_plan = not plan_options["train"] or any(value for key, value in plan_options.items() if key != "train")
+    options = run_options if backward or run_options != RunOptions() else None
     stage("drawing")
-    source = plan(model, **plan_options) if backward or asks_for_plan else model
-    viz(source, path, weights=weights, focus=focus, depth=depth, emulate_mxnet=bool(emulate), force=force)
+    viz(
+        model,
+        path,
+        options=options,
+        weights=weights,
+        focus=focus,
+        depth=depth,
+        emulate_mxnet=bool(emulate),
+        force=force,
+    )
     if as_json:
-        show_json({"written": [path]})
+        show_json(written_json([path]))
     else:
         show(printable(f"Wrote {path}"))
     if open_after:

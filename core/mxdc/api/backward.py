@@ -6,20 +6,22 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from mxdc.api.files import GivenGradients
+from mxdc.api.files import save_arrays
 from mxdc.arrays import Array
+from mxdc.diagnostics import MxdcError
+from mxdc.formats.files import PathLike
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
 from mxdc.planning.plan import NULL
 from mxdc.planning.planner import make_plan
-from mxdc.render.backward import BackwardReport, MeasuredBackward
+from mxdc.render.backward import BackwardReport, BackwardSteps, MeasuredBackward
 from mxdc.render.json_views import completed
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import plan_lines
 from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Screen
-from mxdc.runs.planning import ByPattern, PlannedModel, explained_entries, plan_backward, reasons_by_name
-from mxdc.runs.script_options import note_script_differs as note_script_differs
+from mxdc.runs.options import ByPattern, RunOptions, combined, note_script_differs
+from mxdc.runs.planning import PlannedModel, explained_entries, plan_backward, reasons_by_name
 from mxdc.runs.timing import OnStage, best_of
 
 if TYPE_CHECKING:
@@ -57,10 +59,11 @@ class BackwardPlan:
 @without_gc
 def plan(
     model: Model,
+    options: RunOptions | None = None,
     *,
-    static_alloc: bool = False,
-    static_shape: bool = False,
-    train: bool = True,
+    static_alloc: bool | None = None,
+    static_shape: bool | None = None,
+    train: bool | None = None,
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
     recompute: bool = False,
@@ -68,20 +71,19 @@ def plan(
 ) -> BackwardPlan:
     """Plan forward and backward. Unless `grad_req` says, a float argument's req is write, or what `trace` recorded.
 
+    The keywords that `RunOptions` has too replace its values.
     `memory_budget` is in bytes, for `planned_bytes`: forward values are dropped and computed again to keep to it.
     """
-    return BackwardPlan(
-        plan_backward(
-            model.inner,
-            static_alloc=static_alloc,
-            static_shape=static_shape,
-            train=train,
-            grad_req=grad_req,
-            grad_stype=grad_stype,
-            recompute=recompute,
-            memory_budget=memory_budget,
-        )
+    options = combined(
+        options,
+        static_alloc=static_alloc,
+        static_shape=static_shape,
+        train=train,
+        grad_req=grad_req,
+        grad_stype=grad_stype,
     )
+    note_script_differs(model.graph, options)
+    return BackwardPlan(plan_backward(model.inner, options, recompute, memory_budget))
 
 
 def verify(
@@ -117,7 +119,8 @@ def emulate_mxnet(
 
 def _measured(
     planned: PlannedModel,
-    given: GivenGradients,
+    head_grads: Sequence[Any] | None,
+    initial_grads: Mapping[str, Any] | None,
     seed: int,
     threads: int | None,
     repeat: int | None,
@@ -130,7 +133,7 @@ def _measured(
     runner = ModelRunner(planned, seed, threads, repeats=(repeat or 1) > 1)
 
     def call() -> dict[str, Array]:
-        return runner.backward(None, given.heads, given.initial)
+        return runner.backward(None, head_grads, initial_grads)
 
     gradients, seconds = best_of(repeat, call, on_stage)
     requested = [each.variable.entry for each in planned.plan.gradients if each.req != NULL]
@@ -145,21 +148,32 @@ def _measured(
 
 def report_backward(
     plan: BackwardPlan,
-    given: GivenGradients,
+    out: PathLike | None = None,
     *,
-    explain: Sequence[str],
-    plan_only: bool,
-    needs_gradients: bool,
-    check_finite: bool,
-    verify: bool,
-    emulate: bool,
-    profile: bool,
-    repeat: int | None,
-    threads: int | None,
-    seed: int,
-    on_stage: OnStage,
+    head_grads: Sequence[Any] | None = None,
+    initial_grads: Mapping[str, Any] | None = None,
+    explain: Sequence[str] = (),
+    plan_only: bool = False,
+    check_finite: bool = False,
+    verify: bool = False,
+    emulate: bool = False,
+    profile: bool = False,
+    repeat: int | None = None,
+    threads: int | None = None,
+    seed: int = 0,
+    on_stage: OnStage = lambda text, done=0, total=None: None,
 ) -> BackwardReport:
-    """The steps of `mxdc backward`. The plan runs unless all that is asked for is an explanation or an emulation."""
+    """Take the steps of `mxdc backward`, whose options these are, and save the gradients to `out`.
+
+    `on_stage` hears which step has begun.
+    The plan runs unless all that is asked for is an explanation or an emulation, or there is `plan_only`.
+    """
+    if plan_only and (out or repeat or check_finite or profile):
+        message = "--plan-only computes no gradients, so it cannot go with -o, --repeat, --check-finite or --profile"
+        raise MxdcError("usage", message)
+    if emulate and plan.inner.plan.options.saves_memory:
+        message = "MXNet's plans do not recompute, so --recompute and --memory-budget cannot go with --emulate"
+        raise MxdcError("usage", message)
     planned = plan.inner
     explained = {name: explained_entries(planned.plan, name) for name in explain}
     traded = measured = not_finite = verification = emulation = None
@@ -168,22 +182,24 @@ def report_backward(
 
         without = make_plan(planned.model.graph, planned.model.facts, planned.plan.options.without_recomputing())
         traded = trade(without, planned.plan)
-    needs_no_run = plan_only or emulate or (explained and not needs_gradients)
+    needs_no_run = plan_only or emulate or (explained and not out)
     if repeat or profile or not needs_no_run:
-        measured = _measured(planned, given, seed, threads, repeat, profile, on_stage)
+        measured = _measured(planned, head_grads, initial_grads, seed, threads, repeat, profile, on_stage)
     if check_finite:
         from mxdc.runs.non_finite import find_non_finite
 
-        not_finite = find_non_finite(planned.model, planned.plan, seed, given.heads, given.initial)
+        not_finite = find_non_finite(planned.model, planned.plan, seed, head_grads, initial_grads)
     if verify:
         from mxdc.compare.verification import verify_plan
 
         on_stage("verifying")
-        verification = verify_plan(planned, given.heads, given.initial, seed, plan_only)
+        verification = verify_plan(planned, head_grads, initial_grads, seed, plan_only)
     if emulate:
         emulation = emulate_mxnet(
-            plan, head_grads=given.heads, initial_grads=given.initial, seed=seed, plan_only=plan_only
+            plan, head_grads=head_grads, initial_grads=initial_grads, seed=seed, plan_only=plan_only
         )
-    return BackwardReport(
-        planned.plan, explained, plan_only, repeat, traded, measured, not_finite, verification, emulation
+    report = BackwardReport(
+        BackwardSteps(planned.plan, explained, plan_only, repeat, traded, measured, verification, emulation), not_finite
     )
+    save_arrays(out, report.gradients)
+    return report

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
 from mxdc.arrays import FLOATS
-from mxdc.diagnostics import MxdcError, did_you_mean, listening
+from mxdc.diagnostics import listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.coverage import CheckReport, coverage_of
 from mxdc.hazards.rule import Finding, Found, Rule, Subject
-from mxdc.hazards.rules import all_rules as all_rules
+from mxdc.hazards.rules import all_rules
 from mxdc.inference.explain import InferenceError
 from mxdc.model.model import Model
 from mxdc.model.state import ModelState
 from mxdc.planning.plan import Plan
-from mxdc.runs.planning import ByPattern, plan_backward
-from mxdc.runs.script_options import with_script_defaults
+from mxdc.runs.options import ByPattern, RunOptions, combined, following_script
+from mxdc.runs.planning import plan_backward
 
 _ORDER = {"error": 0, "warning": 1, "note": 2}
 
@@ -39,6 +37,7 @@ def _without_weights(model: ModelState) -> ModelState:
 
 def check(
     model: Model,
+    options: RunOptions | None = None,
     *,
     static_alloc: bool | None = None,
     static_shape: bool | None = None,
@@ -46,21 +45,25 @@ def check(
     grad_req: ByPattern | None = None,
     grad_stype: ByPattern | None = None,
 ) -> list[Finding]:
-    """The findings for a model under `plan`'s options, the gravest first. Nothing is run.
-
-    For a traced model, the allocation, the mode and the inputs' reqs default to the script's.
-    """
-    switches = {"static_alloc": static_alloc, "static_shape": static_shape, "train": train}
-    return check_report(model, switches | {"grad_req": grad_req, "grad_stype": grad_stype}).findings
+    """Return the findings for a model, the gravest first. Nothing is run. The keywords replace values of `options`."""
+    options = combined(
+        options,
+        static_alloc=static_alloc,
+        static_shape=static_shape,
+        train=train,
+        grad_req=grad_req,
+        grad_stype=grad_stype,
+    )
+    return report_check(model, options).findings
 
 
 @without_gc
-def check_report(model: Model, given: Mapping[str, Any]) -> CheckReport:
-    """As `check`, with all its keywords `given`, and with what the findings hold for."""
-    options = with_script_defaults(model.graph, given)
+def report_check(model: Model, options: RunOptions | None = None) -> CheckReport:
+    """Return the findings of `check`, with the release, allocation, mode and reqs that they hold for."""
+    options = following_script(model.graph, combined(options))
 
     def report(described: ModelState, conflict: bool) -> CheckReport:
-        planned = plan_backward(described, **options)
+        planned = plan_backward(described, options)
         subject = _subject(model.inner, planned.plan, planned.named, conflict)
         return CheckReport(_findings(subject), coverage_of(subject))
 
@@ -73,8 +76,8 @@ def check_report(model: Model, given: Mapping[str, Any]) -> CheckReport:
         except InferenceError:
             raise error from None
         if all(finding.rule != "weight-mismatch" for finding in found.findings):  # the weights contradict each other
-            said = error.diagnostic
-            contradiction = Found([], "; ".join([said.message, *said.notes]), said.help)
+            diagnostic = error.diagnostic
+            contradiction = Found([], "; ".join([diagnostic.message, *diagnostic.notes]), diagnostic.help)
             found.findings.insert(0, all_rules()["weight-mismatch"].finding(contradiction))
         return found
 
@@ -93,10 +96,6 @@ def findings_of(model: ModelState, planned: Plan, named: frozenset[int]) -> list
     return _findings(_subject(model, planned, named, False))
 
 
-def find_rule(name: str) -> Rule:
-    rules = all_rules()
-    if name not in rules:
-        raise MxdcError(
-            "usage", f"there is no rule `{name}`", help=did_you_mean(name, rules) or f"the rules are {', '.join(rules)}"
-        )
-    return rules[name]
+def rules() -> dict[str, Rule]:
+    """Return the rules of `check` by name, with their severities and explanations."""
+    return dict(all_rules())

@@ -10,6 +10,7 @@ from mxdc.exporters.onnx.opsets import DEFAULT_OPSET
 from mxdc.exporters.onnx.result import Export
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import Output
+from mxdc.formats.writing import is_stream
 from mxdc.model.model import Model
 
 
@@ -34,6 +35,8 @@ def export(
         raise MxdcError(
             "usage", f"`export` writes ONNX, and `{os.fspath(path)}` names Python source", help="use `export_torch`"
         )
+    if verify and is_stream(os.fspath(path)):
+        raise MxdcError("usage", f"--verify reads the file back, which it cannot do from `{os.fspath(path)}`")
     require_onnx("exporting", "onnx")
     if verify:
         require_onnx("verifying an export", "onnxruntime")

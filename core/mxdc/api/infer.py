@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from mxdc.gc_pause import without_gc
 from mxdc.ir.shapes import is_known
-from mxdc.model.model import Model
+from mxdc.model.model import Model, as_model
 from mxdc.model.names import find_entries
 from mxdc.model.state import ModelState
 from mxdc.model.tensors import TensorInfo, tensor_info
@@ -34,26 +34,25 @@ class Inference:
         heads = zip(self.inner.output_names, self.inner.graph.heads, strict=True)
         return {name: tensor_info(self._facts, head) for name, head in heads}
 
+    def needed_inputs(self) -> list[NeededInput]:
+        """Return the inputs that still need a shape. One that was given as `?` is open on purpose."""
+        model = self.inner
+        if all(is_known(self._facts.shapes[node.entry]) for node in model.graph.variables):
+            return []
+        from mxdc.model.missing import needed_inputs
+
+        return [each for each in needed_inputs(model, self._facts) if each.name not in model.bindings.shapes]
+
     def __str__(self) -> str:
-        return "\n".join(inference_lines(Screen(), self.inner, Selection()))
+        return "\n".join(inference_lines(Screen(), as_model(self.inner), Selection()))
 
     @without_gc
     def to_json(self) -> dict[str, Any]:
         """What `mxdc infer --json` prints."""
-        return completed(inference_json(self.inner))
+        return completed(inference_json(as_model(self.inner)))
 
 
 @without_gc
 def infer(model: Model) -> Inference:
     """Work out all that follows from the graph, the weights and what was `given`. What does not follow stays None."""
     return Inference(model.inner)
-
-
-def open_inputs(inference: Inference) -> list[NeededInput]:
-    """The inputs that still need a shape. One that was given as `?` is open on purpose."""
-    model = inference.inner
-    if all(is_known(model.facts.shapes[node.entry]) for node in model.graph.variables):
-        return []
-    from mxdc.model.missing import needed_inputs
-
-    return [each for each in needed_inputs(model, model.facts) if each.name not in model.bindings.shapes]

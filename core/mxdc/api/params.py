@@ -8,14 +8,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from mxdc.diagnostics import MxdcError, note, quoted
-from mxdc.formats.files import read_bytes
+from mxdc.formats.files import PathLike, read_bytes
 from mxdc.formats.locate import locate
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, read_arrays
-from mxdc.formats.weights import SUFFIXES as SUFFIXES
-from mxdc.formats.weights import load_params as load_params
-from mxdc.formats.weights import save_params as save_params
 from mxdc.formats.weights import write_arrays
+from mxdc.json_reports import with_schema
 from mxdc.render.comparison import arrays_json
 
 
@@ -34,8 +32,24 @@ def _read(path: str) -> dict[str, Stored] | list[Stored]:
         return read_arrays(found.read(), found.name)
 
 
-def describe_params(file: str, patterns: Sequence[str], out: str | None) -> dict[str, Any]:
-    """The arrays that match `patterns`, as JSON. With `out`, they are written there too."""
+class ParamsFile:
+    """The arrays that `open_params` chose, which keep their stored form, bfloat16 included."""
+
+    def __init__(self, arrays: dict[str, Stored] | list[Stored]) -> None:
+        self._arrays = arrays
+
+    def save(self, path: PathLike) -> None:
+        """Write them as `.params`, `.npz` or `.safetensors`, as the name of the file says."""
+        write_arrays(path, self._arrays)
+
+    def to_json(self) -> dict[str, Any]:
+        """Return each array's name, shape, types and statistics, and the totals."""
+        return with_schema(arrays_json(by_name(self._arrays)))
+
+
+def open_params(path: PathLike, patterns: Sequence[str] = ()) -> ParamsFile:
+    """Open a file of arrays, or a checkpoint's weights. With `patterns`, only the arrays that match a glob are kept."""
+    file = os.fspath(path)
     arrays = _read(file)
     if patterns:
         arrays = {
@@ -45,7 +59,4 @@ def describe_params(file: str, patterns: Sequence[str], out: str | None) -> dict
         }
         if not arrays:
             raise MxdcError("unknown-name", f"no array in `{file}` matches {quoted(patterns)}")
-    report = arrays_json(by_name(arrays))
-    if out is not None:
-        write_arrays(out, arrays)
-    return report
+    return ParamsFile(arrays)

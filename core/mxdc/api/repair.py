@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from mxdc.api.check import check_report
+from mxdc.api.check import report_check
 from mxdc.compare.rewrites import compare_rewrite, with_trial_inputs
 from mxdc.diagnostics import MxdcError, listening
 from mxdc.gc_pause import without_gc
@@ -12,13 +12,14 @@ from mxdc.hazards.repair.rounds import Repair, with_fixes
 from mxdc.hazards.repair.shapes import with_inferable_shapes
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.model import Model, as_model
-from mxdc.runs.planning import ByPattern, plan_backward
-from mxdc.runs.script_options import as_pairs, with_script_defaults
+from mxdc.runs.options import ByPattern, RunOptions, combined, following_script
+from mxdc.runs.planning import plan_backward
 
 
 @without_gc
 def repair(
     model: Model,
+    options: RunOptions | None = None,
     *,
     static_alloc: bool | None = None,
     static_shape: bool | None = None,
@@ -28,10 +29,16 @@ def repair(
     seed: int = 0,
 ) -> Repair:
     """Fix what `check` finds under these options, check the result again, and compare its outputs."""
-    given = {"static_alloc": static_alloc, "static_shape": static_shape, "train": train, "grad_req": grad_req}
-    options = with_script_defaults(model.graph, given)
-    options["grad_stype"] = as_pairs(grad_stype)  # each round reads them again
-    state, changes = with_fixes(model.inner, partial(plan_backward, **options))
+    options = combined(
+        options,
+        static_alloc=static_alloc,
+        static_shape=static_shape,
+        train=train,
+        grad_req=grad_req,
+        grad_stype=grad_stype,
+    )
+    options = following_script(model.graph, options)
+    state, changes = with_fixes(model.inner, partial(plan_backward, options=options))
     difference = None
     if changes:
         sized = with_fitting_shapes(model.inner)
@@ -43,5 +50,5 @@ def repair(
             raise MxdcError("outputs-differ", message, help="this is a fault in mxdc, and nothing was written")
     repaired = as_model(state)
     with listening(lambda _: None):  # it has all been said of the original
-        remaining = check_report(repaired, options).serious
+        remaining = report_check(repaired, options).serious
     return Repair(repaired, changes, remaining, difference)

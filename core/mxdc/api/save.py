@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from mxdc.compare.tolerances import is_quantized
-from mxdc.diagnostics import MxdcError, note
+from mxdc.diagnostics import note
 from mxdc.ir.builder import extract
 from mxdc.ir.roles import roles_by_place
 from mxdc.model.missing import missing_weights
-from mxdc.model.model import Model, as_model, save
+from mxdc.model.model import Model, as_model
 from mxdc.model.renaming import renamed, with_unique_names
 from mxdc.passes.inline import inline_subgraphs
 
 
-def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]], force: bool) -> list[str]:
-    """Returns the files' names."""
+def as_checkpoint(model: Model, rename: Mapping[str, str] | None = None) -> Model:
+    """Return the model as `mxdc save` writes it: with subgraphs opened, unique names, and old names made new."""
     state = model.inner
-    new_names = dict(renames)
-    if len(new_names) < len(set(renames)):
-        raise MxdcError("usage", "--rename gives one node two new names")
     opened = inline_subgraphs(state.graph, predicting=True)
     if opened is not state.graph:
         note("opened", "fused layers and partitioned subgraphs are opened, since MXNet cannot train them")
@@ -32,4 +29,4 @@ def save_checkpoint(model: Model, path: str, renames: Sequence[tuple[str, str]],
     lacking = [node for node in stored if node.name not in state.bindings.weights]
     if lacking and state.bindings.weights_source is not None:
         raise missing_weights(state, lacking)
-    return save(as_model(renamed(with_unique_names(state), new_names)), path, force=force)
+    return as_model(renamed(with_unique_names(state), rename or {}))

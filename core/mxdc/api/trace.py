@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
 from mxdc.formats.files import PathLike, read_bytes
 from mxdc.model.model import Model, as_model
-from mxdc.render.trace import Seen, Trace
+from mxdc.render.trace import TracedModel, TraceReport
 
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Sighting
@@ -36,20 +36,18 @@ def trace(
 
     `first_call` stops the script after the first forward pass. None, with a note, if there is no model to return.
     """
-    return trace_script(script, args, select, first_call, api).model
+    return report_trace(script, args, select=select, first_call=first_call, api=api).model
 
 
-def model_of_script(script: str, params: str | bool) -> Model:
-    """For a command that takes a script in the place of a graph, and cannot go on without its model."""
-    if params is not True:
-        raise MxdcError("usage", "a script brings its own weights, so it cannot go with --params")
-    model = trace(script)
-    if model is None:
-        raise MxdcError("no-model", f"`{script}` gives no model", help="`mxdc trace` has options that choose one")
-    return model
-
-
-def trace_script(script: PathLike, args: Sequence[str], select: str | None, first_call: bool, api: int | None) -> Trace:
+def report_trace(
+    script: PathLike,
+    args: Sequence[str] = (),
+    *,
+    select: str | None = None,
+    first_call: bool = False,
+    api: Literal[1, 2] | None = None,
+) -> TraceReport:
+    """Trace as `trace` does, and also list the script's other models."""
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
     from mxdc.frontend.engine.session import fresh_session
     from mxdc.frontend.tracing.opened_files import watching_files
@@ -86,7 +84,7 @@ def trace_script(script: PathLike, args: Sequence[str], select: str | None, firs
         model = None if chosen is None else _model(chosen)
     if model is not None:
         model = as_model(model.inner.with_files(path, *opened))
-    return Trace(model, [Seen(each.name, each.kind, each.place, each is chosen) for each in sightings])
+    return TraceReport(model, [TracedModel(each.name, each.kind, each.place, each is chosen) for each in sightings])
 
 
 def _choose(sightings: Sequence[Sighting], select: str | None) -> Sighting | None:

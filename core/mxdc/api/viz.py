@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from mxdc.api.backward import BackwardPlan
+from mxdc.api.backward import BackwardPlan, plan
 from mxdc.diagnostics import MxdcError, note
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import DefaultName, Output
@@ -18,6 +18,7 @@ from mxdc.render.picture.dot import dot_source
 from mxdc.render.picture.folding import around, boxes_named, fitting_depth, folded
 from mxdc.render.picture.layout import draw
 from mxdc.render.picture.scene import Scene
+from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import PlannedModel, plan_backward
 
 FORMATS = ("svg", "png", "pdf", "dot", "html")
@@ -25,8 +26,8 @@ _FOCUS_RADIUS = 2
 _DEFAULT_PATH = DefaultName("graph.svg")
 
 
-def _alloc(plan: Plan) -> str:
-    return "static" if plan.options.static_alloc else "dynamic"
+def _alloc(shown: Plan) -> str:
+    return "static" if shown.options.static_alloc else "dynamic"
 
 
 def _as_shown(
@@ -39,8 +40,8 @@ def _as_shown(
 
     shown = {}
     differences: dict[int, dict[str, str]] = {}
-    for alloc, plan in plans.items():
-        pair = compare_with_mxnet(plan, planned.named)
+    for alloc, each in plans.items():
+        pair = compare_with_mxnet(each, planned.named)
         shown[alloc] = pair.ours
         for fault in pair.faults:
             what = "raises" if fault.raises else pair.stamped.get(fault.entry, "wrong")
@@ -93,7 +94,7 @@ def _page(
         dissolve_blocks(scene, depth)
     add_backward(scene, shown[alloc], differences)
     allocations = {
-        name: Allocation(shown[name], findings_of(model, plan, planned.named)) for name, plan in plans.items()
+        name: Allocation(shown[name], findings_of(model, each, planned.named)) for name, each in plans.items()
     }
     opening = Opening(alloc, backward, None if focus is None else boxes_named(scene, focus)[0], emulate_mxnet)
     counts = totals(model.graph, model.facts, model.roles)
@@ -105,6 +106,7 @@ def viz(
     source: Model | BackwardPlan,
     path: PathLike = _DEFAULT_PATH,
     *,
+    options: RunOptions | None = None,
     weights: bool = False,
     focus: str | None = None,
     depth: int | None = None,
@@ -113,6 +115,7 @@ def viz(
 ) -> None:
     """Draw a model, or a plan with its backward pass, in the format that `path` ends in.
 
+    With `options`, a model is drawn with its backward pass under them.
     `weights` gives weights boxes of their own. With `focus`, only nodes within `depth` arrows of it are drawn; without,
     `depth` is the number of levels of blocks that are open. `emulate_mxnet` marks where MXNet's plan differs.
     """
@@ -121,6 +124,10 @@ def viz(
         raise MxdcError(
             "usage", f"cannot tell a picture format from `{os.fspath(path)}`", help=f"end it in .{', .'.join(FORMATS)}"
         )
+    if options is not None:
+        if not isinstance(source, Model):
+            raise MxdcError("usage", "a plan has its own options, so `options` goes only with a model")
+        source = plan(source, options)
     model = source.inner if isinstance(source, Model) else source.inner.model
     output = Output(os.fspath(path), used_files=model.bindings.files, force=force)
     output.check()
@@ -130,7 +137,7 @@ def viz(
         add_blocks(scene)
         content = _picture(scene, file_format, focus, depth)
     else:
-        planned = source.inner if isinstance(source, BackwardPlan) else plan_backward(model)
+        planned = source.inner if isinstance(source, BackwardPlan) else plan_backward(model, RunOptions())
         if file_format == "html":
             content = _page(planned, shows_backward, weights, focus, depth, emulate_mxnet)
         else:

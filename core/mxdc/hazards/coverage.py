@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from mxdc.hazards.rule import Finding, Subject
 from mxdc.ir.roles import roles_by_place
+from mxdc.json_reports import with_schema
 from mxdc.planning.plan import ADD, NULL, WRITE
 
 
@@ -28,6 +29,11 @@ class CheckReport(NamedTuple):
     @property
     def serious(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity != "note"]
+
+    def to_json(self) -> dict[str, Any]:
+        return with_schema(
+            {"findings": [each.to_json() for each in self.findings], "holds_for": self.coverage.to_json()}
+        )
 
 
 def coverage_of(subject: Subject) -> Coverage:

@@ -18,6 +18,8 @@ _MOST_SEARCHED = 6
 
 
 class NeededInput(NamedTuple):
+    """An input whose shape must be given."""
+
     name: str
     must_be: str  # as far as that follows from the graph and the weights
     option: str  # such as "--shape data=1,3,224,224"; its sizes fit, but are a guess

@@ -8,6 +8,7 @@ from mxdc.arrays import Array
 from mxdc.diagnostics import Diagnostic
 from mxdc.gc_pause import without_gc
 from mxdc.planning.plan import Plan
+from mxdc.render.json_views import completed
 from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
 from mxdc.render.plan_json import plan_json
@@ -29,7 +30,7 @@ class MeasuredBackward(NamedTuple):
     profile: Profile | None
 
 
-class BackwardReport(NamedTuple):
+class BackwardSteps(NamedTuple):
     """A step that was not asked for is None."""
 
     plan: Plan
@@ -38,23 +39,32 @@ class BackwardReport(NamedTuple):
     repeat: int | None
     trade: Trade | None
     measured: MeasuredBackward | None
-    not_finite: Diagnostic | None
     verification: Verification | None
     emulation: Emulation | None
 
-    @property
-    def gradients(self) -> dict[str, Array]:
-        if self.emulation:
-            return self.emulation.gradients
-        return self.measured.gradients if self.measured else {}
+
+class BackwardReport:
+    """What `report_backward` found. `gradients` are by name, and are MXNet's if it was emulated."""
+
+    def __init__(self, steps: BackwardSteps, not_finite: Diagnostic | None) -> None:
+        self.inner = steps  # for mxdc's own packages
+        self.not_finite = not_finite
+        self.verification = steps.verification
+        self.emulation = steps.emulation
+        source = steps.emulation or steps.measured
+        self.gradients: dict[str, Array] = source.gradients if source else {}
 
     @property
     def failed(self) -> bool:
         return self.not_finite is not None or (self.verification is not None and not self.verification.passed)
 
+    def to_json(self) -> dict[str, Any]:
+        return completed(backward_json(self))
+
 
 @without_gc
-def backward_json(report: BackwardReport) -> dict[str, Any]:
+def backward_json(result: BackwardReport) -> dict[str, Any]:
+    report = result.inner
     described = plan_json(report.plan)
     if report.explained:
         described["explanations"] = {
@@ -84,7 +94,8 @@ def _verification_lines(screen: Screen, verification: Verification) -> list[str]
 
 
 @without_gc
-def backward_lines(screen: Screen, report: BackwardReport, selection: Selection) -> list[str]:
+def backward_lines(screen: Screen, result: BackwardReport, selection: Selection) -> list[str]:
+    report = result.inner
     measured = report.measured
     sections = []
     if report.emulation:

@@ -9,7 +9,7 @@ from mxdc.diagnostics import MxdcError, printable
 from mxdc.gc_pause import without_gc
 from mxdc.inference.subgraphs import opened
 from mxdc.inference.totals import totals
-from mxdc.model.state import ModelState
+from mxdc.model.model import Model
 from mxdc.render.nodes import Selection, block_table, fallback_lines, node_table, totals_table
 from mxdc.render.table import Screen, joined
 
@@ -18,23 +18,23 @@ if TYPE_CHECKING:
 
 
 @without_gc
-def inference_lines(screen: Screen, model: ModelState, selection: Selection) -> list[str]:
+def inference_lines(screen: Screen, model: Model, selection: Selection) -> list[str]:
     graph = model.graph
-    facts = model.facts
-    roles = model.roles
+    facts = model.inner.facts
+    roles = model.inner.roles
     table = (node_table if selection.depth is None else block_table)(screen, graph, facts, roles, selection)
     fallbacks = fallback_lines(screen, opened(graph, facts, selection.expand))
     return joined([table, fallbacks, totals_table(screen, graph, facts, roles, totals(graph, facts, roles))])
 
 
-def partial_lines(screen: Screen, model: ModelState, error: MxdcError, selection: Selection) -> list[str]:
+def partial_lines(screen: Screen, model: Model, error: MxdcError, selection: Selection) -> list[str]:
     """What was inferred before `error`, if anything."""
     from mxdc.inference.explain import InferenceError
 
     if not isinstance(error, InferenceError) or error.shapes is None:
         return []
     return node_table(
-        screen, model.graph, error.shapes, model.roles, selection._replace(expand=False), error.stopped_at
+        screen, model.graph, error.shapes, model.inner.roles, selection._replace(expand=False), error.stopped_at
     )
 
 

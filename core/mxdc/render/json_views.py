@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ from mxdc.ir.facts import FALLBACK, Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.json_reports import with_schema
-from mxdc.model.state import ModelState
+from mxdc.model.model import Model
 
 
 def entry_json(facts: Facts, entry: int) -> dict[str, Any]:
@@ -52,10 +52,10 @@ def _shape_json(shape: Shape | None) -> list[int | None] | None:
     return [None if size is UNKNOWN else size for size in shape]
 
 
-def inference_json(model: ModelState) -> dict[str, Any]:
+def inference_json(model: Model) -> dict[str, Any]:
     graph = model.graph
-    facts = model.facts
-    roles = model.roles
+    facts = model.inner.facts
+    roles = model.inner.roles
     return {
         "inputs": [
             {"name": node.name, **entry_json(facts, node.entry), "role": roles[node.entry]} for node in graph.variables
@@ -68,6 +68,10 @@ def inference_json(model: ModelState) -> dict[str, Any]:
         "mxnet_version": graph.dialect.release,
         "totals": {key: count for key, count in totals(graph, facts, roles)._asdict().items() if key != "unknown"},
     }
+
+
+def written_json(files: Sequence[str], report: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    return {**(report or {}), "written": files}
 
 
 def _strict_json(value: object) -> str:

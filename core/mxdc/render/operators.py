@@ -118,3 +118,15 @@ def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[O
     if staying := [info.name for info in infos if not info.torch]:
         lines += screen.paragraph(f"{quoted(staying)} cannot be exported to PyTorch.", style="yellow")
     return lines
+
+
+def operators_json(shown: Sequence[OperatorInfo], used: Sequence[OperatorInfo] | None = None) -> dict[str, Any]:
+    """With `used`, which are all of a graph's operators, it also says whether that graph runs and exports."""
+    listed = {"operators": [info.to_json() for info in shown]}
+    if used is None:
+        return listed
+    return {
+        "runs": not any(info.refusal for info in used),
+        "exports": all(info.export != "no" for info in used),
+        **listed,
+    }

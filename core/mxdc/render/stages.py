@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from mxdc.compare.stages import Stage
 from mxdc.diagnostics import byte_size
 from mxdc.render.table import Screen
 from mxdc.render.words import short_count
+
+
+def backends_json(backends: Mapping[str, str]) -> dict[str, Any]:
+    return {"backends": [{"name": name, "summary": text} for name, text in backends.items()]}
 
 
 def stage_lines(screen: Screen, stages: Sequence[Stage]) -> list[str]:

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mxdc.diagnostics import counted, printable
 from mxdc.model.model import Model
 from mxdc.render.table import Screen
 
 
-class Seen(NamedTuple):
+class TracedModel(NamedTuple):
+    """A model that a script used. `place` is the line of its last use."""
+
     name: str
     kind: str
     place: str
     chosen: bool
 
 
-class Trace(NamedTuple):
+class TraceReport(NamedTuple):
     model: Model | None
-    seen: Sequence[Seen]  # in the order in which they were last used
+    seen: Sequence[TracedModel]  # in the order in which they were last used
 
 
-def trace_lines(screen: Screen, traced: Trace, files: list[str]) -> list[str]:
+def trace_json(traced: TraceReport, files: list[str]) -> dict[str, Any]:
+    return {"files": files, "models": [each._asdict() for each in traced.seen]}
+
+
+def trace_lines(screen: Screen, traced: TraceReport, files: list[str]) -> list[str]:
     lines = []
     if traced.model is not None:
         chosen = next(each for each in traced.seen if each.chosen)

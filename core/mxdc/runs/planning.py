@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from mxdc.arrays import FLOATS, STYPES
 from mxdc.diagnostics import MxdcError, did_you_mean, warn
@@ -15,9 +15,8 @@ from mxdc.model.names import find_entries
 from mxdc.model.state import ModelState
 from mxdc.planning.plan import ADD, NULL, WRITE, Plan, PlanOptions
 from mxdc.planning.planner import make_plan
+from mxdc.runs.options import ByPattern, RunOptions, as_pairs
 
-# By exact name or else glob; a later one wins. Pairs allow the same pattern twice.
-ByPattern: TypeAlias = Mapping[str, str] | Iterable[tuple[str, str]]
 REQS = (NULL, WRITE, ADD)
 
 
@@ -26,7 +25,7 @@ class PlannedModel(NamedTuple):
 
     model: ModelState
     plan: Plan
-    static_shape: bool = False
+    options: RunOptions = RunOptions()
     named: frozenset[int] = frozenset()  # the variable entries whose gradient was asked for by exact name
 
 
@@ -62,14 +61,11 @@ class _Arguments:
             if node.entry not in self.excluded and facts.dtypes[node.entry] in FLOATS
         }
 
-    def resolve(
-        self, option: str, patterns: ByPattern | None, choices: tuple[str, ...]
-    ) -> tuple[dict[int, str], set[int]]:
+    def resolve(self, option: str, patterns: ByPattern, choices: tuple[str, ...]) -> tuple[dict[int, str], set[int]]:
         """The value for each variable entry, and the entries for which it was chosen by exact name."""
         chosen: dict[int, str] = {}
         named: set[int] = set()
-        pairs = patterns.items() if isinstance(patterns, Mapping) else patterns
-        for pattern, value in pairs or ():
+        for pattern, value in as_pairs(patterns):
             if value not in choices:
                 raise MxdcError("usage", f"{option} {pattern}={value}: choose from {', '.join(choices)}")
             exact = self.by_name.get(pattern)
@@ -92,17 +88,9 @@ class _Arguments:
 
 
 def plan_backward(
-    model: ModelState,
-    *,
-    static_alloc: bool = False,
-    static_shape: bool = False,
-    train: bool = True,
-    grad_req: ByPattern | None = None,
-    grad_stype: ByPattern | None = None,
-    recompute: bool = False,
-    memory_budget: int | None = None,
+    model: ModelState, options: RunOptions, recompute: bool = False, memory_budget: int | None = None
 ) -> PlannedModel:
-    if static_shape and not static_alloc:
+    if options.static_shape and not options.static_alloc:
         raise MxdcError("usage", "static_alloc must be True when static_shape is True", help="add --static-alloc")
     graph = model.graph
     facts = model.facts
@@ -120,12 +108,14 @@ def plan_backward(
                 "bad-graph",
                 f"`{graph.entry_name(entry)}`: its attribute `__grad_req__` is {req!r}, but must be null, write or add",
             )
-    reqs, named = arguments.resolve("--grad-req", grad_req, REQS)
-    stypes, _ = arguments.resolve("--grad-stype", grad_stype, STYPES)
-    options = PlanOptions(
-        static_alloc, train, recorded | reqs, stypes, recompute=recompute, memory_budget=memory_budget
+    reqs, named = arguments.resolve("--grad-req", options.grad_req, REQS)
+    stypes, _ = arguments.resolve("--grad-stype", options.grad_stype, STYPES)
+    is_static = bool(options.static_alloc)
+    is_training = options.train is None or options.train
+    chosen = PlanOptions(
+        is_static, is_training, recorded | reqs, stypes, recompute=recompute, memory_budget=memory_budget
     )
-    return PlannedModel(model, make_plan(graph, facts, options), static_shape, frozenset(named))
+    return PlannedModel(model, make_plan(graph, facts, chosen), options, frozenset(named))
 
 
 def reasons_by_name(plan: Plan, entries: Iterable[int]) -> dict[str, str]:

@@ -37,7 +37,9 @@ class ModelRunner:
             for node in plan.needed_variables()
             if roles.get(node.entry) in ("weight", "aux") and node.name not in self.model.bindings.inputs
         ]
-        self.op = CachedOp(plan.source, plan.options, planned.static_shape, plan, constant=constant, threads=threads)
+        self.op = CachedOp(
+            plan.source, plan.options, bool(planned.options.static_shape), plan, constant=constant, threads=threads
+        )
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
         call = self._forward(inputs)

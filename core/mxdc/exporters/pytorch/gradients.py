@@ -16,6 +16,7 @@ from mxdc.exporters.pytorch.result import GradientTrial
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
 from mxdc.runs.as_planned import run_as_planned, starting_values
+from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import plan_backward
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ def try_gradients(
     graph = wide.graph
     names = {weight_slice.weight.name for weight_slice in weight_slices.values()}
     reqs = [("*", "null"), *((name, "write") for name in sorted(names))]
-    plan = plan_backward(wide, train=training, grad_req=reqs).plan
+    plan = plan_backward(wide, RunOptions(train=training, grad_req=reqs)).plan
     starts = starting_values(wide, plan, seed)
     rng = np.random.default_rng(seed)
     facts = wide.facts
