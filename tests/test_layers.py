@@ -39,7 +39,7 @@ def test_there_is_no_import_circle_outside_the_frontend(sources):
     assert architecture.circles(sources, UPWARD | CIRCULAR) == []
 
 
-def test_the_commands_import_only_api_render_and_diagnostics(sources):
+def test_the_commands_use_only_public_names_and_renderers(sources):
     assert architecture.deep_imports_of_commands(sources) == []
 
 
@@ -66,6 +66,7 @@ def test_no_operator_is_recognised_by_name_or_by_probing(sources):
         ("upward_imports", "mxdc/render/x.py", "if TYPE_CHECKING:\n    from mxdc.api.run import Runner"),
         ("circles", "mxdc/model/state.py", "def f():\n    from . import model"),
         ("deep_imports_of_commands", "mxdc_cli/x.py", "from mxdc.model.model import load"),
+        ("deep_imports_of_commands", "mxdc_cli/x.py", "print(model.inner)"),
         ("private_accesses", "mxdc/api/x.py", "print(model._secret)"),
         ("private_accesses", "mxdc/api/x.py", "model._secret = 1"),
         ("private_accesses", "mxdc/api/x.py", "from mxdc.model.model import _helper"),

@@ -235,3 +235,9 @@ def test_progress_appears_on_a_terminal_and_is_erased(xterm, capsys, monkeypatch
     err = capsys.readouterr().err
     assert "planning..." in err
     assert err.endswith("\x1b[2K")
+
+
+def test_a_narrow_last_column_wraps_within_itself():
+    rows = [["a" * 64, "short"]] * 3 + [["b" * 64, "data, gamma, mean, var"]]
+    lines = Screen(80).table(["", ""], rows)
+    assert [line[66:] for line in lines[3:]] == ["data, gamma,", "mean, var"]

@@ -123,3 +123,15 @@ def test_a_run_that_does_not_fit_suggests_a_budget_that_does(cli, network, monke
     (budget,) = re.findall(r"--memory-budget (\d+)", refused.err)
     assert cli("backward", network, "--memory-budget", budget).status == 0
     assert int(budget) < usual
+
+
+@pytest.mark.parametrize("dropped", [1, 5, 9])
+def test_the_cheapest_plan_that_fits_is_chosen(dropped):
+    """Each activation that is dropped costs one product and one tanh, and no more need be dropped than is saved."""
+    s = Sketch()
+    x = s.var("x", (64, 64))
+    for index in range(16):
+        x = s.add("tanh", s.add("FullyConnected", x, s.var(f"w{index}"), num_hidden=64, no_bias=True))
+    whole = mxdc.plan(s.model(), static_alloc=True).planned_bytes
+    lean = mxdc.plan(s.model(), static_alloc=True, memory_budget=whole - dropped * 64 * 64 * 4)
+    assert len(lean.inner.plan.repeated) == 2 * dropped

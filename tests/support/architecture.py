@@ -35,6 +35,7 @@ ROWS = [
 ]
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
 DOCUMENTED_BY_PYTHON = {"_replace", "_asdict", "_fields", "_make", "_getframe"}
+PLUMBING = ("mxdc.formats.guard", "mxdc.formats.writing", "mxdc.gc_pause")
 STAND_IN = "mxdc.frontend.mxnet"
 
 
@@ -104,10 +105,15 @@ def circles(sources, ignored=()):
 
 
 def deep_imports_of_commands(sources):
-    allowed = ("mxdc_cli", "mxdc.api", "mxdc.render", "mxdc.diagnostics")
-    return [
-        pair for pair in sources.imports() if package_of(pair[0]) == "mxdc_cli" and not is_within(pair[1], *allowed)
+    """What the commands use besides the public names, the renderers, and the plumbing for files and the collector."""
+    allowed = ("mxdc_cli", "mxdc.api", "mxdc.render", "mxdc.diagnostics", *PLUMBING)
+    found = [
+        pair
+        for pair in sources.imports()
+        if package_of(pair[0]) == "mxdc_cli" and pair[1] != "mxdc" and not is_within(pair[1], *allowed)
     ]
+    insides = [(module, node) for module, node in sources.all_of(ast.Attribute) if node.attr == "inner"]
+    return found + [(module, ast.unparse(node)) for module, node in insides if package_of(module) == "mxdc_cli"]
 
 
 def _is_private(name):

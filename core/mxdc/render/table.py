@@ -11,6 +11,7 @@ from typing import NamedTuple, TextIO, TypeAlias
 from mxdc.diagnostics import printable
 
 _GAP = 2
+_NARROWEST = 10  # a column never gives way further
 BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]i)?B\b)")  # the space in `16 KiB`
 
 
@@ -95,7 +96,7 @@ class Screen:
         widths = [column[-1] for column in sizes]
         fitting = [len(column) for column in sizes]
         for _ in range(sum(widths) + _GAP * (len(widths) - 1) - self.width):
-            candidates = [index for index, width in enumerate(widths) if width > 10]
+            candidates = [index for index, width in enumerate(widths) if width > _NARROWEST]
             if not candidates:
                 break
             for index in candidates:
@@ -117,7 +118,7 @@ class Screen:
             size = display_width(text)
             pieces = [text]
             if start + size > self.width and index not in right:
-                pieces = _wrapped(text, max(self.width - start, 20))
+                pieces = _wrapped(text, max(self.width - start, _NARROWEST))
             for piece in pieces:
                 size = display_width(piece)
                 column = max(min(start + (width - size if index in right else 0), self.width - size), 0)
