@@ -82,6 +82,15 @@ def _scaled_and_shifted(join, rows=4):
     return job(lambda s, x, scale, shift: foreach(s, body, x, scale=scale, shift=shift), shapes)
 
 
+def _frozen_term(name, **attrs):
+    """The operator `name` writes the gradient that a frozen `b` shares with `sin`."""
+
+    def build(s, x, b):
+        return s.add(name, s.add("elemwise_add", s.add("sin", x), b), **attrs)
+
+    return job(build, {"x": (2, 3), "b": (2, 3)}, {"b": "null"}, static=True)
+
+
 def _nested(name, **attrs):
     """A loop in a branch, with an operator on its weight."""
 
@@ -173,6 +182,8 @@ def pairs():
     from_zeros = job(lambda s, w: while_loop(s, s.add("_zeros", **zeros), w), {"w": ROW})
     counted = job(while_loop, {"x": ROW, "w": ROW})
     return {
+        "null ignored": Pair("null-shared", _frozen_term("transpose"), _frozen_term("SwapAxis", dim1=0, dim2=1)),
+        "null in place": Pair("null-shared", _frozen_term("cos"), _frozen_term("Reshape", shape=(6,))),
         "sum in a loop": Pair("add-shared", _scaled_and_shifted("elemwise_add"), _scaled_and_shifted("broadcast_add")),
         "one step": Pair("add-shared", _scaled_and_shifted("elemwise_add", 2), _scaled_and_shifted("elemwise_add", 1)),
         "clip two levels down": Pair("add-ignored", _nested("clip", a_min=-1, a_max=1), _nested("sin")),
