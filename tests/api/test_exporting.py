@@ -9,6 +9,7 @@ import mxdc
 from mxdc.api.diff import diff
 from mxdc.api.export import export
 from mxdc.exporters.onnx import installed, registry, writing
+from mxdc.ops.base.registry import find
 from mxdc.runs.as_planned import trial_inputs
 from support.graphs import Sketch, output
 from support.networks import convnet, convnet_weights
@@ -150,7 +151,7 @@ def test_verifying_names_the_first_wrong_layer_however_small_the_outputs(tmp_pat
     s.add("_mul_scalar", [len(s.nodes) - 1, 0, 0], scalar=1e-16)
     model = s.model(weights=convnet_weights()).given(shapes={"data": (2, 3, 8, 8)})
     assert export(model, tmp_path / "m.onnx", verify=True).verified
-    wrong = registry.CONVERTERS.built_in["Activation"]._replace(
+    wrong = registry.CONVERTERS.find(find("Activation"))._replace(
         function=lambda call, x: x.apply("LeakyRelu", alpha=2.0) * 1.1
     )
     monkeypatch.setitem(registry.CONVERTERS.built_in, "Activation", wrong)

@@ -10,6 +10,7 @@ import mxdc
 from mxdc.api.run import activations
 from mxdc.compare import verification
 from mxdc.exporters.onnx import registry
+from mxdc.ops.base.registry import find
 from mxdc.passes.backends.registered import BACKENDS, Backend
 from mxdc.render.json_views import json_pieces
 from support.graphs import Sketch
@@ -56,7 +57,7 @@ def test_without_those_values_it_is_not_called_equal(tmp_path):
 def test_verifying_sees_a_fault_in_a_suppressed_box(score, tmp_path, monkeypatch):
     model, converters = detector(score=score), registry.CONVERTERS.built_in
     assert mxdc.export(model, tmp_path / "m.onnx", verify=True).verified
-    right = converters["FullyConnected"]
+    right = registry.CONVERTERS.find(find("FullyConnected"))
     factors = np.ones((6, 5))
     factors[activations(model)["rows_output"][0, :, 0].argmin(), 1:] = 2
     wrong = right._replace(function=lambda *arguments: right.function(*arguments) * factors)

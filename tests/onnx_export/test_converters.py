@@ -171,3 +171,16 @@ def test_float16_pooling_does_not_overflow_on_the_way(kind, level, is_global, tm
     data = np.full((1, 1, 5, 5), level, "float16")
     attrs = {"pool_type": kind, "kernel": (2, 2), "stride": (2, 2), "pooling_convention": "full", "p_value": 2}
     assert check(Example("Pooling", [data], attrs | {"global_pool": is_global}), [data], tmp_path / "m.onnx") is None
+
+
+@pytest.mark.parametrize("extreme", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", ["AdaptiveAvgPooling2D", "PSROIPooling", "ModulatedDeformableConvolution"])
+def test_a_value_that_is_not_finite_reaches_only_the_outputs_that_read_it(name, extreme, tmp_path):
+    for example in (each for each in EXAMPLES if each.op_name == f"_contrib_{name}"):
+        feed = {f"x{index}": value for index, value in enumerate(example.values())}
+        export(mxdc.Model(example.graph()).given(feed), tmp_path / "m.onnx")
+        outputs = []
+        for value in (0, 1000, extreme):
+            feed["x0"].flat[0] = value
+            outputs += OnnxFile(str(tmp_path / "m.onnx")).run(feed).values()
+        np.testing.assert_array_equal(~np.isfinite(outputs[2]), abs(outputs[1] - outputs[0]) > 1e-3)

@@ -1,5 +1,7 @@
 """Sizes are called equal only if they are, at every size."""
 
+import warnings
+
 import numpy as np
 import onnx
 import pytest
@@ -89,3 +91,23 @@ def test_every_proven_size_holds_at_real_sizes():
                     assert table[entry][axis] == formula.at(n), (example.label, origin, n)
                     checked += (entry, axis) != origin
     assert checked > 5000
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "py"])
+@pytest.mark.parametrize("cause", ["reshape", "reshape_in_two_steps", "other input", "attribute"])
+def test_a_size_that_was_left_dynamic_is_never_fixed_in_silence(cause, suffix, tmp_path):
+    s = Sketch()
+    shapes = {"data": (None, 5)}
+    if cause == "other input":
+        s.add("elemwise_add", s.var("data"), s.var("other"))
+        shapes["other"] = (2, 5)
+    elif cause == "attribute":
+        s.add("relu", s.var("data", __shape__=(2, 5)))
+    else:
+        s.add("Reshape", s.add("tile", s.var("data"), reps=(2, 1)) if "two" in cause else s.var("data"), shape=(4, 5))
+    export = mxdc.export if suffix == "onnx" else mxdc.export_torch
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = export(s.model().given(shapes=shapes), tmp_path / f"m.{suffix}")
+    is_warned = any("axis 0 of `data` was left dynamic" in str(each.message) for each in caught)
+    assert is_warned or (cause == "attribute" and result.inputs["data"].shape == (None, 5))

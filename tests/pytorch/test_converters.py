@@ -11,7 +11,7 @@ from mxdc.model.bindings import Bindings
 from mxdc.model.model import as_model
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import find
-from support.examples import all_examples
+from support.examples import Example, all_examples
 
 pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
@@ -51,7 +51,7 @@ def differences(result):
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.label)
 def test_outputs_and_gradients_agree(example, tmp_path):
     result = export(example, example.values(), tmp_path)
-    is_said = any("cast to whole numbers" in remark for remark in result.remarks)
+    is_said = any("cast to integers" in remark for remark in result.remarks)
     assert [each for each in differences(result) if not (is_said and each.kind == "gradient")] == []
 
 
@@ -76,3 +76,11 @@ def test_ties_and_zeros_get_mxnets_gradient(example, tmp_path):
 
 def test_every_converter_has_an_example():
     assert set(CONVERTERS.built_in.values()) <= {CONVERTERS.find(find(example.op_name)) for example in EXAMPLES}
+
+
+def test_roi_align_keeps_a_nan_out_of_the_bins_that_do_not_read_it(tmp_path):
+    image = np.ones((1, 1, 8, 8), "float32")
+    image[..., 7, 7] = np.nan
+    rois = np.float32([[0, 0, 0, 3, 3]])
+    example = Example("_contrib_ROIAlign", [image, rois], {"pooled_size": (2, 2), "spatial_scale": 1})
+    assert export(example, [image, rois], tmp_path, given=[0, 1]).trials[0].difference < 1e-6

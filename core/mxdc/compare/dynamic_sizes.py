@@ -50,7 +50,7 @@ class DynamicSizes:
         self._rules = Rules[Shape](SHAPES)
 
     def _with(self, table: Table, place: Place, sizes: Sequence[int]) -> Table | None:
-        """All shapes, with the first of `sizes` that fits at `place`."""
+        """Infer all shapes, with the first of `sizes` that fits at `place`."""
         seeds = {node.entry: (shape, "") for node in self.graph.variables if (shape := table[node.entry]) is not None}
         for size in sizes:
             with suppress(Failure):
@@ -76,7 +76,7 @@ class DynamicSizes:
         return table
 
     def _values_in(self, table: Table) -> int:
-        """In the inputs and layers whose size is dynamic."""
+        """Count the values in the inputs and layers whose size is dynamic."""
         dynamic = [shape for shape, known in zip(table, self.facts.shapes, strict=True) if not is_known(known)]
         return sum(prod(shape) for shape in dynamic if is_known(shape))
 
@@ -99,7 +99,7 @@ class DynamicSizes:
                 yield table
 
     def trials(self) -> list[Table]:
-        """The shapes of all entries at small, odd and large sizes, as far as such sizes fit."""
+        """Return the shapes of all entries at small, odd and large sizes, as far as such sizes fit."""
         small = self._filled(_SMALL)
         odd = self._odd_table()
         budget = max(_AFFORDABLE, 4 * self._values_in(odd) if odd else 0)
@@ -112,7 +112,7 @@ class DynamicSizes:
 
     @cached_property
     def _multiples(self) -> dict[Place, tuple[Place, int]]:
-        """For a size that is proven to be a multiple of an input's, the first such input size and the factor."""
+        """Map each size that is proven to be a multiple of an input's to the first such input size and the factor."""
         multiples: dict[Place, tuple[Place, int]] = {}
         for origin in self.places:
             if origin in multiples and multiples[origin][1] == 1:
@@ -123,7 +123,7 @@ class DynamicSizes:
         return multiples
 
     def source(self, place: Place, among: Container[int]) -> tuple[Place, int] | None:
-        """A size of an input, or else of an entry in `among`, of which this one is a multiple, and the factor."""
+        """Return a size of which this one is a multiple, and the factor. It is an input's, or an entry's in `among`."""
         if place in self._multiples:
             return self._multiples[place]
         for other, formula in sizes_following(self.graph, self.facts.shapes, place).items():

@@ -1,4 +1,4 @@
-"""Telling someone who exports a training graph where its predictions are."""
+"""Tells someone who exports a training graph where its predictions are."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _reached(graph: Graph, sources: Iterable[int], stops: Container[Node] = ()) 
 
 
 class _Flow:
-    """How inputs pass through the layers that have weights. All by entry."""
+    """Sets of entries that tell how the inputs pass through the layers that have weights."""
 
     def __init__(self, model: ModelState) -> None:
         graph = self.graph = model.graph
@@ -44,13 +44,13 @@ class _Flow:
         return [entry for node in nodes for entry in node.inputs if entry in self.learned and entry not in part]
 
     def free_of(self, labels: Sequence[Node]) -> list[int]:
-        """The last learned values that do not depend on a label."""
+        """Return the last learned values that do not depend on a label."""
         labelled = _reached(self.graph, (node.entry for node in labels))
         heads = [head for head in self.graph.heads if head in self.learned and head not in labelled]
         return heads or self._entering(labelled)
 
     def last_unmixed(self) -> list[int]:
-        """What the last layers give, before any input joins it."""
+        """Return what the last layers give, before any input joins it."""
         return self._entering(self.around_layers)
 
 

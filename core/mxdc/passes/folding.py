@@ -12,7 +12,7 @@ from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.ops.base.evaluation import evaluate_constant, is_pure
-from mxdc.ops.nn.convolution import Convolution, Deconvolution
+from mxdc.ops.nn.convolution import Convolution, Deconvolution, scale_filters
 from mxdc.ops.nn.dense import FullyConnected
 from mxdc.ops.nn.normalization import BatchNormalizing, BatchNormWithReLU
 from mxdc.passes.backends.job import Job, NewWeights
@@ -65,25 +65,18 @@ def _folded(job: Job, layer: Node, norm: Node) -> Folded | None:
     statistics_used = any(graph.readers[entry] or entry in graph.heads for entry in norm.outputs[1:])
     if statistics_used or any(value is None for value in stored):
         return None
-    weight, *own_bias, gamma, beta, mean, variance = [np.asarray(value, np.float64) for value in stored]
+    weight, *own_bias = (np.asarray(value, np.float64) for value in stored[:-4])
     shift = own_bias[0].reshape(-1) if own_bias else 0.0
     dtype = job.facts.dtypes[layer.inputs[1]]
     with np.errstate(all="ignore"):
-        scale = (1.0 if norm.op.fix_gamma else gamma) / np.sqrt(variance + norm.op.eps)
-        weight = _scaled(layer.op, weight, scale).astype(dtype)
-        bias = ((shift - mean) * scale + beta).astype(dtype)
+        scale, bias = norm.op.folded(shift, *(np.asarray(value, np.float64) for value in stored[-4:]))
+        if isinstance(layer.op, Deconvolution):
+            weight = scale_filters(weight, scale, True, layer.op.num_group, layer.op.channels_last)
+        else:
+            weight = scale_filters(weight, scale, False)
+        weight, bias = weight.astype(dtype), bias.astype(dtype)
     fits = np.isfinite(weight).all() and np.isfinite(bias).all()  # float16 may not hold the product
     return Folded(layer, norm, weight, bias) if fits else None
-
-
-def _scaled(op: Layer, weight: Array, scale: Array) -> Array:
-    """`weight` with each output channel multiplied by its scale."""
-    if not isinstance(op, Deconvolution):
-        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
-    grouped = weight.reshape(op.num_group, -1, *weight.shape[1:])
-    if op.channels_last:
-        return (grouped * scale.reshape(op.num_group, *[1] * (weight.ndim - 1), -1)).reshape(weight.shape)
-    return (grouped * scale.reshape(op.num_group, 1, -1, *[1] * (weight.ndim - 2))).reshape(weight.shape)
 
 
 def fold_batch_norms(job: Job) -> Job:

@@ -1,4 +1,4 @@
-"""Adding ONNX nodes. ONNX's own inference checks each one and gives the types of its outputs."""
+"""Adds ONNX nodes. ONNX's own inference checks each one and gives the types of its outputs."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def type_of(value: Value) -> onnx.TypeProto:
 
 @cache
 def _schema(op_type: str, opset: int = DEFAULT_OPSET) -> tuple[Any, list[str], list[str]]:
-    """With the type parameter of each input and output."""
+    """Return the schema, and the type parameters of its inputs and outputs."""
     if not onnx.defs.has(op_type, opset):
         raise Refusal(f"needs {op_type}, which opset {opset} of ONNX does not have")
     schema = onnx.defs.get_schema(op_type, opset)
@@ -148,9 +148,9 @@ class Builder:
         return self.ops(op_type, 1, *inputs, shape=shape, **attributes)[0]
 
     def ops(self, op_type: str, count: int, *inputs: Any, shape: Shape | None = None, **attributes: Any) -> list[Value]:
-        """A node of opset 18 with `count` outputs, which is written as the file's own opset has it.
+        """Add a node of opset 18 with `count` outputs. It is translated to the file's own opset.
 
-        `shape` is the outputs', for when ONNX cannot tell. None leaves an attribute out.
+        `shape` gives the outputs' shape when ONNX cannot infer it. An attribute that is None is left out.
         """
         _, takes, gives = _schema(op_type)
         main = int(op_type == "Where")
@@ -193,25 +193,27 @@ class Builder:
         return outputs
 
     def random(self, kind: str, dims: Sequence[Dim], dtype: str) -> Value:
-        """New noise. `kind` is "Uniform", from 0 to 1, or "Normal"."""
+        """Draw random numbers. `kind` is "Uniform", from 0 to 1, or "Normal"."""
         shape = shape_of(dims)
         if shape and UNKNOWN not in shape:
-            return self.holder(f"Random{kind}", [], [Spec(shape, dtype)], shape=shape, dtype=element_type(dtype))[0]
+            return self.declared(f"Random{kind}", [], [Spec(shape, dtype)], shape=shape, dtype=element_type(dtype))[0]
         return self.full(dims, 0, dtype).apply(f"Random{kind}Like")
 
     def copy(self, value: Value) -> Value:
-        """A value of its own, as each output of a graph must be."""
-        return self.holder("Identity", [value], [Spec(value.shape, value.dtype)])[0]
+        """Add an Identity, since each output of a graph must be a value of its own."""
+        return self.declared("Identity", [value], [Spec(value.shape, value.dtype)])[0]
 
-    def holder(self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Array], **attributes: Any) -> list[Value]:
-        """A node whose outputs are stated, by anything with a shape and a dtype. Its attributes may be bodies."""
+    def declared(
+        self, op_type: str, inputs: Sequence[Value], outputs: Sequence[Array], **attributes: Any
+    ) -> list[Value]:
+        """Add a node without inference: `outputs` gives the shapes and dtypes. Its attributes may be subgraphs."""
         self.steps.append(
             OnnxNode(op_type, inputs, [Value(self, each.shape, each.dtype) for each in outputs], attributes)
         )
         return self.steps[-1].outputs
 
     def body(self, function: Callable[..., Sequence[Value]], inputs: Sequence[Array] = ()) -> Body:
-        """The subgraph that `function` builds. It may use the values around it."""
+        """Return the subgraph that `function` builds. It may use the values around it."""
         outer = self.steps, self._made
         self.steps = []
         self._made = self._made.new_child()

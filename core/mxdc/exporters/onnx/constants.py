@@ -37,7 +37,7 @@ def _function(node: Form, shape: Shape) -> Callable[..., Array] | None:
 
 
 def computed(node: Form, shape: Shape) -> Array | None:
-    """The node's one output, which has `shape`, if it is a constant that is worth storing."""
+    """Return the node's output, which has `shape`, if it is a constant that is worth storing."""
     if not is_known(shape) or not node.inputs or any(x is None or x.constant is None for x in node.inputs):
         return None
     function = _function(node, shape)

@@ -1,21 +1,17 @@
-"""Folding what scales and shifts each channel into the layer before it, as deployment tools expect."""
+"""Folds what scales and shifts each channel into the layer before it, as deployment tools expect."""
 
 from __future__ import annotations
 
 from collections import Counter
-from typing import NamedTuple
+from typing import cast
 
 from mxdc.arrays import Array
 from mxdc.exporters.onnx.builder import Body, OnnxNode
 from mxdc.exporters.onnx.values import Value
 from mxdc.lazy import np
-
-
-class ChannelMap(NamedTuple):
-    """`x * scale + shift`, with a number for each channel."""
-
-    scale: Array
-    shift: Array
+from mxdc.ops.base.registry import make
+from mxdc.ops.nn.convolution import scale_filters
+from mxdc.ops.nn.normalization import BatchNormalizing
 
 
 def _count_reads(body: Body, reads: Counter[Value | None]) -> Counter[Value | None]:
@@ -28,19 +24,19 @@ def _count_reads(body: Body, reads: Counter[Value | None]) -> Counter[Value | No
 
 
 def _constants(step: OnnxNode) -> list[Array] | None:
-    """The inputs after the first, if all are constants."""
+    """Return the inputs after the first, if all of them are constants."""
     arrays = [value and value.constant for value in step.inputs[1:]]
     return None if any(array is None for array in arrays) else arrays
 
 
-def _channel_map(step: OnnxNode, x: Value) -> ChannelMap | None:
+def _channel_map(step: OnnxNode, x: Value) -> tuple[Array, Array] | None:
+    """Return the scale and the shift of each channel, if that is all that the step does."""
     arrays = _constants(step)
     if arrays is None:
         return None
     if step.op_type == "BatchNormalization":
-        gamma, beta, mean, variance = (np.asarray(array, np.float64) for array in arrays)
-        scale = gamma / np.sqrt(variance + step.attributes.get("epsilon", 1e-5))
-        return ChannelMap(scale, beta - mean * scale)
+        norm = make("BatchNorm", eps=step.attributes.get("epsilon", 1e-5), fix_gamma=False)
+        return cast(BatchNormalizing, norm).folded(0, *(np.asarray(array, np.float64) for array in arrays))
     if step.op_type not in ("Add", "Mul") or arrays[0].ndim > x.ndim:
         return None
     channels = x.shape[1]
@@ -48,37 +44,29 @@ def _channel_map(step: OnnxNode, x: Value) -> ChannelMap | None:
     if not isinstance(channels, int) or arrays[0].size != sizes[1] or sizes[1] not in (1, channels):
         return None
     numbers = np.broadcast_to(arrays[0].reshape(-1), channels).astype(np.float64)
-    if step.op_type == "Add":
-        return ChannelMap(np.ones(channels), numbers)
-    return ChannelMap(numbers, np.zeros(channels))
+    return (np.ones(channels), numbers) if step.op_type == "Add" else (numbers, np.zeros(channels))
 
 
 def _is_layer(step: OnnxNode) -> bool:
-    """Whether it has stored weights, and a bias for each channel or none."""
+    """Tell whether the step is a layer with constant weights, and with a bias for each channel or none."""
     arrays = _constants(step)
     if not arrays or any(bias.shape != step.outputs[0].shape[1:2] for bias in arrays[1:]):
         return False
     return step.op_type in ("Conv", "ConvTranspose") or (step.op_type == "Gemm" and step.attributes == {"transB": 1})
 
 
-def _scaled(layer: OnnxNode, weight: Array, scale: Array) -> Array:
-    if layer.op_type != "ConvTranspose":
-        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
-    groups = layer.attributes.get("group", 1)
-    grouped = weight.reshape(groups, -1, *weight.shape[1:])
-    return (grouped * scale.reshape(groups, 1, -1, *[1] * (weight.ndim - 2))).reshape(weight.shape)
-
-
 def _absorb(layer: OnnxNode, step: OnnxNode, reads: Counter[Value | None]) -> bool:
-    """Makes `layer` do the work of `step` too, if it can."""
+    """Fold `step` into `layer`, and return whether that was possible."""
     x, weight, *own_bias = filter(None, layer.inputs)
     with np.errstate(all="ignore"):
         change = _channel_map(step, layer.outputs[0])
         if change is None or reads[weight] > 1:  # a shared weight would be stored once for each use
             return False
-        scaled = _scaled(layer, weight.constant, change.scale).astype(weight.dtype)
+        scale, shift = change
+        groups = layer.attributes.get("group", 1)
+        scaled = scale_filters(weight.constant, scale, layer.op_type == "ConvTranspose", groups).astype(weight.dtype)
         old_bias = own_bias[0].constant if own_bias else 0
-        bias = (old_bias * change.scale + change.shift).astype(weight.dtype)
+        bias = (old_bias * scale + shift).astype(weight.dtype)
     if not (np.isfinite(scaled).all() and np.isfinite(bias).all()):
         return False
     weight.constant = scaled

@@ -69,7 +69,7 @@ def _or_equal(node: Form) -> Translation:
     return lambda: [a.apply(node.op_type.removesuffix("OrEqual"), b) | a.equals(b)]
 
 
-def _whole_extreme(node: Form) -> Translation:
+def _integer_extreme(node: Form) -> Translation:
     if node.inputs[0].is_float:
         return node
     test = "Greater" if node.op_type == "Max" else "Less"
@@ -91,7 +91,7 @@ def _clip(node: Form) -> Translation:
     return clipped
 
 
-def _whole_relu(node: Form) -> Translation:
+def _integer_relu(node: Form) -> Translation:
     (x,) = node.inputs
     return node if x.is_float else lambda: [x.maximum(0)]
 
@@ -154,14 +154,14 @@ def _before(opset: int) -> range:
 _REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSumSquare"
 _CHANGES: list[tuple[str, range, Callable[[Form], Translation]]] = [
     ("GreaterOrEqual LessOrEqual", _before(12), _or_equal),
-    ("Max Min", _before(12), _whole_extreme),
+    ("Max Min", _before(12), _integer_extreme),
     ("Clip", _before(12), _clip),
     ("Squeeze Unsqueeze ReduceSum", _before(13), _as_attribute("axes")),
     ("Split", _before(13), _as_attribute("split")),
     ("Softmax LogSoftmax Hardmax", _before(13), _along_last_axis),
     ("Resize", _before(13), _resize),
     ("QuantizeLinear DequantizeLinear", _before(13), _by_tensor),
-    ("Relu", _before(14), _whole_relu),
+    ("Relu", _before(14), _integer_relu),
     ("Trilu", _before(14), _triangle),
     ("RoiAlign", _before(16), _roi_align),
     ("LayerNormalization", _before(17), _layer_norm),

@@ -21,7 +21,7 @@ _DTYPES = {name: dtypes.split() for dtypes, names in _OPERATORS.items() for name
 
 
 def working_dtype(op_type: str, dtype: str) -> str:
-    """`dtype`, or for whole numbers that have no kernel a wider one."""
+    """Return `dtype`, or a wider one for integers that have no kernel."""
     offered = _DTYPES.get(op_type)
     if offered is None or dtype in offered or dtype == "float16":
         return dtype

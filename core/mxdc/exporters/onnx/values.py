@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # An int or a Size. The operators' own shape rules take both.
 Dim: TypeAlias = Any
-FAR = (1 << 63) - 1
+INT64_MAX = (1 << 63) - 1
 TINY = 64  # values in a constant that may be a shape or a list of axes, which ONNX's inference is shown
 
 
@@ -38,7 +38,7 @@ def _remainder(a: Value, b: Value) -> Value:
 
 
 def _quotient(a: Value, b: Value) -> Value:
-    """Rounded down, as in Python."""
+    """Divide and round down, as Python does."""
     return a.apply("Sub", _remainder(a, b)).apply("Div", b)
 
 
@@ -89,7 +89,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Value, Any], Valu
 
 
 class Value:
-    """Its methods read like numpy's. Those that only move values act on a constant at once, and add no node."""
+    """A tensor of the ONNX graph, with methods like numpy's. Moving the values of a constant adds no node."""
 
     __array_ufunc__ = None  # so that numpy leaves `array * value` to this class
 
@@ -98,7 +98,7 @@ class Value:
         self.shape = shape
         self.dtype = dtype
         self.constant = constant
-        self.name = name  # the wish; names become distinct when the graph is written
+        self.name = name  # it is made unique when the graph is written
 
     @property
     def ndim(self) -> int:
@@ -176,7 +176,7 @@ class Value:
         return self.apply("Gather", self.builder.lift(indices, "int64"), axis=axis)
 
     def __getitem__(self, key: Any) -> Value:
-        """Slices, whose ends may be sizes, and one `...`."""
+        """The key holds slices, whose ends may be dynamic sizes, and at most one `...`."""
         cuts = list(key) if isinstance(key, tuple) else [key]
         if ... in cuts:
             cuts[cuts.index(...) : cuts.index(...) + 1] = [slice(None)] * (self.ndim + 1 - len(cuts))
@@ -196,7 +196,7 @@ class Value:
                 shape[axis] = len(span)
                 end = None if span.stop < 0 else span.stop
                 start, stop = (span.start, end) if span else (0, 0)
-            first, last = (0, FAR) if step > 0 else (-1, -FAR)
+            first, last = (0, INT64_MAX) if step > 0 else (-1, -INT64_MAX)
             rows.append((first if start is None else start, last if stop is None else stop, axis, step))
         if self.constant is not None and UNKNOWN not in shape:
             return self._folded(self.constant[tuple(cuts)])

@@ -29,11 +29,11 @@ class _Names:
         self.taken = set(taken)
         self.repeats = Counter[str]()
 
-    def distinct(self, wish: str) -> str:
-        name = wish = wish.encode(errors="backslashreplace").decode()
+    def distinct(self, wanted: str) -> str:
+        name = wanted = wanted.encode(errors="backslashreplace").decode()
         while name in self.taken:
-            self.repeats[wish] += 1
-            name = f"{wish}_{self.repeats[wish]}"
+            self.repeats[wanted] += 1
+            name = f"{wanted}_{self.repeats[wanted]}"
         self.taken.add(name)
         return name
 
@@ -43,7 +43,7 @@ def _bytes_of(value: Value) -> int:
 
 
 def _field_start(number: int, length: int) -> bytes:
-    """What precedes `length` bytes in a protobuf message: the field's number, below 16, and the length in base 128."""
+    """Return the header of a protobuf field of `length` bytes: its number, which is below 16, and a varint."""
     start = bytearray([number << 3 | 2])
     while length > 127:
         start.append(length & 127 | 128)
@@ -52,7 +52,7 @@ def _field_start(number: int, length: int) -> bytes:
 
 
 def pruned(body: Body, needed: set[Value | None]) -> Body:
-    """Without the steps that no output needs. Adds what the others read to `needed`."""
+    """Drop the steps that no output needs, and add what the others read to `needed`."""
     needed.update(body.outputs)
     kept = []
     for step in reversed(body.steps):

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from mxdc.exporters.pytorch.members import Members, Weight
 from mxdc.exporters.registry import Refusal
@@ -36,10 +37,10 @@ class Operand:
         return len(self.shape)
 
     @property
-    def dims(self) -> list[str]:
+    def dims(self) -> tuple[Any, ...]:
         if self.weight is not None:
-            return list(map(str, self.shape))
-        return [f"{self}.shape[{axis}]" for axis in range(self.ndim)]
+            return tuple(map(str, self.shape))
+        return tuple(f"{self}.shape[{axis}]" for axis in range(self.ndim))
 
     @property
     def is_float(self) -> bool:

@@ -10,11 +10,10 @@ from mxdc.arrays import Spec
 from mxdc.hazards.mxnet.measured import KernelFault
 from mxdc.hazards.repair.builder import RepairBuilder
 from mxdc.ir.shapes import is_known
+from mxdc.ops.nn.leaky_relu import SELU_ALPHA, SELU_SCALE
 from mxdc.ops.nn.normalization import BatchNormalizing
 
 LUMA = (0.299, 0.587, 0.114)
-SELU_ALPHA = 1.6732632423543772
-SELU_SCALE = 1.0507009873554805
 
 
 class Equivalent(NamedTuple):

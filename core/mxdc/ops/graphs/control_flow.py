@@ -52,7 +52,7 @@ class _ControlFlow(HoldsGraphs):
         raise NotImplementedError
 
 
-class _Loop(_ControlFlow):
+class Loop(_ControlFlow):
     """The last subgraph is the body. Its first `num_out_data` outputs are stacked; the others are the states."""
 
     num_args: int = attr(min=1)
@@ -171,7 +171,7 @@ class _Loop(_ControlFlow):
         return totals
 
 
-class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
+class Foreach(Loop, name="_foreach", aliases=["_npx_foreach"]):
     """Its inputs are the sequences, then the states, then what the body uses unchanged."""
 
     in_data_locs: Ints = attr(min=0)
@@ -235,7 +235,7 @@ class Foreach(_Loop, name="_foreach", aliases=["_npx_foreach"]):
             yield
 
 
-class WhileLoop(_Loop, name="_while_loop", aliases=["_npx_while_loop"]):
+class WhileLoop(Loop, name="_while_loop", aliases=["_npx_while_loop"]):
     """Stacked outputs have `max_iterations` rows; those after the last step are zero."""
 
     max_iterations: int = attr(min=0)

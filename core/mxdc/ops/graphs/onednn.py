@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar, Literal
 
 from mxdc.arrays import Array
@@ -15,6 +16,7 @@ from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.graphs.call import SubgraphOp
 from mxdc.ops.int8.scales import HALF_LEVELS, Calibrated, Int8Arithmetic, Scale, Tensor
+from mxdc.ops.nn.convolution import scale_filters
 from mxdc.ops.nn.normalization import BatchNormalizing
 
 
@@ -152,10 +154,10 @@ class _WithWeights(OneDnnFused):
         done = [layer]
         if rest and isinstance(norm := rest[0].op, BatchNormalizing):
             done.append(rest[0])
-            gamma, beta, mean, variance = (values[entry] for entry in rest[0].inputs[1:])
-            factor = (1 if norm.fix_gamma else gamma) / numbers.apply(make("sqrt"), variance + float(norm.eps))
-            weight = weight * factor.reshape(-1, *[1] * (weight.ndim - 1))
-            bias = [beta + ((bias[0] if bias else 0) - mean) * factor]
+            vectors = (values[entry] for entry in rest[0].inputs[1:])
+            scales, shift = norm.folded(bias[0] if bias else 0, *vectors, sqrt=partial(numbers.apply, make("sqrt")))
+            weight = scale_filters(weight, scales, transposed=False)
+            bias = [shift]
         by_channel = bool(self.calibration) or self.enable_float_output
         reach = numbers.largest(abs(weight), by_channel)
         scale = numbers.scale(reach, reach, HALF_LEVELS["int8"])

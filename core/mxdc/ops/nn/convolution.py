@@ -160,7 +160,16 @@ class Convolving(Op):
         return to_channels_first(array, self.channels_last)
 
 
-class _Layer(Convolving):
+def scale_filters(weight: Array, scale: Array, transposed: bool, groups: int = 1, channels_last: bool = False) -> Array:
+    """Multiply each output channel of a dense or convolutional layer's weight by its scale."""
+    ones = [1] * (weight.ndim - 1)
+    if not transposed:
+        return weight * scale.reshape(-1, *ones)
+    lined_up = (groups, *ones, -1) if channels_last else (groups, 1, -1, *ones[1:])
+    return (weight.reshape(groups, -1, *weight.shape[1:]) * scale.reshape(lined_up)).reshape(weight.shape)
+
+
+class ConvolutionLayer(Convolving):
     num_filter: int = attr(min=1)
     no_bias: bool = False
 
@@ -200,7 +209,7 @@ class _Layer(Convolving):
         return (np.sum(g.dy, axis=tuple(range(rank - 1)) if self.channels_last else (0, *range(2, rank))),)
 
 
-class Convolution(_Layer, name="Convolution", aliases=["_npx_convolution"]):
+class Convolution(ConvolutionLayer, name="Convolution", aliases=["_npx_convolution"]):
     has_tuned_form = True
 
     def infer_shape(self, s: ShapeScope) -> None:
@@ -240,7 +249,7 @@ class ConvolutionV1(Convolution, name="Convolution_v1"):
     pass
 
 
-class Deconvolution(_Layer, name="Deconvolution", aliases=["_npx_deconvolution"]):
+class Deconvolution(ConvolutionLayer, name="Deconvolution", aliases=["_npx_deconvolution"]):
     no_bias: bool = True
     adj: Ints = attr((), min=0)
     target_shape: Ints = attr((), min=0)
@@ -252,18 +261,25 @@ class Deconvolution(_Layer, name="Deconvolution", aliases=["_npx_deconvolution"]
             self.target_shape = ()
         per_axis("target_shape", self.target_shape, len(self.kernel))
 
+    def _unpadded_sizes(self, counts: Shape) -> Shape:
+        steps = zip(counts, self.stride, self.window.span, strict=True)
+        return tuple((count - 1) * step + span for count, step, span in steps)
+
+    def padding(self, counts: Shape) -> tuple[Window, Shape]:
+        """Return the window and the output padding. `target_shape` overrides `pad` and `adj`, and needs `counts`."""
+        if not self.target_shape:
+            return self.window, self.adj
+        full = self._unpadded_sizes(counts)
+        spare = [size - target for size, target in zip(full, self.target_shape, strict=True)]
+        if any(size < 0 for size in spare):
+            target = shape_text(self.target_shape)
+            raise OpError(f"its `target_shape` is {target}, but its data reaches only {shape_text(full)}")
+        return self.window._replace(pad=tuple((size + 1) // 2 for size in spare)), tuple(size % 2 for size in spare)
+
     def geometry(self, counts: Shape) -> tuple[Window, Shape]:
-        """The convolution that this transposes, and the output's sizes. `target_shape` overrides `pad` and `adj`."""
-        window = self.window
-        adj = self.adj
-        full = [(count - 1) * step + span for count, step, span in zip(counts, self.stride, window.span, strict=True)]
-        if self.target_shape:
-            spare = [size - target for size, target in zip(full, self.target_shape, strict=True)]
-            if any(size < 0 for size in spare):
-                target = shape_text(self.target_shape)
-                raise OpError(f"its `target_shape` is {target}, but its data reaches only {shape_text(tuple(full))}")
-            window = window._replace(pad=tuple((size + 1) // 2 for size in spare))
-            adj = tuple(size % 2 for size in spare)
+        """Return the convolution that this transposes, and the output's sizes."""
+        window, adj = self.padding(counts)
+        full = self._unpadded_sizes(counts)
         if any(extra >= step for extra, step in zip(adj, self.stride, strict=True)):
             raise OpError(f"its `adj`, {shape_text(adj)}, must be less than its stride, {shape_text(self.stride)}")
         sizes = tuple(size - 2 * pad + extra for size, pad, extra in zip(full, window.pad, adj, strict=True))

@@ -110,13 +110,18 @@ class LeakyReLU(Op, name="LeakyReLU", aliases=["_npx_leaky_relu"]):
             return broadcast_axes(*inputs, *outputs)
         return [(axis, None, axis) for axis, size in enumerate(slope_shape(inputs[1], inputs[0])) if size == 1]
 
+    @property
+    def fixed_slope(self) -> float:
+        """The slope when none is learned or drawn."""
+        return (self.lower_bound + self.upper_bound) / 2 if self.act_type == "rrelu" else self.slope
+
     def _slopes(self, inputs: Sequence[Array], context: Context) -> Array:
         data = inputs[0]
         if self.act_type == "prelu":
             return inputs[1].reshape(slope_shape(inputs[1].shape, data.shape))
-        if self.act_type == "leaky":
-            return self.slope
-        share = context.rng(self.stream).random(data.shape).astype(data.dtype) if self.training else 0.5
+        if self.act_type == "leaky" or not self.training:
+            return self.fixed_slope
+        share = context.rng(self.stream).random(data.shape).astype(data.dtype)
         return self.lower_bound + share * (self.upper_bound - self.lower_bound)
 
     def _exponential_factors(self) -> tuple[float, float]:

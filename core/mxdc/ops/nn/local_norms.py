@@ -126,10 +126,11 @@ class L2Normalization(Op, name="L2Normalization"):
         if (data := s.same()) is not None:
             require_rank(data, 1 if self.mode == "instance" else 3)
 
+    def axes(self, rank: int) -> tuple[int, ...]:
+        return (1,) if self.mode == "channel" else tuple(range(1 if self.mode == "instance" else 2, rank))
+
     def _sum(self, values: Array) -> Array:
-        first = 1 if self.mode == "instance" else 2
-        axes = (1,) if self.mode == "channel" else tuple(range(first, values.ndim))
-        return np.sum(values, axis=axes, keepdims=True)
+        return np.sum(values, axis=self.axes(values.ndim), keepdims=True)
 
     def compute(self, data: Array) -> Array:
         return data / np.sqrt(self._sum(data * data) + self.eps)

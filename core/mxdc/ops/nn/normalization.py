@@ -5,7 +5,7 @@ The gradient bodies work the statistics out again from the data, so that a secon
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import prod
 
 from mxdc.arrays import Array, to_dense
@@ -125,6 +125,15 @@ class BatchNormalizing(Op):
         centred *= _along(inverse_std if self.fix_gamma else inverse_std * gamma, self.axis, data.ndim)
         centred += _along(beta, self.axis, data.ndim)
         return centred, mean, inverse_std if self.var_is_inverse_std else var
+
+    def folded(self, bias: Array, *vectors: Array, sqrt: Callable[[Array], Array] | None = None) -> tuple[Array, Array]:
+        """Return the scale for the filters of the layer before this one, and that layer's new bias.
+
+        `vectors` are this operator's four weights. `sqrt` is for values that are not numpy's.
+        """
+        gamma, beta, mean, var = vectors
+        scale = (1 if self.fix_gamma else gamma) / (sqrt or np.sqrt)(var + float(self.eps))
+        return scale, beta + (bias - mean) * scale
 
     def state_momentum(self) -> float:
         return self.momentum

@@ -20,7 +20,7 @@ from mxdc.ops.common.kernels import softmax, softmax_gradient
 from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
-class _Normalized(Op):
+class SoftmaxLike(Op):
     axis: int = -1
     temperature: float | None = None
     dtype: DType | None = None
@@ -84,7 +84,7 @@ class _Normalized(Op):
         return gradient if self.scale == 1 else gradient * self.scale
 
 
-class _Probabilities(_Normalized):
+class _Probabilities(SoftmaxLike):
     def compute(self, data: Array, length: Array = None) -> Array:
         if length is None:
             powers = np.exp(self._shifted(data))
@@ -135,7 +135,7 @@ class Softmin(_Probabilities, name="softmin"):
     sign = -1
 
 
-class LogSoftmax(_Normalized, name="log_softmax", aliases=["_npx_log_softmax"]):
+class LogSoftmax(SoftmaxLike, name="log_softmax", aliases=["_npx_log_softmax"]):
     def compute(self, data: Array) -> Array:
         shifted = self._shifted(data)
         return shifted - np.log(np.sum(np.exp(shifted), axis=self._axis(data), keepdims=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, cast
 
 from mxdc.arrays import Array
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, shape_text
@@ -61,30 +61,30 @@ def _completed(shape: Shape, twin: Shape) -> Shape:
     return tuple(prod(twin) // others if size is UNKNOWN else size for size in shape)
 
 
-class _Recipe(View):
+class CodedReshape(View):
     """A shape spelled in sizes and codes, each of which uses up some of the input's dimensions."""
 
     codes: ClassVar[Mapping[int, str]]
-    _recipe: Ints
-    _backwards: bool = False
+    recipe = cast("Ints", ())
+    backwards = False
 
     def infer_shape(self, s: ShapeScope) -> None:
-        if self._recipe and all(self.codes.get(code) in (None, "infer", "copy") for code in self._recipe):
-            s.output(tuple(UNKNOWN if code in self.codes else code for code in self._recipe))
+        if self.recipe and all(self.codes.get(code) in (None, "infer", "copy") for code in self.recipe):
+            s.output(tuple(UNKNOWN if code in self.codes else code for code in self.recipe))
         super().infer_shape(s)
         source, result = s.inputs[0], s.outputs[0]
-        if source is not None and result is not None and UNKNOWN in source and not self._backwards:
+        if source is not None and result is not None and UNKNOWN in source and not self.backwards:
             copied = 0
-            while copied < min(len(self._recipe), len(source)) and self.codes.get(self._recipe[copied]) == "copy":
+            while copied < min(len(self.recipe), len(source)) and self.codes.get(self.recipe[copied]) == "copy":
                 copied += 1
             s.input(0, (*result[:copied], *source[copied:]))
 
     def output_shape(self, shape: Shape) -> Shape | None:
-        order = -1 if self._backwards else 1
+        order = -1 if self.backwards else 1
         try:
-            return self._follow(list(self._recipe[::order]), list(shape[::order]))[::order]
+            return self._follow(list(self.recipe[::order]), list(shape[::order]))[::order]
         except (IndexError, ValueError):
-            raise OpError(f"the shape {shape_text(shape)} cannot be reshaped to {shape_text(self._recipe)}") from None
+            raise OpError(f"the shape {shape_text(shape)} cannot be reshaped to {shape_text(self.recipe)}") from None
 
     def _follow(self, recipe: list[int], sizes: list[int]) -> Shape:
         result: list[int] = []
@@ -132,7 +132,7 @@ def _split(size: int, first: int, second: int) -> list[int]:
     return parts
 
 
-class Reshape(_Recipe, name="Reshape", aliases=["reshape"]):
+class Reshape(CodedReshape, name="Reshape", aliases=["reshape"]):
     shape: Ints = ()
     reverse: bool = False
     target_shape: Ints = ()  # the oldest form, in which 0 is the size to infer
@@ -142,19 +142,19 @@ class Reshape(_Recipe, name="Reshape", aliases=["reshape"]):
     backward_name = "_backward_reshape"
 
     def prepare(self) -> None:
-        self._recipe = self.shape
-        self._backwards = self.reverse
+        self.recipe = self.shape
+        self.backwards = self.reverse
         if not self.shape:
             sizes = tuple(size or -1 for size in self.target_shape)
-            self._recipe = (0, *sizes[1:]) if self.keep_highest and sizes else sizes
-            self._backwards = False
+            self.recipe = (0, *sizes[1:]) if self.keep_highest and sizes else sizes
+            self.backwards = False
 
     def output_shape(self, shape: Shape) -> Shape | None:
         """Without any target, the shape comes from whoever reads the result."""
-        return super().output_shape(shape) if self._recipe else None
+        return super().output_shape(shape) if self.recipe else None
 
 
-class ExtendedReshape(_Recipe, name="_npx_reshape", aliases=["_npi_reshape"]):
+class ExtendedReshape(CodedReshape, name="_npx_reshape", aliases=["_npi_reshape"]):
     newshape: Ints
     reverse: bool = False
     order: Literal["C"] = "C"
@@ -162,18 +162,18 @@ class ExtendedReshape(_Recipe, name="_npx_reshape", aliases=["_npi_reshape"]):
     codes = {-1: "infer", -2: "copy", -3: "drop", -4: "rest", -5: "merge", -6: "split"}
 
     def prepare(self) -> None:
-        self._recipe = self.newshape
-        self._backwards = self.reverse
+        self.recipe = self.newshape
+        self.backwards = self.reverse
 
 
-class NumpyReshape(_Recipe, name="_np_reshape"):
+class NumpyReshape(CodedReshape, name="_np_reshape"):
     newshape: Ints
     order: Literal["C"] = "C"
 
     codes = {-1: "infer"}
 
     def prepare(self) -> None:
-        self._recipe = self.newshape
+        self.recipe = self.newshape
 
 
 class Flatten(View, name="Flatten", aliases=["_npx_batch_flatten", "flatten"]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 from mxdc.arrays import Spec
 from mxdc.exporters.onnx.converters.int8 import in_int8
@@ -12,6 +13,7 @@ from mxdc.exporters.onnx.values import Value
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.ops.graphs.call import SubgraphOp
+from mxdc.ops.graphs.control_flow import Cond, Foreach, Loop, WhileLoop
 
 
 def _holds(call: Call, inputs: Sequence[Value]) -> Value:
@@ -19,8 +21,8 @@ def _holds(call: Call, inputs: Sequence[Value]) -> Value:
 
 
 @converts(SubgraphOp)
-def plain_call(call: Call, *inputs: Value) -> list[Value]:
-    return in_int8(call, *inputs) if call.op.in_int8 else call.subgraph(0, inputs)
+def plain_call(call: Call[SubgraphOp], *inputs: Value) -> list[Value]:
+    return in_int8(cast(Call, call), *inputs) if call.op.in_int8 else call.subgraph(0, inputs)
 
 
 def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) -> list[Value]:
@@ -29,11 +31,11 @@ def _either(call: Call, condition: Value, *branches: Callable[[], list[Value]]) 
         Spec(tuple(size if size == other else UNKNOWN for size, other in zip(a.shape, b.shape, strict=False)), a.dtype)
         for a, b in zip(then.outputs, otherwise.outputs, strict=True)
     ]
-    return call.builder.holder("If", [condition], outputs, then_branch=then, else_branch=otherwise)
+    return call.builder.declared("If", [condition], outputs, then_branch=then, else_branch=otherwise)
 
 
-@converts("_cond")
-def branch(call: Call, *inputs: Value) -> list[Value]:
+@converts(Cond)
+def branch(call: Call[Cond], *inputs: Value) -> list[Value]:
     return _either(call, _holds(call, inputs), *(partial(call.subgraph, index, inputs) for index in (1, 2)))
 
 
@@ -42,19 +44,19 @@ def _replaced(inputs: Sequence[Value], places: Sequence[int], values: Sequence[V
     return [new.get(index, value) for index, value in enumerate(inputs)]
 
 
-def _stacked_heads(call: Call) -> list[int]:
+def _stacked_heads(call: Call[Loop]) -> list[int]:
     """A state that no step reads is stacked like the data, and its last row is taken."""
     return [head for head in range(call.op.num_outputs) if head not in call.op.carried.values()]
 
 
-def _in_order(call: Call, outputs: Sequence[Value]) -> list[Value]:
+def _in_order(call: Call[Loop], outputs: Sequence[Value]) -> list[Value]:
     by_head = dict(zip([*call.op.carried.values(), *_stacked_heads(call)], outputs, strict=True))
     unread = set(_stacked_heads(call)[call.op.num_out_data :])
     return [by_head[head].take(-1) if head in unread else by_head[head] for head in range(call.op.num_outputs)]
 
 
-@converts("_foreach")
-def foreach(call: Call, *inputs: Value) -> list[Value]:
+@converts(Foreach)
+def foreach(call: Call[Foreach], *inputs: Value) -> list[Value]:
     op = call.op
     states = [inputs[source] for source in op.carried]
     sequences = [inputs[source] for source in op.sliced]
@@ -65,14 +67,14 @@ def foreach(call: Call, *inputs: Value) -> list[Value]:
 
     body = call.builder.body(step, [*states, *(Spec(x.shape[1:], x.dtype) for x in sequences)])
     stacked = [Spec((sequences[0].shape[0], *row.shape), row.dtype) for row in body.outputs[len(states) :]]
-    scan = call.builder.holder(
+    scan = call.builder.declared(
         "Scan", states + sequences, [*states, *stacked], body=body, num_scan_inputs=len(sequences)
     )
     return _in_order(call, scan)
 
 
-def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
-    """The last states, then the stacked rows with zeros after them."""
+def _loop(call: Call[WhileLoop], inputs: Sequence[Value], starts: Value) -> list[Value]:
+    """Return the last states, then the stacked rows, padded with zeros."""
     op = call.op
     builder = call.builder
     states = [inputs[source] for source in op.carried]
@@ -85,13 +87,13 @@ def _loop(call: Call, inputs: Sequence[Value], starts: Value) -> list[Value]:
     start = [builder.scalar(op.max_iterations, "int64"), starts, *states]
     body = builder.body(step, start)
     stacked = [Spec((UNKNOWN, *row.shape), row.dtype) for row in body.outputs[1 + len(states) :]]
-    outputs = builder.holder("Loop", start, [*states, *stacked], body=body)
+    outputs = builder.declared("Loop", start, [*states, *stacked], body=body)
     padded = [x.padded([(0, op.max_iterations - x.dims[0]), *[(0, 0)] * (x.ndim - 1)]) for x in outputs[len(states) :]]
     return [*outputs[: len(states)], *padded]
 
 
-@converts("_while_loop")
-def while_loop(call: Call, *inputs: Value) -> list[Value]:
+@converts(WhileLoop)
+def while_loop(call: Call[WhileLoop], *inputs: Value) -> list[Value]:
     op = call.op
     builder = call.builder
     starts = _holds(call, inputs)

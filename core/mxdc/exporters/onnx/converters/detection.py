@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import product
 from math import inf, prod, sqrt
-from typing import Any
 
 from mxdc.exporters.onnx.converters.functions import isfinite, round_away
 from mxdc.exporters.onnx.converters.indexing import ranked, take_along
@@ -12,6 +12,9 @@ from mxdc.exporters.onnx.values import Dim, Value, concatenate, fixed, smaller, 
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
+from mxdc.ops.vision.boxes import BoxDecode, BoxNMS, BoxOverlap
+from mxdc.ops.vision.detectors import MultiBoxDetection, MultiBoxPrior
+from mxdc.ops.vision.regions import PSROIPooling, ROIAlign, ROIPooling
 
 
 def _to_corners(boxes: Value) -> Value:
@@ -40,7 +43,7 @@ def encoded(boxes: Value, anchors: Value) -> Value:
 
 
 def overlap(a: Value, b: Value) -> Value:
-    """Intersection over union of corner boxes that broadcast."""
+    """Return the intersection over union of corner boxes, which broadcast."""
 
     def area(low: Value, high: Value) -> Value:
         return (high - low).maximum(0).reduce("Prod", [-1], keepdims=False)
@@ -49,8 +52,8 @@ def overlap(a: Value, b: Value) -> Value:
     return shared / (shared > 0).where(area(a[..., :2], a[..., 2:]) + area(b[..., :2], b[..., 2:]) - shared, 1)
 
 
-@converts("_contrib_box_decode", floats_only=True)
-def box_decode(call: Call, offsets: Value, anchors: Value) -> Value:
+@converts(BoxDecode, floats_only=True)
+def box_decode(call: Call[BoxDecode], offsets: Value, anchors: Value) -> Value:
     op = call.op
     anchors = to_centres(anchors[:1]) if op.format == "corner" else anchors[:1]
     return decoded(offsets * np.array([op.std0, op.std1, op.std2, op.std3]), anchors, op.clip)
@@ -65,8 +68,8 @@ def box_encode(
     return [positive.where((offsets - means) / stds, 0), positive]
 
 
-@converts("_contrib_box_iou", floats_only=True)
-def box_iou(call: Call, a: Value, b: Value) -> Value:
+@converts(BoxOverlap, floats_only=True)
+def box_iou(call: Call[BoxOverlap], a: Value, b: Value) -> Value:
     a, b = (_to_corners(boxes) if call.op.format == "center" else boxes for boxes in (a, b))
     return overlap(a.expand_dims(*range(a.ndim - 1, a.ndim + b.ndim - 2)), b)
 
@@ -76,14 +79,14 @@ def rows_at(rows: Value, order: Value) -> Value:
 
 
 def best_first(rows: Value, scores: Value, valid: Value, most: int) -> tuple[Value, Value]:
-    """At most `most` rows (all, if it is negative) by falling score with the valid ones first, and which those are."""
+    """Return the `most` best rows (all, if it is negative) with the valid ones first, and a mask of those."""
     count = rows.dims[1] if most < 0 else smaller(rows.dims[1], most)
     order = ranked(valid.where(scores, -inf), count)[1]
     return rows_at(rows, order), take_along(valid, order, 1)
 
 
-def survivors(boxes: Value, valid: Value, classes: Value | None, threshold: float) -> Value:
-    """Of (batch, count) corner boxes, best first, those that no better survivor of their class overlaps."""
+def non_max_suppression(boxes: Value, valid: Value, classes: Value | None, threshold: float) -> Value:
+    """Return the mask that non-maximum suppression keeps of (batch, count) corner boxes, sorted best first."""
     if threshold < 0:
         raise Refusal("has a negative threshold of overlap")
     builder = boxes.builder
@@ -107,13 +110,13 @@ def survivors(boxes: Value, valid: Value, classes: Value | None, threshold: floa
 
 
 def _packed(rows: Value, kept: Value) -> Value:
-    """The kept rows in order, then rows of -1."""
+    """Return the kept rows in order, followed by rows of -1."""
     flags, order = ranked(kept.astype("int32"), rows.dims[1])
     return flags.expand_dims(2).where(rows_at(rows, order), -1)
 
 
-@converts("_contrib_box_nms", floats_only=True)
-def box_nms(call: Call, x: Value) -> Value:
+@converts(BoxNMS, floats_only=True)
+def box_nms(call: Call[BoxNMS], x: Value) -> Value:
     op = call.op
     if op.topk == 0:
         return x
@@ -125,7 +128,7 @@ def box_nms(call: Call, x: Value) -> Value:
     best, valid = best_first(rows, scores, valid, op.topk)
     boxes = _to_corners(best[..., op.box]) if op.in_format == "center" else best[..., op.box]
     classes = None if op.force_suppress or op.id_index < 0 else best.take(op.id_index, 2)
-    result = _packed(best, survivors(boxes, valid, classes, op.overlap_thresh))
+    result = _packed(best, non_max_suppression(boxes, valid, classes, op.overlap_thresh))
     if op.converts:
         boxes = result[..., op.box]
         boxes = (boxes[..., :1] < 0).where(boxes, (to_centres if op.out_format == "center" else _to_corners)(boxes))
@@ -133,8 +136,8 @@ def box_nms(call: Call, x: Value) -> Value:
     return result.padded([(0, rows.dims[1] - result.dims[1]), (0, 0)], -1).reshape(x.dims)
 
 
-@converts("_contrib_MultiBoxPrior", floats_only=True)
-def multibox_prior(call: Call, x: Value) -> Value:
+@converts(MultiBoxPrior, floats_only=True)
+def multibox_prior(call: Call[MultiBoxPrior], x: Value) -> Value:
     op = call.op
     builder = call.builder
     if is_known(x.shape[2:]):
@@ -153,8 +156,8 @@ def multibox_prior(call: Call, x: Value) -> Value:
     return boxes.clip(0, 1) if op.clip else boxes
 
 
-@converts("_contrib_MultiBoxDetection", floats_only=True)
-def multibox_detection(call: Call, probabilities: Value, offsets: Value, anchors: Value) -> Value:
+@converts(MultiBoxDetection, floats_only=True)
+def multibox_detection(call: Call[MultiBoxDetection], probabilities: Value, offsets: Value, anchors: Value) -> Value:
     op = call.op
     batch, _, count = probabilities.dims
     boxes = decoded(offsets.reshape(batch, count, 4) * np.array(op.variances), to_centres(anchors))
@@ -168,7 +171,7 @@ def multibox_detection(call: Call, probabilities: Value, offsets: Value, anchors
         return rows
     best, valid = best_first(found, scores.squeeze(2), confident, op.nms_topk if op.nms_topk > 0 else -1)
     threshold = float(np.nextafter(np.float32(op.nms_threshold), np.float32(0)))
-    kept = survivors(best[..., 2:], valid, None if op.force_suppress else best.take(0, 2), threshold)
+    kept = non_max_suppression(best[..., 2:], valid, None if op.force_suppress else best.take(0, 2), threshold)
     # Past the best, MXNet leaves the rows as they were before sorting, all suppressed.
     classes = kept.expand_dims(2).where(best[..., :1], -1).padded([(0, count - best.dims[1]), (0, 0)], -1)
     others = concatenate([valid.expand_dims(2).where(best[..., 1:], -1), rows[:, best.dims[1] :, 1:]], 1)
@@ -176,20 +179,20 @@ def multibox_detection(call: Call, probabilities: Value, offsets: Value, anchors
 
 
 def real_regions(rois: Value) -> tuple[Value, Value]:
-    """Padding (a negative image, or numbers that are not finite) becomes zeros; and which rows are not that."""
+    """Zero the padding rows, which have a negative image or are not finite. Also return a mask of the others."""
     is_real = (rois[:, :1] > -1) & (~isfinite(rois)).astype("int32").reduce("Sum", [1]).equals(0)
     return is_real.where(rois, 0), is_real.expand_dims(2, 3)
 
 
-@converts("ROIPooling", floats_only=True)
-def roi_pooling(call: Call, x: Value, rois: Value) -> Value:
+@converts(ROIPooling, floats_only=True)
+def roi_pooling(call: Call[ROIPooling], x: Value, rois: Value) -> Value:
     op = call.op
     rois, is_real = real_regions((rois[:, :1] < x.dims[0]).where(rois, -1))
     return is_real.where(x.apply("MaxRoiPool", rois, pooled_shape=op.bins, spatial_scale=float(op.spatial_scale)), 0)
 
 
-@converts("_contrib_ROIAlign", floats_only=True)
-def roi_align(call: Call, x: Value, rois: Value) -> Value:
+@converts(ROIAlign, floats_only=True)
+def roi_align(call: Call[ROIAlign], x: Value, rois: Value) -> Value:
     op = call.op
     rois, is_real = real_regions(rois)
     boxes = rois[:, 1:]
@@ -215,8 +218,8 @@ def roi_align(call: Call, x: Value, rois: Value) -> Value:
     return is_real.where(pooled, 0)
 
 
-def _bin_edges(op: Any, low: Value, high: Value, size: Dim) -> tuple[Value, Value]:
-    """For each region and bin along one axis, its first pixel and the one after its last."""
+def _bin_edges(op: PSROIPooling, low: Value, high: Value, size: Dim) -> tuple[Value, Value]:
+    """Return the first pixel of each region's bins along one axis, and the pixel after the last."""
     start = round_away(low) * float(op.spatial_scale)
     extent = ((round_away(high) + 1) * float(op.spatial_scale) - start).maximum(0.1)
     edges = extent / op.pooled_size * low.builder.arange(op.pooled_size + 1, low.dtype) + start
@@ -225,24 +228,29 @@ def _bin_edges(op: Any, low: Value, high: Value, size: Dim) -> tuple[Value, Valu
     return starts.astype("int64"), ends.astype("int64")
 
 
-@converts("_contrib_PSROIPooling", floats_only=True)
-def position_sensitive_pooling(call: Call, x: Value, rois: Value) -> Value:
-    """From the four corners of each bin in a table of running sums."""
+@converts(PSROIPooling, floats_only=True)
+def position_sensitive_pooling(call: Call[PSROIPooling], x: Value, rois: Value) -> Value:
+    """Each bin's sum comes from its four corners in a summed-area table."""
     op = call.op
     builder = call.builder
     rois, is_real = real_regions(rois)
     _, channels, height, width = x.dims
-    sums = x.astype("float64").padded([(1, 0), (1, 0)])
-    for axis in (2, 3):
-        sums = sums.apply("CumSum", builder.scalar(axis, "int64"))
     top, bottom = (edge.expand_dims(1, 3) for edge in _bin_edges(op, rois[:, 2:3], rois[:, 4:5], height))
     left, right = (edge.expand_dims(1, 2) for edge in _bin_edges(op, rois[:, 1:2], rois[:, 3:4], width))
-    own = builder.constant(np.arange(op.output_dim)[:, None, None] * prod(op.groups) + op.group_of_bin(), "int64")
+    own = builder.constant(np.arange(op.output_dim)[:, None, None] * prod(op.groups or ()) + op.group_of_bin(), "int64")
     planes = rois[:, :1].astype("int64").expand_dims(2, 3) * channels + own
 
-    def before(row: Value, column: Value) -> Value:
-        return sums.reshape(-1).take((planes * (height + 1) + row) * (width + 1) + column)
+    def bin_sums(values: Value) -> Value:
+        sums = values.astype("float64").padded([(1, 0), (1, 0)])
+        for axis in (2, 3):
+            sums = sums.apply("CumSum", builder.scalar(axis, "int64"))
+        corners = product((top, bottom), (left, right))
+        a, b, c, d = (sums.reshape(-1).take((planes * (height + 1) + y) * (width + 1) + x) for y, x in corners)
+        return d - c - b + a
 
-    totals = before(bottom, right) - before(bottom, left) - before(top, right) + before(top, left)
+    # A NaN or an infinity would spoil every running sum after it, so those are counted apart.
+    totals = bin_sums(isfinite(x).where(x, 0))
+    for is_beyond, extreme in ((~(x < inf), inf), (~(x > -inf), -inf)):
+        totals = (bin_sums(is_beyond) > 0).where(totals + extreme, totals)
     areas = ((bottom - top) * (right - left)).astype("float64")
     return (is_real & (areas > 0)).where(totals / areas, 0)

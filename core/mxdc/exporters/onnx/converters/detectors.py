@@ -9,19 +9,21 @@ from mxdc.exporters.onnx.converters.detection import (
     best_first,
     decoded,
     encoded,
+    non_max_suppression,
     overlap,
     rows_at,
-    survivors,
     to_centres,
 )
-from mxdc.exporters.onnx.converters.indexing import is_at, ranked, take_along
+from mxdc.exporters.onnx.converters.indexing import one_hot_mask, ranked, take_along
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Value, concatenate
 from mxdc.lazy import np
+from mxdc.ops.vision.boxes import BipartiteMatching
+from mxdc.ops.vision.detectors import MultiBoxTarget, MultiProposal
 
 
 def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Value]:
-    """For (batch, rows, columns): each row's column and each column's row, or -1. A Loop takes the best pair left."""
+    """Match (batch, rows, columns) greedily. Return each row's column and each column's row, or -1."""
     builder = scores.builder
     batch, rows, columns = scores.dims
 
@@ -31,8 +33,8 @@ def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Val
         is_found = flat.reduce("Max", [1]) > -inf
         row = at / columns
         column = at.apply("Mod", columns)
-        in_row = is_at(row, rows) & is_found
-        in_column = is_at(column, columns) & is_found
+        in_row = one_hot_mask(row, rows) & is_found
+        in_column = one_hot_mask(column, columns) & is_found
         return [
             is_found.astype("int32").reduce("Sum", [0, 1], keepdims=False) > 0,
             (in_row.expand_dims(2) | in_column.expand_dims(1)).where(-inf, left),
@@ -46,11 +48,11 @@ def _greedy_matches(scores: Value, threshold: float, most: int = -1) -> list[Val
         *(builder.full((batch, n), -1, "int64") for n in (rows, columns)),
     ]
     start = [steps if most < 0 else steps.minimum(most), builder.constant(True), *states]
-    return builder.holder("Loop", start, [Spec(x.shape, x.dtype) for x in states], body=builder.body(step, start))[1:]
+    return builder.declared("Loop", start, [Spec(x.shape, x.dtype) for x in states], body=builder.body(step, start))[1:]
 
 
-@converts("_contrib_bipartite_matching", floats_only=True)
-def bipartite_matching(call: Call, x: Value) -> list[Value]:
+@converts(BipartiteMatching, floats_only=True)
+def bipartite_matching(call: Call[BipartiteMatching], x: Value) -> list[Value]:
     op = call.op
     *batch, rows, columns = x.dims
     scores = (-x if op.is_ascend else x).reshape(prod(batch), rows, columns)
@@ -60,8 +62,8 @@ def bipartite_matching(call: Call, x: Value) -> list[Value]:
     return [of_row.reshape((*batch, rows)), of_column.reshape((*batch, columns))]
 
 
-def _hardest(far: Value, positive: Value, predictions: Value, ratio: float) -> Value:
-    """The far anchors that look least like background, `ratio` for each positive one."""
+def _hard_negatives(far: Value, positive: Value, predictions: Value, ratio: float) -> Value:
+    """Mine hard negatives: the far anchors that look least like background, `ratio` for each positive one."""
     background = predictions.apply("Softmax", axis=1).take(0, 1)
     count = far.dims[1]
     order = ranked(far.where(background, inf), count, ascending=True)[1]
@@ -69,8 +71,8 @@ def _hardest(far: Value, positive: Value, predictions: Value, ratio: float) -> V
     return far & (ranked(order, count, ascending=True)[1] < wanted)
 
 
-@converts("_contrib_MultiBoxTarget", floats_only=True)
-def multibox_target(call: Call, anchors: Value, label: Value, predictions: Value) -> list[Value]:
+@converts(MultiBoxTarget, floats_only=True)
+def multibox_target(call: Call[MultiBoxTarget], anchors: Value, label: Value, predictions: Value) -> list[Value]:
     op = call.op
     batch = label.dims[0]
     padding = label.take(0, 2).equals(-1).astype("int32").apply("CumSum", call.builder.scalar(1, "int64")) > 0
@@ -85,7 +87,7 @@ def multibox_target(call: Call, anchors: Value, label: Value, predictions: Value
     matched = rows_at(label, matches.maximum(0))
     negative = ~positive & ~padding[:, :1]  # an image without objects is ignored
     if op.negative_mining_ratio > 0:
-        negative = _hardest(
+        negative = _hard_negatives(
             negative & (best < op.negative_mining_thresh), positive, predictions, op.negative_mining_ratio
         )
     others = negative.where(call.builder.scalar(0, label.dtype), op.ignore_label)
@@ -98,8 +100,8 @@ def multibox_target(call: Call, anchors: Value, label: Value, predictions: Value
     ]
 
 
-def _candidates(call: Call, probabilities: Value, offsets: Value, info: Value) -> Value:
-    """Rows of (score, corners) for each image. Those in the padding, or too small, score -1 but stay."""
+def _candidates(call: Call[MultiProposal], probabilities: Value, offsets: Value, info: Value) -> Value:
+    """Return rows of (score, corners) for each image. Those in the padding, or too small, score -1 but stay."""
     op = call.op
     builder = call.builder
     batch, _, height, width = probabilities.dims
@@ -121,8 +123,8 @@ def _candidates(call: Call, probabilities: Value, offsets: Value, info: Value) -
     return concatenate([is_out.where(-1, scores), small.where(boxes + grow * least, boxes)], 4).reshape(batch, -1, 5)
 
 
-@converts("_contrib_Proposal _contrib_MultiProposal", floats_only=True)
-def proposal(call: Call, probabilities: Value, offsets: Value, info: Value) -> list[Value]:
+@converts(MultiProposal, floats_only=True)
+def proposal(call: Call[MultiProposal], probabilities: Value, offsets: Value, info: Value) -> list[Value]:
     op = call.op
     builder = call.builder
     found = _candidates(call, probabilities, offsets, info)
@@ -131,7 +133,7 @@ def proposal(call: Call, probabilities: Value, offsets: Value, info: Value) -> l
     best, valid = best_first(
         found, found.take(0, 2), builder.full(found.dims[:2], 1, "bool"), op.rpn_pre_nms_top_n or -1
     )
-    kept = survivors(best[..., 1:] + np.array([0, 0, 1, 1]), valid, None, op.threshold).astype("int64")
+    kept = non_max_suppression(best[..., 1:] + np.array([0, 0, 1, 1]), valid, None, op.threshold).astype("int64")
     repeated = builder.arange(count).apply("Mod", kept.reduce("Sum", [1]))
     chosen = rows_at(best, take_along(ranked(kept, kept.dims[1])[1], repeated, 1)).reshape(batch * count, 5)
     images = (builder.arange(batch * count) / count).expand_dims(1).astype(chosen.dtype)

@@ -16,9 +16,14 @@ from mxdc.lazy import np
 from mxdc.ops.base.registry import all_ops
 from mxdc.ops.common import elementwise
 from mxdc.ops.common.axes import promoted
+from mxdc.ops.contrib.small import Quadratic
 from mxdc.ops.math.binary import Binary, MixedTest
+from mxdc.ops.math.numpy_math import Around, NanToNum
 from mxdc.ops.math.scalar import Scalar
-from mxdc.ops.nn.leaky_relu import slope_shape
+from mxdc.ops.math.unary import Clip, HardSigmoid, SmoothL1
+from mxdc.ops.math.where import NumpyWhere, WhereElseScalar, WhereScalars
+from mxdc.ops.nn.activation import Activation
+from mxdc.ops.nn.leaky_relu import LeakyReLU, slope_shape
 
 Unary = Callable[[Value], Value]
 Pair = Callable[[Value, Value], Value]
@@ -91,15 +96,15 @@ for _name in (*_EXACT, *_REAL):
     converts(*_forms, keeps_half=_name in _SAFE_IN_HALF)(partial(_unary, _name))
 
 
-@converts("Activation", keeps_half=True)
-def activation(call: Call, x: Value) -> Value:
+@converts(Activation, keeps_half=True)
+def activation(call: Call[Activation], x: Value) -> Value:
     if x.dtype == "float16" and call.op.act_type not in _SAFE_IN_HALF:
         x = x.astype("float32")
     return _unary(call.op.act_type, call, x)
 
 
-@converts("LeakyReLU", floats_only=True)
-def leaky(call: Call, x: Value, gamma: Value | None = None) -> Value:
+@converts(LeakyReLU, floats_only=True)
+def leaky(call: Call[LeakyReLU], x: Value, gamma: Value | None = None) -> Value:
     op = call.op
     if op.act_type == "gelu":
         return x * ((x / 2**0.5).apply("Erf") + 1) * 0.5
@@ -109,9 +114,7 @@ def leaky(call: Call, x: Value, gamma: Value | None = None) -> Value:
         return x.apply("Elu", alpha=float(op.slope))
     if gamma is not None:
         return x.apply("PRelu", gamma.reshape(slope_shape(fixed(gamma.dims, "sizes for its slopes"), x.shape)))
-    return x.apply(
-        "LeakyRelu", alpha=float(op.slope if op.act_type == "leaky" else (op.lower_bound + op.upper_bound) / 2)
-    )
+    return x.apply("LeakyRelu", alpha=float(op.fixed_slope))
 
 
 def _logical(function: Pair) -> Pair:
@@ -151,7 +154,7 @@ def _refuse_scattering(call: Call) -> None:
         raise Refusal("acts on the stored values of a sparse array, and ONNX gets it dense")
 
 
-def _binary(function: Pair, call: Call, a: Value, b: Value) -> Value:
+def _binary(function: Pair, call: Call[Binary], a: Value, b: Value) -> Value:
     _refuse_scattering(call)
     dtype = promoted(a.dtype, b.dtype) if isinstance(call.op, MixedTest) else call.dtype
     if dtype == "float16" and function not in (add, sub, mul):
@@ -159,7 +162,7 @@ def _binary(function: Pair, call: Call, a: Value, b: Value) -> Value:
     return function(a.astype(dtype), b.astype(dtype))
 
 
-def _with_number(function: Pair, call: Call, x: Value) -> Value:
+def _with_number(function: Pair, call: Call[Scalar], x: Value) -> Value:
     _refuse_scattering(call)
     dtype = call.op.working_dtype(x.dtype)
     x = x.astype(dtype)
@@ -197,43 +200,43 @@ def multicast(call: Call, *values: Value) -> list[Value]:
     return list(values)
 
 
-@converts("clip")
-def clip(call: Call, x: Value) -> Value:
+@converts(Clip)
+def clip(call: Call[Clip], x: Value) -> Value:
     low = call.op.a_min
     high = call.op.a_max
     wide = x if x.is_float else x.astype("float64")
     return wide.clip(low, high) if low <= high else (wide > high).where(high, wide.maximum(low))
 
 
-@converts("hard_sigmoid")
-def hard_sigmoid(call: Call, x: Value) -> Value:
+@converts(HardSigmoid)
+def hard_sigmoid(call: Call[HardSigmoid], x: Value) -> Value:
     return (f.real(x) * float(call.op.alpha) + float(call.op.beta)).clip(0, 1)
 
 
-@converts("smooth_l1")
-def smooth_l1(call: Call, x: Value) -> Value:
+@converts(SmoothL1)
+def smooth_l1(call: Call[SmoothL1], x: Value) -> Value:
     x = f.real(x)
     steepness = float(call.op.scalar) ** 2
     return (abs(x) * steepness > 1).where(abs(x) - (0.5 / steepness if steepness else inf), x * x * (0.5 * steepness))
 
 
-@converts("_contrib_quadratic")
-def quadratic(call: Call, x: Value) -> Value:
+@converts(Quadratic)
+def quadratic(call: Call[Quadratic], x: Value) -> Value:
     x = f.real(x)
     a, b, c = map(float, (call.op.a, call.op.b, call.op.c))
     return x * (x * a + b) + c
 
 
-@converts("_npi_around")
-def around(call: Call, x: Value) -> Value:
+@converts(Around)
+def around(call: Call[Around], x: Value) -> Value:
     decimals: int = call.op.decimals if call.op.decimal is None else call.op.decimal
     if decimals >= 0:
         return (x * 10.0**decimals).apply("Round") / 10.0**decimals if x.is_float else x
     return (f.real(x) / 10.0**-decimals).apply("Round") * 10.0**-decimals
 
 
-@converts("_npi_nan_to_num", keeps_half=True)
-def nan_to_num(call: Call, x: Value) -> Value:
+@converts(NanToNum, keeps_half=True)
+def nan_to_num(call: Call[NanToNum], x: Value) -> Value:
     if not x.is_float:
         return x
     op = call.op
@@ -242,12 +245,12 @@ def nan_to_num(call: Call, x: Value) -> Value:
     return f.isnan(x).where(op.nan, x.equals(-inf).where(-most if op.neginf is None else op.neginf, result))
 
 
-@converts("_npi_where _npi_where_lscalar _npi_where_rscalar _npi_where_scalar2 where")
-def where(call: Call, condition: Value, *branches: Value) -> Value:
+@converts(NumpyWhere)
+def where(call: Call[NumpyWhere], condition: Value, *branches: Value) -> Value:
     op = call.op
-    if not branches:
+    if isinstance(op, WhereScalars):
         return condition.where(call.builder.scalar(op.x, call.dtype), op.y)
-    if len(branches) == 1:
+    if isinstance(op, WhereElseScalar):
         return condition.where(*((branches[0], op.scalar) if "x" in op.inputs else (op.scalar, branches[0])))
     if op.name == "where":
         condition = condition.expand_dims(*range(condition.ndim, branches[0].ndim))

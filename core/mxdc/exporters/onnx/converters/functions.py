@@ -25,7 +25,7 @@ def isfinite(x: Value) -> Value:
 
 
 def sign(x: Value) -> Value:
-    """Zero for NaN, as in MXNet."""
+    """The sign of NaN is zero, as in MXNet."""
     return (x > 0).astype("int32") - (x < 0).astype("int32")
 
 
@@ -54,7 +54,7 @@ def expm1(x: Value) -> Value:
 
 
 def _nonzero(b: Value) -> Value:
-    """A divisor that cannot stop the runtime."""
+    """Replace integer zeros by ones, since dividing by them stops the runtime."""
     return b if b.is_float or (b.constant is not None and b.constant.all()) else b.equals(0).where(1, b)
 
 
@@ -68,7 +68,7 @@ def fmod(a: Value, b: Value) -> Value:
 
 
 def mod(a: Value, b: Value) -> Value:
-    """With the sign of the divisor."""
+    """The remainder has the sign of the divisor."""
     rest = fmod(a, b)
     return (~rest.equals(0) & ((rest < 0) ^ (b < 0))).where(rest + b, rest)
 
@@ -89,7 +89,7 @@ def hypot(a: Value, b: Value) -> Value:
 
 
 def _is_negative(x: Value) -> Value:
-    """Minus zero too."""
+    """Negative zero counts as negative."""
     return (x < 0) | (x.apply("Reciprocal") < 0)
 
 
@@ -107,7 +107,7 @@ def logaddexp(a: Value, b: Value) -> Value:
 
 
 def erfinv(x: Value) -> Value:
-    """Winitzki's estimate, good to 2e-3, then Newton's method where erf still has the precision for it."""
+    """Start from Winitzki's estimate, which is good to 2e-3, and refine it by Newton's method."""
     tail = log1p(-(x * x))
     middle = tail / 2 + 2 / (pi * 0.147)
     y = x.apply("Sign") * ((middle * middle - tail / 0.147).sqrt() - middle).sqrt()
@@ -117,14 +117,14 @@ def erfinv(x: Value) -> Value:
 
 
 def _reflected(x: Value) -> tuple[Value, list[Value], Value]:
-    """In float64: x; x or 1 - x, whichever is the larger, with the steps up from it; and the end of those."""
+    """Return x in float64, the unit steps up from the larger of x and 1 - x, and the end of those steps."""
     x = x.astype("float64")
     start = x.maximum(1 - x)
     return x, [start + step for step in range(_SHIFT)], start + _SHIFT
 
 
 def _series(z: Value, coefficients: list[float]) -> Value:
-    """In powers of 1 / z^2."""
+    """Evaluate a polynomial in 1 / z^2."""
     total = z.builder.scalar(coefficients[-1], z.dtype)
     for coefficient in coefficients[-2::-1]:
         total = total / (z * z) + coefficient
@@ -132,7 +132,7 @@ def _series(z: Value, coefficients: list[float]) -> Value:
 
 
 def _sin_pi(x: Value) -> Value:
-    """Of the distance above the next lower integer, so never negative, and exactly zero at the poles."""
+    """Return sin(pi * frac(x)), which is never negative, and exactly zero at the poles."""
     return ((x - x.floor()) * pi).apply("Sin")
 
 

@@ -18,6 +18,7 @@ from mxdc.ir.graph import Graph
 from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.registry import make
+from mxdc.ops.tensor.slicing import SliceAssignScalar
 
 _MOST_MOVED = 1 << 26
 
@@ -28,7 +29,7 @@ _MOST_MOVED = 1 << 26
     fixed_sizes=True,
 )
 def moved(call: Call, *inputs: Value) -> Value:
-    """For a kernel that only moves values among zeros: run on their positions, it gives the indices of a Gather."""
+    """These kernels only move values among zeros. Run on the values' positions, they give a Gather's indices."""
     starts = list(accumulate((prod(x.shape) for x in inputs), initial=1))
     if max(starts[-1], prod(call.shape)) > _MOST_MOVED:
         raise Refusal("would need a table of more than 2^26 positions")
@@ -37,8 +38,8 @@ def moved(call: Call, *inputs: Value) -> Value:
     return sources.take(np.asarray(call.op.compute(*places)).reshape(call.shape))
 
 
-@converts("_slice_assign_scalar", fixed_sizes=True)
-def assigned(call: Call, x: Value) -> Value:
+@converts(SliceAssignScalar, fixed_sizes=True)
+def assigned(call: Call[SliceAssignScalar], x: Value) -> Value:
     inside = call.builder.constant(True)
     for axis, cut in enumerate(call.op.window(x.shape)):
         chosen = np.zeros(x.shape[axis], bool)
@@ -48,7 +49,7 @@ def assigned(call: Call, x: Value) -> Value:
 
 
 def _trace(call: Call, inputs: tuple[Value, ...]) -> tuple[Graph, list[tuple[int, ...]]]:
-    """The kernel as ordinary nodes, and the shapes that its results have."""
+    """Return the kernel as a graph of ordinary nodes, and the shapes of its results."""
     builder = GraphBuilder(call.op.dialect)
     tape = Emitter(builder, "", None, "float64" if call.dtype == "float64" else "float32")
     arguments = [Traced(tape, Emitted(builder.add(make("null"), "").entry, x.shape, x.dtype)) for x in inputs]

@@ -10,6 +10,11 @@ from mxdc.exporters.onnx.values import Dim, Value, fixed, larger, shape_of, stac
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.common.axes import axis_of, with_size
+from mxdc.ops.math.sorting import Ranking, Sort, TopK
+from mxdc.ops.nn.embedding import Embedding
+from mxdc.ops.tensor.data_dependent import BooleanMask, IndexFirstAxis, Ravel, Unravel
+from mxdc.ops.tensor.indexing import OneHot, Pick, ScatterAdd, Take
+from mxdc.ops.tensor.overwrite import IndexUpdate, MaskAssignScalar
 from mxdc.ops.tensor.repeat import flat_or_along
 
 
@@ -27,18 +32,18 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
     return x.apply("GatherElements", indices, axis=axis)
 
 
-@converts("take", keeps_half=True)
-def take(call: Call, x: Value, indices: Value) -> Value:
+@converts(Take, keeps_half=True)
+def take(call: Call[Take], x: Value, indices: Value) -> Value:
     return x.take(positions(indices, x.dims[call.op.axis], call.op.mode), call.op.axis)
 
 
-@converts("Embedding _contrib_SparseEmbedding", keeps_half=True)
-def embedding(call: Call, indices: Value, weight: Value) -> Value:
+@converts(Embedding, keeps_half=True)
+def embedding(call: Call[Embedding], indices: Value, weight: Value) -> Value:
     return weight.take(positions(indices, call.op.input_dim, "clip"))
 
 
-@converts("pick")
-def pick(call: Call, x: Value, index: Value) -> Value:
+@converts(Pick)
+def pick(call: Call[Pick], x: Value, index: Value) -> Value:
     axis = axis_of(call.op.axis, x.ndim)
     picked = take_along(x, positions(index, x.dims[axis], call.op.mode).reshape(with_size(x.dims, axis, 1)), axis)
     return picked if call.op.keepdims else picked.squeeze(axis)
@@ -50,14 +55,16 @@ def batch_take(call: Call, x: Value, indices: Value) -> Value:
     return take_along(x.reshape(-1, x.dims[-1]), at, 1).reshape(indices.dims)
 
 
-def is_at(indices: Value, count: Dim) -> Value:
-    """One-hot truth values along a new last axis. ONNX's OneHot would count negative indices from the end."""
+def one_hot_mask(indices: Value, count: Dim) -> Value:
+    """Return a one-hot mask along a new last axis. ONNX's OneHot would count negative indices from the end."""
     return indices.astype("int64").expand_dims(-1).equals(indices.builder.arange(count))
 
 
-@converts("one_hot")
-def one_hot(call: Call, indices: Value) -> Value:
-    return is_at(indices, call.op.depth).where(call.builder.scalar(call.op.on_value, call.dtype), call.op.off_value)
+@converts(OneHot)
+def one_hot(call: Call[OneHot], indices: Value) -> Value:
+    return one_hot_mask(indices, call.op.depth).where(
+        call.builder.scalar(call.op.on_value, call.dtype), call.op.off_value
+    )
 
 
 def _coordinates(indices: Value) -> Value:
@@ -72,7 +79,7 @@ def gather_nd(call: Call, x: Value, indices: Value) -> Value:
 
 
 def _flat_places(indices: Value, dims: Sequence[Dim]) -> tuple[Value, Dim, Dim]:
-    """Rows of the array seen as a matrix, as a vector, and that matrix's sizes."""
+    """View the array as a matrix, and return the indexed rows as a vector, and the matrix's sizes."""
     (depth,) = fixed(indices.dims[:1], "sizes for its coordinates")
     whole = indices.astype("int64").reshape(depth, -1)
     at = positions(whole.take(0), dims[0], "wrap")
@@ -82,7 +89,7 @@ def _flat_places(indices: Value, dims: Sequence[Dim]) -> tuple[Value, Dim, Dim]:
 
 
 def scattered(base: Value, at: Value, rows: Value, add: bool = False) -> Value:
-    """`base` with `rows` in the rows `at`. Of several for one row the last stays, whatever the runtime's order."""
+    """Write `rows` into the rows `at` of `base`. For a repeated index the last one wins, in any runtime."""
     if add:
         columns = at.expand_dims(*range(1, rows.ndim)).broadcast_to(rows.dims)
         return base.apply("ScatterElements", columns, rows, axis=0, reduction="add")
@@ -93,8 +100,8 @@ def scattered(base: Value, at: Value, rows: Value, add: bool = False) -> Value:
     return (last >= 0).expand_dims(*range(1, base.ndim)).where(padded.take(last), base)
 
 
-@converts("scatter_nd _backward_gather_nd")
-def scatter_nd(call: Call, x: Value, indices: Value) -> Value:
+@converts(ScatterAdd)
+def scatter_nd(call: Call[ScatterAdd], x: Value, indices: Value) -> Value:
     at, count, width = _flat_places(indices, call.op.shape)
     zeros = call.builder.full((count, width), 0, x.dtype)
     return scattered(zeros, at, x.reshape(at.dims[0], width), call.op.name != "scatter_nd").reshape(call.op.shape)
@@ -106,8 +113,8 @@ def _updated(x: Value, indices: Value, values: Value, add: bool = False) -> Valu
     return scattered(x.reshape(count, width), at, rows.reshape(at.dims[0], width), add).reshape(x.dims)
 
 
-@converts("_npx_index_add _npx_index_update")
-def index_update(call: Call, x: Value, indices: Value, values: Value) -> Value:
+@converts(IndexUpdate)
+def index_update(call: Call[IndexUpdate], x: Value, indices: Value, values: Value) -> Value:
     return _updated(
         x, indices if indices.ndim > 1 else indices.reshape(-1, 1), values, call.op.name == "_npx_index_add"
     )
@@ -121,16 +128,16 @@ def scatter_set(call: Call, x: Value, values: Value, indices: Value) -> Value:
 
 @converts("fill_element_0index")
 def fill_rows(call: Call, x: Value, values: Value, columns: Value) -> Value:
-    return is_at(columns, x.dims[1]).where(values.expand_dims(1), x)
+    return one_hot_mask(columns, x.dims[1]).where(values.expand_dims(1), x)
 
 
-@converts("_npi_boolean_mask_assign_scalar")
-def assign_by_mask(call: Call, x: Value, mask: Value) -> Value:
+@converts(MaskAssignScalar)
+def assign_by_mask(call: Call[MaskAssignScalar], x: Value, mask: Value) -> Value:
     return mask.expand_dims(*range(mask.ndim, x.ndim - call.op.start_axis)).where(call.op.value, x)
 
 
-@converts("_npi_advanced_indexing")
-def index_rows(call: Call, x: Value, indices: Value) -> Value:
+@converts(IndexFirstAxis)
+def index_rows(call: Call[IndexFirstAxis], x: Value, indices: Value) -> Value:
     if indices.dtype != "bool":
         return x.take(indices.astype("int64"))
     if indices.ndim != 1:
@@ -145,12 +152,12 @@ def index_copy(call: Call, old: Value, index: Value, new: Value) -> Value:
 
 @converts("_sparse_retain")
 def retain(call: Call, x: Value, indices: Value) -> Value:
-    named = is_at(indices.reshape(-1), x.dims[0]).astype("int32").reduce("Sum", [0], keepdims=False)
+    named = one_hot_mask(indices.reshape(-1), x.dims[0]).astype("int32").reduce("Sum", [0], keepdims=False)
     return named.expand_dims(*range(1, x.ndim)).where(x, 0)
 
 
-@converts("_contrib_boolean_mask")
-def boolean_mask(call: Call, x: Value, mask: Value) -> Value:
+@converts(BooleanMask)
+def boolean_mask(call: Call[BooleanMask], x: Value, mask: Value) -> Value:
     axis = axis_of(call.op.axis, x.ndim)
     return x.apply("Compress", mask.astype("bool"), axis=axis, shape=with_size(x.shape, axis, UNKNOWN))
 
@@ -161,8 +168,8 @@ def nonzero(call: Call, x: Value) -> Value:
     return x.astype("bool").apply("NonZero", shape=(x.ndim, UNKNOWN)).swapaxes(0, 1)
 
 
-@converts("_ravel_multi_index")
-def ravel_index(call: Call, x: Value) -> Value:
+@converts(Ravel)
+def ravel_index(call: Call[Ravel], x: Value) -> Value:
     sizes = call.op.shape
     whole = x.astype("int64")
     at = whole.take(0)
@@ -172,7 +179,7 @@ def ravel_index(call: Call, x: Value) -> Value:
 
 
 @converts("_unravel_index")
-def unravel_index(call: Call, x: Value) -> Value:
+def unravel_index(call: Call[Unravel], x: Value) -> Value:
     sizes = call.op.shape
     whole = x.astype("int64")
     quotients = [whole / prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
@@ -180,18 +187,18 @@ def unravel_index(call: Call, x: Value) -> Value:
 
 
 def ranked(x: Value, count: Dim, axis: int = -1, ascending: bool = False) -> list[Value]:
-    """The first `count` values in order, and their positions. Equal values keep their order."""
+    """Return the first `count` values in sorted order, and their indices. Equal values keep their order."""
     shape = with_size(x.shape, axis % x.ndim, *shape_of([count]))
     return x.builder.ops("TopK", 2, x, [count], axis=axis, largest=int(not ascending), shape=shape)
 
 
-@converts("sort argsort topk")
-def ordering(call: Call, x: Value) -> Value | list[Value]:
+@converts(Ranking)
+def ordering(call: Call[Ranking], x: Value) -> Value | list[Value]:
     op = call.op
     dims, axis = flat_or_along(x.dims, op.axis)
     work = x if len(dims) == x.ndim else x.reshape(dims)
     values, order = ranked(work, op.kept_count or dims[axis], axis, op.is_ascend)
-    kind = {"sort": "value", "argsort": "indices"}.get(op.name) or op.ret_typ
+    kind = op.ret_typ if isinstance(op, TopK) else "value" if isinstance(op, Sort) else "indices"
     if kind == "mask":
         zeros = call.builder.full(dims, 0, x.dtype)
         ones = call.builder.full(order.dims, 1, x.dtype)

@@ -12,7 +12,7 @@ from mxdc.ir.builder import GraphBuilder
 from mxdc.lazy import np
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import make
-from mxdc.ops.int8.scales import Int8Arithmetic, Scale
+from mxdc.ops.int8.scales import Int8Arithmetic, Quantizing, Scale
 
 
 class _OnValues(Int8Arithmetic):
@@ -76,5 +76,5 @@ class _OnValues(Int8Arithmetic):
     *(f"_contrib_quantized_{name}" for name in ("reshape", "transpose", "embedding", "concat")),
     "_contrib_quantized_elemwise_add _contrib_quantized_elemwise_mul",
 )
-def in_int8(call: Call, *inputs: Value) -> list[Value]:
+def in_int8(call: Call[Quantizing], *inputs: Value) -> list[Value]:
     return list(call.op.through(_OnValues(call), *inputs))

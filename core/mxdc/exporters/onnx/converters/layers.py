@@ -8,20 +8,27 @@ from typing import Any
 
 from mxdc.arrays import ITEM_SIZES, Spec
 from mxdc.exporters.onnx.converters.functions import cbrt, real
-from mxdc.exporters.onnx.converters.indexing import is_at
+from mxdc.exporters.onnx.converters.indexing import one_hot_mask
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Dim, Value, fixed, larger
 from mxdc.exporters.registry import Refusal
 from mxdc.lazy import np
 from mxdc.ops.common.axes import with_size
 from mxdc.ops.common.windows import Window
+from mxdc.ops.nn.convolution import Convolution, Convolving, Deconvolution
+from mxdc.ops.nn.local_norms import LRN, L2Normalization, Standardizing
+from mxdc.ops.nn.loss import SoftmaxOutput
+from mxdc.ops.nn.masked_softmax import MaskedSoftmax
+from mxdc.ops.nn.normalization import BatchNormalizing, LayerNorm
+from mxdc.ops.nn.pooling import Pooling
+from mxdc.ops.nn.softmax import SoftmaxActivation, SoftmaxLike
 
 
-def _first(call: Call, x: Value) -> Value:
+def _channels_first(call: Call[Convolving | Pooling], x: Value) -> Value:
     return x.moveaxis(-1, 1) if call.op.channels_last else x
 
 
-def _back(call: Call, x: Value) -> Value:
+def _own_layout(call: Call[Convolving | Pooling], x: Value) -> Value:
     return x.moveaxis(1, -1) if call.op.channels_last else x
 
 
@@ -29,33 +36,26 @@ def window_attributes(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.stride, "pads": window.pad * 2, "dilations": window.dilate}
 
 
-@converts("Convolution Convolution_v1", keeps_half=True, floats_only=True)
-def convolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
+@converts(Convolution, keeps_half=True, floats_only=True)
+def convolution(call: Call[Convolution], x: Value, weight: Value, *bias: Value) -> Value:
     attributes = window_attributes(call.op.window)
-    return _back(
-        call, _first(call, x).apply("Conv", _first(call, weight), *bias, group=call.op.num_group, **attributes)
-    )
+    x, weight = _channels_first(call, x), _channels_first(call, weight)
+    return _own_layout(call, x.apply("Conv", weight, *bias, group=call.op.num_group, **attributes))
 
 
-@converts("Deconvolution", keeps_half=True, floats_only=True)
-def deconvolution(call: Call, x: Value, weight: Value, *bias: Value) -> Value:
+@converts(Deconvolution, keeps_half=True, floats_only=True)
+def deconvolution(call: Call[Deconvolution], x: Value, weight: Value, *bias: Value) -> Value:
     op = call.op
-    x = _first(call, x)
-    window = op.window
-    extra = op.adj
-    if op.target_shape:
-        counts = fixed(x.dims[2:], "spatial sizes, since it has a `target_shape`")
-        window, sizes = op.geometry(counts)
-        extra = [
-            size + 2 * pad - span - (count - 1) * step
-            for size, pad, span, count, step in zip(sizes, window.pad, window.span, counts, op.stride, strict=True)
-        ]
+    x = _channels_first(call, x)
+    window, extra = op.padding(
+        fixed(x.dims[2:], "spatial sizes, since it has a `target_shape`") if op.target_shape else ()
+    )
     attributes = window_attributes(window) | {"group": op.num_group, "output_padding": extra if any(extra) else None}
-    return _back(call, x.apply("ConvTranspose", _first(call, weight), *bias, **attributes))
+    return _own_layout(call, x.apply("ConvTranspose", _channels_first(call, weight), *bias, **attributes))
 
 
-def _frame(op: Any, x: Value) -> list[tuple[int, Dim]]:
-    """The padding within which every window lies."""
+def _frame(op: Pooling, x: Value) -> list[tuple[int, Dim]]:
+    """Return the padding that holds every window."""
     sizes = x.dims[2:]
     return [
         (pad, pad if op.pooling_convention == "valid" else larger((count - 1) * step + span - size - pad, pad))
@@ -63,16 +63,16 @@ def _frame(op: Any, x: Value) -> list[tuple[int, Dim]]:
     ]
 
 
-def _pool(op: Any, op_type: str, x: Value, **attributes: Any) -> Value:
+def _pool(op: Pooling, op_type: str, x: Value, **attributes: Any) -> Value:
     return x.apply(op_type, kernel_shape=op.kernel, strides=op.stride, **attributes)
 
 
-def _is_plain(op: Any, frame: Sequence[tuple[int, Dim]]) -> bool:
-    """Whether ONNX's pooling can do the padding: the same on both sides, and less than the kernel."""
+def _is_plain(op: Pooling, frame: Sequence[tuple[int, Dim]]) -> bool:
+    """Tell whether ONNX's pooling can do the padding, which must be symmetric and less than the kernel."""
     return all(before == after and before < size for (before, after), size in zip(frame, op.kernel, strict=True))
 
 
-def _maxima(op: Any, x: Value) -> Value:
+def _maxima(op: Pooling, x: Value) -> Value:
     frame = _frame(op, x)
     if _is_plain(op, frame) and not (op.first_version and any(op.pad)):
         return _pool(op, "MaxPool", x, pads=op.pad * 2)
@@ -83,15 +83,15 @@ def _maxima(op: Any, x: Value) -> Value:
     return _pool(op, "MaxPool", x.padded(frame, 0 if op.first_version else lowest))
 
 
-def _means(op: Any, x: Value) -> Value:
-    """Over whole windows, with zeros wherever they leave the data."""
+def _means(op: Pooling, x: Value) -> Value:
+    """Average over whole windows, with zeros wherever they leave the data."""
     frame = _frame(op, x)
     if _is_plain(op, frame):
         return _pool(op, "AveragePool", x, pads=op.pad * 2, count_include_pad=1)
     return _pool(op, "AveragePool", x.padded(frame))
 
 
-def _averages(op: Any, x: Value) -> Value:
+def _averages(op: Pooling, x: Value) -> Value:
     frame = _frame(op, x)
     counts_padding = op.count_include_pad is not False
     if op.first_version:
@@ -114,12 +114,12 @@ def pooled_globally(x: Value, kind: str) -> Value:
     return x.apply("GlobalAveragePool" if kind == "Mean" else "GlobalMaxPool")
 
 
-@converts("Pooling Pooling_v1", keeps_half=True)
-def pooling(call: Call, x: Value) -> Value:
+@converts(Pooling, keeps_half=True)
+def pooling(call: Call[Pooling], x: Value) -> Value:
     op = call.op
-    x = _first(call, x)
+    x = _channels_first(call, x)
     if op.pool_type == "max":
-        return _back(call, pooled_globally(x, "Max") if op.global_pool else _maxima(op, x))
+        return _own_layout(call, pooled_globally(x, "Max") if op.global_pool else _maxima(op, x))
     if not x.is_float and ITEM_SIZES[x.dtype] < 4:
         raise Refusal(f"sums in {x.dtype}, which wraps around")
     whole = not x.is_float
@@ -134,15 +134,17 @@ def pooling(call: Call, x: Value) -> Value:
         result = result.apply("Round")
     if power != 1:
         result = result.sqrt() if power == 2 else cbrt(result)
-    return _back(call, result)
+    return _own_layout(call, result)
 
 
 def _along(vector: Value, axis: int, rank: int) -> Value:
     return vector.expand_dims(*range(1, rank - axis % rank))
 
 
-@converts("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU", floats_only=True)
-def batch_norm(call: Call, x: Value, gamma: Value, beta: Value, mean: Value, var: Value) -> list[Value]:
+@converts(BatchNormalizing, floats_only=True)
+def batch_norm(
+    call: Call[BatchNormalizing], x: Value, gamma: Value, beta: Value, mean: Value, var: Value
+) -> list[Value]:
     op = call.op
     if op.fix_gamma:
         gamma = call.builder.constant(np.ones(fixed(gamma.dims, "channels")), gamma.dtype, gamma.name)
@@ -163,8 +165,8 @@ def _standardized(x: Value, axis: int, eps: float) -> tuple[Value, Value, Value]
     return centred / deviation, mean, deviation
 
 
-@converts("LayerNorm", floats_only=True)
-def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
+@converts(LayerNorm, floats_only=True)
+def layer_norm(call: Call[LayerNorm], x: Value, gamma: Value, beta: Value) -> list[Value]:
     axis = call.op.axis % x.ndim
     eps = float(call.op.eps)
     unit, mean, deviation = _standardized(x, axis, eps)
@@ -173,8 +175,8 @@ def layer_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     return [unit * _along(gamma, axis, x.ndim) + _along(beta, axis, x.ndim), mean, deviation]
 
 
-@converts("InstanceNorm GroupNorm", floats_only=True)
-def group_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
+@converts(Standardizing, floats_only=True)
+def group_norm(call: Call[Standardizing], x: Value, gamma: Value, beta: Value) -> list[Value]:
     op = call.op
     batch, channels = x.dims[:2]
     if op.name == "InstanceNorm" and x.ndim > 2 and x.dtype == "float32":
@@ -184,14 +186,13 @@ def group_norm(call: Call, x: Value, gamma: Value, beta: Value) -> list[Value]:
     return [y.reshape(x.dims), mean.squeeze(2), deviation.squeeze(2)]
 
 
-@converts("L2Normalization", floats_only=True)
-def l2_normalization(call: Call, x: Value) -> Value:
-    axes = {"channel": range(1, 2), "instance": range(1, x.ndim), "spatial": range(2, x.ndim)}[call.op.mode]
-    return x / ((x * x).reduce("Sum", axes) + float(call.op.eps)).sqrt()
+@converts(L2Normalization, floats_only=True)
+def l2_normalization(call: Call[L2Normalization], x: Value) -> Value:
+    return x / ((x * x).reduce("Sum", call.op.axes(x.ndim)) + float(call.op.eps)).sqrt()
 
 
-@converts("LRN", floats_only=True)
-def local_response(call: Call, x: Value) -> Value:
+@converts(LRN, floats_only=True)
+def local_response(call: Call[LRN], x: Value) -> Value:
     op = call.op
     if x.ndim == 4 and x.dtype == "float32" and op.alpha > 0 and op.beta > 0:
         return x.apply("LRN", alpha=float(op.alpha), beta=float(op.beta), bias=float(op.knorm), size=op.nsize)
@@ -217,12 +218,12 @@ def _softmax_in_half(x: Value, axis: int, scale: float) -> Value:
     body = x.builder.body(
         lambda total, term: [(total.astype(x.dtype) + term).astype("float16")], [zero, Spec(zero.shape, x.dtype)]
     )
-    (total,) = x.builder.holder("Scan", [zero, terms], [zero], body=body, num_scan_inputs=1)
+    (total,) = x.builder.declared("Scan", [zero, terms], [zero], body=body, num_scan_inputs=1)
     return (powers / total.astype(x.dtype).expand_dims(axis)).astype("float16")
 
 
-@converts("softmax softmin log_softmax")
-def softmax(call: Call, x: Value, length: Value | None = None) -> Value:
+@converts(SoftmaxLike)
+def softmax(call: Call[SoftmaxLike], x: Value, length: Value | None = None) -> Value:
     op = call.op
     is_rounded = x.dtype == "float16" != call.dtype and op.dialect.version < 20000 and op.name != "log_softmax"
     x = x.astype("float64" if "float64" in (x.dtype, call.dtype) else "float32")
@@ -237,24 +238,24 @@ def softmax(call: Call, x: Value, length: Value | None = None) -> Value:
     return _masked(x, places < length.astype("int64").reshape(with_size(x.dims, axis, 1)), axis)
 
 
-@converts("masked_softmax masked_log_softmax")
-def masked_softmax(call: Call, x: Value, mask: Value) -> Value:
+@converts(MaskedSoftmax)
+def masked_softmax(call: Call[MaskedSoftmax], x: Value, mask: Value) -> Value:
     return _masked(real(x) * call.op.scale, mask, call.op.axis, "log" in call.op.name)
 
 
-@converts("SoftmaxActivation", floats_only=True)
-def softmax_activation(call: Call, x: Value) -> Value:
+@converts(SoftmaxActivation, floats_only=True)
+def softmax_activation(call: Call[SoftmaxActivation], x: Value) -> Value:
     return x.apply("Softmax", axis=call.op.axis)
 
 
 @converts("softmax_cross_entropy", floats_only=True)
 def cross_entropy(call: Call, x: Value, label: Value) -> Value:
-    chosen = is_at(label, x.dims[1]).where(x.apply("Softmax", axis=1), 0).reduce("Sum", [1], keepdims=False)
+    chosen = one_hot_mask(label, x.dims[1]).where(x.apply("Softmax", axis=1), 0).reduce("Sum", [1], keepdims=False)
     return -chosen.maximum(1e-8).log().reduce("Sum", [0])
 
 
-@converts("SoftmaxOutput", reads=1, floats_only=True)
-def softmax_output(call: Call, x: Value) -> Value:
+@converts(SoftmaxOutput, reads=1, floats_only=True)
+def softmax_output(call: Call[SoftmaxOutput], x: Value) -> Value:
     if call.op.multi_output or call.op.preserve_shape or x.ndim == 2:
         return x.apply("Softmax", axis=1 if call.op.multi_output else -1)
     return x.apply("Flatten", axis=1).apply("Softmax", axis=-1).reshape(x.dims)

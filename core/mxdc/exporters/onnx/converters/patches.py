@@ -7,13 +7,16 @@ from itertools import product
 from math import prod
 from operator import add
 
+from mxdc.exporters.onnx.converters.indexing import take_along
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Value, fixed, stack
 from mxdc.lazy import np
+from mxdc.ops.vision.patches import ColumnsToImage, DeformableConvolution, ImageToColumns
+from mxdc.ops.vision.warping import Correlation
 
 
-@converts("im2col")
-def to_columns(call: Call, x: Value) -> Value:
+@converts(ImageToColumns)
+def to_columns(call: Call[ImageToColumns], x: Value) -> Value:
     window = call.op.window
     counts = window.counts(x.dims[2:])
     frame = x.padded([(pad, pad) for pad in window.pad])
@@ -30,8 +33,8 @@ def to_columns(call: Call, x: Value) -> Value:
     return stack(taps, 2).reshape(x.dims[0], x.dims[1] * len(taps), prod(counts))
 
 
-@converts("col2im")
-def from_columns(call: Call, x: Value) -> Value:
+@converts(ColumnsToImage)
+def from_columns(call: Call[ColumnsToImage], x: Value) -> Value:
     """Each value is added at its place in the padded image."""
     op = call.op
     window = call.op.window
@@ -46,8 +49,8 @@ def from_columns(call: Call, x: Value) -> Value:
     return frame.reshape(*planes, *extent)[window.interior(op.output_size)]
 
 
-@converts("Correlation", floats_only=True)
-def correlation(call: Call, a: Value, b: Value) -> Value:
+@converts(Correlation, floats_only=True)
+def correlation(call: Call[Correlation], a: Value, b: Value) -> Value:
     op = call.op
     sizes = a.dims[2:]
     first, second = (x.padded([(op.pad_size,) * 2] * 2) for x in (a, b))
@@ -59,7 +62,7 @@ def correlation(call: Call, a: Value, b: Value) -> Value:
 
 
 def _neighbours(positions: Value, size: int, fades: bool) -> list[tuple[Value, Value]]:
-    """The pixels on both sides, with their weights. Outside, the image fades to zero or ends at once."""
+    """Return the pixels on both sides, with their weights. Outside, the image fades to zero or ends at once."""
     inside = None if fades else ((positions >= 0) & (positions < size)).astype(positions.dtype)
     positions = positions.clip(-2, size + 1) if fades else positions.clip(0, size - 1)
     low = positions.floor()
@@ -70,15 +73,20 @@ def _neighbours(positions: Value, size: int, fades: bool) -> list[tuple[Value, V
     return pairs
 
 
-@converts("_contrib_DeformableConvolution _contrib_ModulatedDeformableConvolution", floats_only=True)
-def deformable_convolution(call: Call, *inputs: Value) -> Value:
+def _weighted(pixels: Value, weights: Value) -> Value:
+    """A pixel that stands in for one outside the image has no weight, and must not pass on its NaN."""
+    return weights.equals(0).where(0, pixels * weights)
+
+
+@converts(DeformableConvolution, floats_only=True)
+def deformable_convolution(call: Call[DeformableConvolution], *inputs: Value) -> Value:
     op = call.op
     x, offset = inputs[:2]
     batch = x.dims[0]
     groups = op.num_deformable_group
     is_modulated = "mask" in op.inputs
     channels, *sizes = fixed(x.dims[1:], "channels and spatial sizes")
-    counts = op.window.counts(sizes)
+    counts = op.window.counts(tuple(sizes))
     offset = offset.reshape(batch, groups, op.taps, 2, prod(counts))
     taps = np.indices(op.kernel).reshape(2, -1, 1)
     windows = np.indices(counts).reshape(2, 1, -1)
@@ -96,7 +104,7 @@ def deformable_convolution(call: Call, *inputs: Value) -> Value:
     pixels = x.reshape(batch, groups, channels // groups, prod(sizes))
     dims = (*pixels.dims[:3], op.taps * prod(counts))
     corners = (
-        pixels.apply("GatherElements", (row * sizes[1] + column).broadcast_to(dims), axis=3) * (down * across)
+        _weighted(take_along(pixels, (row * sizes[1] + column).broadcast_to(dims), 3), down * across)
         for (row, down), (column, across) in product(rows, columns)
     )
     samples = reduce(add, corners)

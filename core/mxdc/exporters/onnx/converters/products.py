@@ -7,36 +7,41 @@ from math import prod
 from mxdc.exporters.onnx.converters.functions import real
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Value
+from mxdc.ops.linalg.products import Gemm, Gemm2, Syrk, Trmm
+from mxdc.ops.math.einsum import AxisPairing, Einsum
+from mxdc.ops.math.matmul import BatchDot, Dot
+from mxdc.ops.nn.attention import AttendedValues, CrossAttentionScores, Interleaved, SelfAttentionScores
+from mxdc.ops.nn.dense import FullyConnected
 
 
-def _turned(x: Value, turn: bool = True) -> Value:
+def _transposed(x: Value, turn: bool = True) -> Value:
     return x.swapaxes(-1, -2) if turn else x
 
 
-@converts("FullyConnected", keeps_half=True)
-def dense(call: Call, x: Value, weight: Value, bias: Value | None = None) -> Value:
+@converts(FullyConnected, keeps_half=True)
+def dense(call: Call[FullyConnected], x: Value, weight: Value, bias: Value | None = None) -> Value:
     if call.op.flatten and x.ndim != 2:
         x = x.apply("Flatten", axis=1)
     biases = [] if bias is None else [bias.reshape(-1)]
     if x.ndim == 2 and x.is_float:
         return x.apply("Gemm", weight, *biases, transB=1)
-    return sum(biases, x @ _turned(weight))
+    return sum(biases, x @ _transposed(weight))
 
 
-@converts("dot")
-def dot(call: Call, a: Value, b: Value) -> Value:
+@converts(Dot)
+def dot(call: Call[Dot], a: Value, b: Value) -> Value:
     op = call.op
     left, right = op.stacks(a.dims, b.dims)
     rows, columns = op.free_sizes(a.dims, b.dims)
     a = a if a.ndim == 2 else a.reshape(left)
     b = b if b.ndim == 2 else b.reshape(right)
-    product = _turned(a, op.transpose_a) @ _turned(b, op.transpose_b)
+    product = _transposed(a, op.transpose_a) @ _transposed(b, op.transpose_b)
     return product if len(rows) == len(columns) == 1 else product.reshape((*rows, *columns))
 
 
-@converts("batch_dot", keeps_half=True)
-def batch_dot(call: Call, a: Value, b: Value) -> Value:
-    return _turned(a, call.op.transpose_a) @ _turned(b, call.op.transpose_b)
+@converts(BatchDot, keeps_half=True)
+def batch_dot(call: Call[BatchDot], a: Value, b: Value) -> Value:
+    return _transposed(a, call.op.transpose_a) @ _transposed(b, call.op.transpose_b)
 
 
 @converts("_npi_matmul", keeps_half=True)
@@ -44,8 +49,8 @@ def matmul(call: Call, a: Value, b: Value) -> Value:
     return a.astype(call.dtype) @ b.astype(call.dtype)
 
 
-@converts("_npi_dot _npi_tensordot _npi_tensordot_int_axes")
-def tensordot(call: Call, a: Value, b: Value) -> Value:
+@converts(AxisPairing)
+def tensordot(call: Call[AxisPairing], a: Value, b: Value) -> Value:
     if a.dtype != b.dtype:
         a = a.astype(call.dtype)
         b = b.astype(call.dtype)
@@ -62,9 +67,9 @@ def tensordot(call: Call, a: Value, b: Value) -> Value:
     return (left @ b.transpose(of_b + free_b).reshape(length, prod(columns))).reshape((*rows, *columns))
 
 
-@converts("_npi_einsum")
-def einsum(call: Call, *values: Value) -> Value:
-    """With every axis spelled out, since runtimes read `...` and implicit results differently."""
+@converts(Einsum)
+def einsum(call: Call[Einsum], *values: Value) -> Value:
+    """Every axis is spelled out, since runtimes read `...` and implicit results differently."""
     inputs, groups, sizes = call.op.operand_layout([x.shape for x in values])
     letters = dict(zip(sizes, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", strict=False))
     operands = []
@@ -77,23 +82,25 @@ def einsum(call: Call, *values: Value) -> Value:
     return call.builder.op("Einsum", *operands, equation=f"{','.join(terms)}->{result}", shape=call.shape)
 
 
-@converts("_linalg_gemm _linalg_gemm2", floats_only=True)
-def gemm(call: Call, a: Value, b: Value, c: Value | None = None) -> Value:
+@converts(Gemm2, floats_only=True)
+def gemm(call: Call[Gemm2], a: Value, b: Value, *c: Value) -> Value:
     op = call.op
-    product = _turned(a.moveaxis(op.axis, -2), op.transpose_a) @ _turned(b.moveaxis(op.axis, -2), op.transpose_b)
+    product = _transposed(a.moveaxis(op.axis, -2), op.transpose_a) @ _transposed(
+        b.moveaxis(op.axis, -2), op.transpose_b
+    )
     product = (product if op.alpha == 1 else product * op.alpha).moveaxis(-2, op.axis)
-    return product if c is None else product + c * op.beta
+    return product + c[0] * op.beta if isinstance(op, Gemm) else product
 
 
-@converts("_linalg_syrk", floats_only=True)
-def syrk(call: Call, a: Value) -> Value:
-    return _turned(a, call.op.transpose) @ _turned(a, not call.op.transpose) * float(call.op.alpha)
+@converts(Syrk, floats_only=True)
+def syrk(call: Call[Syrk], a: Value) -> Value:
+    return _transposed(a, call.op.transpose) @ _transposed(a, not call.op.transpose) * float(call.op.alpha)
 
 
-@converts("_linalg_trmm", floats_only=True)
-def trmm(call: Call, a: Value, b: Value) -> Value:
+@converts(Trmm, floats_only=True)
+def trmm(call: Call[Trmm], a: Value, b: Value) -> Value:
     op = call.op
-    factor = _turned(a.apply("Trilu", upper=int(not op.lower)), op.transpose)
+    factor = _transposed(a.apply("Trilu", upper=int(not op.lower)), op.transpose)
     return (b @ factor if op.rightside else factor @ b) * float(op.alpha)
 
 
@@ -108,22 +115,22 @@ def div_sqrt_dim(call: Call, x: Value) -> Value:
     return x / call.builder.scalar(x.dims[-1], x.dtype).sqrt()
 
 
-def _projection(call: Call, packed: Value, part: int, parts: int) -> Value:
-    """Queries, keys or values, as (batch * heads, steps, width)."""
+def _projection(call: Call[Interleaved], packed: Value, part: int, parts: int) -> Value:
+    """Return the queries, keys or values as (batch * heads, steps, width)."""
     steps, batch, features = packed.dims
     split = packed.reshape(steps, batch * call.op.heads, parts, features // (call.op.heads * parts))
     return split.take(part, 2).swapaxes(0, 1)
 
 
-@converts("_contrib_interleaved_matmul_selfatt_qk _contrib_interleaved_matmul_encdec_qk", floats_only=True)
-def attention_scores(call: Call, first: Value, second: Value | None = None) -> Value:
+@converts(SelfAttentionScores, CrossAttentionScores, floats_only=True)
+def attention_scores(call: Call[Interleaved], first: Value, second: Value | None = None) -> Value:
     queries = _projection(call, first, 0, 3 if second is None else 1)
     keys = _projection(call, first, 1, 3) if second is None else _projection(call, second, 0, 2)
-    return div_sqrt_dim(call, queries) @ _turned(keys)
+    return div_sqrt_dim(call, queries) @ _transposed(keys)
 
 
-@converts("_contrib_interleaved_matmul_selfatt_valatt _contrib_interleaved_matmul_encdec_valatt", floats_only=True)
-def attended_values(call: Call, packed: Value, attention: Value) -> Value:
+@converts(AttendedValues, floats_only=True)
+def attended_values(call: Call[AttendedValues], packed: Value, attention: Value) -> Value:
     parts = call.op.parts
     result = (attention @ _projection(call, packed, parts - 1, parts)).swapaxes(0, 1)
     return result.reshape(attention.dims[1], packed.dims[1], packed.dims[2] // parts)

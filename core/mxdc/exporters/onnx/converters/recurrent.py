@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from mxdc.arrays import Spec
 from mxdc.exporters.onnx.converters.functions import isnan
 from mxdc.exporters.onnx.converters.indexing import take_along
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Value, concatenate, fixed, stack
-from mxdc.ops.nn.recurrent import Cell
+from mxdc.ops.nn.recurrent import RNN, Cell
+from mxdc.ops.nn.sequence import SequenceLast, SequenceMask
 
 _GATE_ORDERS = {"lstm": (0, 3, 1, 2), "gru": (1, 0, 2)}  # for each of ONNX's gates, which of MXNet's it is
 
 
-def _gates(op: Any, x: Value, axis: int) -> list[Value]:
+def _gates(op: RNN, x: Value, axis: int) -> list[Value]:
     return [x.cut(axis, start, start + op.state_size) for start in range(0, op.gate_width, op.state_size)]
 
 
 def _fused_layer(
-    op: Any, x: Value, cells: Sequence[Cell], states: Sequence[Value], lengths: Value | None
+    op: RNN, x: Value, cells: Sequence[Cell], states: Sequence[Value], lengths: Value | None
 ) -> list[Value]:
-    """The outputs as (steps, batch, directions * width), and the last states."""
+    """Return the outputs as (steps, batch, directions * width), and the last states."""
 
     def reordered(*parts: Value) -> Value:
         order = _GATE_ORDERS.get(op.mode, (0,))
@@ -53,7 +53,7 @@ def _fused_layer(
     ]
 
 
-def _step(op: Any, cell: Cell, fed: Value, h: Value, c: Value | None = None) -> list[Value]:
+def _step(op: RNN, cell: Cell, fed: Value, h: Value, c: Value | None = None) -> list[Value]:
     recurred = h @ cell.hidden_weight.swapaxes(0, 1) + cell.hidden_bias
     if op.mode == "gru":
         reset, update = (gate.apply("Sigmoid") for gate in _gates(op, fed + recurred, 1)[:2])
@@ -70,8 +70,8 @@ def _step(op: Any, cell: Cell, fed: Value, h: Value, c: Value | None = None) -> 
     return [h @ cell.projection.swapaxes(0, 1) if op.projection_size else h, c]
 
 
-def _sweep(op: Any, x: Value, cell: Cell, states: list[Value], lengths: Value | None, backwards: int) -> list[Value]:
-    """One direction as a Scan: the last states, then the outputs."""
+def _sweep(op: RNN, x: Value, cell: Cell, states: list[Value], lengths: Value | None, backwards: int) -> list[Value]:
+    """Write one direction as a Scan, and return the last states, then the outputs."""
     builder = x.builder
     sequences = [x @ cell.input_weight.swapaxes(0, 1) + cell.input_bias, builder.arange(x.dims[0])]
 
@@ -83,7 +83,7 @@ def _sweep(op: Any, x: Value, cell: Cell, states: list[Value], lengths: Value | 
         running = (time < lengths).expand_dims(1)
         return [*map(running.where, new, old), running.where(new[0], 0)]
 
-    return builder.holder(
+    return builder.declared(
         "Scan",
         [*states, *sequences],
         [*states, Spec((x.shape[0], *states[0].shape), x.dtype)],
@@ -95,9 +95,9 @@ def _sweep(op: Any, x: Value, cell: Cell, states: list[Value], lengths: Value | 
 
 
 def _scanned_layer(
-    op: Any, x: Value, cells: Sequence[Cell], states: Sequence[Value], lengths: Value | None
+    op: RNN, x: Value, cells: Sequence[Cell], states: Sequence[Value], lengths: Value | None
 ) -> list[Value]:
-    """For what ONNX's own layers lack: projections, clipped cells and float64."""
+    """ONNX's own layers lack projections, clipped cells and float64, so these take a Scan."""
     sweeps = [
         _sweep(op, x, cell, [state.take(index) for state in states], lengths, index) for index, cell in enumerate(cells)
     ]
@@ -105,8 +105,8 @@ def _scanned_layer(
     return [concatenate(outputs, 2), *map(stack, last)]
 
 
-@converts("RNN", floats_only=True)
-def rnn(call: Call, x: Value, parameters: Value, *others: Value) -> list[Value]:
+@converts(RNN, floats_only=True)
+def rnn(call: Call[RNN], x: Value, parameters: Value, *others: Value) -> list[Value]:
     op = call.op
     states = others[: 1 + op.has_cell]
     lengths = others[-1].astype("int64").reshape(-1).clip(0, x.dims[0]) if op.use_sequence_length else None
@@ -125,8 +125,8 @@ def _lined_up(vector: Value, axis: int, rank: int) -> Value:
     return vector.astype("int64").expand_dims(*(other for other in range(rank) if other != axis))
 
 
-@converts("SequenceMask")
-def sequence_mask(call: Call, x: Value, lengths: Value | None = None) -> Value:
+@converts(SequenceMask)
+def sequence_mask(call: Call[SequenceMask], x: Value, lengths: Value | None = None) -> Value:
     if lengths is None:
         return x
     axis = call.op.axis
@@ -141,8 +141,8 @@ def sequence_reverse(call: Call, x: Value, lengths: Value | None = None) -> Valu
     return x.apply("ReverseSequence", lengths.astype("int64"), time_axis=0, batch_axis=1)
 
 
-@converts("SequenceLast")
-def sequence_last(call: Call, x: Value, lengths: Value | None = None) -> Value:
+@converts(SequenceLast)
+def sequence_last(call: Call[SequenceLast], x: Value, lengths: Value | None = None) -> Value:
     if lengths is None:
         return x.take(-1, call.op.axis)
     x = x.swapaxes(0, call.op.axis)

@@ -11,8 +11,8 @@ from mxdc.exporters.onnx.converters.functions import isfinite, isnan, real
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Value, stack
 from mxdc.exporters.registry import Refusal
-from mxdc.ops.math.reduce import NumpyFolding
-from mxdc.ops.math.statistics import Variance
+from mxdc.ops.math.reduce import Norm, NumpyFolding, Position, Reduction
+from mxdc.ops.math.statistics import AllClose, Cumsum, Moments, MultiSumSquares, NumpyNorm, Truth, Variance
 from mxdc.ops.tensor.repeat import flat_or_along
 
 Axes = Sequence[int]
@@ -42,12 +42,12 @@ def _variance(call: Call, x: Value, axes: Axes) -> Value:
     return _squares(real(x) - _mean(call, x, axes), axes) / count
 
 
-def _norm(call: Call, x: Value, axes: Axes) -> Value:
+def _norm(call: Call[Norm], x: Value, axes: Axes) -> Value:
     return abs(x).reduce("Sum", axes) if call.op.ord == 1 else _squares(x.astype("float64"), axes).sqrt()
 
 
-def _numpy_norm(call: Call, x: Value, axes: Axes) -> Value:
-    kind = call.op.norm_kind(axes)
+def _numpy_norm(call: Call[NumpyNorm], x: Value, axes: Axes) -> Value:
+    kind = call.op.norm_kind(tuple(axes))
     power = float(call.op.norm_power)
     size = abs(x.astype("float64"))
     if kind == "singular":
@@ -59,20 +59,20 @@ def _numpy_norm(call: Call, x: Value, axes: Axes) -> Value:
     return (size**power).reduce("Sum", axes) ** (1 / power)
 
 
-def _truth(call: Call, x: Value, axes: Axes) -> Value:
+def _truth(call: Call[Truth], x: Value, axes: Axes) -> Value:
     truth = x.astype("bool")
     found = (~truth if call.op.test == "all" else truth).astype("int64").reduce("Sum", axes) > 0
     return ~found if call.op.test == "all" else found
 
 
-def _position(call: Call, x: Value, axes: Axes) -> Value:
+def _position(call: Call[Position], x: Value, axes: Axes) -> Value:
     op_type = "ArgMax" if call.op.extreme == "argmax" else "ArgMin"
     if len(axes) == 1:
         return x.apply(op_type, axis=axes[0], keepdims=1)
     return x.reshape(-1).apply(op_type, axis=0, keepdims=1).reshape((1,) * x.ndim)
 
 
-# Each keeps the reduced axes.
+# Each function keeps the reduced axes.
 _REDUCTIONS: dict[str, Callable[[Call, Value, Axes], Value]] = {
     "sum _npi_sum": partial(_accumulated, "Sum"),
     "prod _npi_prod": partial(_accumulated, "Prod"),
@@ -91,12 +91,11 @@ _REDUCTIONS: dict[str, Callable[[Call, Value, Axes], Value]] = {
 }
 
 
-def _reduction(function: Callable[[Call, Value, Axes], Value], call: Call, x: Value) -> Value:
+def _reduction(function: Callable[[Call, Value, Axes], Value], call: Call[Reduction], x: Value) -> Value:
     axes = call.op.axes(x.ndim)
     result = function(call, x, axes)
-    initial = call.op.initial if isinstance(call.op, NumpyFolding) else None
-    if initial is not None:
-        result = result.apply(_JOINING[call.op.fold.ufunc], initial)
+    if isinstance(call.op, NumpyFolding) and call.op.initial is not None:
+        result = result.apply(_JOINING[str(call.op.fold.ufunc)], call.op.initial)
     return result if call.op.keepdims else result.squeeze(*sorted(axes))
 
 
@@ -109,15 +108,15 @@ def argmax_channel(call: Call, x: Value) -> Value:
     return x.apply("ArgMax", axis=1, keepdims=0)
 
 
-@converts("moments")
-def moments(call: Call, x: Value) -> list[Value]:
+@converts(Moments)
+def moments(call: Call[Moments], x: Value) -> list[Value]:
     axes = call.op.chosen_axes(x.ndim)
     results = _mean(call, x, axes), _variance(call, x, axes)
     return [result if call.op.keepdims else result.squeeze(*sorted(axes)) for result in results]
 
 
-@converts("_npi_cumsum")
-def cumsum(call: Call, x: Value) -> Value:
+@converts(Cumsum)
+def cumsum(call: Call[Cumsum], x: Value) -> Value:
     dims, axis = flat_or_along(x.dims, call.op.axis)
     x = (x if len(dims) == x.ndim else x.reshape(dims)).astype("float32" if call.dtype == "float16" else call.dtype)
     return x.apply("CumSum", call.builder.scalar(axis, "int64"))
@@ -132,14 +131,14 @@ def all_finite(call: Call, *values: Value) -> Value:
     return reduce(and_, (_everywhere(isfinite(x)) for x in values))
 
 
-@converts("_contrib_allclose")
-def allclose(call: Call, a: Value, b: Value) -> Value:
+@converts(AllClose)
+def allclose(call: Call[AllClose], a: Value, b: Value) -> Value:
     a = real(a)
     b = real(b)
     close = ((abs(a - b) <= abs(b) * call.op.rtol + call.op.atol) & isfinite(b)) | a.equals(b)
     return _everywhere(close | (isnan(a) & isnan(b)) if call.op.equal_nan else close)
 
 
-@converts("multi_sum_sq")
-def sums_of_squares(call: Call, *values: Value) -> Value:
+@converts(MultiSumSquares)
+def sums_of_squares(call: Call[MultiSumSquares], *values: Value) -> Value:
     return stack([_squares(x.astype("float64") * call.op.scale, range(x.ndim)).reshape(()) for x in values])

@@ -13,7 +13,10 @@ from mxdc.exporters.onnx.values import Dim, Size, Value, concatenate, fixed, sha
 from mxdc.ir.shapes import is_known
 from mxdc.lazy import np
 from mxdc.ops.vision.image_resizing import AREA, LINEAR, both_taps
+from mxdc.ops.vision.images import ImageCrop, ImageResize, Normalize
 from mxdc.ops.vision.interpolation import Taps
+from mxdc.ops.vision.resize import BilinearResize, UpSampling
+from mxdc.ops.vision.warping import GridGenerator, SpatialTransformer
 
 
 def _resized(x: Value, sizes: Sequence[Dim], **attributes: str) -> Value:
@@ -21,7 +24,7 @@ def _resized(x: Value, sizes: Sequence[Dim], **attributes: str) -> Value:
     return x.apply("Resize", None, None, dims, shape=shape_of(dims), **attributes)
 
 
-def _new_sizes(call: Call, x: Value, like: Value | None) -> Sequence[Dim]:
+def _new_sizes(call: Call[BilinearResize], x: Value, like: Value | None) -> Sequence[Dim]:
     op = call.op
     if like is not None:
         return like.dims[2:]
@@ -37,15 +40,15 @@ def _new_sizes(call: Call, x: Value, like: Value | None) -> Sequence[Dim]:
 
 
 def _mixed(x: Value, taps: Taps, axis: int) -> Value:
-    """`Taps.apply` on a value."""
+    """Do what `Taps.apply` does to an array."""
     weights = taps.weights.reshape(len(taps.weights), *(1,) * (x.ndim - 1 - axis), -1)
     terms = (x.take(taps.indices[:, tap], axis) * weights[..., tap] for tap in range(taps.indices.shape[1]))
     total: Value = reduce(add, terms)
     return total
 
 
-@converts("_contrib_BilinearResize2D", floats_only=True)
-def bilinear_resize(call: Call, x: Value, like: Value | None = None) -> Value:
+@converts(BilinearResize, floats_only=True)
+def bilinear_resize(call: Call[BilinearResize], x: Value, like: Value | None = None) -> Value:
     sizes = _new_sizes(call, x, like)
     if x.dtype != "float32" or (1 in sizes and not call.op.align_corners):  # runtimes differ on a single pixel
         for axis, size, new_size in zip((2, 3), fixed(x.dims[2:]), fixed(sizes), strict=True):
@@ -56,13 +59,13 @@ def bilinear_resize(call: Call, x: Value, like: Value | None = None) -> Value:
 
 
 def _bin_means(x: Value, bins: int) -> Value:
-    """Along the last axis."""
-    size = x.builder.scalar(x.dims[-1], "int64")
-    builder = x.builder
-    edges = builder.arange(bins + 1) * size
-    places = builder.arange(x.dims[-1]).expand_dims(1)
-    inside = ((places >= edges[:-1] / bins) & (places < (edges[1:] + (bins - 1)) / bins)).astype(x.dtype)
-    return x @ (inside / inside.reduce("Sum", [0]))
+    """Average along the last axis. It gathers, since a product with a matrix would spread a NaN to every bin."""
+    size = x.dims[-1]
+    edges = x.builder.arange(bins + 1).expand_dims(1) * size
+    starts, ends = edges[:-1] / bins, (edges[1:] + (bins - 1)) / bins
+    places: Value = starts + x.builder.arange(size // bins + 2)
+    totals: Value = (places < ends).where(x.take(places.minimum(size - 1), -1), 0).reduce("Sum", [-1], keepdims=False)
+    return totals.apply("Div", (ends - starts).squeeze(1).astype(x.dtype))
 
 
 @converts("_contrib_AdaptiveAvgPooling2D", floats_only=True)
@@ -78,7 +81,7 @@ def adaptive_pooling(call: Call, x: Value) -> Value:
 
 
 def _repeated(x: Value, factors: Sequence[Dim]) -> Value:
-    """Each pixel, so many times down and across."""
+    """Repeat each pixel down and across."""
     if all(factor == 1 for factor in factors):
         return x
     sizes = [size * factor for size, factor in zip(x.dims[2:], factors, strict=True)]
@@ -93,8 +96,8 @@ def _repeated(x: Value, factors: Sequence[Dim]) -> Value:
     return x.apply("Resize", None, scales, shape=shape_of((*x.dims[:2], *sizes)), **nearest)
 
 
-@converts("UpSampling")
-def upsampling(call: Call, *inputs: Value) -> Value:
+@converts(UpSampling)
+def upsampling(call: Call[UpSampling], *inputs: Value) -> Value:
     op = call.op
     if op.learned:
         (groups,) = fixed(inputs[1].dims[:1], "channels")
@@ -111,12 +114,11 @@ def sample(call: Call, x: Value, grid: Value) -> Value:
     return x.apply("GridSample", grid.moveaxis(1, -1), align_corners=1, mode="bilinear", padding_mode="zeros")
 
 
-@converts("GridGenerator", floats_only=True)
-def grid(call: Call, x: Value) -> Value:
+@converts(GridGenerator, floats_only=True)
+def grid(call: Call[GridGenerator | SpatialTransformer], x: Value) -> Value:
     if call.op.transform_type == "affine":
-        return (x.reshape(-1, 2, 3) @ call.builder.constant(call.op.homogeneous_grid(x.dtype))).reshape(
-            x.dims[0], 2, *call.op.target_shape
-        )
+        points = x.reshape(-1, 2, 3) @ call.builder.constant(call.op.homogeneous_grid(x.dtype))
+        return points.reshape(x.dims[0], 2, *call.op.target_shape)
     builder = call.builder
     height, width = x.dims[2:]
     across = (x.take(0, 1) + builder.arange(width, x.dtype)) / (width - 1)
@@ -124,8 +126,8 @@ def grid(call: Call, x: Value) -> Value:
     return stack([across, down], 1) * 2 - 1
 
 
-@converts("SpatialTransformer", floats_only=True)
-def spatial_transformer(call: Call, x: Value, theta: Value) -> Value:
+@converts(SpatialTransformer, floats_only=True)
+def spatial_transformer(call: Call[SpatialTransformer], x: Value, theta: Value) -> Value:
     return sample(call, x, grid(call, theta))
 
 
@@ -134,30 +136,30 @@ def to_tensor(call: Call, x: Value) -> Value:
     return x.moveaxis(-1, -3).astype("float32") / 255
 
 
-@converts("_image_normalize")
-def normalize(call: Call, x: Value) -> Value:
+@converts(Normalize)
+def normalize(call: Call[Normalize], x: Value) -> Value:
     fixed(x.dims[-3:-2], "channels")
     x = x if x.is_float else x.astype("float32")
     mean, std = (call.builder.constant(call.op.per_channel(numbers, x)) for numbers in (call.op.mean, call.op.std))
     return (x - mean) / std
 
 
-@converts("_image_crop", keeps_half=True)
-def crop_image(call: Call, x: Value) -> Value:
+@converts(ImageCrop, keeps_half=True)
+def crop_image(call: Call[ImageCrop], x: Value) -> Value:
     op = call.op
     return x[..., op.y : op.y + op.height, op.x : op.x + op.width, :]
 
 
 def _in_fixed_point(x: Value, rows: Taps, columns: Taps) -> Value:
-    """OpenCV's arithmetic on bytes. No value is negative, so dividing is shifting."""
+    """Resize bytes in OpenCV's fixed-point arithmetic. No value is negative, so dividing is shifting."""
     across = _mixed(x.astype("int32"), columns._replace(weights=np.rint(columns.weights * 2048)), x.ndim - 2) / 16
     weights = x.builder.constant(np.rint(rows.weights * 2048)[:, :, None, None], "int32")
     upper, lower = (across.take(rows.indices[:, tap], -3) * weights.take(tap, 1) / 65536 for tap in (0, 1))
     return (upper + lower + 2) / 4
 
 
-@converts("_image_resize")
-def resize_image(call: Call, x: Value) -> Value:
+@converts(ImageResize)
+def resize_image(call: Call[ImageResize], x: Value) -> Value:
     sizes = fixed(x.dims[-3:-1], "image sizes")
     new_sizes = call.shape[-3:-1]
     method = call.op.interp

@@ -7,10 +7,13 @@ from functools import partial
 from math import prod
 
 from mxdc.exporters.onnx.converters.functions import gammaln
-from mxdc.exporters.onnx.converters.indexing import is_at, ranked, take_along
+from mxdc.exporters.onnx.converters.indexing import one_hot_mask, ranked, take_along
 from mxdc.exporters.onnx.registry import Call, converts
 from mxdc.exporters.onnx.values import Dim, Size, Value, fixed
 from mxdc.lazy import np
+from mxdc.ops.nn.dropout import Dropout
+from mxdc.ops.random.classic import Categorical, Fixed, Like, PerElement, RandomIntegers
+from mxdc.ops.random.numpy_style import Bernoulli, Transformed
 
 Dims = Sequence[Dim]
 
@@ -26,7 +29,7 @@ def _noise(call: Call, kind: str, dims: Dims) -> Value:
 
 
 def _unit(call: Call, dims: Dims) -> Value:
-    """Uniform, and never 0 or 1, so that logarithms are finite."""
+    """Draw uniform numbers that are never 0 or 1, so that logarithms are finite."""
     noise = _noise(call, "Uniform", dims)
     limits = np.finfo(noise.dtype)
     return noise.clip(float(limits.tiny), 1 - float(limits.epsneg))
@@ -51,7 +54,7 @@ def _normal(call: Call, dims: Dims, mean: Value, deviation: Value) -> Value:
 
 
 def _gamma(call: Call, dims: Dims, shape: Value, scale: Value) -> Value:
-    """Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the draw is shrunk to make up for it."""
+    """This is Marsaglia and Tsang's method. A shape below 1 is raised by 1, and the draw is shrunk to match."""
     is_small = shape < 1
     centre = (is_small.where(shape + 1, shape) - 1 / 3).astype("float64")
     normal = _noise(call, "Normal", (_GAMMA_TRIES, *dims)).astype("float64")
@@ -63,8 +66,8 @@ def _gamma(call: Call, dims: Dims, shape: Value, scale: Value) -> Value:
     return drawn * is_small.where(units.take(0) ** (1 / shape), 1) * scale
 
 
-def _few_events(unit: Value, rate: Value) -> Value:
-    """How many steps of the distribution function lie below `unit`."""
+def _poisson_small(unit: Value, rate: Value) -> Value:
+    """Count the steps of the distribution function that lie below `unit`."""
     counts = np.arange(_SMALL_COUNTS, dtype="float64")
     log_factorials = np.cumsum(np.log(np.maximum(counts, 1)))
     rate = rate.maximum(1e-300).expand_dims(-1)
@@ -73,8 +76,8 @@ def _few_events(unit: Value, rate: Value) -> Value:
     return (steps < unit.expand_dims(-1)).astype("float64").reduce("Sum", [-1], keepdims=False)
 
 
-def _many_events(u: Value, v: Value, rate: Value) -> Value:
-    """Hörmann's transformed rejection, with the constants of his paper."""
+def _poisson_large(u: Value, v: Value, rate: Value) -> Value:
+    """This is Hörmann's transformed rejection, with the constants of his paper."""
     b = rate.sqrt() * 2.53 + 0.931
     a = b * 0.02483 - 0.059
     margin = 0.5 - abs(u - 0.5)
@@ -87,15 +90,15 @@ def _many_events(u: Value, v: Value, rate: Value) -> Value:
 def _poisson(call: Call, dims: Dims, rate: Value) -> Value:
     rate = rate.astype("float64")
     units = _unit(call, (2, _POISSON_TRIES, *dims)).astype("float64")
-    many = _many_events(units.take(0), units.take(1), rate.maximum(_SMALL_RATE))
-    return (rate < _SMALL_RATE).where(_few_events(units.take(0).take(0), rate), many)
+    many = _poisson_large(units.take(0), units.take(1), rate.maximum(_SMALL_RATE))
+    return (rate < _SMALL_RATE).where(_poisson_small(units.take(0).take(0), rate), many)
 
 
 def _negative_binomial(call: Call, dims: Dims, failures: Value, chance: Value) -> Value:
     return _poisson(call, dims, _gamma(call, dims, failures, (1 - chance) / chance))
 
 
-def _spread_counts(call: Call, dims: Dims, mean: Value, spread: Value) -> Value:
+def _generalized_negative_binomial(call: Call, dims: Dims, mean: Value, spread: Value) -> Value:
     spread = spread.maximum(1e-10)  # at 0 it is the Poisson distribution
     return _poisson(call, dims, _gamma(call, dims, 1 / spread, spread * mean))
 
@@ -117,7 +120,7 @@ _CLASSIC: dict[str, Callable[..., Value]] = {
     "exponential": lambda call, dims, rate: _standard_exponential(call, dims) / rate,
     "poisson": _poisson,
     "negative_binomial": _negative_binomial,
-    "generalized_negative_binomial": _spread_counts,
+    "generalized_negative_binomial": _generalized_negative_binomial,
 }
 _NUMPY: dict[str, Callable[..., Value]] = {
     "_npi_uniform _npi_uniform_n": _uniform,
@@ -139,18 +142,18 @@ def _parameter(call: Call, given: Value | float) -> Value:
     return call.builder.lift(given, dtype).astype(dtype)
 
 
-def _from_attributes(draw: Callable[..., Value], call: Call, like: Value | None = None) -> Value:
+def _from_attributes(draw: Callable[..., Value], call: Call[Fixed | Like], like: Value | None = None) -> Value:
     dims = call.shape if like is None else like.dims
     return draw(call, dims, *(_parameter(call, number) for number in call.op.values()))
 
 
-def _for_each_element(draw: Callable[..., Value], call: Call, *parameters: Value) -> Value:
+def _for_each_element(draw: Callable[..., Value], call: Call[PerElement], *parameters: Value) -> Value:
     added = range(parameters[0].ndim, parameters[0].ndim + len(call.op.shape))
     spread = [_parameter(call, each).expand_dims(*added) for each in parameters]
     return draw(call, (*parameters[0].dims, *call.op.shape), *spread)
 
 
-def _broadcast_dims(call: Call, inputs: Sequence[Value]) -> Dims:
+def _broadcast_dims(call: Call[Transformed], inputs: Sequence[Value]) -> Dims:
     op = call.op
     if op.size is not None and not op.batched and min(op.size, default=0) >= 0:
         return tuple(op.size)
@@ -158,7 +161,7 @@ def _broadcast_dims(call: Call, inputs: Sequence[Value]) -> Dims:
     return (*call.shape[: len(call.shape) - len(own)], *own)
 
 
-def _numpy_style(draw: Callable[..., Value], call: Call, *inputs: Value) -> Value:
+def _numpy_style(draw: Callable[..., Value], call: Call[Transformed], *inputs: Value) -> Value:
     op = call.op
     given = {name: _parameter(call, each) for name, each in zip(op.given, inputs, strict=True)}
     parameters = [given.get(name) or _parameter(call, getattr(op, name)) for name in op.parameters]
@@ -172,27 +175,27 @@ for _name, _draw in _NUMPY.items():
     converts(_name)(partial(_numpy_style, _draw))
 
 
-@converts("_npi_bernoulli")
-def bernoulli(call: Call, *inputs: Value) -> Value:
+@converts(Bernoulli)
+def bernoulli(call: Call[Bernoulli], *inputs: Value) -> Value:
     op = call.op
     stated = op.logit if op.prob is None else op.prob
-    chance = _parameter(call, inputs[0] if inputs else stated)
+    chance = _parameter(call, inputs[0] if stated is None else stated)
     if op.is_logit:
         chance = chance.apply("Sigmoid")
     is_one: Value = _unit(call, _broadcast_dims(call, inputs)) < chance
     return is_one
 
 
-@converts("_random_randint")
-def integers(call: Call) -> Value:
+@converts(RandomIntegers)
+def integers(call: Call[RandomIntegers]) -> Value:
     count = call.op.high - call.op.low
     unit = call.builder.random("Uniform", call.shape, "float64")
     drawn: Value = (unit * float(count)).astype("int64").minimum(count - 1) + call.op.low
     return drawn
 
 
-@converts("_sample_categorical _sample_multinomial", floats_only=True)
-def categorical(call: Call, *inputs: Value) -> list[Value]:
+@converts(Categorical, floats_only=True)
+def categorical(call: Call[Categorical], *inputs: Value) -> list[Value]:
     if len(inputs) > 1:
         return [_class_counts(call, *inputs)]
     (weights,) = inputs
@@ -203,20 +206,20 @@ def categorical(call: Call, *inputs: Value) -> list[Value]:
 
 
 def _classes(call: Call, rows: Value, count: Dim) -> Value:
-    """`count` class numbers for each row of weights."""
+    """Draw `count` classes for each row of weights."""
     bounds = rows.astype("float64").apply("CumSum", call.builder.scalar(1, "int64"))
     drawn = _unit(call, (rows.dims[0], count)).astype("float64") * bounds[:, -1:]
     return (bounds.expand_dims(1) < drawn.expand_dims(2)).astype("int64").reduce("Sum", [2], keepdims=False)
 
 
-def _class_counts(call: Call, draws: Value, weights: Value) -> Value:
+def _class_counts(call: Call[Categorical], draws: Value, weights: Value) -> Value:
     (classes,) = fixed(weights.dims[-1:], "numbers of classes")
     draws = draws.astype("int64").reshape(-1, 1, 1)
     most = Size(draws.reduce("Max", range(3), keepdims=False))
     repeats = prod(call.op.shape)
     drawn = _classes(call, weights.reshape(-1, classes), repeats * most).reshape(draws.dims[0], repeats, most)
     counted = (call.builder.arange(most) < draws).where(drawn, -1)
-    counts = is_at(counted, classes).astype("int64").reduce("Sum", [2], keepdims=False)
+    counts = one_hot_mask(counted, classes).astype("int64").reduce("Sum", [2], keepdims=False)
     return counts.reshape(*weights.dims[:-1], *call.op.shape, classes)
 
 
@@ -225,8 +228,8 @@ def shuffle(call: Call, x: Value) -> Value:
     return x.take(ranked(call.builder.random("Uniform", x.dims[:1], "float64"), x.dims[0])[1])
 
 
-@converts("Dropout", keeps_half=True)
-def dropout(call: Call, x: Value) -> Value:
+@converts(Dropout, keeps_half=True)
+def dropout(call: Call[Dropout], x: Value) -> Value:
     op = call.op
     if op.mode != "always" or not op.p:
         return x

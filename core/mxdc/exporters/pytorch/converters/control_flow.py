@@ -10,15 +10,16 @@ from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.registry import Refusal
 from mxdc.ops.base.holds_graphs import row_shape
 from mxdc.ops.graphs.call import SubgraphOp
+from mxdc.ops.graphs.control_flow import Cond, Foreach
 
 
 def _set_all(call: Call, targets: Sequence[str], values: Sequence[Operand]) -> None:
-    """In one statement, since a value may be another of the targets."""
+    """Assign in one statement, since a value may be another of the targets."""
     call.draft.add(f"{', '.join(targets)} = {', '.join(map(str, values))}")
 
 
 @converts(SubgraphOp)
-def plain_call(call: Call, *inputs: Operand) -> list[str]:
+def plain_call(call: Call[SubgraphOp], *inputs: Operand) -> list[str]:
     if call.op.in_int8:
         raise Refusal("has no converter")
     if not call.op.modal and any(inner.modal for inner in call.op.subgraphs[0].ops):
@@ -26,8 +27,8 @@ def plain_call(call: Call, *inputs: Operand) -> list[str]:
     return list(map(str, call.subgraph(0, inputs)))
 
 
-@converts("_cond")
-def branch(call: Call, *inputs: Operand) -> list[str]:
+@converts(Cond)
+def branch(call: Call[Cond], *inputs: Operand) -> list[str]:
     draft = call.draft
     results = [draft.placeholder(call.name) for _ in call.op.outputs]
     with draft.block(f"if {call.subgraph(0, inputs)[0]}"):
@@ -37,8 +38,8 @@ def branch(call: Call, *inputs: Operand) -> list[str]:
     return results
 
 
-@converts("_foreach")
-def foreach(call: Call, *inputs: Operand) -> list[str]:
+@converts(Foreach)
+def foreach(call: Call[Foreach], *inputs: Operand) -> list[str]:
     op = call.op
     draft = call.draft
     seen = list(inputs)
@@ -56,8 +57,8 @@ def foreach(call: Call, *inputs: Operand) -> list[str]:
     steps = sequences[0] if len(sequences) == 1 else f"zip({', '.join(sequences)}, strict=True)"
     with draft.block(f"for {rows} in {steps}"):
         heads = call.subgraph(0, seen)
-        for stack, head in zip(stacks, heads, strict=False):
-            draft.add(f"{stack}.append({head})")
+        for stack, row in zip(stacks, heads, strict=False):
+            draft.add(f"{stack}.append({row})")
         if states:
             _set_all(call, list(states.values()), heads[op.num_out_data :])
     return [*(f"torch.stack({stack})" for stack in stacks), *states.values()]

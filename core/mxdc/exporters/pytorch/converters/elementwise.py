@@ -13,6 +13,9 @@ from mxdc.ops.common import elementwise
 from mxdc.ops.common.axes import promoted
 from mxdc.ops.math.binary import Binary, MixedTest
 from mxdc.ops.math.scalar import Scalar
+from mxdc.ops.math.unary import Clip, HardSigmoid
+from mxdc.ops.math.where import NumpyWhere, WhereElseScalar
+from mxdc.ops.nn.activation import Activation
 
 _OWN_NAMES = (
     "abs ceil cos cosh erf erfinv exp expm1 floor log log10 log1p log2 reciprocal rsqrt sigmoid sign sin sinh sqrt "
@@ -31,11 +34,11 @@ _UNARY = {name: f"torch.{name}({{}})" for name in _OWN_NAMES.split()} | {
     "softrelu": "F.softplus({})",
     "softsign": "F.softsign({})",
 }
-_ON_WHOLE_NUMBERS = ("abs", "absolute", "negative", "relu", "sign", "square")
+_ON_INTEGERS = ("abs", "absolute", "negative", "relu", "sign", "square")
 
 
 def _unary(name: str, call: Call, x: Operand) -> str:
-    if "float" not in call.dtype and (name not in _ON_WHOLE_NUMBERS or call.dtype == "bool"):
+    if "float" not in call.dtype and (name not in _ON_INTEGERS or call.dtype == "bool"):
         raise Refusal(f"exports for floats only, and its result is {call.dtype}")
     return _UNARY[name].format(x.to(call.dtype))
 
@@ -45,8 +48,8 @@ for _name in _UNARY:
     converts(*_SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}"})(partial(_unary, _name))
 
 
-@converts("Activation")
-def activation(call: Call, x: Operand) -> str:
+@converts(Activation)
+def activation(call: Call[Activation], x: Operand) -> str:
     return _unary(call.op.act_type, call, x)
 
 
@@ -72,11 +75,11 @@ def _combined(name: str, call: Call, a: str, b: str, dtype: str) -> str:
 
 
 def _remainder(a: str, b: str) -> str:
-    """MXNet's is 0 where the divisor is."""
+    """MXNet's remainder is 0 where the divisor is 0."""
     return f"torch.where({b} == 0, 0, {a} % {b}.masked_fill({b} == 0, 1))"
 
 
-def _binary(name: str, call: Call, a: Operand, b: Operand) -> str:
+def _binary(name: str, call: Call[Binary], a: Operand, b: Operand) -> str:
     dtype = promoted(a.dtype, b.dtype) if isinstance(call.op, MixedTest) else call.dtype
     if name == "mod" and dtype != "bool":
         return _remainder(a.to(dtype), b.to(dtype))
@@ -84,7 +87,7 @@ def _binary(name: str, call: Call, a: Operand, b: Operand) -> str:
 
 
 def _scalar(value: float, dtype: str) -> str:
-    """As MXNet casts it."""
+    """Spell the scalar as MXNet casts it to `dtype`."""
     if "float" in dtype:
         return number(value)
     if not abs(value) < 1 << 31 or (dtype in ("int8", "uint8", "int16") and not 0 <= value < 128):
@@ -92,7 +95,7 @@ def _scalar(value: float, dtype: str) -> str:
     return number(int(value))
 
 
-def _with_number(name: str, call: Call, x: Operand) -> str:
+def _with_number(name: str, call: Call[Scalar], x: Operand) -> str:
     op = call.op
     dtype = op.working_dtype(x.dtype)
     data = x.to(dtype)
@@ -132,32 +135,32 @@ def block_gradient(call: Call, x: Operand) -> str:
 @converts("Cast amp_cast")
 def cast_to(call: Call, x: Operand) -> str:
     if x.is_learned and "float" not in call.dtype:
-        call.remark("MXNet passes a gradient through a cast to whole numbers, and PyTorch does not.")
+        call.remark("MXNet passes a gradient through a cast to integers, and PyTorch does not.")
     if x.is_float and call.dtype in ("uint8", "int8", "int16"):  # so that what is out of range wraps around
         return cast(x.to("int64"), call.dtype)
     return x.to(call.dtype)
 
 
-@converts("clip", floats_only=True)
-def clip(call: Call, x: Operand) -> str:
+@converts(Clip, floats_only=True)
+def clip(call: Call[Clip], x: Operand) -> str:
     if call.op.a_min > call.op.a_max:
         raise Refusal("has an `a_min` above its `a_max`")
     return f"{x}.clamp({number(call.op.a_min)}, {number(call.op.a_max)})"
 
 
-@converts("hard_sigmoid", floats_only=True)
-def hard_sigmoid(call: Call, x: Operand) -> str:
+@converts(HardSigmoid, floats_only=True)
+def hard_sigmoid(call: Call[HardSigmoid], x: Operand) -> str:
     return f"F.hardtanh({x} * {number(call.op.alpha)} + {number(call.op.beta)}, 0, 1)"
 
 
 @converts("where _npi_where _npi_where_lscalar _npi_where_rscalar")
-def where(call: Call, condition: Operand, *branches: Operand) -> str:
+def where(call: Call[NumpyWhere], condition: Operand, *branches: Operand) -> str:
     op = call.op
     truth = condition.to("bool")
     choices = [branch.to(call.dtype) for branch in branches]
     if op.name == "where" and condition.ndim < branches[0].ndim:
         truth += f"[:{', None' * (branches[0].ndim - 1)}]"
-    if len(branches) == 1:
+    if isinstance(op, WhereElseScalar):
         if call.dtype == "bool":
             raise Refusal("does not export for bool")
         choices.insert(1 if "x" in op.inputs else 0, _scalar(op.scalar, call.dtype))

@@ -8,6 +8,8 @@ from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, number
 from mxdc.exporters.registry import Refusal
 from mxdc.ops.common.axes import axis_of
+from mxdc.ops.math.sorting import Ranking, Sort, TopK
+from mxdc.ops.tensor.indexing import OneHot, Pick, Take
 
 
 def _positions(indices: Operand, size: str, mode: str) -> str:
@@ -18,14 +20,14 @@ def _positions(indices: Operand, size: str, mode: str) -> str:
     return f"({whole} % {size})" if mode == "wrap" else whole
 
 
-@converts("take")
-def take(call: Call, x: Operand, indices: Operand) -> str:
+@converts(Take)
+def take(call: Call[Take], x: Operand, indices: Operand) -> str:
     axis = axis_of(call.op.axis, x.ndim)
     return cut(x, {axis: _positions(indices, x.dims[axis], call.op.mode)})
 
 
-@converts("pick")
-def pick(call: Call, x: Operand, index: Operand) -> str:
+@converts(Pick)
+def pick(call: Call[Pick], x: Operand, index: Operand) -> str:
     axis = axis_of(call.op.axis, x.ndim)
     positions = _positions(index, x.dims[axis], call.op.mode)
     if index.shape == (*x.shape[:axis], *x.shape[axis + 1 :]):
@@ -43,8 +45,8 @@ def gather_nd(call: Call, x: Operand, indices: Operand) -> str:
     return f"{picked}.reshape(1)" if is_single and call.shape else picked
 
 
-@converts("one_hot")
-def one_hot(call: Call, indices: Operand) -> str:
+@converts(OneHot)
+def one_hot(call: Call[OneHot], indices: Operand) -> str:
     """`F.one_hot` objects to an index out of range, for which MXNet gives a row that is all off."""
     op = call.op
     hits = f"{indices.to('int64')}[..., None] == torch.arange({op.depth}, device={indices}.device)"
@@ -54,11 +56,11 @@ def one_hot(call: Call, indices: Operand) -> str:
     return cast(f"torch.where({hits}, {on}, {number(op.off_value)})", call.dtype)
 
 
-@converts("sort argsort topk")
-def ordering(call: Call, x: Operand) -> list[str]:
-    """Through a stable sort, since `torch.topk` leaves the order of equal values open."""
+@converts(Ranking)
+def ordering(call: Call[Ranking], x: Operand) -> list[str]:
+    """This uses a stable sort, since `torch.topk` leaves the order of equal values open."""
     op = call.op
-    kind = {"sort": "value", "argsort": "indices"}.get(op.name) or op.ret_typ
+    kind = op.ret_typ if isinstance(op, TopK) else "value" if isinstance(op, Sort) else "indices"
     if kind == "mask":
         raise Refusal("has the `ret_typ` mask")
     if op.axis is None or not x.ndim:
@@ -68,5 +70,5 @@ def ordering(call: Call, x: Operand) -> list[str]:
     values, order = (cut(Operand(code, x.shape, x.dtype), {axis: f":{op.kept_count or ''}"}) for code in both)
     if kind == "value":
         return [values]
-    order = cast(order, op.dtype if kind == "both" else call.dtype)
+    order = cast(order, op.dtype if isinstance(op, TopK) else call.dtype)
     return [values, order] if kind == "both" else [order]

@@ -9,9 +9,12 @@ from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
-from mxdc.exporters.registry import Refusal
 from mxdc.ops.common.axes import axes_of
-from mxdc.ops.nn.leaky_relu import slope_shape
+from mxdc.ops.nn.convolution import Convolution, ConvolutionLayer, Deconvolution
+from mxdc.ops.nn.dense import FullyConnected
+from mxdc.ops.nn.dropout import Dropout
+from mxdc.ops.nn.embedding import Embedding
+from mxdc.ops.nn.leaky_relu import LeakyReLU, slope_shape
 
 
 def dtype_option(x: Operand) -> object:
@@ -22,8 +25,8 @@ def _bias_option(bias: Operand | None) -> bool | None:
     return False if bias is None else None
 
 
-@converts("FullyConnected", floats_only=True)
-def dense(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+@converts(FullyConnected, floats_only=True)
+def dense(call: Call[FullyConnected], x: Operand, weight: Operand, bias: Operand | None = None) -> str:
     rows = str(x)
     if call.op.flatten and x.ndim != 2:
         rows = f"{x}.flatten(1)" if x.ndim > 2 else f"{x}.reshape(-1, 1)"
@@ -38,7 +41,9 @@ def dense(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) 
     return call_of("F.linear", rows, weight, bias)
 
 
-def _convolved(call: Call, x: Operand, weight: Operand, bias: Operand | None, options: dict[str, object]) -> str:
+def _convolved(
+    call: Call[ConvolutionLayer], x: Operand, weight: Operand, bias: Operand | None, options: dict[str, object]
+) -> str:
     op = call.op
     is_transposed = op.name == "Deconvolution"
     rank = x.ndim - 2
@@ -62,32 +67,24 @@ def _convolved(call: Call, x: Operand, weight: Operand, bias: Operand | None, op
     return f"{call.layer(constructor, slots)}({x})"
 
 
-@converts("Convolution Convolution_v1", floats_only=True)
-def convolution(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+@converts(Convolution, floats_only=True)
+def convolution(call: Call[Convolution], x: Operand, weight: Operand, bias: Operand | None = None) -> str:
     return _convolved(call, x, weight, bias, {"padding": unless(one_or_all(call.op.window.pad), 0)})
 
 
-@converts("Deconvolution", floats_only=True)
-def deconvolution(call: Call, x: Operand, weight: Operand, bias: Operand | None = None) -> str:
+@converts(Deconvolution, floats_only=True)
+def deconvolution(call: Call[Deconvolution], x: Operand, weight: Operand, bias: Operand | None = None) -> str:
     op = call.op
-    window = op.window
-    extra = op.adj or (0,)
+    counts = tuple(x.size(axis - op.channels_last) for axis in range(2, x.ndim) if op.target_shape)
+    window, extra = op.padding(counts)
     if op.target_shape:
-        counts = [x.size(axis - op.channels_last) for axis in range(2, x.ndim)]
-        window, sizes = op.geometry(tuple(counts))
-        extra = [
-            size + 2 * pad - span - (count - 1) * step
-            for size, pad, span, count, step in zip(sizes, window.pad, window.span, counts, window.stride, strict=True)
-        ]
         call.remark("The padding that gives `target_shape` is fixed for the image size of the export.")
-    if any(more >= max(step, gap) for more, step, gap in zip(extra, window.stride, window.dilate, strict=False)):
-        raise Refusal("has an `adj` that is not smaller than its stride")
     options = {"padding": unless(one_or_all(window.pad), 0), "output_padding": unless(one_or_all(extra), 0)}
     return _convolved(call, x, weight, bias, options)
 
 
-@converts("Embedding _contrib_SparseEmbedding")
-def embedding(call: Call, indices: Operand, weight: Operand) -> str:
+@converts(Embedding)
+def embedding(call: Call[Embedding], indices: Operand, weight: Operand) -> str:
     op = call.op
     rows = f"{indices.to('int64')}.clamp(0, {op.input_dim - 1})"
     if op.makes_sparse:
@@ -110,8 +107,8 @@ def _prelu(call: Call, x: Operand, gamma: Operand) -> str:
     return f"F.prelu({x}, {gamma}.flatten())"
 
 
-@converts("LeakyReLU", floats_only=True)
-def leaky(call: Call, x: Operand, gamma: Operand | None = None) -> str:
+@converts(LeakyReLU, floats_only=True)
+def leaky(call: Call[LeakyReLU], x: Operand, gamma: Operand | None = None) -> str:
     op = call.op
     if gamma is not None:
         return _prelu(call, x, gamma)
@@ -122,8 +119,8 @@ def leaky(call: Call, x: Operand, gamma: Operand | None = None) -> str:
     return call_of("F.elu" if op.act_type == "elu" else "F.leaky_relu", x, number(op.slope))
 
 
-@converts("Dropout", floats_only=True)
-def dropout(call: Call, x: Operand) -> str:
+@converts(Dropout, floats_only=True)
+def dropout(call: Call[Dropout], x: Operand) -> str:
     op = call.op
     if op.p == 0:
         return str(x)

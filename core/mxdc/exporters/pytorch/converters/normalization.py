@@ -9,6 +9,9 @@ from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, unless
 from mxdc.exporters.registry import Refusal
 from mxdc.lazy import np
 from mxdc.ops.common.axes import axis_of
+from mxdc.ops.nn.local_norms import LRN, L2Normalization, Standardizing
+from mxdc.ops.nn.normalization import BatchNormalizing, LayerNorm
+from mxdc.ops.nn.softmax import SoftmaxActivation, SoftmaxLike
 
 _UNBIASED = (
     "BatchNorm's running variance takes in n / (n - 1) times the variance of a batch with n values to a channel, where "
@@ -24,8 +27,10 @@ def _moved(x: object, source: int, destination: int) -> str:
     return str(x) if source == destination else f"{x}.movedim({source}, {destination})"
 
 
-@converts("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm _contrib_BatchNormWithReLU", floats_only=True)
-def batch_norm(call: Call, x: Operand, gamma: Operand, beta: Operand, mean: Operand, var: Operand) -> str:
+@converts(BatchNormalizing, floats_only=True)
+def batch_norm(
+    call: Call[BatchNormalizing], x: Operand, gamma: Operand, beta: Operand, mean: Operand, var: Operand
+) -> str:
     op = call.op
     if not 2 <= x.ndim <= 5:
         raise Refusal("exports for data of 2 to 5 dimensions")
@@ -53,8 +58,8 @@ def batch_norm(call: Call, x: Operand, gamma: Operand, beta: Operand, mean: Oper
     return f"F.relu({y})" if op.name.endswith("ReLU") else y
 
 
-@converts("LayerNorm", floats_only=True)
-def layer_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
+@converts(LayerNorm, floats_only=True)
+def layer_norm(call: Call[LayerNorm], x: Operand, gamma: Operand, beta: Operand) -> str:
     axis = axis_of(call.op.axis, x.ndim)
     data = _moved(x, axis, x.ndim - 1)
     eps = _eps_option(call.op.eps)
@@ -65,8 +70,8 @@ def layer_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
     return _moved(y, x.ndim - 1, axis)
 
 
-@converts("InstanceNorm GroupNorm", floats_only=True)
-def group_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
+@converts(Standardizing, floats_only=True)
+def group_norm(call: Call[Standardizing], x: Operand, gamma: Operand, beta: Operand) -> str:
     channels = x.size(1)
     if gamma.shape != (channels,):
         raise Refusal("has a scale for each group, where PyTorch has one for each channel")
@@ -83,16 +88,16 @@ def group_norm(call: Call, x: Operand, gamma: Operand, beta: Operand) -> str:
     return f"{call.layer(constructor, slots)}({x})"
 
 
-@converts("L2Normalization", floats_only=True)
-def l2_normalization(call: Call, x: Operand) -> str:
+@converts(L2Normalization, floats_only=True)
+def l2_normalization(call: Call[L2Normalization], x: Operand) -> str:
     """`F.normalize` bounds the norm from below, where MXNet adds `eps` under the root."""
-    axes = {"channel": range(1, 2), "instance": range(1, x.ndim), "spatial": range(2, x.ndim)}[call.op.mode]
+    axes = call.op.axes(x.ndim)
     squares = f"{x}.square().sum({one_or_all(axes)}, keepdim=True)" if axes else f"{x}.square()"
     return f"{x} / ({squares} + {number(call.op.eps)}).sqrt()"
 
 
-@converts("LRN", floats_only=True)
-def local_response(call: Call, x: Operand) -> str:
+@converts(LRN, floats_only=True)
+def local_response(call: Call[LRN], x: Operand) -> str:
     op = call.op
     if x.ndim < 3:
         raise Refusal("exports for data of 3 or more dimensions")
@@ -100,8 +105,8 @@ def local_response(call: Call, x: Operand) -> str:
     return f"{call.layer(call_of('nn.LocalResponseNorm', op.nsize, **options))}({x})"
 
 
-@converts("softmax softmin log_softmax", floats_only=True)
-def softmax(call: Call, x: Operand, length: Operand | None = None) -> str:
+@converts(SoftmaxLike, floats_only=True)
+def softmax(call: Call[SoftmaxLike], x: Operand, length: Operand | None = None) -> str:
     op = call.op
     scores = x.to(call.dtype) if x.dtype < call.dtype else str(x)  # the names of floats sort by width
     if op.temperature not in (None, 1):
@@ -113,6 +118,6 @@ def softmax(call: Call, x: Operand, length: Operand | None = None) -> str:
     return cast(result, call.dtype) if x.dtype > call.dtype else result
 
 
-@converts("SoftmaxActivation", floats_only=True)
-def softmax_activation(call: Call, x: Operand) -> str:
+@converts(SoftmaxActivation, floats_only=True)
+def softmax_activation(call: Call[SoftmaxActivation], x: Operand) -> str:
     return f"F.softmax({x}, dim={call.op.axis})"

@@ -3,28 +3,29 @@
 from __future__ import annotations
 
 from math import prod
-from typing import Any
 
 from mxdc.exporters.pytorch.converters.layers import dtype_option
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
 from mxdc.exporters.registry import Refusal
+from mxdc.ops.nn.pooling import Pooling
+from mxdc.ops.vision.resize import BilinearResize, UpSampling
 
 
-def _rounds_up(op: Any) -> bool:
+def _rounds_up(op: Pooling) -> bool:
     return op.pooling_convention == "full" and set(op.stride) != {1}
 
 
-def _is_plain(op: Any) -> bool:
-    """Whether PyTorch's layer has the same windows at every size. It drops one that would start past the data."""
+def _is_plain(op: Pooling) -> bool:
+    """Tell whether PyTorch's layer has the same windows at every size. It drops one that starts past the data."""
     return all(
         2 * pad <= kernel and (step + pad <= kernel or not _rounds_up(op))
         for kernel, step, pad in zip(op.kernel, op.stride, op.pad, strict=True)
     )
 
 
-def _plain_layer(call: Call, kind: str, x: str, **options: object) -> str:
+def _plain_layer(call: Call[Pooling], kind: str, x: str, **options: object) -> str:
     op = call.op
     constructor = call_of(
         f"nn.{kind}Pool{len(op.kernel)}d",
@@ -37,17 +38,17 @@ def _plain_layer(call: Call, kind: str, x: str, **options: object) -> str:
     return f"{call.layer(constructor)}({x})"
 
 
-def _padded(op: Any, x: str, value: str | None = None) -> str:
+def _padded(op: Pooling, x: str, value: str | None = None) -> str:
     if _rounds_up(op):
         return call_of("pad_for_pooling", x, list(op.kernel), list(op.stride), list(op.pad), value=value)
     return call_of("F.pad", x, [pad for pad in reversed(op.pad) for _ in range(2)], value=value)
 
 
-def _over_windows(op: Any, kind: str, x: str) -> str:
+def _over_windows(op: Pooling, kind: str, x: str) -> str:
     return f"F.{kind}_pool{len(op.kernel)}d({x}, {one_or_all(op.kernel)}, stride={one_or_all(op.stride)})"
 
 
-def _averages(call: Call, x: str) -> str:
+def _averages(call: Call[Pooling], x: str) -> str:
     op = call.op
     counts_padding = op.count_include_pad is not False
     if _is_plain(op):
@@ -63,13 +64,13 @@ def _averages(call: Call, x: str) -> str:
     return f"{_over_windows(op, 'avg', _padded(op, x))} / {shares}.clamp(min=1 / {prod(op.kernel)})"
 
 
-def _global(call: Call, x: str, rank: int) -> str:
+def _global(call: Call[Pooling], x: str, rank: int) -> str:
     if call.op.pool_type == "sum":
         return f"{x}.sum({one_or_all(range(2, 2 + rank))}, keepdim=True)"
     return f"{call.layer(f'nn.Adaptive{call.op.pool_type.title()}Pool{rank}d(1)')}({x})"
 
 
-def _windows(call: Call, x: str) -> str:
+def _windows(call: Call[Pooling], x: str) -> str:
     op = call.op
     if op.pooling_convention == "same":
         raise Refusal("has the convention `same`")
@@ -83,7 +84,7 @@ def _windows(call: Call, x: str) -> str:
 
 
 @converts("Pooling", floats_only=True)
-def pooling(call: Call, x: Operand) -> str:
+def pooling(call: Call[Pooling], x: Operand) -> str:
     op = call.op
     if op.pool_type == "lp":
         raise Refusal("has the `pool_type` lp")
@@ -97,8 +98,8 @@ def adaptive_pooling(call: Call, x: Operand) -> str:
     return f"{call.layer(f'nn.AdaptiveAvgPool2d({one_or_all(call.shape[2:])})')}({x})"
 
 
-@converts("_contrib_BilinearResize2D", floats_only=True)
-def bilinear_resize(call: Call, x: Operand, like: Operand | None = None) -> str:
+@converts(BilinearResize, floats_only=True)
+def bilinear_resize(call: Call[BilinearResize], x: Operand, like: Operand | None = None) -> str:
     op = call.op
     if like is not None:
         size = f"{like}.shape[2:]"
@@ -107,7 +108,7 @@ def bilinear_resize(call: Call, x: Operand, like: Operand | None = None) -> str:
     elif op.scale_height is None:
         size = tuple_of((op.height, op.width))
     else:
-        scales = (op.scale_height, op.scale_width)
+        scales = (op.scale_height, op.scale_width or 0)
         if any(scale * 1024 % 1 for scale in scales):
             raise Refusal("has a scale whose product with a size MXNet rounds in its own way")
         size = tuple_of(f"int({dim} * {number(scale)})" for dim, scale in zip(x.dims[2:], scales, strict=True))
@@ -116,8 +117,8 @@ def bilinear_resize(call: Call, x: Operand, like: Operand | None = None) -> str:
     return call_of("F.interpolate", x, size, mode='"bilinear"', align_corners=op.align_corners or None)
 
 
-@converts("UpSampling", floats_only=True)
-def upsampling(call: Call, x: Operand, *others: Operand) -> str:
+@converts(UpSampling, floats_only=True)
+def upsampling(call: Call[UpSampling], x: Operand, *others: Operand) -> str:
     op = call.op
     if op.learned:
         (weight,) = others

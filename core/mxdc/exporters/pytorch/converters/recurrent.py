@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 from mxdc.exporters.pytorch.converters.layers import dtype_option
 from mxdc.exporters.pytorch.draft import Operand
@@ -13,10 +12,12 @@ from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, number, unless
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import Shape
+from mxdc.ops.nn.recurrent import RNN
+from mxdc.ops.nn.sequence import SequenceLast, SequenceMask
 
 
-def _layout(op: Any, features: int) -> dict[str, Shape]:
-    """PyTorch's parameters in the order of MXNet's flat vector."""
+def _layout(op: RNN, features: int) -> dict[str, Shape]:
+    """Return the shapes of PyTorch's parameters, in the order of MXNet's flat vector."""
     matrices: dict[str, Shape] = {}
     biases: dict[str, Shape] = {}
     for layer in range(op.num_layers):
@@ -30,8 +31,8 @@ def _layout(op: Any, features: int) -> dict[str, Shape]:
     return matrices | biases
 
 
-def _portions(layout: dict[str, Shape], weights: Sequence[Weight]) -> dict[str, WeightSlice] | None:
-    """None unless each parameter lies within one of the weights."""
+def _slices(layout: dict[str, Shape], weights: Sequence[Weight]) -> dict[str, WeightSlice] | None:
+    """Return None unless each parameter lies within one of the weights."""
     waiting = list(weights)
     weight_slices = {}
     start = 0
@@ -46,7 +47,7 @@ def _portions(layout: dict[str, Shape], weights: Sequence[Weight]) -> dict[str, 
     return weight_slices
 
 
-def _constructor(op: Any, features: int, parameters: Operand) -> str:
+def _constructor(op: RNN, features: int, parameters: Operand) -> str:
     return call_of(
         {"lstm": "nn.LSTM", "gru": "nn.GRU"}.get(op.mode, "nn.RNN"),
         features,
@@ -60,8 +61,8 @@ def _constructor(op: Any, features: int, parameters: Operand) -> str:
     )
 
 
-@converts("RNN", floats_only=True)
-def rnn(call: Call, x: Operand, parameters: Operand, *states: Operand) -> list[str]:
+@converts(RNN, floats_only=True)
+def rnn(call: Call[RNN], x: Operand, parameters: Operand, *states: Operand) -> list[str]:
     op = call.op
     if op.use_sequence_length:
         raise Refusal("has `use_sequence_length`")
@@ -71,7 +72,7 @@ def rnn(call: Call, x: Operand, parameters: Operand, *states: Operand) -> list[s
         raise Refusal("has a projection that is not smaller than its state, which nn.LSTM does not take")
     layout = _layout(op, x.size(2))
     first_states = f"({states[0]}, {states[1]})" if op.has_cell else str(states[0])
-    weight_slices = _portions(layout, parameters.joined)
+    weight_slices = _slices(layout, parameters.joined)
     if not weight_slices or not all(map(call.draft.members.fits, weight_slices.values())):
         shapes = [shape for shape in layout.values() if len(shape) == 2]
         weights = call.let("weights", f"rnn_weights({parameters}, {shapes}, {3 if op.projection_size else 2})")
@@ -86,8 +87,8 @@ def rnn(call: Call, x: Operand, parameters: Operand, *states: Operand) -> list[s
     return [output, *last]
 
 
-@converts("SequenceMask")
-def sequence_mask(call: Call, x: Operand, lengths: Operand | None = None) -> str:
+@converts(SequenceMask)
+def sequence_mask(call: Call[SequenceMask], x: Operand, lengths: Operand | None = None) -> str:
     if lengths is None:
         return str(x)
     return call_of("sequence_mask", x, lengths, dim=call.op.axis, value=unless(number(call.op.value), 0))
@@ -98,8 +99,8 @@ def sequence_reverse(call: Call, x: Operand, lengths: Operand | None = None) -> 
     return f"{x}.flip(0)" if lengths is None else f"sequence_reverse({x}, {lengths})"
 
 
-@converts("SequenceLast")
-def sequence_last(call: Call, x: Operand, lengths: Operand | None = None) -> str:
+@converts(SequenceLast)
+def sequence_last(call: Call[SequenceLast], x: Operand, lengths: Operand | None = None) -> str:
     if lengths is None:
         return f"{x}[:, -1]" if call.op.axis else f"{x}[-1]"
     last = f"{lengths.to('int64')} - 1"

@@ -6,7 +6,9 @@ from mxdc.exporters.pytorch.draft import Operand, cast
 from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, one_or_all
 from mxdc.exporters.registry import Refusal
-from mxdc.ops.math.reduce import NumpyFolding
+from mxdc.ops.math.matmul import BatchDot, Dot
+from mxdc.ops.math.reduce import Folding, NumpyFolding, Position
+from mxdc.ops.nn.attention import SelfAttentionScores, SelfAttentionValues
 
 
 def _at_least_a_vector(call: Call, result: str, rank: int) -> str:
@@ -15,7 +17,7 @@ def _at_least_a_vector(call: Call, result: str, rank: int) -> str:
 
 
 @converts("sum mean max min _npi_sum _npi_mean _npi_max _npi_min")
-def reduction(call: Call, x: Operand) -> str:
+def reduction(call: Call[Folding], x: Operand) -> str:
     op = call.op
     kind = op.name.removeprefix("_npi_")
     if isinstance(op, NumpyFolding) and op.initial is not None:
@@ -41,8 +43,8 @@ def reduction(call: Call, x: Operand) -> str:
     return _at_least_a_vector(call, result, x.ndim if op.keepdims else x.ndim - len(axes))
 
 
-@converts("argmax argmin _npi_argmax _npi_argmin", floats_only=True)
-def position(call: Call, x: Operand) -> str:
+@converts(Position, floats_only=True)
+def position(call: Call[Position], x: Operand) -> str:
     op = call.op
     result = call_of(f"{x}.{op.extreme}", op.axis, keepdim=op.keepdims or None)
     if call.dtype != "int64":
@@ -50,22 +52,22 @@ def position(call: Call, x: Operand) -> str:
     return _at_least_a_vector(call, result, x.ndim if op.keepdims else x.ndim - len(op.axes(x.ndim)))
 
 
-def _turned(x: Operand, turn: bool) -> str:
+def _transposed(x: Operand, turn: bool) -> str:
     return f"{x}.mT" if turn else str(x)
 
 
-@converts("dot", floats_only=True)
-def dot(call: Call, a: Operand, b: Operand) -> str:
+@converts(Dot, floats_only=True)
+def dot(call: Call[Dot], a: Operand, b: Operand) -> str:
     op = call.op
     if a.ndim == b.ndim == 2:
-        return f"{_turned(a, op.transpose_a)} @ {_turned(b, op.transpose_b)}"
+        return f"{_transposed(a, op.transpose_a)} @ {_transposed(b, op.transpose_b)}"
     axes = ([0 if op.transpose_a else a.ndim - 1], [b.ndim - 1 if op.transpose_b else 0])
     return _at_least_a_vector(call, f"torch.tensordot({a}, {b}, {axes})", a.ndim + b.ndim - 2)
 
 
-@converts("batch_dot", floats_only=True)
-def batch_dot(call: Call, a: Operand, b: Operand) -> str:
-    return f"{_turned(a, call.op.transpose_a)} @ {_turned(b, call.op.transpose_b)}"
+@converts(BatchDot, floats_only=True)
+def batch_dot(call: Call[BatchDot], a: Operand, b: Operand) -> str:
+    return f"{_transposed(a, call.op.transpose_a)} @ {_transposed(b, call.op.transpose_b)}"
 
 
 @converts("_npi_matmul", floats_only=True)
@@ -78,11 +80,11 @@ def div_sqrt_dim(call: Call, x: Operand) -> str:
     return f"{x} / math.sqrt({x}.shape[-1])"
 
 
-@converts("_contrib_interleaved_matmul_selfatt_qk", floats_only=True)
-def attention_scores(call: Call, packed: Operand) -> str:
+@converts(SelfAttentionScores, floats_only=True)
+def attention_scores(call: Call[SelfAttentionScores], packed: Operand) -> str:
     return f"attention_scores({packed}, heads={call.op.heads})"
 
 
-@converts("_contrib_interleaved_matmul_selfatt_valatt", floats_only=True)
-def attended_values(call: Call, packed: Operand, attention: Operand) -> str:
+@converts(SelfAttentionValues, floats_only=True)
+def attended_values(call: Call[SelfAttentionValues], packed: Operand, attention: Operand) -> str:
     return f"attended_values({packed}, {attention}, heads={call.op.heads})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import pairwise
 
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.registry import Call, converts
@@ -11,6 +11,19 @@ from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_o
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.common.axes import at_least, axes_of, axis_of
+from mxdc.ops.tensor.join import Concat, Join, Split, SplitAt
+from mxdc.ops.tensor.padding import Crop, Pad
+from mxdc.ops.tensor.repeat import (
+    BroadcastAxis,
+    Broadcasting,
+    BroadcastLike,
+    BroadcastTo,
+    RepeatElements,
+    Reverse,
+    Tile,
+)
+from mxdc.ops.tensor.reshape import CodedReshape, ExpandDims, NumpySqueeze, Permutation, ReshapeLike
+from mxdc.ops.tensor.slicing import Slice, SliceAxis, SliceLike
 
 
 def reshaped(x: object, dims: Sequence[object]) -> str:
@@ -41,19 +54,9 @@ def _followed(codes: Mapping[int, str], recipe: list[int], dims: list[str]) -> l
     return result
 
 
-def _recipe(op: Any) -> tuple[list[int], bool]:
-    """The codes, and whether they are read from the right."""
-    if op.name != "Reshape":
-        return list(op.newshape), op.name == "_npx_reshape" and op.reverse
-    if op.shape:
-        return list(op.shape), op.reverse
-    sizes = [size or -1 for size in op.target_shape]
-    return [0, *sizes[1:]] if op.keep_highest else sizes, False
-
-
 def _regrouped(x: Operand, dims: list[str]) -> str | None:
-    """As `flatten` or `unflatten`, if the new sizes join some neighbouring axes or split one."""
-    old = x.dims
+    """Return a `flatten` or `unflatten`, if the new sizes join some neighbouring axes or split one."""
+    old = list(x.dims)
     new = list(dims)
     start = 0
     if x.weight is not None:
@@ -75,13 +78,13 @@ def _regrouped(x: Operand, dims: list[str]) -> str | None:
     return None
 
 
-@converts("Reshape _npx_reshape _np_reshape")
-def reshape(call: Call, x: Operand) -> str:
-    recipe, backwards = _recipe(call.op)
+@converts(CodedReshape)
+def reshape(call: Call[CodedReshape], x: Operand) -> str:
+    recipe = list(call.op.recipe)
     if call.shape and not recipe:
         raise Refusal("has no shape of its own")
-    order = -1 if backwards else 1
-    dims = _followed(call.op.codes, recipe[::order], x.dims[::order])[::order]
+    order = -1 if call.op.backwards else 1
+    dims = _followed(call.op.codes, recipe[::order], list(x.dims[::order]))[::order]
     if 0 not in call.shape and (regrouping := _regrouped(x, dims)):
         return regrouping
     if sum(not dim.isdigit() for dim in dims) == 1 and 0 not in call.shape:
@@ -89,10 +92,10 @@ def reshape(call: Call, x: Operand) -> str:
     return reshaped(x, dims)
 
 
-@converts("reshape_like")
-def reshape_like(call: Call, x: Operand, like: Operand) -> str:
+@converts(ReshapeLike)
+def reshape_like(call: Call[ReshapeLike], x: Operand, like: Operand) -> str:
     dims = call.op.output_shape(x.dims, like.dims)
-    return f"{x}.reshape_as({like})" if list(dims) == like.dims else reshaped(x, dims)
+    return f"{x}.reshape_as({like})" if dims == like.dims else reshaped(x, dims)
 
 
 @converts("Flatten")
@@ -102,13 +105,13 @@ def flatten(call: Call, x: Operand) -> str:
     return f"{x}.flatten(1)" if x.ndim > 2 else str(x)
 
 
-@converts("expand_dims")
-def expand_dims(call: Call, x: Operand) -> str:
+@converts(ExpandDims)
+def expand_dims(call: Call[ExpandDims], x: Operand) -> str:
     return f"{x}.unsqueeze({call.op.axis})"
 
 
-@converts("squeeze _npi_squeeze")
-def squeeze(call: Call, x: Operand) -> str:
+@converts(NumpySqueeze)
+def squeeze(call: Call[NumpySqueeze], x: Operand) -> str:
     axes = call.op.axis
     if axes is None:
         is_classic_vector = call.op.name == "squeeze" and len(call.shape) == 1
@@ -118,8 +121,8 @@ def squeeze(call: Call, x: Operand) -> str:
     return f"{x}.squeeze({one_or_all(axes)})" if axes else str(x)
 
 
-@converts("transpose SwapAxis _npi_moveaxis _npi_rollaxis")
-def transpose(call: Call, x: Operand) -> str:
+@converts(Permutation)
+def transpose(call: Call[Permutation], x: Operand) -> str:
     order = call.op.order(x.ndim)
     moved = [axis for axis, source in enumerate(order) if axis != source]
     if not moved:
@@ -128,9 +131,9 @@ def transpose(call: Call, x: Operand) -> str:
 
 
 @converts("Concat _npi_concatenate _rnn_param_concat stack")
-def join(call: Call, *values: Operand) -> str:
+def join(call: Call[Join], *values: Operand) -> str:
     parts = [x.to(call.dtype) for x in values]
-    if call.op.name != "stack" and call.op.dim is None:
+    if isinstance(call.op, Concat) and call.op.dim is None:
         parts = [f"{part}.flatten()" for part in parts]
     if call.op.name != "stack" and len(parts) == 1:
         return parts[0]
@@ -139,22 +142,20 @@ def join(call: Call, *values: Operand) -> str:
 
 
 @converts("SliceChannel _split_v2")
-def split(call: Call, x: Operand) -> list[str]:
+def split(call: Call[Split], x: Operand) -> list[str]:
     op = call.op
     axis = op.split_axis(x.ndim)
     count = len(op.outputs)
-    if count == 1 and (op.name == "SliceChannel" or op.sections):
+    starts = op.indices if isinstance(op, SplitAt) and not op.sections else ()
+    if count == 1 and not starts:
         return [str(x) if x.ndim == len(call.shape) else f"{x}.squeeze({axis})"]
     if op.squeeze_axis and x.ndim == len(call.shape):
         return call.unpack(f"{x}.split(1)", count)
-    if op.squeeze_axis and (op.name == "SliceChannel" or op.sections or op.indices[0] == 0):
+    if op.squeeze_axis:
         return call.unpack(f"{x}.unbind({axis})", count)
-    if op.name == "SliceChannel" or op.sections:
+    if not starts:
         return call.unpack(f"{x}.tensor_split({count}, dim={axis})", count)
-    pieces = [
-        cut(x, {axis: _range(begin, end)}) for begin, end in zip(op.indices, [*op.indices[1:], None], strict=True)
-    ]
-    return [f"{piece}.squeeze({axis})" for piece in pieces] if op.squeeze_axis else pieces
+    return [cut(x, {axis: _range(begin, end)}) for begin, end in pairwise([*starts, None])]
 
 
 def _range(begin: object, end: object, step: int | None = None) -> str:
@@ -171,8 +172,8 @@ def cut(x: Operand, ranges: Mapping[int, str]) -> str:
     return f"{x}[{', '.join(ranges.get(axis, ':') for axis in range(max(axes) + 1))}]"
 
 
-@converts("slice")
-def strided(call: Call, x: Operand) -> str:
+@converts(Slice)
+def strided(call: Call[Slice], x: Operand) -> str:
     """PyTorch steps only forwards, so a negative step flips first."""
     ranges = {}
     flipped = []
@@ -188,18 +189,18 @@ def strided(call: Call, x: Operand) -> str:
     return cut(x, ranges)
 
 
-@converts("slice_axis")
-def slice_axis(call: Call, x: Operand) -> str:
+@converts(SliceAxis)
+def slice_axis(call: Call[SliceAxis], x: Operand) -> str:
     return cut(x, {axis_of(call.op.axis, x.ndim): _range(call.op.begin, call.op.end)})
 
 
-@converts("slice_like")
-def slice_like(call: Call, x: Operand, like: Operand) -> str:
+@converts(SliceLike)
+def slice_like(call: Call[SliceLike], x: Operand, like: Operand) -> str:
     return cut(x, {axis: f":{like.dims[axis]}" for axis in axes_of(call.op.axes or range(x.ndim), x.ndim)})
 
 
-@converts("Crop")
-def crop(call: Call, x: Operand, like: Operand | None = None) -> str:
+@converts(Crop)
+def crop(call: Call[Crop], x: Operand, like: Operand | None = None) -> str:
     op = call.op
     ranges = {}
     for axis, size, offset in zip((2, 3), op.h_w if like is None else like.dims[2:], op.offset, strict=True):
@@ -208,33 +209,33 @@ def crop(call: Call, x: Operand, like: Operand | None = None) -> str:
     return cut(x, ranges)
 
 
-@converts("broadcast_to broadcast_axis broadcast_like")
-def broadcast(call: Call, x: Operand, *like: Operand) -> str:
-    dims = call.op.target([-1 for _ in x.shape], *(other.dims for other in like))
-    if like and list(dims) == like[0].dims:
+@converts(BroadcastTo, BroadcastAxis, BroadcastLike)
+def broadcast(call: Call[Broadcasting], x: Operand, *like: Operand) -> str:
+    dims = call.op.target((-1,) * x.ndim, *(other.dims for other in like))
+    if like and dims == like[0].dims:
         return f"{x}.expand_as({like[0]})"
     return call_of(f"{x}.expand", *dims) if dims else str(x)
 
 
-@converts("tile")
-def tile(call: Call, x: Operand) -> str:
+@converts(Tile)
+def tile(call: Call[Tile], x: Operand) -> str:
     return call_of(f"{x}.repeat", *at_least(call.op.reps, x.ndim)) if call.op.reps else str(x)
 
 
-@converts("repeat")
-def repeat(call: Call, x: Operand) -> str:
+@converts(RepeatElements)
+def repeat(call: Call[RepeatElements], x: Operand) -> str:
     data = x if x.ndim else f"{x}.reshape(1)"
     return call_of(f"{data}.repeat_interleave", call.op.repeats, dim=call.op.axis)
 
 
-@converts("reverse")
-def reverse(call: Call, x: Operand) -> str:
+@converts(Reverse)
+def reverse(call: Call[Reverse], x: Operand) -> str:
     axes = call.op.chosen_axes(x.ndim)
     return f"{x}.flip({one_or_all(axes)})" if axes else str(x)
 
 
-@converts("Pad", floats_only=True)
-def pad(call: Call, x: Operand) -> str:
+@converts(Pad, floats_only=True)
+def pad(call: Call[Pad], x: Operand) -> str:
     op = call.op
     widths = op.widths(x.ndim)
     margins = tuple_of(width for pair in reversed(widths[2:]) for width in pair)

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.registry import Call, converts
 from mxdc.exporters.pytorch.spelling import call_of, number, tuple_of, unless
 from mxdc.exporters.registry import Refusal
+from mxdc.ops.vision.boxes import BoxDecode, BoxNMS
 from mxdc.ops.vision.image_resizing import LINEAR
+from mxdc.ops.vision.images import ImageResize, Normalize
+from mxdc.ops.vision.regions import ROIAlign
 
 
-def _listed(numbers: list[float]) -> str:
+def _listed(numbers: Sequence[float]) -> str:
     return f"[{', '.join(map(number, numbers))}]"
 
 
-@converts("_contrib_box_nms", floats_only=True)
-def box_nms(call: Call, x: Operand) -> str:
+@converts(BoxNMS, floats_only=True)
+def box_nms(call: Call[BoxNMS], x: Operand) -> str:
     op = call.op
     if "center" in (op.in_format, op.out_format):
         raise Refusal("has boxes in the format `center`")
@@ -35,8 +40,8 @@ def box_nms(call: Call, x: Operand) -> str:
     )
 
 
-@converts("_contrib_box_decode", floats_only=True)
-def box_decode(call: Call, offsets: Operand, anchors: Operand) -> str:
+@converts(BoxDecode, floats_only=True)
+def box_decode(call: Call[BoxDecode], offsets: Operand, anchors: Operand) -> str:
     op = call.op
     centred = str(anchors)
     if op.format == "corner":
@@ -46,8 +51,8 @@ def box_decode(call: Call, offsets: Operand, anchors: Operand) -> str:
     return call_of("box_decode", offsets, centred, stds=stds, clip=number(op.clip) if op.clip > 0 else None)
 
 
-@converts("_contrib_ROIAlign", floats_only=True)
-def roi_align(call: Call, x: Operand, rois: Operand) -> str:
+@converts(ROIAlign, floats_only=True)
+def roi_align(call: Call[ROIAlign], x: Operand, rois: Operand) -> str:
     op = call.op
     if op.position_sensitive:
         raise Refusal("has `position_sensitive`")
@@ -62,15 +67,15 @@ def to_tensor(call: Call, x: Operand) -> str:
     return f"{x.to(call.dtype)}.movedim(-1, -3) / 255"
 
 
-@converts("_image_normalize", floats_only=True)
-def normalize(call: Call, x: Operand) -> str:
+@converts(Normalize, floats_only=True)
+def normalize(call: Call[Normalize], x: Operand) -> str:
     channels = x.size(-3)
     mean, std = (f"{x}.new_tensor({_listed(each[:channels])})[:, None, None]" for each in (call.op.mean, call.op.std))
     return f"({x} - {call.let('mean', mean)}) / {call.let('std', std)}"
 
 
-@converts("_image_resize", floats_only=True)
-def resize_image(call: Call, x: Operand) -> str:
+@converts(ImageResize, floats_only=True)
+def resize_image(call: Call[ImageResize], x: Operand) -> str:
     if call.op.interp != LINEAR or call.op.keep_ratio:
         raise Refusal("exports only as a bilinear resize without `keep_ratio`")
     planes = f"{x}.movedim(-1, -3)" if x.ndim == 4 else f"{x}.movedim(-1, -3)[None]"

@@ -114,17 +114,19 @@ def box_nms(
 def roi_align(x: Tensor, rois: Tensor, size: tuple[int, int], scale: float, samples: int, aligned: bool) -> Tensor:
     """The mean of bilinear samples in each bin of each region (image, left, top, right, bottom)."""
 
-    def shares(start: Tensor, end: Tensor, bins: int, length: int) -> Tensor:
+    def bin_means(planes: Tensor, start: Tensor, end: Tensor, bins: int) -> Tensor:
+        length = planes.shape[-1]
         extent = (end - start).clamp(min=0 if aligned else 1)
         count = samples if samples > 0 else max(math.ceil(extent / bins), 1)
         places = start + (torch.arange(bins * count).to(x) + 0.5) / count * (extent / bins)
-        nearness = 1 - (places.clamp(0, length - 1)[:, None] - torch.arange(length).to(x)).abs()
         inside = (places >= -1) & (places <= length)
-        return (nearness.clamp(min=0) * inside[:, None]).reshape(bins, count, length).mean(1)
+        places = places.clamp(0, length - 1)
+        values = torch.lerp(planes[..., places.floor().long()], planes[..., places.ceil().long()], places.frac())
+        return values.masked_fill(~inside, 0).unflatten(-1, (bins, count)).mean(-1)
 
     regions = []
     for roi in rois.detach():
         left, top, right, bottom = roi[1:] * scale - (0.5 if aligned else 0)
         image = x[int(roi[0])] if roi[0] >= 0 else torch.zeros_like(x[0])
-        regions.append(shares(top, bottom, size[0], x.shape[2]) @ image @ shares(left, right, size[1], x.shape[3]).T)
+        regions.append(bin_means(bin_means(image, left, right, size[1]).mT, top, bottom, size[0]).mT)
     return torch.stack(regions)
