@@ -117,7 +117,7 @@ _model_flags = option_group(
         "named_inputs",
         multiple=True,
         type=Assignment("NAME=FILE", from_left=True),
-        help="From .npy, scipy's .npz, CSV, LibSVM text, a photo, or a folder or glob of photos.",
+        help="From .npy, scipy's .npz, CSV, LibSVM text, an image, or a folder or glob of images.",
     ),
     click.option(
         "--output", "cut_at", multiple=True, metavar="NODE", help="Cut the graph here, and make this an output."
@@ -129,19 +129,20 @@ _model_flags = option_group(
 )
 _reading_flags = option_group(
     click.option(
-        "--resize", type=_parsed("HxW", _parse_size), help="Photos: the size. Default: one that fits the network."
+        "--resize", type=_parsed("HxW", _parse_size), help="Images: the size. Default: one that fits the network."
     ),
     click.option(
         "--mean",
         type=_parsed("R,G,B", _parse_numbers),
-        help="Photos: subtracted from the pixels, which run from 0 to 255.",
+        help="Images: subtracted from the pixels, which run from 0 to 255.",
     ),
-    click.option("--std", type=_parsed("R,G,B", _parse_numbers), help="Photos: then divided by this."),
-    click.option("--scale", type=_parsed("X", _parse_numbers), help="Photos: then multiplied by this, such as 1/255."),
+    click.option("--std", type=_parsed("R,G,B", _parse_numbers), help="Images: then divided by this."),
+    click.option("--scale", type=_parsed("X", _parse_numbers), help="Images: then multiplied by this, such as 1/255."),
     click.option(
-        "--channels", type=click.Choice(["rgb", "bgr", "gray"], case_sensitive=False), help="Photos: the channel order."
+        "--channels", type=click.Choice(["rgb", "bgr", "gray"], case_sensitive=False), help="Images: the channel order."
     ),
     click.option("--columns", metavar="A,B,3-9", help="Tables: the columns to take, by name or by number from 1."),
+    click.option("--name-column", metavar="COLUMN", help="Tables: the column that names the samples."),
     click.option("--header/--no-header", default=None, help="Tables: whether a first row of numbers is a header."),
     click.option(
         "--decimal",
@@ -150,7 +151,7 @@ _reading_flags = option_group(
         help="Tables: the decimal mark, where the cells leave it open.",
     ),
 )
-_READING_KEYS = ("resize", "mean", "std", "scale", "channels", "columns", "header", "decimal")
+_READING_KEYS = ("resize", "mean", "std", "scale", "channels", "columns", "name_column", "header", "decimal")
 
 
 def takes_model_request(function: Command) -> Command:
@@ -177,7 +178,7 @@ def _opening(function: Command, keyword: str, open_with: Callable[..., object]) 
 
 
 def takes_model(function: Command, opener: Opener = load) -> Command:
-    """Adds GRAPH, and the options for a model, photos and tables; the command gets `model` in their place."""
+    """Adds GRAPH, and the options for a model, images and tables; the command gets `model` in their place."""
     return _opening(function, "model", partial(open_model, opener=opener))
 
 

@@ -23,7 +23,18 @@ if TYPE_CHECKING:
     from mxdc.api.params import ParamsFile, open_params
     from mxdc.api.plugins import load_plugin
     from mxdc.api.repair import repair
-    from mxdc.api.run import Runner, activations, backward, first_non_finite, profile, run, top_classes
+    from mxdc.api.run import (
+        Runner,
+        RunReport,
+        activations,
+        backward,
+        first_non_finite,
+        profile,
+        report_run,
+        run,
+        top_classes,
+    )
+    from mxdc.api.samples import Samples, load_samples, run_samples
     from mxdc.api.save import as_checkpoint
     from mxdc.api.trace import ScriptError, install_mxnet, report_trace, trace
     from mxdc.api.viz import viz
@@ -39,6 +50,7 @@ if TYPE_CHECKING:
     from mxdc.exporters.pytorch.result import GradientTrial, TorchExport
     from mxdc.exporters.registry import Refusal
     from mxdc.formats.images import ImageOptions
+    from mxdc.formats.tables import TableOptions
     from mxdc.formats.weights import load_params, save_params
     from mxdc.hazards.coverage import CheckReport
     from mxdc.hazards.emulate.gradients import Emulation
@@ -62,6 +74,7 @@ if TYPE_CHECKING:
     from mxdc.render.trace import TracedModel, TraceReport
     from mxdc.runs.options import RunOptions
     from mxdc.runtime.profile import Cost, Profile
+    from mxdc.samples.report import SampleReport
     from mxdc.samples.top_classes import Guess
 
 __version__ = VERSION
@@ -79,9 +92,22 @@ _MODULES = {
     "api.params": ("ParamsFile", "open_params"),
     "api.plugins": ("load_plugin",),
     "api.repair": ("repair",),
-    "api.run": ("Runner", "activations", "backward", "first_non_finite", "profile", "run", "top_classes"),
     "api.save": ("as_checkpoint",),
     "api.trace": ("ScriptError", "install_mxnet", "report_trace", "trace"),
+    "api.run": (
+        "RunReport",
+        "Runner",
+        "activations",
+        "backward",
+        "first_non_finite",
+        "profile",
+        "report_run",
+        "run",
+        "top_classes",
+    ),
+    "api.samples": ("Samples", "load_samples", "run_samples"),
+    "formats.tables": ("TableOptions",),
+    "samples.report": ("SampleReport",),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
     "compare.result": ("Comparison", "Difference"),
@@ -162,12 +188,16 @@ __all__ = [
     "RowSparse",
     "Rule",
     "RunOptions",
+    "RunReport",
     "Runner",
+    "SampleReport",
+    "Samples",
     "ScriptError",
     "ShapeScope",
     "Stage",
     "SubgraphOp",
     "Subject",
+    "TableOptions",
     "TensorInfo",
     "TorchExport",
     "TraceReport",
@@ -194,6 +224,7 @@ __all__ = [
     "load",
     "load_params",
     "load_plugin",
+    "load_samples",
     "match_weights",
     "open_params",
     "operators",
@@ -204,10 +235,12 @@ __all__ = [
     "repair",
     "report_backward",
     "report_check",
+    "report_run",
     "report_trace",
     "rule",
     "rules",
     "run",
+    "run_samples",
     "save",
     "save_params",
     "top_classes",

@@ -91,6 +91,13 @@ def test_an_unclear_table_stops_and_names_the_option(cli, weighing, content, mes
         ("1,2,3\n1,2,3\n1,2,3\n1,2,3,4\n", 4),
         ("1,2,3\n1,2,3\n1,2,3\n1,2\n", 4),
         ("1;2;3,5\n1;2;3.5\n", 2),
+        ("day,a,b,c\nMon,,,\nTue,1,2,3\n", 2),
+        ("a,b,c\nNA,NA,NA\n1,2,3\n", 2),
+        ("a,b,c\nx,y,z\n1,2,3\n", 2),
+        ("Title\na,b,c\n1,,\n-,-,-\n1,2,3\n", 3),
+        ("#N/A,#N/A,#N/A\n1,2,3\n", 1),
+        ("Mon,,,\nTue,1,2,3\n", 1),
+        pytest.param("1,2,3\n" * 100_000 + "1,2,x\n", 100_001, id="in a later block"),
     ],
 )
 def test_a_bad_row_is_never_skipped(cli, weighing, content, line):
@@ -166,14 +173,16 @@ def test_a_graph_for_one_batch_size_gets_a_filled_last_batch(cli):
     assert np.load("out.npz")["same_output"].ravel().tolist() == list(range(9))
 
 
-def test_samples_are_not_mixed_where_an_output_has_no_row_for_each(cli):
+def test_an_output_without_a_row_for_each_sample_needs_a_batch_size_of_one(cli):
     s = Sketch()
     s.add("sum", s.var("data"), axis=0, name="total")
     saved(s)
-    Path("rows.csv").write_text("1,2\n3,4\n")
-    cli("run", "--input", "data=rows.csv", "-o", "out.csv")
+    Path("rows.csv").write_text("1,2\n3,4\n")  # square, so that the sums could pass for rows
+    for options in ([], ["--batch-size", "2"]):
+        done = cli("run", "--input", "data=rows.csv", *options)
+        assert done.status == 2 and "--batch-size 1" in done.err
+    assert "`total`" in cli("run", "--input", "data=rows.csv", "-o", "out.csv", "--batch-size", "1").err
     assert rows()[1:] == [["0", "1.0", "2.0"], ["1", "3.0", "4.0"]]
-    assert cli("run", "--input", "data=rows.csv", "--batch-size", "2").status == 2
 
 
 def test_memory_does_not_grow_with_the_number_of_photos(cli, colours):
@@ -189,3 +198,69 @@ def test_memory_does_not_grow_with_the_number_of_photos(cli, colours):
         photo(f"photos/{number:02}.png", (number, 0, 0), (96, 96))
     peak("0*")  # loads the modules
     assert peak("*") < 1.5 * peak("0*")
+
+
+def test_an_empty_row_among_the_samples_is_named(cli, weighing):
+    Path("rows.csv").write_text("a,b,c\n1,2,3\n,,\n\n1,2,3\n,,\n")
+    assert "nothing in line 3, so" in cli("run", "--input", "data=rows.csv").err
+
+
+def test_names_that_are_not_unicode_get_a_warning(cli, weighing):
+    Path("rows.csv").write_bytes("id,a,b,c\ncaf\u00e9,1,2,3\n".encode("cp1252"))
+    assert "warning[not-unicode]" in cli("run", "--input", "data=rows.csv").err
+
+
+@pytest.mark.parametrize("column", ["id", "2"])
+@pytest.mark.parametrize("last", ["3", '"3"'])
+def test_a_column_of_numbers_can_name_the_samples(cli, weighing, column, last):
+    Path("rows.csv").write_text(f"a,id,b,c\n1,007,2,{last}\n")
+    cli("run", "--input", "data=rows.csv", "--name-column", column, "-o", "out.csv")
+    assert rows()[1] == ["007", "321.0"]
+
+
+@pytest.mark.parametrize(
+    ("number", "dtype"), [(300, "uint8"), (-1, "uint8"), (1.5, "int32"), (np.nan, "int64"), (70000, "float16")]
+)
+def test_a_value_that_does_not_fit_the_dtype_is_refused(cli, number, dtype):
+    s = Sketch()
+    s.add("_copy", s.var("data"))
+    saved(s)
+    Path("rows.csv").write_text(f"1,2\n3,{number}\n")
+    Path("rows.libsvm").write_text(f"0 0:1 1:{number}\n")
+    np.save("rows.npy", np.array([[number]]))
+    for file, place in [("rows.csv", "line 2, column 2"), ("rows.libsvm", "rows.libsvm"), ("rows.npy", "`data`")]:
+        done = cli("run", "--input", f"data={file}", "--dtype", f"data={dtype}")
+        assert done.status == 2 and place in done.err and f"does not fit the dtype {dtype}" in done.err
+    runner = mxdc.Runner(mxdc.load("graph.json").given({"data": np.zeros(1, dtype)}))
+    with pytest.raises(mxdc.MxdcError, match="does not fit"):
+        runner.run({"data": [number]})
+
+
+def test_libsvm_rows_get_a_row_each(cli, weighing):
+    Path("rows.libsvm").write_text("1 0:1 2:2\n0\n0 1:4\n")
+    cli("run", "--input", "data=rows.libsvm", "--batch-size", "2", "-o", "out.csv")
+    assert rows()[1:] == [["0", "201.0"], ["1", "0.0"], ["2", "40.0"]]
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_long_array_is_read_block_by_block(cli, order):
+    s = Sketch()
+    s.add("slice", s.var("data"), begin=(None, 1, 0), end=(None, 2, 2), name="corner")
+    saved(s)
+    values = np.arange(1 << 23, dtype=">f4").reshape(-1, 4, 256)
+    np.save("x.npy", np.asarray(values, order=order))
+    tracemalloc.start()
+    try:
+        assert cli("run", "--input", "data=x.npy", "--batch-size", "100", "-o", "out.npz").status == 0
+        assert tracemalloc.get_traced_memory()[1] < 0.75 * values.nbytes
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(np.load("out.npz")["corner_output"], values[:, 1:2, :2])
+
+
+def test_results_replace_a_file_that_the_run_reads_only_by_force(cli, weighing):
+    Path("rows.csv").write_text("1,2,3\n")
+    np.savez("values.npz", data=np.ones((1, 3)))
+    for options in (["--input", "data=rows.csv", "-o", "rows.csv"], ["--inputs", "values.npz", "-o", "values.npz"]):
+        assert cli("run", *options).status == 2
+        assert cli("run", *options, "--force").status == 0

@@ -6,18 +6,15 @@ from typing import Any
 
 import click
 
-from mxdc.api.files import save_arrays
-from mxdc.api.model import at_once
-from mxdc.api.run import Runner, activations, best_of, first_non_finite, read_labels, top_classes
-from mxdc.api.run import profile as profile_runner
-from mxdc.api.samples import OpenedInputs, run_samples, takes_rows
+from mxdc.api.run import report_run
+from mxdc.api.samples import Samples, run_samples
 from mxdc.diagnostics import MxdcError
 from mxdc.render.profile import measurement_lines
 from mxdc.render.samples import sample_lines
 from mxdc.render.table import joined
-from mxdc.render.values import guesses_table, values_json, values_table
+from mxdc.render.values import guesses_table, values_table
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, json_option, run_flags, takes_samples
+from mxdc_cli.options import FILE, force_option, json_option, run_flags, takes_samples
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
@@ -36,16 +33,18 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
     metavar="OUT.npz",
     help="Save the outputs; as .csv or .jsonl, with a row for each sample.",
 )
+@force_option
 @run_flags
 @json_option
 def command(
-    inputs: OpenedInputs,
+    inputs: Samples,
     train: bool,
     every_node: bool,
     top: int | None,
     labels: str | None,
     batch_size: int | None,
     out: str | None,
+    force: bool,
     repeat: int | None,
     check_finite: bool,
     threads: int | None,
@@ -58,55 +57,42 @@ def command(
     \b
     Examples:
       mxdc run model-symbol.json --input data=batch.npy -o out.npz
-      mxdc run model --input data=photo.jpg --top 5 --labels synset.txt
-      mxdc run model --input data=photos/ --resize 224 --top 5 -o results.csv
+      mxdc run model --input data=cat.jpg --top 5 --labels synset.txt
+      mxdc run model --input data=images/ --resize 224 --top 5 -o results.csv
     """
     top = top or (5 if labels else None)
-    class_names = read_labels(labels) if labels else None
     needs_one_batch = every_node or repeat or check_finite or profile
-    needs_samples = batch_size or takes_rows(out)
+    needs_samples = batch_size or (out or "").lower().endswith((".csv", ".jsonl"))
     if needs_one_batch and needs_samples:
         message = "--all, --repeat, --check-finite and --profile look at one batch"
         raise MxdcError("usage", message, help="leave out --batch-size, and write to an .npz file")
-    if needs_samples or (inputs.sources and not needs_one_batch):
-        result = run_samples(
-            inputs,
-            out,
-            batch_size=batch_size,
-            top=top,
-            labels=class_names,
-            train=train,
-            seed=seed,
-            threads=threads,
-            progress=stage,
-        )
+    common: dict[str, Any] = {"top": top, "labels": labels, "train": train, "seed": seed, "threads": threads}
+    if needs_samples or (inputs.is_streamed and not needs_one_batch):
+        summary = run_samples(inputs, out, batch_size=batch_size, force=force, on_stage=stage, **common)
         if as_json:
-            show_json(result.to_json())
+            show_json(summary.to_json())
         else:
-            show_lines(sample_lines(screen(), result, out))
+            show_lines(sample_lines(screen(), summary, out))
         return 0
-    model = at_once(inputs)
-    runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
-    outputs, seconds = best_of(repeat, runner.run, stage)
-    values = activations(model, train=train, seed=seed) if every_node else outputs
-    problem = first_non_finite(model, train=train, seed=seed) if check_finite else None
-    view = screen()
-    report: dict[str, Any] = {"outputs": values_json(values), "seconds": seconds}
-    sections = [values_table(view, "output", values)]
-    if top:
-        samples = top_classes(next(iter(outputs.values())), top, class_names)
-        report["top"] = [[guess._asdict() for guess in guesses] for guesses in samples]
-        sections.append(guesses_table(view, samples))
-    save_arrays(out, values)
-    costs = None
-    if profile:
-        stage("profiling")
-        costs = profile_runner(runner, repeat=repeat or 1)
-        report["profile"] = costs.to_json()
+    model = inputs.as_one_batch()
+    report = report_run(
+        model,
+        out,
+        every_node=every_node,
+        repeat=repeat,
+        check_finite=check_finite,
+        with_profile=profile,
+        force=force,
+        on_stage=stage,
+        **common,
+    )
     if as_json:
-        show_json(report)
+        show_json(report.to_json())
     else:
-        show_lines(joined([*sections, measurement_lines(view, costs, repeat, seconds)]))
-    if problem:
-        show_diagnostic(problem)
-    return FOUND_SOMETHING if problem else 0
+        view = screen()
+        guesses = guesses_table(view, report.top) if top else []
+        measurements = measurement_lines(view, report.profile, repeat, report.seconds)
+        show_lines(joined([values_table(view, "output", report.values), guesses, measurements]))
+    if report.non_finite:
+        show_diagnostic(report.non_finite)
+    return FOUND_SOMETHING if report.non_finite else 0

@@ -14,28 +14,23 @@ from mxdc.model.model import load as load
 from mxdc.model.model import save as save
 
 if TYPE_CHECKING:
+    from mxdc.api.samples import Samples
     from mxdc.formats.images import ImageOptions
-    from mxdc.samples.input_files import OpenedInputs
+    from mxdc.formats.tables import TableOptions
 
 Opener = Callable[[str | None, str | bool], Model]  # from GRAPH and --params, as `load` takes them
 
 
-def with_input_files(model: Model, paths: Mapping[str, PathLike], image: ImageOptions | None = None) -> Model:
+def with_input_files(
+    model: Model, paths: Mapping[str, PathLike], image: ImageOptions | None = None, table: TableOptions | None = None
+) -> Model:
     """The model with variables read from files, by variable name.
 
-    These are `.npy`, `.npz` (scipy's too), LibSVM text, a table, a photo, or a folder or glob of photos as one batch.
+    These are `.npy`, `.npz` (scipy's too), LibSVM text, a table, an image, or a folder or glob of images as one batch.
     """
-    return as_model(_opened(model, paths, image._asdict() if image else {}).at_once())
+    from mxdc.api.samples import load_samples
 
-
-def _opened(model: Model, paths: Mapping[str, PathLike], reading: Mapping[str, Any]) -> OpenedInputs:
-    from mxdc.formats.images import ImageOptions
-    from mxdc.formats.tables import TableOptions
-    from mxdc.samples.input_files import open_input_files
-
-    image = ImageOptions(**{key: reading[key] for key in ImageOptions._fields if key in reading})
-    table = TableOptions(**{key: reading[key] for key in TableOptions._fields if key in reading})
-    return open_input_files(model.inner, paths, image, table)
+    return load_samples(model, paths, image, table).as_one_batch()
 
 
 def match_weights(model: Model) -> Model:
@@ -81,7 +76,7 @@ def _input_paths(assignments: Iterable[tuple[str, str]]) -> dict[str, str]:
     for name, path in assignments:
         if paths.setdefault(name, path) != path:
             message = f"--input gives `{name}` two values, `{paths[name]}` and `{path}`"
-            raise MxdcError("usage", message, help="give a folder or a quoted glob of photos, or one .npy file")
+            raise MxdcError("usage", message, help="give a folder or a quoted glob of images, or one .npy file")
     return paths
 
 
@@ -104,7 +99,7 @@ def _without_named_inputs(
 ) -> Model:
     named_inputs = _input_paths(request.named_inputs)
     if reading and not named_inputs:
-        raise MxdcError("usage", f"--{next(iter(reading))} is for a photo or a table given with --input NAME=FILE")
+        raise MxdcError("usage", f"--{next(iter(reading))} is for an image or a table given with --input NAME=FILE")
     load_plugins(request.plugins)
     model = opener(graph, request.params or True)
     model = model.given(
@@ -125,20 +120,23 @@ def _without_named_inputs(
 
 def open_samples(
     graph: str | None, request: ModelRequest, reading: Mapping[str, Any], opener: Opener = load
-) -> OpenedInputs:
+) -> Samples:
     """Folders and tables are not read yet. `reading` has the given fields of `ImageOptions` and `TableOptions`."""
-    opened = _opened(_without_named_inputs(graph, request, reading, opener), dict(request.named_inputs), reading)
-    return opened.cut(list(request.cut_at)) if request.cut_at else opened
+    from mxdc.api.samples import load_samples
+    from mxdc.formats.images import ImageOptions
+    from mxdc.formats.tables import TableOptions
 
-
-def at_once(inputs: OpenedInputs) -> Model:
-    return as_model(inputs.at_once())
+    image = ImageOptions(**{key: reading[key] for key in ImageOptions._fields if key in reading})
+    table = TableOptions(**{key: reading[key] for key in TableOptions._fields if key in reading})
+    model = _without_named_inputs(graph, request, reading, opener)
+    samples = load_samples(model, dict(request.named_inputs), image, table)
+    return samples.cut(request.cut_at) if request.cut_at else samples
 
 
 def open_model(
     graph: str | None, request: ModelRequest, reading: Mapping[str, Any] | None = None, opener: Opener = load
 ) -> Model:
     if request.named_inputs:
-        return at_once(open_samples(graph, request, reading or {}, opener))
+        return open_samples(graph, request, reading or {}, opener).as_one_batch()
     model = _without_named_inputs(graph, request, reading or {}, opener)
     return model.cut(request.cut_at) if request.cut_at else model

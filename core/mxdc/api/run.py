@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.arrays import Array, Sparse
 from mxdc.diagnostics import Diagnostic
+from mxdc.formats.files import PathLike
+from mxdc.formats.guard import Output
+from mxdc.formats.result_rows import guess_json
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
 from mxdc.runs.planning import forward_plan, prediction_of
 from mxdc.runs.runner import ModelRunner
+from mxdc.runs.timing import OnStage
 from mxdc.runs.timing import best_of as best_of
 from mxdc.runtime.profile import Profile
-from mxdc.samples.top_classes import read_labels as read_labels
+from mxdc.samples.top_classes import Guess, class_names
 from mxdc.samples.top_classes import top_classes as top_classes
 
 if TYPE_CHECKING:
@@ -106,3 +111,58 @@ def first_non_finite(
     if isinstance(source, Model):
         return find_non_finite(source.inner, forward_plan(source.inner, train), seed, head_grads, initial_grads)
     return find_non_finite(source.inner.model, source.inner.plan, seed, head_grads, initial_grads)
+
+
+class RunReport(NamedTuple):
+    """What `report_run` found. `seconds` is the best time of one call."""
+
+    values: dict[str, Array]
+    seconds: float
+    top: list[list[Guess]]
+    profile: Profile | None
+    non_finite: Diagnostic | None
+
+    def to_json(self) -> dict[str, Any]:
+        from mxdc.render.values import values_json
+
+        report: dict[str, Any] = {"outputs": values_json(self.values), "seconds": self.seconds}
+        if self.top:
+            report["top"] = [list(map(guess_json, guesses)) for guesses in self.top]
+        if self.profile:
+            report["profile"] = self.profile.to_json()
+        return report
+
+
+def report_run(
+    model: Model,
+    path: PathLike | None = None,
+    *,
+    every_node: bool = False,
+    top: int | None = None,
+    labels: PathLike | Sequence[str] | None = None,
+    repeat: int | None = None,
+    check_finite: bool = False,
+    with_profile: bool = False,
+    train: bool = False,
+    seed: int = 0,
+    threads: int | None = None,
+    force: bool = False,
+    on_stage: OnStage = lambda text, done=0, total=None: None,
+) -> RunReport:
+    """Run one batch as `mxdc run` does, and save the outputs, or every node's, to an `.npz` file."""
+    from mxdc.formats.npz import write_npz
+
+    names, files = class_names(labels)
+    output = None
+    if path is not None:
+        output = Output(os.fspath(path), used_files=(*model.inner.bindings.files, *files), force=force)
+        output.check()
+    runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
+    outputs, seconds = best_of(repeat, runner.run, on_stage)
+    values = activations(model, train=train, seed=seed) if every_node else outputs
+    guesses = top_classes(next(iter(outputs.values())), top, names) if top else []
+    if output:
+        output.write(lambda _: lambda file: write_npz(file, values))
+    costs = profile(runner, repeat=repeat or 1) if with_profile else None
+    non_finite = first_non_finite(model, train=train, seed=seed) if check_finite else None
+    return RunReport(values, seconds, guesses, costs, non_finite)

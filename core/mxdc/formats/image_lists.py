@@ -1,4 +1,4 @@
-"""The photos in a folder, or those that a pattern matches."""
+"""The images in a folder, or those that a pattern matches."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 
 from mxdc.diagnostics import MxdcError, counted, note, quoted
 
-# Formats that mxdc cannot decode are among them, so that each such photo is reported.
+# Formats that mxdc cannot decode are among them, so that each such image is reported.
 _SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm",
     ".pnm", ".heic", ".heif", ".avif",
@@ -18,7 +18,7 @@ def names_many(path: str) -> bool:
     return os.path.isdir(path) or (glob.escape(path) != path and not os.path.lexists(path))
 
 
-def list_photos(path: str) -> dict[str, str]:
+def list_images(path: str) -> dict[str, str]:
     """Paths by name, in order, without hidden files. A name is what follows the folder or the pattern's start."""
     root = path
     pattern = os.path.join(glob.escape(path), "**")
@@ -28,11 +28,11 @@ def list_photos(path: str) -> dict[str, str]:
             root = os.path.dirname(root)
     files = sorted(file for file in glob.iglob(pattern, recursive=True) if not os.path.isdir(file))
     named = {os.path.relpath(file, root or os.curdir): file for file in files}
-    photos = {name: file for name, file in named.items() if name.lower().endswith(_SUFFIXES)}
-    others = [name for name in named if name not in photos]
-    if not photos:
+    images = {name: file for name, file in named.items() if name.lower().endswith(_SUFFIXES)}
+    others = [name for name in named if name not in images]
+    if not images:
         notes = [f"it has only {quoted(others, 3)}"] if others else []
-        raise MxdcError("bad-path", f"there are no photos in `{path}`", notes=notes)
+        raise MxdcError("bad-path", f"there are no images in `{path}`", notes=notes)
     if others:
-        note("not-photos", f"left out, as not named like a photo: {counted(len(others), 'file')}, {quoted(others, 3)}")
-    return photos
+        note("not-photos", f"left out, as not named like an image: {counted(len(others), 'file')}, {quoted(others, 3)}")
+    return images

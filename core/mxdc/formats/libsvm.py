@@ -18,7 +18,7 @@ def is_libsvm(data: Bytes) -> bool:
     return re.match(rb"[-+.\d#]", start) is not None and re.search(rb"\d:[-+.\d]", start) is not None
 
 
-class Samples(NamedTuple):
+class LibSvmRows(NamedTuple):
     labels: list[str]  # as the file spells them
     features: Csr
 
@@ -37,8 +37,8 @@ def _feature(word: str, width: int | None, place: str) -> tuple[int, float]:
     return column, value
 
 
-def read_libsvm(data: Bytes, name: str, width: int | None) -> Samples:
-    """The features are a float32 matrix. Without `width`, the highest column decides it."""
+def read_libsvm(data: Bytes, name: str, width: int | None, dtype: str = "float32") -> LibSvmRows:
+    """Without `width`, the highest column decides the width of the matrix."""
     labels: list[str] = []
     values: list[float] = []
     columns: list[int] = []
@@ -62,5 +62,5 @@ def read_libsvm(data: Bytes, name: str, width: int | None) -> Samples:
         message = f"each line of `{name}` starts with a pair, which is read as `label:weight`, as MXNet reads it"
         warn("weighted-labels", message, help="if the pair is a feature, put a label such as 0 before it")
     shape = (len(labels), width or max(columns, default=0) + 1)
-    matrix = scipy_sparse.csr_array((np.array(values, np.float32), np.array(columns, np.int64), indptr), shape)
-    return Samples(labels, Csr.from_scipy(matrix))
+    matrix = scipy_sparse.csr_array((np.array(values, dtype), np.array(columns, np.int64), indptr), shape)
+    return LibSvmRows(labels, Csr.from_scipy(matrix))

@@ -6,10 +6,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Container, Mapping
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from mxdc import limits
-from mxdc.arrays import CSR, DTYPES, ROW_SPARSE, Array, Csr, Sparse, Spec, to_dense
+from mxdc.arrays import CSR, DTYPES, ITEM_SIZES, ROW_SPARSE, Array, Csr, Sparse, Spec, to_dense
 from mxdc.diagnostics import MxdcError, byte_size, quoted, warn
 from mxdc.formats.archives import ZipArchive
 from mxdc.formats.files import Bytes, as_file
@@ -56,7 +56,9 @@ def _declared_dtype(header: str, what: str) -> tuple[str, bool]:
     return _dtype(descr, what), descr.startswith(">")
 
 
-def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, source: str) -> Stored:
+def _stored(
+    start: bytes, size: int, read: Callable[[], Bytes], what: str, source: str, is_seekable: bool = False
+) -> Stored:
     """An `.npy` of `size` bytes that begins with `start`."""
     if start[:6] != NPY_MAGIC:
         raise MxdcError("bad-file", f"{what} is not an .npy array")
@@ -83,11 +85,23 @@ def _stored(start: bytes, size: int, read: Callable[[], Bytes], what: str, sourc
         array = array.byteswap() if is_big_endian else array
         return array.T.copy() if fortran else array
 
-    return Stored(spec, load, source)
+    def load_rows(start: int, stop: int) -> Array:
+        count = min(stop, spec.shape[0]) - start
+        row = spec._replace(shape=spec.shape[1:])
+        if fortran:  # The file holds one column after another.
+            column = Spec((count,), dtype)
+            places = range(start, spec.size, spec.shape[0])
+            columns = [from_buffer(read(), offset + place * ITEM_SIZES[dtype], column) for place in places]
+            array = np.reshape(columns, (*row.shape[::-1], count)).T.copy()
+        else:
+            array = from_buffer(read(), offset + start * row.nbytes, spec._replace(shape=(count, *row.shape)))
+        return array.byteswap() if is_big_endian else array
+
+    return Stored(spec, load, source, read_rows=load_rows if is_seekable else None)
 
 
 def read_npy(data: Bytes, name: str) -> Stored:
-    return _stored(bytes(data[:_HEADER_BYTES]), len(data), lambda: data, f"`{name}`", name)
+    return _stored(bytes(data[:_HEADER_BYTES]), len(data), lambda: data, f"`{name}`", name, is_seekable=True)
 
 
 class _Members:
@@ -179,6 +193,11 @@ def read_npz(data: Bytes, name: str, needed: Container[str] = ()) -> dict[str, S
     return arrays
 
 
+def new_member(archive: zipfile.ZipFile, key: str) -> IO[bytes]:
+    key = key.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    return archive.open(key + ".npy", "w", force_zip64=True)
+
+
 def write_npz(file: BinaryIO, arrays: Mapping[str, Array], keep_sparse: bool = False) -> None:
     """Any name is allowed, unlike with `numpy.savez`. With `keep_sparse`, sparse values take Gluon 2's form."""
     with zipfile.ZipFile(file, "w", allowZip64=True) as archive:
@@ -190,6 +209,5 @@ def write_npz(file: BinaryIO, arrays: Mapping[str, Array], keep_sparse: bool = F
                 pieces["format"] = np.array(value.stype.encode())
                 parts = {f"{name}/{part}": piece for part, piece in pieces.items()}
             for key, part in parts.items():
-                key = key.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
-                with archive.open(key + ".npy", "w", force_zip64=True) as member:
+                with new_member(archive, key) as member:
                     np.save(member, to_dense(part), allow_pickle=False)

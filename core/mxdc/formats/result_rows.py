@@ -6,15 +6,17 @@ import codecs
 import csv
 import json
 import os
+import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, BinaryIO, NamedTuple
 
 from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError
-from mxdc.formats.npz import write_npz
-from mxdc.formats.writing import write_file
+from mxdc.formats.npz import new_member
+from mxdc.formats.writing import Writer
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
 
@@ -27,10 +29,12 @@ class Guess(NamedTuple):
     label: str | None
 
 
-class SampleResult(NamedTuple):
-    name: str
-    outputs: Mapping[str, Array]  # without the batch's axis
-    top: Sequence[Guess]  # empty unless asked for
+class ResultRows(NamedTuple):
+    """The results of one batch."""
+
+    names: Sequence[str]
+    outputs: Mapping[str, Array]  # with a row for each sample
+    top: Sequence[list[Guess]] = ()  # empty unless asked for
 
 
 def _as_text(text: str) -> str:
@@ -38,39 +42,45 @@ def _as_text(text: str) -> str:
     return f"'{text}" if text.startswith(("\t", "\r", "\n")) or text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _of_one_shape(results: Iterable[SampleResult]) -> Iterator[SampleResult]:
+def _of_one_shape(results: Iterable[ResultRows]) -> Iterator[ResultRows]:
     shapes: dict[str, tuple[int, ...]] = {}
-    for result in results:
-        for name, value in result.outputs.items():
-            if shapes.setdefault(name, value.shape) != value.shape and not result.top:
-                sizes = f"{shape_text(value.shape)} for `{result.name}`, but {shape_text(shapes[name])} before"
-                advice = "a .jsonl file takes any shapes, and --resize gives all photos one size"
+    for rows in results:
+        for name, value in rows.outputs.items():
+            if shapes.setdefault(name, value.shape[1:]) != value.shape[1:] and not rows.top:
+                sizes = f"{shape_text(value.shape[1:])} for `{rows.names[0]}`, but {shape_text(shapes[name])} before"
+                advice = "a .jsonl file takes any shapes, and --resize gives all images one size"
                 raise MxdcError("usage", f"`{name}` has the shape {sizes}", help=advice)
-        yield result
+        yield rows
 
 
-def _cells(result: SampleResult) -> Iterator[tuple[str, object]]:
-    """Each with its column's title."""
-    yield "sample", _as_text(result.name)
-    for rank, guess in enumerate(result.top, 1):
-        yield f"class_{rank}", guess.class_index
-        yield f"score_{rank}", np.float32(guess.score)
-        if guess.label is not None:
-            yield f"label_{rank}", _as_text(guess.label)
-    if result.top:
+def _titles(rows: ResultRows) -> Iterator[str]:
+    yield "sample"
+    if rows.top:
+        kinds = ("class", "score") if rows.top[0][0].label is None else ("class", "score", "label")
+        yield from (f"{kind}_{rank + 1}" for rank in range(len(rows.top[0])) for kind in kinds)
         return
-    for name, value in result.outputs.items():
-        for index, number in enumerate(value.flat):
-            yield name if value.size == 1 else f"{name}_{index}", number
+    for name, value in rows.outputs.items():
+        yield from [name] if value[0].size == 1 else (f"{name}_{index}" for index in range(value[0].size))
 
 
-def _write_csv(file: BinaryIO, results: Iterable[SampleResult]) -> None:
+def _cells(rows: ResultRows, index: int) -> Iterator[object]:
+    yield _as_text(rows.names[index])
+    if not rows.top:
+        for value in rows.outputs.values():
+            yield from value[index].flat
+        return
+    for guess in rows.top[index]:
+        yield from (guess.class_index, np.float32(guess.score))
+        if guess.label is not None:
+            yield _as_text(guess.label)
+
+
+def _write_csv(file: BinaryIO, results: Iterable[ResultRows]) -> None:
     writer = csv.writer(codecs.getwriter("utf-8")(file, "backslashreplace"))
-    for index, result in enumerate(_of_one_shape(results)):
-        titles, cells = zip(*_cells(result), strict=True)
-        if not index:
-            writer.writerow(map(_as_text, titles))
-        writer.writerow(map(str, cells))
+    for number, rows in enumerate(_of_one_shape(results)):
+        if not number:
+            writer.writerow(map(_as_text, _titles(rows)))
+        writer.writerows(map(str, _cells(rows, index)) for index in range(len(rows.names)))
 
 
 def _listed(value: Array) -> Any:
@@ -82,40 +92,38 @@ def guess_json(guess: Guess) -> dict[str, Any]:
     return guess._asdict() | {"score": _listed(np.array(guess.score))}
 
 
-def _write_json_lines(file: BinaryIO, results: Iterable[SampleResult]) -> None:
-    for result in results:
-        row: dict[str, Any] = {"sample": result.name}
-        if result.top:
-            row["top"] = list(map(guess_json, result.top))
-        else:
-            row["outputs"] = {name: _listed(value) for name, value in result.outputs.items()}
-        file.write(json.dumps(row).encode() + b"\n")
+def _write_json_lines(file: BinaryIO, results: Iterable[ResultRows]) -> None:
+    for rows in results:
+        for index, sample in enumerate(rows.names):
+            row: dict[str, Any] = {"sample": sample}
+            if rows.top:
+                row["top"] = list(map(guess_json, rows.top[index]))
+            else:
+                row["outputs"] = {name: _listed(value[index]) for name, value in rows.outputs.items()}
+            file.write(json.dumps(row).encode() + b"\n")
 
 
-def _write_arrays(file: BinaryIO, results: Iterable[SampleResult]) -> None:
+def _write_arrays(file: BinaryIO, results: Iterable[ResultRows]) -> None:
     """An array's header states its length, so the rows wait in temporary files."""
     with ExitStack() as stack:
         waiting: dict[str, BinaryIO] = {}
-        last: Mapping[str, Array] = {}
         count = 0
-        for result in _of_one_shape(each._replace(top=()) for each in results):
-            count += 1
-            last = result.outputs
-            for name, value in last.items():
+        for rows in _of_one_shape(each._replace(top=()) for each in results):
+            count += len(rows.names)
+            for name, value in rows.outputs.items():
                 if name not in waiting:
                     waiting[name] = stack.enter_context(tempfile.TemporaryFile())
                 waiting[name].write(value.tobytes())
-        write_npz(file, {name: _stacked(waiting[name], count, value) for name, value in last.items()})
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+        for name, value in rows.outputs.items():
+            header = {"descr": value.dtype.str, "fortran_order": False, "shape": (count, *value.shape[1:])}
+            with new_member(archive, name) as member:
+                np.lib.format.write_array_header_1_0(member, header)
+                waiting[name].seek(0)
+                shutil.copyfileobj(waiting[name], member)
 
 
-def _stacked(rows: BinaryIO, count: int, row: Array) -> Array:
-    rows.flush()
-    shape = (count, *row.shape)
-    return np.memmap(rows, row.dtype, "r", shape=shape) if row.size else np.empty(shape, row.dtype)
-
-
-def write_results(path: str, results: Iterable[SampleResult]) -> None:
-    """In the format that the suffix names, and otherwise as .npz."""
-    suffix = os.path.splitext(path)[1].lower()
-    write = {".csv": _write_csv, ".jsonl": _write_json_lines}.get(suffix, _write_arrays)
-    write_file(path, lambda file: write(file, results))
+def results_writer(path: str, results: Iterable[ResultRows]) -> Writer:
+    """The format is the one that the suffix names, and otherwise .npz."""
+    write = {".csv": _write_csv, ".jsonl": _write_json_lines}.get(os.path.splitext(path)[1].lower(), _write_arrays)
+    return lambda file: write(file, results)

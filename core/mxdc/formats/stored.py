@@ -7,7 +7,20 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from mxdc.arrays import CSR, DTYPES, Array, Csr, RowSparse, Sparse, Spec, dtype_of, spec_of, to_dtype
+from mxdc.arrays import (
+    CSR,
+    DTYPES,
+    FLOATS,
+    Array,
+    Csr,
+    RowSparse,
+    Sparse,
+    Spec,
+    dtype_of,
+    spec_of,
+    stored_values,
+    to_dtype,
+)
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import Bytes, FileBytes
 from mxdc.lazy import np
@@ -16,11 +29,19 @@ from mxdc.lazy import np
 class Stored:
     """`spec.dtype` may be bfloat16, which numpy lacks: such values load as float32, exactly."""
 
-    __slots__ = ("_read", "_value", "numpy_shapes", "source", "spec")
+    __slots__ = ("_read", "_value", "numpy_shapes", "read_rows", "source", "spec")
 
-    def __init__(self, spec: Spec, read: Callable[[], Array], source: str, numpy_shapes: bool = False) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        read: Callable[[], Array],
+        source: str,
+        numpy_shapes: bool = False,
+        read_rows: Callable[[int, int], Array] | None = None,
+    ) -> None:
         self.spec = spec
         self._read = read
+        self.read_rows = read_rows  # It reads a range of the first axis, where the format allows that.
         self.source = source
         self.numpy_shapes = numpy_shapes  # MXNet saved it in numpy mode, and loads it only in that mode
         self._value: Array = None
@@ -84,6 +105,30 @@ def _read_only(value: Array) -> Array:
     if not isinstance(value, Sparse):
         value.setflags(write=False)
     return value
+
+
+def cast_checked(value: Array, dtype: str, place: str | Callable[[int], str], is_parsed: bool = False) -> Array:
+    """Convert a user's value, but refuse one that would wrap around, lose its fraction or become infinite.
+
+    `place` names the value, or one of its elements by flat index. Text `is_parsed` as float64, which rounds
+    integers from 2**53 on.
+    """
+    if dtype_of(value) == dtype:
+        return value
+    with np.errstate(all="ignore"):
+        result = to_dtype(value, dtype)
+    before, after = stored_values(value), stored_values(result)
+    is_lost = np.isinf(after) & np.isfinite(before) if dtype in FLOATS else after != before
+    if is_parsed and dtype not in FLOATS:
+        is_lost |= np.abs(before) >= 2**53
+    if is_lost.any():
+        index = int(is_lost.argmax())
+        what = place if isinstance(place, str) else place(index)
+        message = f"{what} holds {before.flat[index].item():.15g}, which does not fit the dtype {dtype}"
+        if after.flat[index] == before.flat[index]:
+            raise MxdcError("bad-value", f"{what} holds an integer too long to read exactly", help="save it as .npy")
+        raise MxdcError("bad-value", message, help="round or scale the values first, or choose another --dtype")
+    return result
 
 
 def from_buffer(data: Bytes, offset: int, spec: Spec) -> Array:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any
 
-from mxdc.arrays import Array, to_dtype, to_stype
+from mxdc.arrays import Array, to_stype
 from mxdc.diagnostics import MxdcError, note
-from mxdc.formats.stored import Stored
+from mxdc.formats.stored import Stored, cast_checked
 from mxdc.ir.graph import Node
 from mxdc.planning.plan import Plan
 from mxdc.runs.planning import PlannedModel
@@ -105,7 +105,8 @@ class ModelRunner:
             self.model.require_variable(name, "a value")
             for node in self.plan.source.variables:
                 if node.name == name:
-                    array = to_dtype(Stored.of(value, f"the value of `{name}`").load(), facts.dtypes[node.entry])
+                    stored = Stored.of(value, f"the value of `{name}`")
+                    array = cast_checked(stored.load(), facts.dtypes[node.entry], stored.source)
                     values[node.entry] = to_stype(array, facts.stypes[node.entry])
         return values
 

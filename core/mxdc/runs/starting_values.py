@@ -9,7 +9,7 @@ from typing import Any
 
 from mxdc.arrays import CSR, DENSE, FLOATS, Array, Csr, RowSparse, Spec, to_dtype, to_stype
 from mxdc.diagnostics import MxdcError, counted, did_you_mean, note, quoted
-from mxdc.formats.stored import Stored
+from mxdc.formats.stored import Stored, cast_checked
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
@@ -42,7 +42,8 @@ def variable_values(model: ModelState, facts: Facts, needed: Sequence[Node], see
     values: dict[int, Array] = {node.entry: spec for node in graph.variables if (spec := facts.spec(node.entry))}
     for node in needed:
         if stored := model.bindings.inputs.get(node.name) or model.bindings.weights.get(node.name):
-            values[node.entry] = to_stype(to_dtype(stored.load(), facts.dtypes[node.entry]), facts.stypes[node.entry])
+            value = cast_checked(stored.load(), facts.dtypes[node.entry], f"the value of `{node.name}`")
+            values[node.entry] = to_stype(value, facts.stypes[node.entry])
     if absent:
         roles = model.roles
         domains = value_domains(graph, facts)
@@ -170,7 +171,9 @@ def initial_values(plan: Plan, initial_grads: Mapping[str, Any] | None) -> dict[
             if value.shape != plan.facts.shapes[entry]:
                 shapes = f"{shape_text(value.shape)}, but `{name}` has {shape_text(plan.facts.shapes[entry])}"
                 raise MxdcError("shape-conflict", f"the initial gradient of `{name}` has the shape {shapes}")
-            value = to_stype(to_dtype(value, plan.facts.dtypes[entry]), gradient.stype)
+            value = to_stype(
+                cast_checked(value, plan.facts.dtypes[entry], f"the initial gradient of `{name}`"), gradient.stype
+            )
             into[entry] = value.copy() if gradient.stype == DENSE else value
     return into
 

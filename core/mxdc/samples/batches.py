@@ -5,138 +5,157 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from mxdc.arrays import DENSE, Array, to_dense
-from mxdc.diagnostics import MxdcError, counted, listening, quoted
+from mxdc.arrays import ROW_SPARSE, Array, Csr, spec_of, to_dense
+from mxdc.diagnostics import MxdcError, counted
+from mxdc.formats.result_rows import ResultRows
+from mxdc.inference.batch_axes import BatchAxis
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.lazy import np
-from mxdc.model.state import ModelState
 from mxdc.runs.planning import prediction_of
 from mxdc.runs.runner import ModelRunner
+from mxdc.samples.batch_size import EACH_ALONE, USUAL_BYTES, Batching, BatchTrials, choose_batching
 from mxdc.samples.input_files import OpenedInputs, without_batch_sizes
-from mxdc.samples.sources import ArraySamples, SampleSource
-
-# Unless a size is asked for, a batch ends at whichever of these comes first.
-_USUAL_SAMPLES = 256
-_USUAL_BYTES = 4 << 20
+from mxdc.samples.sources import LARGEST_BATCH, ArraySamples, ImageSamples, SampleBlock, SampleSource, rows_of
 
 
-class _Sample(NamedTuple):
-    name: str
+class _Rows(NamedTuple):
+    """Consecutive samples of all inputs."""
+
+    names: Sequence[str]
     values: dict[str, Array]  # by variable
 
     @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {name: value.shape[1:] for name, value in self.values.items()}
+    def sample_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(value.shape[1:] for value in self.values.values())
+
+    def part(self, start: int, stop: int) -> _Rows:
+        return _Rows(self.names[start:stop], {name: rows_of(value, start, stop) for name, value in self.values.items()})
 
 
-def _all_sources(inputs: OpenedInputs) -> dict[str, SampleSource]:
-    """An array is a source too if it has a row for each sample. Any other goes unchanged into every batch."""
+def _joined(parts: Sequence[Array]) -> Array:
+    if not isinstance(parts[0], Csr):
+        return np.concatenate(parts)
+    indptr = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
+    data, indices = (
+        np.concatenate(pieces) for pieces in zip(*((part.data, part.indices) for part in parts), strict=True)
+    )
+    return Csr(data, indices, indptr, (len(indptr) - 1, parts[0].shape[1]))
+
+
+def _find_sources(inputs: OpenedInputs) -> tuple[dict[str, SampleSource], dict[str, SampleSource]]:
+    """Return the folders and tables, or else the first array, and then the other arrays that are as long."""
     model = inputs.model
     sources = {name: source for name, source in inputs.sources.items() if name in model.variable_names}
     is_input = {node.name: model.roles[node.entry] in ("input", "label") for node in model.graph.variables}
-    arrays = {
-        name: stored
+    arrays: dict[str, SampleSource] = {
+        name: ArraySamples(stored, inputs.image_names.get(name))
         for name, stored in model.bindings.inputs.items()
-        if is_input.get(name) and stored.spec.shape and stored.spec.stype == DENSE
+        if is_input.get(name) and stored.spec.shape and stored.spec.stype != ROW_SPARSE
     }
-    counts = [source.count for source in sources.values()] or [stored.spec.shape[0] for stored in arrays.values()][:1]
-    if not counts or not counts[0]:
+    sources = sources or dict(list(arrays.items())[:1])
+    counts = {source.count for source in sources.values()}
+    if not any(counts):
         message = "there are no samples to go through"
-        raise MxdcError("usage", message, help="give photos, a table or a dense array with --input NAME=FILE")
-    if len(set(counts)) > 1:
+        raise MxdcError("usage", message, help="give images, a table or an array with --input NAME=FILE")
+    if len(counts) > 1:
         labels = [(source.origin, counted(source.count, "sample")) for source in sources.values()]
         raise MxdcError("usage", "the inputs have different numbers of samples", labels=labels)
-    for name, stored in arrays.items():
-        if stored.spec.shape[0] == counts[0]:
-            sources[name] = ArraySamples(stored.load(), stored.source, inputs.photo_names.get(name))
-    return sources
+    return sources, {name: array for name, array in arrays.items() if name not in sources and array.count in counts}
 
 
 class BatchRun:
-    """Iterating gives each sample's name and outputs. They live in buffers that the next batch overwrites."""
+    """Iterating gives the results of each batch. They live in buffers that the next batch overwrites."""
 
     def __init__(self, inputs: OpenedInputs, size: int | None, train: bool, seed: int, threads: int | None) -> None:
-        self._sources = _all_sources(inputs)
+        self._main_sources, equally_long = _find_sources(inputs)
+        self._sources = self._main_sources | equally_long
         self.count = next(iter(self._sources.values())).count
         self.unreadable: list[str] = []
-        bindings = inputs.model.bindings
-        stated = [bindings.shapes[name][0][:1] for name in self._sources if name in bindings.shapes]
+        shapes = inputs.model.bindings.shapes
+        stated = [shapes[name][0][:1] for name in self._sources if name in shapes]
         self._stated_size = next((shape[0] for shape in stated if shape and shape[0] is not UNKNOWN), None)
         self._asked_size = size
-        others = {name: value for name, value in bindings.inputs.items() if name not in self._sources}
-        self._model = without_batch_sizes(inputs.model.with_bindings(bindings._replace(inputs=others)), self._sources)
+        self._model = without_batch_sizes(inputs.model, self._sources)
         self._train = train
         self._seed = seed
         self._threads = threads
         self._runner: tuple[object, ModelRunner] | None = None  # only the latest, with the shapes that it is for
-        self._sizes: dict[object, int] = {}
+        self._batchings: dict[object, tuple[Batching, list[str]]] = {}  # by sample shapes, with the inputs to split
 
-    def _samples(self) -> Iterator[_Sample]:
-        for index, parts in enumerate(zip(*self._sources.values(), strict=True)):
-            name = next((part.name for part in parts if part.name is not None), str(index))
-            if any(part.value is None for part in parts):
-                self.unreadable.append(name)
+    def _aligned_rows(self) -> Iterator[_Rows]:
+        """Sources read blocks of different lengths, so this takes from each as much as the shortest has left."""
+        readers = {name: iter(source) for name, source in self._sources.items()}
+        left: dict[str, SampleBlock] = {}
+        done = 0
+        while done < self.count:
+            blocks = {name: left.get(name) or next(reader) for name, reader in readers.items()}
+            length = min(block.length for block in blocks.values())
+            named = next((block.names[:length] for block in blocks.values() if block.names), None)
+            names = named or list(map(str, range(done, done + length)))
+            if any(block.values is None for block in blocks.values()):
+                self.unreadable += names
             else:
-                yield _Sample(name, {key: part.value for key, part in zip(self._sources, parts, strict=True)})
+                yield _Rows(names, {name: rows_of(block.values, 0, length) for name, block in blocks.items()})
+            left = {name: block.after(length) for name, block in blocks.items() if block.length > length}
+            done += length
 
-    def _at_size(self, sample: _Sample, size: int) -> ModelState:
-        return self._model.given(shapes={name: (size, *shape) for name, shape in sample.shapes.items()})
+    def _choose(self, rows: _Rows) -> tuple[Batching, list[str]]:
+        specs = {name: spec_of(value) for name, value in rows.part(0, 1).values.items()}
+        trials = BatchTrials(self._model, specs, self._train)
+        if len(self._main_sources) < len(specs) and not trials.free_axes(self.count):
+            # An array may be as long as the samples by chance, as keys are that every query is compared with.
+            fewer = BatchTrials(self._model, {name: specs[name] for name in self._main_sources}, self._train)
+            trials = fewer if fewer.free_axes(self.count) else trials
+        has_images = any(isinstance(source, ImageSamples) for source in self._sources.values())
+        largest = USUAL_BYTES if has_images else LARGEST_BATCH  # An image's activations dwarf its pixels.
+        return choose_batching(trials, self.count, self._asked_size, self._stated_size, largest), list(trials.specs)
 
-    def _keeps_samples_apart(self, sample: _Sample, size: int) -> bool | None:
-        """Whether every output has a row for each sample. None if the model takes no batch of this size."""
-        model = self._at_size(sample, size)
-        try:
-            with listening(lambda _: None):
-                shapes = [model.facts.shapes[head] for head in model.graph.heads]
-        except MxdcError:
-            return None
-        return all(shape and shape[0] == size for shape in shapes)
-
-    def _takes_any_batch(self, sample: _Sample) -> bool:
-        """Two sizes are tried, since an axis of an output may have one of them by chance."""
-        return all(self._keeps_samples_apart(sample, size) for size in (2, 3))
-
-    def _size_for(self, sample: _Sample) -> int:
-        """Positive for the most that a batch may hold. Negative for the one size that the model takes."""
-        if self._takes_any_batch(sample):
-            fitting = _USUAL_BYTES // max(sum(value.nbytes for value in sample.values.values()), 1)
-            return self._asked_size or max(min(_USUAL_SAMPLES, fitting), 1)
-        size = self._asked_size or self._stated_size or 1
-        is_chance = self._keeps_samples_apart(sample, size + 1) is False
-        if size > 1 and (is_chance or not self._keeps_samples_apart(sample, size)):
-            message = f"with a batch of {size} in {quoted(self._sources)}, this model gives no row for each sample"
-            raise MxdcError("usage", message, help="use --batch-size 1")
-        return -size
-
-    def _outputs(self, batch: Sequence[_Sample], size: int) -> Mapping[str, Array]:
-        filled = [*batch, *[batch[-1]] * (size - len(batch))]
-        values = {name: np.concatenate([sample.values[name] for sample in filled]) for name in self._sources}
-        key = size, batch[0].shapes
+    def _outputs(self, values: Mapping[str, Array], size: int) -> Mapping[str, Array]:
+        key = [(name, value.shape) for name, value in values.items()]
         if self._runner is None or self._runner[0] != key:
-            self._runner = None  # so that its buffers are gone before the next are made
+            self._runner = None  # Its buffers must be gone before the next are made.
             planned = prediction_of(self._model.given(values), self._train)
-            self._seed += 1  # each runner counts its calls from 0, and must not draw the same numbers again
-            self._runner = key, ModelRunner(planned, self._seed - 1, self._threads, repeats=self.count > size)
+            self._runner = key, ModelRunner(planned, self._seed, self._threads, repeats=self.count > size)
+            self._seed += 1  # Each runner counts its calls from 0, and must not draw the same numbers again.
         return self._runner[1].run(values)
 
-    def _results(self, batch: Sequence[_Sample], limit: int) -> Iterator[tuple[str, dict[str, Array]]]:
-        size = max(len(batch), -limit)
-        outputs = {name: to_dense(value) for name, value in self._outputs(batch, size).items()}
-        for index, sample in enumerate(batch):
-            rows = {name: value[index] if value.shape[:1] == (size,) else value for name, value in outputs.items()}
-            yield sample.name, {name: np.asarray(row) for name, row in rows.items()}
+    def _results(self, batch: list[_Rows]) -> ResultRows:
+        (limit, axes), inputs = self._batchings[batch[0].sample_shapes]
+        names = [name for rows in batch for name in rows.names]
+        size = limit.count if limit.is_fixed else len(names)
+        padded = batch + [batch[0].part(0, 1)] * (size - len(names))
+        outputs = self._outputs({name: _joined([rows.values[name] for rows in padded]) for name in inputs}, size)
+        results = {}
+        for index, (name, output) in enumerate(outputs.items()):
+            value = np.asarray(to_dense(output))
+            axis = axes[index] if axes else BatchAxis(0) if size > 1 else None
+            each = axis.split(value, size) if axis else np.broadcast_to(value, (size, *value.shape))
+            results[name] = each[: len(names), 0] if each.shape[1:2] == (1,) else each[: len(names)]
+        return ResultRows(names, results)
 
-    def __iter__(self) -> Iterator[tuple[str, dict[str, Array]]]:
-        batch: list[_Sample] = []
-        limit = 0
-        for sample in self._samples():
-            if batch and (len(batch) == abs(limit) or sample.shapes != batch[0].shapes):
-                yield from self._results(batch, limit)
+    def __iter__(self) -> Iterator[ResultRows]:
+        batch: list[_Rows] = []
+        room = 0
+        for rows in self._aligned_rows():
+            shapes = rows.sample_shapes
+            if batch and shapes != batch[0].sample_shapes:
+                if not self._batchings[batch[0].sample_shapes][0].axes:
+                    message = f"`{rows.names[0]}` has another size than the images that it must share a batch with"
+                    raise MxdcError("shape-conflict", message, help=f"add --resize HxW; or {EACH_ALONE}")
+                yield self._results(batch)
                 batch = []
-            if not batch:
-                key = tuple(sample.shapes.values())
-                limit = self._sizes[key] = self._sizes.get(key) or self._size_for(sample)
-            batch.append(sample)
-        if not batch:
-            raise MxdcError("bad-file", f"none of the {counted(self.count, 'photo')} can be read")
-        yield from self._results(batch, limit)
+            if shapes not in self._batchings:
+                self._batchings[shapes] = self._choose(rows)
+            start = 0
+            while start < len(rows.names):
+                room = room if batch else self._batchings[shapes][0].size.count
+                batch.append(rows.part(start, start + room))
+                start += room
+                room -= len(batch[-1].names)
+                if not room:
+                    yield self._results(batch)
+                    batch = []
+        if len(self.unreadable) == self.count:
+            raise MxdcError("bad-file", f"none of the {counted(self.count, 'image')} can be read")
+        if batch:
+            yield self._results(batch)

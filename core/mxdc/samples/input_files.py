@@ -1,26 +1,24 @@
-"""Input values from files of any kind: arrays, LibSVM text, tables and photos."""
+"""Input values from files of any kind: arrays, LibSVM text, tables and images."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mxdc.arrays import Array, to_dtype
+from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError, byte_size, noting_once, quoted
 from mxdc.formats import images, libsvm, sniff
 from mxdc.formats.files import Bytes, PathLike, expanded, read_bytes
-from mxdc.formats.image_lists import list_photos, names_many
+from mxdc.formats.image_lists import list_images, names_many
 from mxdc.formats.images import ImageOptions
-from mxdc.formats.stored import Stored
+from mxdc.formats.stored import Stored, cast_checked
 from mxdc.formats.tables import SampleTable, TableOptions, is_table
 from mxdc.formats.values import by_name, read_arrays
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
-from mxdc.samples.sources import InputSlot, PhotoLayout, PhotoSamples, SampleSource, TableSamples
-
-_LARGEST_BATCH = 1 << 29  # bytes of samples that are read as one value
+from mxdc.samples.sources import LARGEST_BATCH, ImageLayout, ImageSamples, InputSlot, SampleSource, TableSamples
 
 
 class OpenedInputs(NamedTuple):
@@ -28,55 +26,55 @@ class OpenedInputs(NamedTuple):
 
     model: ModelState
     sources: Mapping[str, SampleSource] = {}  # folders and tables, which are not read yet
-    photo_names: Mapping[str, str] = {}  # of single photos
+    image_names: Mapping[str, str] = {}  # of single images
 
-    def cut(self, outputs: list[str]) -> OpenedInputs:
+    def cut(self, outputs: Sequence[str]) -> OpenedInputs:
         model = self.model.cut(outputs)
         sources = {name: source for name, source in self.sources.items() if name in model.variable_names}
-        return OpenedInputs(model, sources, self.photo_names)
+        return OpenedInputs(model, sources, self.image_names)
 
     def at_once(self) -> ModelState:
-        """With all of a source's samples as one batch."""
+        """Return the model with all of each source's samples as one batch."""
         with noting_once():
             values = {name: Stored.of(_stacked(source), source.origin) for name, source in self.sources.items()}
         return without_batch_sizes(self.model, values).given(values)
 
 
 def without_batch_sizes(model: ModelState, names: Mapping[str, object]) -> ModelState:
-    """For inputs whose stated shapes have served to lay their samples out."""
+    """Drop the stated shapes of these inputs, which have served to lay their samples out."""
     shapes = {name: shape for name, shape in model.bindings.shapes.items() if name not in names}
     return model.with_bindings(model.bindings._replace(shapes=shapes)) if names else model
 
 
 def _stacked(source: SampleSource) -> Array:
-    values: list[Array] = []
-    for _, value in source:
-        if value is None:
+    blocks: list[Array] = []
+    for _, block in source:
+        if block is None:
             continue
-        if value.nbytes * source.count > _LARGEST_BATCH:
-            message = f"`{source.origin}` would be one batch of {byte_size(value.nbytes * source.count)}"
+        if (total := block[0].nbytes * source.count) > LARGEST_BATCH:
+            message = f"`{source.origin}` would be one batch of {byte_size(total)}"
             raise MxdcError("limit", message, help="give fewer samples; only a plain `mxdc run` goes batch by batch")
-        if values and value.shape != values[0].shape:
-            shapes = f"{shape_text(values[0].shape)} and {shape_text(value.shape)}"
+        if blocks and block.shape[1:] != blocks[0].shape[1:]:
+            shapes = f"{shape_text(blocks[0].shape)} and {shape_text(block.shape)}"
             message = f"`{source.origin}` gives samples of the shapes {shapes}, which make no batch"
             raise MxdcError("shape-conflict", message, help="add --resize HxW")
-        values.append(value)
-    if not values:
-        raise MxdcError("bad-file", f"none of the photos in `{source.origin}` can be read")
-    return np.concatenate(values)
+        blocks.append(block)
+    if not blocks:
+        raise MxdcError("bad-file", f"none of the images in `{source.origin}` can be read")
+    return np.concatenate(blocks)
 
 
 def open_input_files(
     model: ModelState, paths: Mapping[str, PathLike], image: ImageOptions, table: TableOptions
 ) -> OpenedInputs:
     sources: dict[str, SampleSource] = {}
-    photo_names: dict[str, str] = {}
+    image_names: dict[str, str] = {}
     for name, path in paths.items():
         model.require_variable(name, "a value")
         file = expanded(path)
         if names_many(file):
-            photos = list_photos(file)
-            sources[name] = PhotoSamples(photos, file, PhotoLayout(InputSlot(model, name), image))
+            files = list_images(file)
+            sources[name] = ImageSamples(files, file, ImageLayout(InputSlot(model, name), image))
             continue
         data = read_bytes(file)
         model = model.with_files(file)
@@ -88,15 +86,15 @@ def open_input_files(
             model = model.given({name: Stored.of(_sparse_rows(data, file, InputSlot(model, name)), file)})
         else:
             images.open_image(data, file, "a file of arrays, a table, LibSVM text or a whole picture")
-            layout = PhotoLayout(InputSlot(model, name), image)
+            layout = ImageLayout(InputSlot(model, name), image)
             model = model.given({name: Stored.of(layout.values(layout.decoded(data, file), file), file)})
-            photo_names[name] = os.path.basename(file)
+            image_names[name] = os.path.basename(file)
     kinds = set(map(type, sources.values()))
     if table != TableOptions() and TableSamples not in kinds:
-        raise MxdcError("usage", "--columns, --header and --decimal are for a table given with --input NAME=FILE")
-    if image != ImageOptions() and TableSamples in kinds and not (photo_names or PhotoSamples in kinds):
-        raise MxdcError("usage", "--resize, --mean, --std, --scale and --channels are for photos, and not for a table")
-    return OpenedInputs(model, sources, photo_names)
+        raise MxdcError("usage", "--columns, --name-column, --header and --decimal are only for a table")
+    if image != ImageOptions() and TableSamples in kinds and not (image_names or ImageSamples in kinds):
+        raise MxdcError("usage", "--resize, --mean, --std, --scale and --channels are for images, and not for a table")
+    return OpenedInputs(model, sources, image_names)
 
 
 def _one_array(data: Bytes, file: str, name: str) -> Stored:
@@ -111,4 +109,6 @@ def _one_array(data: Bytes, file: str, name: str) -> Stored:
 def _sparse_rows(data: Bytes, file: str, slot: InputSlot) -> Array:
     row = slot.row_shape() or ()
     width = row[0] if len(row) == 1 and row[0] > 0 else None
-    return to_dtype(libsvm.read_libsvm(data, file, width).features, slot.dtype)
+    return cast_checked(
+        libsvm.read_libsvm(data, file, width, "float64").features, slot.dtype, f"`{file}`", is_parsed=True
+    )

@@ -1,4 +1,4 @@
-"""What is kept of a run over many samples."""
+"""The summary of a run over many samples."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from math import inf, sqrt
 from typing import Any
 
 from mxdc.arrays import DENSE, Array, dtype_of
-from mxdc.formats.result_rows import Guess, SampleResult, guess_json
+from mxdc.formats.result_rows import Guess, ResultRows, guess_json
 from mxdc.lazy import np
 
 FEW_VALUES = 8  # as many as are worth showing in full
@@ -14,10 +14,10 @@ _SHOWN_SAMPLES = 20
 
 
 class RunningSummary:
-    """Of one output. A size that differs between samples is None."""
+    """The statistics of one output. A size that differs between samples is None."""
 
     def __init__(self, first: Array) -> None:
-        self._row_shape: list[int | None] = list(first.shape)
+        self._row_shape: list[int | None] = list(first.shape[1:])
         self._dtype = dtype_of(first)
         self._rows = 0
         self.size = 0
@@ -26,11 +26,12 @@ class RunningSummary:
         self._sum = 0.0
         self._squares = 0.0
 
-    def add(self, row: Array) -> None:
-        self._row_shape = [size if size == own else None for size, own in zip(self._row_shape, row.shape, strict=False)]
-        self._rows += 1
-        self.size += row.size
-        values = row.astype(np.float64)
+    def add(self, rows: Array) -> None:
+        sizes = zip(self._row_shape, rows.shape[1:], strict=False)
+        self._row_shape = [size if size == own else None for size, own in sizes]
+        self._rows += len(rows)
+        self.size += rows.size
+        values = rows.astype(np.float64)
         with np.errstate(all="ignore"):
             self._least = values.min(initial=self._least)
             self._greatest = values.max(initial=self._greatest)
@@ -45,36 +46,34 @@ class RunningSummary:
 
 
 class SampleReport:
-    """Unless `keeps_rows`, because they go to a file, it does not grow with the number of samples."""
+    """The summary of a run over many samples. It holds names and classes only if they did not go to a file of rows."""
 
     def __init__(self, keeps_rows: bool) -> None:
-        self.keeps_rows = keeps_rows
+        self._keeps_rows = keeps_rows
+        self._names: dict[int, str] = {}  # by position, unless the name is that number
         self.count = 0
         self.outputs: dict[str, RunningSummary] = {}
         self.guesses: list[tuple[str, list[Guess]]] = []
         self.first_values: list[tuple[str, Array]] = []  # of the first output, if it is tiny
-        self.names: list[str] = []
         self.unreadable: list[str] = []
         self.seconds = 0.0
 
-    def add(self, result: SampleResult) -> None:
-        self.count += 1
-        for name, value in result.outputs.items():
+    def add(self, rows: ResultRows) -> None:
+        for name, value in rows.outputs.items():
             self.outputs.setdefault(name, RunningSummary(value)).add(value)
-        if not self.keeps_rows:
-            return
-        self.names.append(result.name)
-        first = next(iter(result.outputs.values()))
-        if result.top:
-            self.guesses.append((result.name, list(result.top)))
-        elif self.count <= _SHOWN_SAMPLES and first.size <= FEW_VALUES:
-            self.first_values.append((result.name, first.copy()))
+        if self._keeps_rows:
+            self._names |= {index: name for index, name in enumerate(rows.names, self.count) if name != str(index)}
+            self.guesses += zip(rows.names, rows.top, strict=False)
+            first = next(iter(rows.outputs.values()))
+            if not rows.top and self.count < _SHOWN_SAMPLES and first[0].size <= FEW_VALUES:
+                self.first_values += zip(rows.names, first[: _SHOWN_SAMPLES - self.count].copy(), strict=False)
+        self.count += len(rows.names)
 
     def to_json(self) -> dict[str, Any]:
         outputs = [{"name": name, **summary.to_json()} for name, summary in self.outputs.items()]
         report = {"outputs": outputs, "seconds": self.seconds, "unreadable": self.unreadable}
-        if self.keeps_rows:
-            report["samples"] = self.names
+        if self._keeps_rows:
+            report["samples"] = [self._names.get(index, str(index)) for index in range(self.count)]
         if self.guesses:
             report["top"] = [list(map(guess_json, guesses)) for _, guesses in self.guesses]
         return report

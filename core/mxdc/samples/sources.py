@@ -1,16 +1,17 @@
-"""The samples for one input, from photos, a table or an array. They are read one at a time."""
+"""The samples for one input, from images, a table or an array. They are read block by block."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, Protocol
 
-from mxdc.arrays import Array, to_dtype
+from mxdc.arrays import CSR, Array, Csr
 from mxdc.diagnostics import MxdcError, counted, note, warn
 from mxdc.formats import images
 from mxdc.formats.files import Bytes, read_bytes
 from mxdc.formats.images import ImageOptions
+from mxdc.formats.stored import Stored, cast_checked
 from mxdc.formats.tables import SampleTable
 from mxdc.inference.fitting import Fitter
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known, shape_text
@@ -18,21 +19,42 @@ from mxdc.lazy import np
 from mxdc.model.facts import seeds_of
 from mxdc.model.state import ModelState
 
+LARGEST_BATCH = 1 << 29  # the most bytes of samples that are read as one value
+_BLOCK_BYTES = 4 << 20
+_BLOCK_ROWS = 1 << 14
 
-class InputSample(NamedTuple):
-    name: str | None
-    value: Array | None  # a batch of one, or None if it could not be read
+
+def rows_of(value: Array, start: int, stop: int) -> Array:
+    if not isinstance(value, Csr):
+        return value[start:stop]
+    indptr = value.indptr[start : stop + 1]
+    stored = slice(indptr[0], indptr[-1])
+    return Csr(value.data[stored], value.indices[stored], indptr - indptr[0], (len(indptr) - 1, value.shape[1]))
+
+
+class SampleBlock(NamedTuple):
+    """Consecutive samples of one input."""
+
+    names: Sequence[str]  # empty if the samples have none
+    values: Array | None  # None for one image that could not be read
+
+    @property
+    def length(self) -> int:
+        return 1 if self.values is None else int(self.values.shape[0])
+
+    def after(self, count: int) -> SampleBlock:
+        return SampleBlock(self.names[count:], rows_of(self.values, count, self.length))
 
 
 class SampleSource(Protocol):
     count: int
     origin: str  # for messages
 
-    def __iter__(self) -> Iterator[InputSample]: ...
+    def __iter__(self) -> Iterator[SampleBlock]: ...
 
 
 class InputSlot:
-    """Photos and text do not say what shape and dtype to take, so the model is asked."""
+    """Images and text do not say what shape and dtype to take, so the model is asked."""
 
     def __init__(self, model: ModelState, name: str) -> None:
         if name not in model.variable_names:  # no output needs it, but a later `cut` may
@@ -44,18 +66,18 @@ class InputSlot:
         self.dtype = model.facts.dtypes[self._entry]
 
     def fitter(self) -> Fitter:
-        """A new one, since each has a limited number of trials."""
+        """Return a new fitter, since each has a limited number of trials."""
         graph = self._model.graph
         return Fitter(graph, seeds_of(graph, self._model.bindings).shapes, self._entry)
 
     def row_shape(self) -> Shape | None:
-        """A sample's, if something fixes it, or if the input can be a matrix."""
+        """Return a sample's shape, if something fixes it or if the input can be a matrix."""
         found = self.shape or self.fitter().attempt((UNKNOWN, UNKNOWN))
         return found[1:] if isinstance(found, tuple) else None
 
 
-class PhotoLayout:
-    """How photos become values of one input."""
+class ImageLayout:
+    """How images become values of one input."""
 
     def __init__(self, slot: InputSlot, options: ImageOptions) -> None:
         self._slot = slot
@@ -73,8 +95,8 @@ class PhotoLayout:
 
     def _laid_out(self, size: tuple[int, int]) -> Shape:
         count = 1 if self._channels == "gray" else 3
-        photo = (*size, count) if self._channels_last else (count, *size)
-        return (1, *photo) if self.has_batch_axis else photo
+        image = (*size, count) if self._channels_last else (count, *size)
+        return (1, *image) if self.has_batch_axis else image
 
     def _size_in(self, whole: Shape) -> tuple[int, int]:
         return (whole[-3], whole[-2]) if self._channels_last else (whole[-2], whole[-1])
@@ -102,29 +124,29 @@ class PhotoLayout:
             )
         values = images.image_values(pixels, size, self._channels, self._options)
         values = np.ascontiguousarray(values if self._channels_last else values.transpose(2, 0, 1))
-        return to_dtype(values.reshape(self._laid_out(size)), self._slot.dtype)
+        return cast_checked(values.reshape(self._laid_out(size)), self._slot.dtype, f"the image `{file}`")
 
 
-class PhotoSamples:
-    """`paths` are by name."""
+class ImageSamples:
+    """The samples are image files. `paths` are by sample name."""
 
-    def __init__(self, paths: Mapping[str, str], origin: str, layout: PhotoLayout) -> None:
+    def __init__(self, paths: Mapping[str, str], origin: str, layout: ImageLayout) -> None:
         if not layout.has_batch_axis:
-            raise MxdcError("usage", f"`{origin}` gives a batch of photos, but the input has no axis for a batch")
+            raise MxdcError("usage", f"`{origin}` gives a batch of images, but the input has no axis for a batch")
         self.paths = paths
         self.count = len(paths)
         self.origin = origin
         self._layout = layout
 
-    def __iter__(self) -> Iterator[InputSample]:
+    def __iter__(self) -> Iterator[SampleBlock]:
         for name, path in self.paths.items():
             try:
                 pixels = self._layout.decoded(read_bytes(path), path)
             except MxdcError as error:
                 warn("unreadable", f"left out: {error.diagnostic.message}", help=error.diagnostic.help)
-                yield InputSample(name, None)
+                yield SampleBlock([name], None)
             else:
-                yield InputSample(name, self._layout.values(pixels, path))
+                yield SampleBlock([name], self._layout.values(pixels, path))
 
 
 class TableSamples:
@@ -152,22 +174,25 @@ class TableSamples:
             message = f"a row of {counted(width, 'number')} does not tell how to fill the shape {shape_text(shape)}"
             raise MxdcError("missing-shape", message, help=f"give its sizes with --shape {slot.name}=?,SIZES")
         self._shape = [-1 if size is UNKNOWN else size for size in shape]
-        header = "a header" if table.titles else "no header"
-        note("table", f"{table.name} has {header}, and {counted(table.count, 'row')} of {counted(width, 'number')}")
+        note("table", table.description())
 
-    def __iter__(self) -> Iterator[InputSample]:
-        for name, numbers in self._table.samples():
-            yield InputSample(name, to_dtype(np.array(numbers), self._dtype).reshape(1, *self._shape))
+    def __iter__(self) -> Iterator[SampleBlock]:
+        for names, numbers in self._table.blocks(self._dtype):
+            yield SampleBlock(names, numbers.reshape(len(numbers), *self._shape))
 
 
 class ArraySamples:
-    """Along the first axis of a dense array. `name` is for an array of one sample."""
+    """The samples lie along the first axis of an array. `name` is for an array that holds one image."""
 
-    def __init__(self, array: Array, origin: str, name: str | None = None) -> None:
-        self.count = len(array)
-        self.origin = origin
-        self._array = array
-        self._name = name
+    def __init__(self, stored: Stored, name: str | None) -> None:
+        self.count = stored.spec.shape[0]
+        self.origin = stored.source
+        self._stored = stored
+        self._names = [name] if name else []
 
-    def __iter__(self) -> Iterator[InputSample]:
-        return (InputSample(self._name, self._array[index : index + 1]) for index in range(self.count))
+    def __iter__(self) -> Iterator[SampleBlock]:
+        stored = self._stored
+        row_bytes = 0 if stored.spec.stype == CSR else stored.spec.nbytes // self.count
+        step = min(_BLOCK_BYTES // (row_bytes + 1) + 1, _BLOCK_ROWS)
+        read = stored.read_rows or (lambda start, stop: rows_of(stored.load(), start, stop))
+        return (SampleBlock(self._names, read(start, start + step)) for start in range(0, self.count, step))
