@@ -49,6 +49,7 @@ def rows(path="out.csv"):
         b"1,2,3\n4,5,6.5\n",
         b"\xef\xbb\xbfa,b,c\r\n1,2,3\r\n\r\n,,\r\n4,5,6.5",
         b"Sales; 2019;;\n\na;b;c\n1;2;3\n4;5;6,5\n",
+        b"Sales,,\n1,2,3\n4,5,6.5\n",
         b"sep=;\n1;2;3;\n4;5;6,5;\n",
         b',a,b,c\n0,1,2,3\n1,4,5,"6,5"\n',
         b",0,1,2\n0,1,2,3\n1,4,5,6.5\n",
@@ -264,3 +265,7 @@ def test_results_replace_a_file_that_the_run_reads_only_by_force(cli, weighing):
     for options in (["--input", "data=rows.csv", "-o", "rows.csv"], ["--inputs", "values.npz", "-o", "values.npz"]):
         assert cli("run", *options).status == 2
         assert cli("run", *options, "--force").status == 0
+
+
+def test_arrays_can_go_to_the_null_device(cli, weighing):
+    assert cli("run", "--shape", "data=1,3", "-o", "/dev/null").status == 0

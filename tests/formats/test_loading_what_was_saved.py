@@ -14,11 +14,11 @@ import pytest
 
 import mxdc
 from mxdc import mxnet as mx
-from mxdc.api.run import read_labels
 from mxdc.arrays import to_stype
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.formats.params import V2, V3
 from mxdc.formats.symbol_writer import graph_text
+from mxdc.samples.top_classes import class_names
 from support.graphs import Sketch
 
 SMALL, LARGE = 4, 1 << 20  # a large file's values are read on demand
@@ -218,7 +218,7 @@ def test_a_libsvm_label_may_have_a_weight():
 
 def test_text_in_a_code_page_keeps_its_lines_and_is_warned_of(heard):
     Path("labels.txt").write_bytes("tea\r\nother… drinks\r\nmilk\r\n".encode("cp1252"))
-    assert read_labels("labels.txt") == ["tea", "other\ufffd drinks", "milk"]
+    assert class_names("labels.txt")[0] == ["tea", "other\ufffd drinks", "milk"]
     assert warnings_in(heard) == ["not-unicode"]
 
 

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice, pairwise, takewhile
+from itertools import chain, islice, pairwise
 from typing import Literal, NamedTuple, TextIO
 
 from mxdc.arrays import Array
@@ -26,6 +26,7 @@ _SUFFIXES = (".csv", ".tsv", ".tab")
 _DELIMITERS = "\t;|, "  # an earlier one wins, since cells may hold the later ones
 _HEAD_ROWS = 50  # that decide the layout
 _BLOCK_CHARACTERS = 1 << 19
+_KEPT_NUMBERS = 1 << 22  # A table of up to this many, 32 MiB, is parsed only once.
 _NO_VALUE = re.compile(r"|[-?.]+|#.*[!?]|#?n/?a|<na>|null|none|nil|missing", re.IGNORECASE)
 _COMMENT = re.compile(r"#( |$)|sep=")
 _CHOOSE = "--columns chooses the columns, by name or by number from 1, as in --columns 2-5"
@@ -74,7 +75,7 @@ def _rows(lines: Iterable[str], name: str, delimiter: str, lines_before: int = 0
             stripped = [cell.strip() for cell in cells]
             while stripped and not stripped[-1]:
                 stripped.pop()
-            yield TableRow(lines_before + reader.line_num, stripped, is_blank=not cells)
+            yield TableRow(lines_before + reader.line_num, stripped, is_blank=cells in ([], [""]))
     except csv.Error as error:
         place = f"{name}, line {lines_before + reader.line_num}"
         raise MxdcError("bad-file", f"`{name}` is not a table: {error}", place=place) from None
@@ -135,12 +136,12 @@ class SampleTable:
         self._width = Counter(len(row.cells) for row in body).most_common(1)[0][0]
         numeric = [column for column in range(self._width) if any(possible_marks(row.cell(column)) for row in body)]
         self._header = self._find_header(head, numeric, options.header)
-        comments = takewhile(lambda row: _COMMENT.match(row.cells[0]), head)
-        self._above = head[: head.index(self._header) + 1] if self._header else list(comments)
+        self._above = head[: head.index(self._header) + 1] if self._header else self._lone_titles(head, numeric)
         self.titles = self._header.cells if self._header and len(self._header.cells) >= self._width else []
         self._width = max(self._width, len(self.titles))
         self._choose_columns(head[len(self._above) :], numeric, options)
         self._mark = options.decimal or self._decimal_mark()
+        self._kept: list[_Block] = []
         self.count = self._count_samples()
 
     def _place(self, row: TableRow) -> str:
@@ -176,6 +177,19 @@ class SampleTable:
         is_from_pandas = top.cells == ["", *counting[:-1]]  # It writes its index and unnamed columns so.
         return top if is_from_pandas else None
 
+    def _lone_titles(self, head: list[TableRow], numeric: Sequence[int]) -> list[TableRow]:
+        """Without a header, only a comment or one cell of text where all samples have a number can be a title."""
+        titles = []
+        for row in head:
+            text = row.cells[0]
+            if not _COMMENT.match(text):
+                is_text = not (possible_marks(text) or _NO_VALUE.fullmatch(text))
+                if not (is_text and len(row.cells) == 1 < self._width and 0 in numeric):
+                    break
+                warn("title", f"{text!r:.40} is taken for a title, and gets no row", place=self._place(row))
+            titles.append(row)
+        return titles
+
     def _choose_columns(self, rows: Sequence[TableRow], numeric: Sequence[int], options: TableOptions) -> None:
         """By default a first column without a title names the samples, or else the first column of text does."""
         used = [column for column in range(self._width) if any(row.cell(column) for row in rows)]
@@ -207,6 +221,8 @@ class SampleTable:
             warn_of_replacements("".join(self.titles), self.name)
             for block in self._blocks(empty_lines.append):
                 count += len(block.lines)
+                is_small = count * self._width <= _KEPT_NUMBERS and not block.names
+                self._kept = [*self._kept, block] if is_small else []
                 last_line = block.lines[-1]
                 warn_of_replacements("".join(block.names), self.name)
         if not count:
@@ -267,8 +283,8 @@ class SampleTable:
         if number is not None:
             return number
         where = self.column_text(column)
-        if not self._header and not any(map(possible_marks, row.cells)):
-            advice = "if it is a title, remove it, or put a header below it"
+        if not any(map(possible_marks, row.cells)):
+            advice = "fill it in, or remove it; only titles above a header are passed over"
             raise MxdcError("bad-file", "this row has no numbers", place=self._place(row), help=advice)
         if not cell:
             raise MxdcError(
@@ -328,7 +344,7 @@ class SampleTable:
 
     def blocks(self, dtype: str) -> Iterator[tuple[list[str], Array]]:
         """Yield consecutive samples: their names, if a column holds any, and a matrix of their numbers."""
-        for block in self._blocks(lambda _: None):
+        for block in self._kept or self._blocks(lambda _: None):
             yield block.names, cast_checked(block.numbers, dtype, partial(self._cell_text, block), is_parsed=True)
 
     def _cell_text(self, block: _Block, index: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 from collections.abc import Callable, Iterator, Mapping
@@ -29,10 +30,17 @@ def is_stream(name: str) -> bool:
     return is_standard_output(name) or (os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name)))
 
 
+class _Stream(io.BufferedWriter):
+    """It hides its position. That of /dev/null is always 0, which would mislead the writer of a zip file."""
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation("a stream has no position")
+
+
 def _open_stream(name: str) -> BinaryIO:
     if is_standard_output(name):  # opening it anew would empty a file that the shell appends to
-        return open(_STANDARD_OUTPUT, "wb", closefd=False)
-    return open(name, "wb")
+        return _Stream(io.FileIO(_STANDARD_OUTPUT, "w", closefd=False))
+    return _Stream(io.FileIO(name, "w"))
 
 
 @contextmanager

@@ -256,6 +256,7 @@ class BoxDecode(Detecting, name="_contrib_box_decode", aliases=["_npx_box_decode
     format: Literal["center", "corner"] = "center"
 
     inputs = ["data", "anchors"]
+    per_sample = ["data"]
 
     def infer_shape(self, s: ShapeScope) -> None:
         match(s, [("b", "n", 4), ("?", "n", 4)], [("b", "n", 4)])
