@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from mxdc.diagnostics import counted, noting_once, warn
+from mxdc.diagnostics import MxdcError, counted, noting_once, warn
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import Output
 from mxdc.formats.images import ImageOptions
@@ -66,6 +66,8 @@ def run_samples(
     """
     from mxdc.samples.batches import BatchRun
 
+    if batch_size is not None and batch_size < 1:
+        raise MxdcError("usage", f"the batch size is {batch_size}, but must be at least 1")
     names, files = class_names(labels)
     output = None
     if path is not None:

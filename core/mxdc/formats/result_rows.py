@@ -124,6 +124,9 @@ def _write_arrays(file: BinaryIO, results: Iterable[ResultRows]) -> None:
 
 
 def results_writer(path: str, results: Iterable[ResultRows]) -> Writer:
-    """The format is the one that the suffix names, and otherwise .npz."""
-    write = {".csv": _write_csv, ".jsonl": _write_json_lines}.get(os.path.splitext(path)[1].lower(), _write_arrays)
+    """The format is the one that the suffix names, or .npz without a suffix."""
+    writers = {".csv": _write_csv, ".jsonl": _write_json_lines, ".npz": _write_arrays}
+    write = writers.get(os.path.splitext(path)[1].lower() or ".npz")
+    if write is None:
+        raise MxdcError("usage", f"`{path}` names no format for results", help=f"end it in {', '.join(writers)}")
     return lambda file: write(file, results)
