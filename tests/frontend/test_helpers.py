@@ -158,15 +158,13 @@ def test_a_packed_picture_keeps_its_pixels_and_their_order():
     assert (mx.image.imdecode(mx.recordio.unpack(record)[1]).asnumpy() == blue_green_red[..., ::-1]).all()
 
 
-def test_random_augmentations_keep_the_shape_and_unknown_ones_are_refused():
+def test_random_augmentations_keep_the_shape():
     record = mx.recordio.pack_img((0, 1, 0, 0), np.full((9, 7, 3), 100))
     mx.recordio.MXRecordIO("some.rec", "w").write(record)
-    given = {"path_imgrec": "some.rec", "data_shape": (3, 4, 5), "batch_size": 2, "max_rotate_angle": 0}
+    given = {"path_imgrec": "some.rec", "data_shape": (3, 4, 5), "batch_size": 2, "max_rotate_angle": 10, "random_h": 9}
     for more in ({"rand_crop": 1, "pad": 2, "brightness": 0.2}, {"random_resized_crop": 1, "pca_noise": 0.1}):
         batch = mx.io.PrefetchingIter(mx.io.ImageRecordIter(**given, **more)).next()
         assert (batch.data[0].shape, batch.pad) == ((2, 3, 4, 5), 1)
-    with pytest.raises(NotImplementedError, match="`max_rotate_angle`"):
-        mx.io.ImageRecordIter(**given | {"max_rotate_angle": 10})
 
 
 def test_a_function_that_numpy_computes_refuses_to_lose_a_gradient():

@@ -9,13 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mxdc.arrays import CSR, Csr
-from mxdc.diagnostics import counted
+from mxdc.diagnostics import counted, quoted
 from mxdc.formats.files import read_bytes
 from mxdc.formats.libsvm import read_libsvm
 from mxdc.frontend.arrays.array_functions import array
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
+from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape
 from mxdc.frontend.mxnet.layout import names_of, rest_of
+
+# These arguments tune a file iterator's speed, or its random numbers, which differ from MXNet's anyway.
+_HINTS = {
+    "preprocess_threads", "prefetch_buffer", "verbose", "silent", "ctx", "device_id", "path_imgidx", "seed", "seed_aug",
+    "shuffle_chunk_size", "shuffle_chunk_seed", "mean_a", "std_a",
+}  # fmt: skip
 
 
 class _NameAndShape(NamedTuple):
@@ -148,9 +155,12 @@ class NDArrayIter(DataIter):
         self._left_over = self.idx[:0]
         self.reset()
 
-    def reset(self) -> None:
+    def _shuffle(self) -> None:
         if self.shuffle:
             np.random.shuffle(self.idx)
+
+    def reset(self) -> None:
+        self._shuffle()
         self._order = np.concatenate([self._left_over, self.idx])
         self._rolled = len(self._left_over)
         self._left_over = self.idx[:0]
@@ -245,6 +255,18 @@ class MXDataIter(DataIter):
     """The class of MXNet's iterators in C++, which scripts name in `isinstance`."""
 
 
+def _warn_of_unknown(arguments: Mapping[str, Any]) -> None:
+    if unknown := [name for name in arguments if name not in _HINTS]:
+        message = f"this iterator has no argument {quoted(unknown)}, and ignores that as MXNet does"
+        session.warn_once("unknown-argument", message, origin())
+
+
+def part_of(count: int, num_parts: int, part_index: int) -> slice:
+    if not 0 <= part_index < num_parts:
+        raise MXNetError(f"part_index is {part_index}, but there are {counted(num_parts, 'part')}")
+    return slice(count * part_index // num_parts, count * (part_index + 1) // num_parts)
+
+
 class FileIter(NDArrayIter, MXDataIter):
     """Batches as MXNet's iterators over files make them."""
 
@@ -256,15 +278,22 @@ class FileIter(NDArrayIter, MXDataIter):
         data: Any,
         label: Any,
         batch_size: int,
-        shuffle: bool,
-        round_batch: bool,
+        round_batch: bool = True,
         data_name: str = "data",
         label_name: str = "softmax_label",
+        shuffled: bool = False,
+        **others: Any,
     ) -> None:
         if len(label) != len(data):
             raise MXNetError(f"there are {counted(len(data), 'row')} of data, but {len(label)} of labels")
+        _warn_of_unknown(others)
         self._round_batch = round_batch
-        super().__init__(data, label, batch_size, shuffle, "pad", data_name, label_name)
+        super().__init__(data, label, batch_size, shuffled, "pad", data_name, label_name)
+
+    def _shuffle(self) -> None:
+        """MXNet's loaders leave numpy's global generator alone."""
+        if self.shuffle:
+            session.rng.shuffle(self.idx)
 
     def reset(self) -> None:
         """With `round_batch`, an epoch goes on after the samples that filled up the last batch of the one before."""
@@ -282,8 +311,7 @@ class FileIter(NDArrayIter, MXDataIter):
         self._borrowed = self._pad if self._round_batch else 0
         if self._borrowed:
             self._order = self._order.copy()  # it may be a view of what is shuffled next
-            if self.shuffle:
-                np.random.shuffle(self.idx)
+            self._shuffle()
             self._order = np.concatenate([self._order, np.resize(self.idx, self._borrowed)])
         return True
 
@@ -313,13 +341,13 @@ def CSVIter(
     label_shape: Any = (1,),
     dtype: str = "float32",
     round_batch: bool = True,
-    **names: str,
+    **others: Any,
 ) -> NDArrayIter:
+    dtype = dtype or "float32"
     data = _csv_rows(data_csv, data_shape, dtype)
     label = array_of(np.zeros((len(data), 1), dtype)) if label_csv is None else _csv_rows(label_csv, label_shape, dtype)
-    return FileIter(
-        data, label.reshape(-1) if label.shape[1:] == (1,) else label, batch_size, False, round_batch, **names
-    )
+    label = label.reshape(-1) if label.shape[1:] == (1,) else label
+    return FileIter(data, label, batch_size, round_batch, **others)
 
 
 def MNISTIter(
@@ -329,18 +357,24 @@ def MNISTIter(
     shuffle: bool = True,
     flat: bool = False,
     seed: int = 0,
-    silent: bool = False,
+    num_parts: int = 1,
+    part_index: int = 0,
+    data_name: str = "data",
+    label_name: str = "softmax_label",
     data_shape: Any = None,
     input_shape: Any = None,
-    **names: str,
+    **others: Any,
 ) -> NDArrayIter:
     """From the unpacked files. `flat` alone decides the shape, as in MXNet."""
     with mxnet_errors():
         labels = np.frombuffer(bytes(read_bytes(label)), np.uint8, offset=8)
         pixels = np.frombuffer(bytes(read_bytes(image)), np.uint8, offset=16)
-    order = np.random.default_rng(seed).permutation(len(labels)) if shuffle else slice(None)
+    _warn_of_unknown(others)
+    order = np.arange(len(labels))[part_of(len(labels), num_parts, part_index)]
+    if shuffle:
+        np.random.default_rng(seed).shuffle(order)
     images = pixels.reshape(len(labels), *((784,) if flat else (1, 28, 28))) / np.float32(256)
-    return NDArrayIter(images[order], labels[order], batch_size, False, "discard", **names)
+    return NDArrayIter(images[order], labels[order], batch_size, False, "discard", data_name, label_name)
 
 
 def LibSVMIter(
@@ -350,7 +384,9 @@ def LibSVMIter(
     label_libsvm: str | None = None,
     label_shape: Any = (1,),
     round_batch: bool = True,
-    **names: str,
+    num_parts: int = 1,
+    part_index: int = 0,
+    **others: Any,
 ) -> NDArrayIter:
     """Rows of `LABEL INDEX:VALUE...`, as csr batches. Several labels for each row come from a file of their own."""
     if not round_batch:
@@ -363,7 +399,8 @@ def LibSVMIter(
             labels = array(list(map(float, own_labels)))
         else:
             raise MXNetError("label_shape must be (1,) unless label_libsvm is given")
-    return FileIter(array_of(rows), labels, batch_size, False, round_batch, **names)
+    own = part_of(rows.shape[0], num_parts, part_index)
+    return FileIter(array_of(rows)[own], labels[own], batch_size, round_batch, **others)
 
 
 __getattr__ = rest_of(__name__)

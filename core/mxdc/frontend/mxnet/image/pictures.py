@@ -98,29 +98,27 @@ def center_crop(src: Any, size: Any, interp: int = 2) -> tuple[Any, Box]:
     return fixed_crop(src, *box, size, interp), box
 
 
-def _crop_anywhere(src: Any, w: int, h: int, size: Any, interp: int, rng: Any) -> tuple[Any, Box]:
-    box = rng.randint(0, src.shape[1] - w), rng.randint(0, src.shape[0] - h), w, h
+def _crop_anywhere(src: Any, w: int, h: int, size: Any, interp: int) -> tuple[Any, Box]:
+    box = random.randint(0, src.shape[1] - w), random.randint(0, src.shape[0] - h), w, h
     return fixed_crop(src, *box, size, interp), box
 
 
-def random_crop(src: Any, size: Any, interp: int = 2, *, rng: Any = random) -> tuple[Any, Box]:
+def random_crop(src: Any, size: Any, interp: int = 2) -> tuple[Any, Box]:
     """It draws from Python's generator, as MXNet does, so `random.seed` gives MXNet's crops."""
-    return _crop_anywhere(src, *scale_down((src.shape[1], src.shape[0]), size), size, interp, rng)
+    return _crop_anywhere(src, *scale_down((src.shape[1], src.shape[0]), size), size, interp)
 
 
-def random_size_crop(
-    src: Any, size: Any, area: Any, ratio: Any, interp: int = 2, *, rng: Any = random
-) -> tuple[Any, Box]:
+def random_size_crop(src: Any, size: Any, area: Any, ratio: Any, interp: int = 2) -> tuple[Any, Box]:
     """A part with a random share of the area and a random aspect. If none of a few fits, it is the centre."""
     height, width = src.shape[:2]
     shares = area if isinstance(area, tuple | list) else (area, 1)
     for _ in range(_CROP_ATTEMPTS):
-        pixels = rng.uniform(*shares) * height * width
-        aspect = exp(rng.uniform(log(ratio[0]), log(ratio[1])))
+        pixels = random.uniform(*shares) * height * width
+        aspect = exp(random.uniform(log(ratio[0]), log(ratio[1])))
         w = round(sqrt(pixels * aspect))
         h = round(sqrt(pixels / aspect))
         if 0 < w <= width and 0 < h <= height:
-            return _crop_anywhere(src, w, h, size, interp, rng)
+            return _crop_anywhere(src, w, h, size, interp)
     return center_crop(src, size, interp)
 
 

@@ -1,0 +1,1 @@
+"""The iterators over images in a RecordIO file, which MXNet has in C++, and their augmentations."""
