@@ -1,1 +1,1 @@
-"""What it takes to say that two graphs, or two runs, are the same."""
+"""Deciding whether two graphs, or two runs, are the same."""

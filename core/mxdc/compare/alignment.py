@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 
 def _equal_stretches(first: Sequence[Hashable], second: Sequence[Hashable]) -> list[tuple[int, int, int]]:
-    """As (start in the first, start in the second, length). Quadratic at worst, 64 items to a step."""
+    """Return (start in the first, start in the second, length) of each equal run, in quadratic time at worst."""
     if first == second:
         return [(0, 0, len(first))]
     from rapidfuzz.distance import Levenshtein
@@ -22,7 +22,7 @@ def _equal_stretches(first: Sequence[Hashable], second: Sequence[Hashable]) -> l
 def aligned(
     first: Sequence[Item], second: Sequence[Item], keys: Sequence[Callable[[Item], Hashable]]
 ) -> Iterator[tuple[Item, Item]]:
-    """Pairs in order: by the first key, in the gaps by the next, and at last by position where counts agree."""
+    """Pair items in order: by the first key, within the gaps by the next, and last by position if counts agree."""
     if not keys or not first or not second:
         if len(first) == len(second):
             yield from zip(first, second, strict=True)

@@ -13,7 +13,7 @@ from mxdc.model.state import ModelState
 
 
 class Candidate(Protocol):
-    """It speaks the reference model's language: inputs go by its variables' names, and values by its entries."""
+    """Something that runs. Inputs are keyed by the reference model's variable names, and values by its entries."""
 
     input_names: Sequence[str]  # the variables that it needs a value for, even if the reference reads none
     comparable: Collection[int]  # the inner values that it can return

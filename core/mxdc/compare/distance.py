@@ -7,7 +7,7 @@ from math import inf, isfinite, sqrt
 from mxdc.arrays import Array, stored_values, to_dense
 from mxdc.lazy import np
 
-_CHUNK = 1 << 16  # values that are widened at a time, so that comparing takes no memory to speak of
+_CHUNK = 1 << 16  # values widened at a time, so that comparing takes little memory
 _SIGMOID_ERROR = 1e-6  # runtimes approximate a sigmoid to about this, however tiny its result
 
 

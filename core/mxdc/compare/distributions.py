@@ -18,8 +18,8 @@ from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.planning import forward_plan
 
 RUNS = 200
-_FALSE_ALARM = 1e-6  # the most that the chance may be of calling an output different when it is not
-_MOST_VALUES = 2048  # of an output, evenly spread
+_FALSE_ALARM = 1e-6  # the largest acceptable chance of calling equal distributions different
+_MOST_VALUES = 2048  # sampled evenly from an output
 
 
 def _draws(op: Op) -> bool:
@@ -53,7 +53,7 @@ def _largest_gap(first: Array, second: Array) -> float:
 
 
 def are_alike(ours: Array, theirs: Array) -> bool:
-    """Kolmogorov and Smirnov's test. Each has a row for each run, and the values in a row may depend on each other.
+    """Apply the Kolmogorov-Smirnov test. Each sample has a row per run, and a row's values may be dependent.
 
     Besides each value, it tests each run's mean rank, spread of ranks and likeness of neighbours. These show a small
     error that all values share, and noise that is shared where it should not be.

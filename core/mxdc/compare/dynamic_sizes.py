@@ -18,7 +18,7 @@ from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.common.axes import with_size
 
 Table = Sequence[Shape | None]
-# The sizes that a first axis tries, and those that any other does. The first that fits is taken.
+# The sizes to try for a first axis, and for any other. The first that fits is taken.
 Candidates = tuple[Sequence[int], Sequence[int]]
 
 _SMALL: Candidates = ((1, 2, 4, 8, 32, 224), (32, 64, 128, 224, 256, 512, 16, 8, 4, 2, 1))
@@ -26,7 +26,7 @@ _ODD: Candidates = (
     (3, 6, 12, 24, 96, 288, 2, 1),
     (97, 65, 33, 225, 96, 160, 288, 320, 640, 48, 24, 12, 7, 6, 3, 224, 32, 2, 1),
 )
-# From the largest down. Each prime has a round size beside it, for networks that halve and double.
+# These go from the largest down. Each prime has a round size beside it, for networks that halve and double.
 _LARGE_FIRST = ((521, 512), (131, 128), (17, 16), (5, 4), (2,), (1,))
 _LARGE_OTHER = ((1031, 1024), (521, 512), (263, 256), (67, 64))
 _AFFORDABLE = 1 << 25  # values in the inputs and layers of the large trial, or four times those of the odd one
@@ -65,7 +65,7 @@ class DynamicSizes:
         return len(list(islice(fitting, 2))) == 2
 
     def _filled(self, candidates: Candidates, apart: bool = False) -> Table | None:
-        """`apart` first tries another size for each axis, so that mistaking one for another shows."""
+        """Fill in the dynamic sizes. With `apart`, prefer a different size for each axis, so that a mix-up shows."""
         table: Table | None = self.facts.shapes
         for index, place in enumerate(self.places):
             sizes = candidates[place[1] > 0]

@@ -23,17 +23,17 @@ _CUT_OFF = "does not depend on the input, since a layer before it is constant"
 
 
 def is_discontinuous(node: Node) -> bool:
-    """Whether it sorts or thresholds, so that a rounding in its input can change its output altogether."""
+    """Tell whether the operator sorts or thresholds, so that rounding in its input can change its whole output."""
     return (node.op.gradient_kind == "zero" and not node.op.unread) or isinstance(node.op, _SORTING)
 
 
 def holds_candidates(graph: Graph, entry: int) -> bool:
-    """Whether it has rows of a score and corners, whose columns differ too much in size to be compared as one."""
+    """Tell whether the value has rows of a score and box corners, whose columns differ too much in scale."""
     return any(isinstance(reader.op, BoxNMS) for reader in graph.readers[entry])
 
 
 def blankness(value: Array) -> str | None:
-    """Why a dense value carries no information, if it does not."""
+    """Return why a dense value carries no information, or None if it carries some."""
     if not value.size:
         return EMPTY
     low = value.min()
@@ -64,12 +64,12 @@ def following(graph: Graph, sources: Iterable[int], blocked: Container[int] = ()
 
 
 class Evidence(NamedTuple):
-    """All by entry."""
+    """What a comparison can and cannot prove, by entry."""
 
     witnesses: set[int]  # the inner values that must agree as well as the outputs
     blank: dict[int, str]  # the outputs that carry no information, and why
-    unproven: list[int]  # those of them for which no witnesses stand in
-    unseen: list[int]  # the outputs of suppressions whose candidates cannot be compared
+    unproven: list[int]  # the blank outputs that no witness stands in for
+    unseen: list[int]  # the outputs of non-maximum suppressions whose inputs cannot be compared
 
 
 class _Run:
@@ -91,7 +91,8 @@ class _Run:
             for entry in self.from_variables.intersection(_read(node)):
                 producer = self.graph.producers[entry]
                 if producer.is_variable or entry not in self.from_inputs:
-                    # Nothing shows what became of this weight or input. A suppression's are its anchors and sizes.
+                    # No compared value depends on this weight or input. For a suppression, these are its anchors and
+                    # sizes.
                     is_complete &= isinstance(node.op, _SUPPRESSING)
                 elif entry in self.alive and entry in self.comparable:
                     witnesses.add(entry)
@@ -104,7 +105,7 @@ class _Run:
 def weigh_evidence(
     graph: Graph, outputs: Sequence[int], fed: Sequence[int], blank: dict[int, str], comparable: Container[int]
 ) -> Evidence:
-    """`fed` are the inputs, `blank` has the `blankness` of our layers, and the other side has those in `comparable`."""
+    """`fed` are the inputs, `blank` has the `blankness` of our layers, and the other side can return `comparable`."""
     run = _Run(graph, fed, blank, comparable)
     evidence = Evidence(set(), {}, [], [])
     for node in graph.depth_first(outputs):

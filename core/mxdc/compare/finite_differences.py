@@ -36,7 +36,7 @@ def _by_definition(op: Op) -> bool:
 
 
 def _is_idle(node: Node, running: Container[str]) -> bool:
-    """Whether it has a gradient body that the plan never calls, as for a Cast whose result is used as indices."""
+    """Tell whether the plan never calls the node's gradient, as for a Cast whose result is used as indices."""
     return node.op.gradient_kind == "body" and not node.op.subgraphs and node.name not in running
 
 
@@ -126,7 +126,7 @@ def compare_with_differences(plan: Plan, values: dict[int, Array], seed: int) ->
     groups = _groups(variables)
 
     def direction_of(index: int) -> dict[int, Array]:
-        """Drawn again when it is needed, since each is as large as its variables."""
+        """Draw a direction anew whenever it is needed, since each is as large as its variables."""
         own = np.random.default_rng([seed, index + 1])
         return {
             node.entry: _direction(own, stored_values(values[node.entry]), domains.get(node.entry))
@@ -171,7 +171,7 @@ def _groups(variables: Sequence[Node]) -> Sequence[Sequence[Node]]:
 
 
 def _direction(rng: np.random.Generator, value: Array, domain: Domain | None) -> Array:
-    """Scaled to the values, so that a step moves each variable by the same fraction."""
+    """Draw a direction that is scaled to the values, so that a step moves each variable by the same fraction."""
     scale = float(np.abs(value).mean()) if value.size else 0.0
     direction = rng.standard_normal(value.shape)
     direction *= scale or 1.0

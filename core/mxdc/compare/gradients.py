@@ -23,7 +23,7 @@ from mxdc.ops.vision.images import ToTensor
 from mxdc.passes.widen import in_float64
 from mxdc.runs.as_planned import trial_inputs
 
-# A gradient that is zero on paper, such as that of a bias before BatchNorm, is rounding noise of the largest one.
+# A gradient that is zero in theory, such as that of a bias before BatchNorm, is rounding noise of the largest.
 _NOISE_SHARE = 1e-5
 
 

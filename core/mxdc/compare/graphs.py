@@ -23,7 +23,7 @@ def _kind(op: Op) -> str:
 
 
 def _settings(op: Op) -> dict[str, str]:
-    """As they were understood, so that spelling and stated defaults make no difference."""
+    """Return the parsed attributes, so that spelling and stated defaults make no difference."""
     if isinstance(op, Unknown):
         return {key: text for key, text in op.text.items() if not key.startswith("__")}
     return {key: attribute_text(getattr(op, key)) for key in op.attributes()}

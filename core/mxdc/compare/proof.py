@@ -19,8 +19,8 @@ from mxdc.lazy import np
 from mxdc.model.state import ModelState
 from mxdc.runs.as_planned import trial_inputs
 
-# What inner values are for. They are fetched only to locate a difference in the outputs, or they are always fetched
-# and listed beside one, or any of them that differs makes the verdict.
+# Inner values are fetched only to locate a difference in the outputs, or are always fetched and listed beside one, or
+# each of them decides the verdict.
 Layers: TypeAlias = Literal["locate", "list", "decide"]
 
 
@@ -161,6 +161,6 @@ class _Trial:
 def _output_distance(
     heads: Iterable[int], ours: Mapping[int, Array], theirs: Mapping[int, Array], evidence: Evidence
 ) -> float | None:
-    """Return None if all that there is to say is that blank outputs are equal."""
+    """Return the largest distance of an output, or None if only blank outputs were compared."""
     distances = {head: distance(ours[head], theirs[head]) for head in heads if head in theirs}
     return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)

@@ -16,14 +16,14 @@ from mxdc.runtime.refusals import refuse_beyond_memory, run_bytes
 
 
 class Survey(NamedTuple):
-    """One run, by entry."""
+    """The values of one run, by entry."""
 
-    values: dict[int, Array]  # dense
+    values: dict[int, Array]  # all dense
     blank: dict[int, str]  # the layers that carry no information, and why
 
 
 def survey_layers(model: ModelState, seed: int, only: Container[int] | None = None, train: bool = False) -> Survey:
-    """Keeps the heads, and the visible outputs of every operator or `only` those."""
+    """Run the model, and keep the heads and the visible outputs of every operator, or of those in `only`."""
     plan = forward_plan(model, train)
     graph = model.graph
     layers = [node for node in graph.nodes if not node.is_variable]
@@ -51,5 +51,5 @@ def survey_layers(model: ModelState, seed: int, only: Container[int] | None = No
 
 
 def layer_values(model: ModelState, seed: int, only_heads: bool = False, train: bool = False) -> dict[int, Array]:
-    """By entry and dense, the visible outputs of every operator, and the heads."""
+    """Return the heads and the visible outputs of every operator, as dense arrays by entry."""
     return survey_layers(model, seed, () if only_heads else None, train).values

@@ -8,13 +8,13 @@ from mxdc.arrays import Array, dtype_of
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.graph import Graph
 
-# Between two implementations of one model, by the least precise float in it. Integers must be equal.
+# This holds between two implementations of a model, by its least precise float. Integers must be equal.
 FLOAT_TOLERANCES = {"float16": 2e-2, "float32": 1e-3, "float64": 1e-6}
 # In int8, a rounding that falls the other way grows from layer to layer, up to the noise of quantizing.
 INT8_TOLERANCE = 3e-2
-# Between two runs of the same kernels, which differ at most in the order of a sum.
+# This holds between two runs of the same kernels, which differ at most in the order of a sum.
 SAME_KERNELS_TOLERANCES = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-5}
-# Between a gradient and a central difference in float64.
+# This holds between a gradient and a central difference in float64.
 FINITE_DIFFERENCE_TOLERANCE = 1e-4
 
 

@@ -53,7 +53,7 @@ def _agreement(
 
 
 def _finite(gradients: Mapping[str, Array], skipped: list[str]) -> list[tuple[str, bool, str]]:
-    """NaN agrees with NaN, and hides the poison."""
+    """Check that the values are finite, since NaN agrees with NaN and would hide a read of poisoned memory."""
     blind = [name for name, value in gradients.items() if blankness(stored_values(value)) == NOT_FINITE]
     if not blind:
         return []
@@ -64,7 +64,7 @@ def _finite(gradients: Mapping[str, Array], skipped: list[str]) -> list[tuple[st
 
 
 def _tuned(plan: Plan, values: Mapping[int, Array], seed: int) -> list[tuple[str, bool, str]]:
-    """What really runs is a faster rewrite of the graph. In float32, deep networks would differ by rounding alone."""
+    """Check the tuned graph that really runs. This uses float64, since deep networks drift apart in float32."""
     op = CachedOp(plan.source, plan.options, plan=plan)
     op.watch(poison=True)
     rewritten = op.prepare(values).plan

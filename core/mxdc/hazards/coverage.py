@@ -1,4 +1,4 @@
-"""What a result of `check` holds for, so that a clean one claims no more than was looked at."""
+"""The scope of a result of `check`, so that a clean one claims no more than was examined."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ class Coverage(NamedTuple):
     release: str
     alloc: str
     mode: str
-    reqs: Mapping[str, Sequence[str]]  # the variables that have each
-    not_measured: Sequence[str]  # operators
+    reqs: Mapping[str, Sequence[str]]  # the variables' names, by req
+    not_measured: Sequence[str]  # operator names
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()

@@ -1,4 +1,4 @@
-"""What a rule of `check` is, and what it finds."""
+"""The types of a rule of `check` and of its findings."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from mxdc.plugin_errors import users_code
 
 
 class Finding(NamedTuple):
-    """`message` says what will happen, `help` the way round it. `upstream` is MXNet's own issue number."""
+    """`message` says what will happen, and `help` how to avoid it. `upstream` is MXNet's own issue number."""
 
     rule: str
     severity: Severity
@@ -32,7 +32,7 @@ class Finding(NamedTuple):
 
 
 class Subject:
-    """What rules look at."""
+    """The graph, plan and weights that rules examine."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Subject:
         self.conflict = conflict  # the weights contradict the graph, so the plan was made without them
 
     def shape(self, entry: int) -> tuple[int | None, ...] | None:
-        """Of an entry of `graph`. An unknown size is None, and so is a shape of unknown rank."""
+        """Return the shape of an entry of `graph`. An unknown size is None, and so is a shape of unknown rank."""
         return to_optional(self.plan.facts.shapes[entry])
 
     @cached_property

@@ -10,12 +10,12 @@ from mxdc.ir.shapes import Shape
 
 
 class Bindings(NamedTuple):
-    """All by variable name. Neither it nor its mappings ever change: `_replace` makes another."""
+    """Values and facts by variable name. The record and its mappings are immutable: `_replace` makes a new one."""
 
     weights: Mapping[str, Stored] = {}
     weights_source: str | None = None  # None for a model that has no weights at all
     inputs: Mapping[str, Stored] = {}
-    shapes: Mapping[str, tuple[Shape, str]] = {}  # each with where it comes from
+    shapes: Mapping[str, tuple[Shape, str]] = {}  # each with its source
     dtypes: Mapping[str, str] = {}
     stypes: Mapping[str, str] = {}
     default_shapes: Mapping[str, tuple[Shape, str]] = {}  # from a signature file; any other source wins

@@ -1,4 +1,4 @@
-"""What a model says about its variables. Options beat values, values beat weights, and weights beat attributes."""
+"""The facts about a model's variables. Options override values, values weights, and weights attributes."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ def _narrow_doubles(graph: Graph, seeds: Seeds, doubles: list[Node]) -> None:
 
 
 def variable_roles(graph: Graph, bindings: Bindings) -> dict[int, Role]:
-    """By variable entry. Whatever the weights file holds, or Gluon marked as a parameter, is a weight too."""
+    """Return the roles by variable entry. What the weights file holds, or Gluon marked as a parameter, is a weight."""
     roles = roles_by_place(graph)
     for node in graph.variables:
         if roles[node.entry] == "input" and (node.name in bindings.weights or "__wd_mult__" in node.op.text):

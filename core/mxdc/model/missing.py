@@ -29,7 +29,7 @@ class NeededInput(NamedTuple):
 def _description(
     graph: Graph, seeds: Mapping[int, tuple[Shape, str]], node: Node, known: Shape | None, fit: Fit | None
 ) -> str:
-    """What follows from `seeds` alone. `fit` must not rest on a size that was tried for another input."""
+    """Describe what follows from `seeds` alone. `fit` must not rest on a size that was tried for another input."""
     if known is not None:
         sizes = fit and fit.sizes_text()
         return f"{shape_text(known)}; {sizes}" if sizes else shape_text(known)
@@ -72,7 +72,7 @@ def needed_inputs(model: ModelState, facts: Facts) -> list[NeededInput]:
 
 
 def with_fitting_shapes(model: ModelState) -> ModelState:
-    """For a trial run: the model with a shape that fits for each input that has none, where one is found."""
+    """Return the model for a trial run: each input without a shape gets one that fits, if one is found."""
     found = [each for each in needed_inputs(model, model.facts) if each.fitting is not None]
     if found:
         note("trial-shapes", f"trying it with {' '.join(each.option for each in found)}")

@@ -25,7 +25,7 @@ def _rebuilt(graph: Graph, names: Mapping[Node, str], merged: Mapping[Node, Node
 
 
 def _repeated_variables(model: ModelState) -> dict[Node, Node]:
-    """Each with the first variable of its name, which gets the same value, unless their shapes differ."""
+    """Pair each repeated variable with the first of its name, which gets the same value unless the shapes differ."""
     first: dict[str, Node] = {}
     repeats = {}
     for node in model.graph.variables:
@@ -39,7 +39,7 @@ def _repeated_variables(model: ModelState) -> dict[Node, Node]:
 
 
 def with_unique_names(model: ModelState) -> ModelState:
-    """A name stays with its variable, or else with its last operator, which is the one that `--output` means."""
+    """A repeated name stays with its variable, or else with its last operator, which is the one `--output` means."""
     graph = model.graph
     merged = _repeated_variables(model)
     keeper = {node.name: node for node in (*graph.nodes, *reversed(graph.variables))}

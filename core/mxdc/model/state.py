@@ -1,4 +1,4 @@
-"""The inside of a `Model`, which mxdc's own packages work with."""
+"""The internal state of a `Model`, which mxdc's own packages work with."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from mxdc.model.names import distinct, find_entries
 
 
 class ModelState:
-    """A graph and what was said of its variables. It never changes, so what follows from it is worked out once."""
+    """A graph and the bindings of its variables. It is immutable, so derived facts are computed once."""
 
     def __init__(self, graph: Graph, bindings: Bindings, whole_graph: Graph | None = None) -> None:
         self.graph: Final = graph
@@ -58,7 +58,7 @@ class ModelState:
         return self.with_bindings(self.bindings._replace(files=known))
 
     def with_graph(self, graph: Graph, weights: Mapping[str, Any] | None = None) -> ModelState:
-        """Another graph, and optionally other weights, under what was said about the variables that it still has."""
+        """Return a state with another graph, and optionally other weights, keeping the bindings that still apply."""
         bindings = self.bindings
         if weights is not None:
             stored = {name: Stored.of(value, f"the weight `{name}`") for name, value in weights.items()}

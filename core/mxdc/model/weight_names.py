@@ -14,7 +14,7 @@ _KIND = re.compile(r"(?:(?:[lr]\d+_)?[ih]2[hr]_)?(?:(?:running|moving)_(?:mean|v
 
 
 def _kind(name: str) -> str:
-    """The part that every scheme keeps: `weight`, `gamma`, `l0_i2h_bias`, `moving_mean`."""
+    """Return the part of a name that every scheme keeps: `weight`, `gamma`, `l0_i2h_bias`, `moving_mean`."""
     found = _KIND.search(name)
     return found[0].replace("running_", "moving_") if found else name
 
@@ -91,7 +91,7 @@ def _applied(model: ModelState, mapping: Mapping[str, str]) -> ModelState:
 
 
 def propose_mapping(model: ModelState) -> dict[str, str]:
-    """For each weight that the file lacks, the array that stands for it. Empty unless all are found and fit."""
+    """Map each weight that the file lacks to the array that stands for it. It is empty unless all are found and fit."""
     used = set(model.variable_names)
     unused = [key for key in model.bindings.weights if key not in used]
     lacking = _lacking(model) if unused else []

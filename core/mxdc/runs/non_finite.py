@@ -16,7 +16,7 @@ from mxdc.runs.starting_values import head_values, initial_values
 
 
 def non_finite_text(value: Array) -> str | None:
-    """Such as "3 NaN of 12 values"; None if all are finite."""
+    """Return a text such as "3 NaN of 12 values", or None if all are finite."""
     stored = stored_values(value)
     if isinstance(value, Spec) or dtype_of(value) not in FLOATS or np.isfinite(stored).all():
         return None

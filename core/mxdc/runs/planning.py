@@ -1,4 +1,4 @@
-"""From what a user asks of the gradients, by name or pattern, to a plan."""
+"""Making a plan from the reqs that a user gives by name or pattern."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ REQS = (NULL, WRITE, ADD)
 
 
 class PlannedModel(NamedTuple):
-    """The inside of a `BackwardPlan`."""
+    """The internal state of a `BackwardPlan`."""
 
     model: ModelState
     plan: Plan

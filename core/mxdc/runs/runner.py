@@ -1,4 +1,4 @@
-"""The inside of a `Runner`: a model's values, and the program that runs on them."""
+"""The internal state of a `Runner`: a model's values, and the program that runs on them."""
 
 from __future__ import annotations
 

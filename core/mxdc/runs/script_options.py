@@ -16,14 +16,14 @@ _CHOICES = {ALLOCATION: ("dynamic", "static", "static_shape"), MODE: ("train", "
 
 
 class ScriptOptions(NamedTuple):
-    """None where the script does not say: it did not hybridize the model, or took no gradient of it."""
+    """A field is None if the script did not decide it: it did not hybridize the model, or took no gradient."""
 
     allocation: str | None = None
     mode: str | None = None
     reqs: Mapping[str, str] = {}  # by input
 
     def attributes(self, name: str) -> dict[str, str]:
-        """Those of the input of this name."""
+        """Return the attributes to write on the input of this name."""
         found = {ALLOCATION: self.allocation, MODE: self.mode, GRAD_REQ: self.reqs.get(name)}
         return {key: value for key, value in found.items() if value is not None}
 

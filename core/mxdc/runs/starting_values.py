@@ -27,7 +27,7 @@ _INTERVALS = {"positive": (0.5, 1.5), "unit": (-0.9, 0.9), "above-one": (1.1, 2.
 
 
 def variable_values(model: ModelState, facts: Facts, needed: Sequence[Node], seed: int = 0) -> dict[int, Array]:
-    """By entry, a value for each of `needed`, and a `Spec` for each other variable whose shape is known."""
+    """Return a value for each entry in `needed`, and a `Spec` for each other variable whose shape is known."""
     graph = model.graph
     absent = [
         node for node in needed if node.name not in model.bindings.inputs and node.name not in model.bindings.weights
@@ -61,7 +61,7 @@ def variable_values(model: ModelState, facts: Facts, needed: Sequence[Node], see
 
 
 def _own_domains(node: Node, facts: Facts) -> Mapping[int, Domain]:
-    """By input of `node`, what it accepts, or what the operators inside it do."""
+    """Return the domain of each input of `node`, including what the operators in its subgraphs accept."""
     if isinstance(node.op, HoldsGraphs):
         return {
             source: inner[variable.entry]
@@ -86,7 +86,7 @@ def _keeps_positive(op: Op) -> bool:
 
 
 def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
-    """By entry, the values that its readers accept, seen through operators that only rearrange."""
+    """Return by entry the domain that its readers accept, looking through operators that only rearrange."""
     domains: dict[int, Domain] = {}
 
     def restrict(entry: int, domain: Domain) -> None:
@@ -108,7 +108,7 @@ def value_domains(graph: Graph, facts: Facts) -> dict[int, Domain]:
 
 
 def random_value(name: str, spec: Spec, role: Role, domain: Domain | None, seed: int) -> Array:
-    """It depends on the name and not on the position, so two graphs with the same variable get the same value."""
+    """Draw a value that is seeded by the variable's name, so that two graphs with that variable get the same one."""
     rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
 
     def draw(shape: tuple[int, ...]) -> Array:

@@ -59,7 +59,7 @@ def _mxnet_gradients(
     buffers: Mapping[int, Array],
     seed: int,
 ) -> dict[int, Array]:
-    """All by the variable entries of the user's graph. It holds only the gradients that a fault can reach."""
+    """Return MXNet's gradients by variable entry of the user's graph, but only those that a fault can reach."""
     call = comparison.analysis.outermost
     entries = call.entries
     old = {entries[entry]: value for entry, value in buffers.items()}

@@ -25,7 +25,7 @@ from mxdc.runtime.bind import call_now
 
 
 class Garbage(NamedTuple):
-    """Stands for a value that cannot be told. A NaN would not do, since masks and comparisons swallow it."""
+    """Stands for a value that cannot be predicted. A NaN would not do, since masks and comparisons swallow it."""
 
     entry: str  # where it comes from
     is_unwritten: bool = True  # otherwise a kernel is wrong there, in a way that is not emulated
@@ -40,7 +40,7 @@ def _sum(old: Array, term: Array) -> Array:
 
 
 class Emulator:
-    """One call. `buffers` holds, by variable entry, what the gradients' buffers hold beforehand."""
+    """Emulates one call. `buffers` holds the gradient buffers' initial contents, by variable entry."""
 
     def __init__(self, analysis: Analysis, call: MxnetCall, buffers: Mapping[int, Array], context: Context) -> None:
         self.analysis = analysis
@@ -54,7 +54,7 @@ class Emulator:
             self.faults.setdefault(fault.entry, []).append(fault)
 
     def gradients(self, variables: Mapping[int, Array], head_grads: Sequence[Array | None]) -> dict[int, Array]:
-        """By variable entry, what the wanted buffers hold afterwards. A head gradient of None is all ones."""
+        """Return the final contents of the wanted buffers, by variable entry. A head gradient of None is all ones."""
         plan = self.plan
         self.values = dict(variables)
         forward = [node for node in plan.graph.nodes[: plan.forward_nodes] if plan.runs[node.index]]
@@ -86,7 +86,7 @@ class Emulator:
                 self.values.pop(entry, None)
 
     def _spec(self, entry: int) -> Spec:
-        """For a backward entry whose shape only a run can tell, that of the value that its node keeps."""
+        """Return an entry's spec. A backward entry of dynamic shape takes that of the value that its node keeps."""
         if spec := self.plan.facts.spec(entry):
             return spec
         node = self.plan.graph.producers[entry]
@@ -133,7 +133,7 @@ class Emulator:
     def _run_backward(self, node: Node) -> None:
         holder = holder_of(node)
         if node.op.name == "_grad_add" and node.inputs[1] in self.call.sums_by_term:
-            results = [self._value(node.inputs[1])]  # its maker has added it already
+            results = [self._value(node.inputs[1])]  # its producer has added it already
         elif holder is not None and holder.name in CALLING:
             self.values.update(zip(node.outputs, self._run_subgraphs(node, holder), strict=True))
             return
@@ -233,7 +233,7 @@ class Emulator:
         buffers: Sequence[Array],
         context: Context,
     ) -> dict[int, Array]:
-        """All by the operator's inputs. Where no gradient arrives, MXNet passes zeros."""
+        """Arguments and results are indexed by the operator's inputs. Where no gradient arrives, MXNet passes zeros."""
         feeding = {each.entry: source for each, source in zip(inner.plan.source.arguments, sources, strict=True)}
         variables = {entry: inputs[source] for entry, source in feeding.items()}
         if any(dy is None for dy in dys):
@@ -245,7 +245,7 @@ class Emulator:
     def _run_loop(
         self, node: Node, op: Any, inputs: list[Array], dys: list[Array | None], buffers: list[Array], context: Context
     ) -> list[Array]:
-        seen = _what_steps_see(op, inputs, context)
+        seen = _step_inputs(op, inputs, context)
         rows = {source: _rows(buffers[source], len(seen)) for source in op.sliced}
         states = dys[op.num_out_data :]
         if not seen:  # only the states' gradients are written
@@ -274,8 +274,8 @@ class Emulator:
         return buffers
 
 
-def _what_steps_see(op: Any, inputs: Sequence[Array], context: Context) -> list[list[Array]]:
-    """For each step of a loop, its values by the operator's inputs."""
+def _step_inputs(op: Any, inputs: Sequence[Array], context: Context) -> list[list[Array]]:
+    """Return the input values of each step of a loop, indexed by the operator's inputs."""
     seen = []
     current = list(inputs)
     for index, _ in enumerate(op.steps(current, context)):

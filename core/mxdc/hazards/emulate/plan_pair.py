@@ -19,19 +19,17 @@ class PlanPair(NamedTuple):
 
 
 class WrongGradient(NamedTuple):
-    """A gradient that MXNet gets wrong."""
-
     name: str
     right: Array
     mxnet: Array
     error: float
-    unwritten: str | None  # the entry, never written, that it is made from
-    unmodelled: str | None  # the entry, wrong in a way that is not emulated, that it is made from
+    unwritten: str | None  # the unwritten entry that it depends on
+    unmodelled: str | None  # the entry that it depends on whose fault is not emulated
     untouched: bool  # its buffer is never written
 
 
 def req_in_effect(fault: Fault) -> str | None:
-    """The req that would do what the fault does, if one would."""
+    """Return the req that has the same effect as the fault, if there is one."""
     if fault.kernel is not None:
         return {"unwritten": NULL, "overwrites": WRITE, "adds": ADD}.get(fault.kernel.effect)
     by_kind = {"null-shared": NULL, "stale-branch": NULL, "add-shared": ADD, "head-overwrites": WRITE}

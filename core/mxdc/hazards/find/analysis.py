@@ -32,7 +32,7 @@ from mxdc.planning.subgraphs import differentiated_graphs, holder_of, most_steps
 
 
 class Analysis:
-    """A gradient that is zero whatever the values are, such as a label's, counts only if it is among those `named`."""
+    """The faults of one plan. A gradient that is always zero, such as a label's, counts only if it is in `named`."""
 
     def __init__(self, plan: Plan, named: Collection[int] = ()) -> None:
         built = as_mxnet_builds_it(in_mode(plan.source, plan.options.training), plan.facts, plan.options)
@@ -46,7 +46,7 @@ class Analysis:
         self._faults: dict[MxnetCall, list[Fault]] = {}
 
     def inner_calls(self, call: MxnetCall, node: Node, step: LoopStep) -> dict[int, MxnetCall]:
-        """By subgraph, those of a backward node. Steps with the same reqs share one, so nested loops stay cheap."""
+        """Return a backward node's calls by subgraph. Steps with equal reqs share one, so nested loops stay cheap."""
         op = holder_of(node)
         if op is None or op.name not in CALLING:
             return {}
@@ -65,7 +65,7 @@ class Analysis:
         return self._inner[key]
 
     def calls_in(self, call: MxnetCall, node: Node) -> list[MxnetCall]:
-        """For every kind of step."""
+        """Return the inner calls for every kind of step."""
         steps = kinds_of_step(most_steps(call.plan, node)) if holder_of(node) else []
         return list(dict.fromkeys(inner for step in steps for inner in self.inner_calls(call, node, step).values()))
 
@@ -81,7 +81,7 @@ class Analysis:
         return list(found)
 
     def faults_in(self, call: MxnetCall) -> list[Fault]:
-        """Those that stop MXNet or reach a wanted gradient."""
+        """Return the call's faults that stop MXNet or reach a wanted gradient."""
         if call not in self._faults:
             found = [*req_faults(call), *kernel_faults(call), *self._subgraph_faults(call)]
             self._faults[call] = [each for each in found if not each.spoiled or call.matters.intersection(each.spoiled)]
@@ -97,7 +97,7 @@ class Analysis:
 
     @cached_property
     def faults(self) -> list[tuple[MxnetCall, Fault]]:
-        """At every depth, and each once although several steps of a loop have it."""
+        """The faults at every depth. One that occurs in several steps of a loop is listed once."""
         found: dict[object, tuple[MxnetCall, Fault]] = {}
         for call in self.calls:
             for fault in self.faults_in(call):
@@ -109,7 +109,7 @@ class Analysis:
 
     @cached_property
     def unmeasured(self) -> dict[str, list[str]]:
-        """By operator, the paths of the nodes that a wanted gradient passes and of which the table knows nothing."""
+        """The paths, by operator, of the nodes on the way to a wanted gradient that the table does not cover."""
         paths: dict[str, dict[str, None]] = {}
         for call in self.calls:
             for node in reversed(call.running):
@@ -125,7 +125,7 @@ class Analysis:
         return self.outermost.gradients_after(outermost_entries(call, fault.spoiled))
 
     def outer_faults(self) -> list[Fault]:
-        """Those of the outermost graph, and one for each of its entries that a fault in a subgraph reaches first."""
+        """The outermost graph's faults, and one for each of its entries that a fault in a subgraph reaches first."""
         inside: dict[int, bool] = {}
         for call, fault in self.faults:
             if call.holder is not None:
@@ -142,7 +142,7 @@ def _outermost_node(call: MxnetCall) -> Node:
 
 
 def outermost_entries(call: MxnetCall, entries: Iterable[int]) -> list[int]:
-    """Follows wrong entries out of their subgraphs. A wrong state also spoils the steps before it."""
+    """Follow wrong entries out of their subgraphs. A wrong state also corrupts the gradients of earlier steps."""
     if call.holder is None:
         return list(entries)
     outer, node, subgraph = call.holder
@@ -159,5 +159,5 @@ def outermost_entries(call: MxnetCall, entries: Iterable[int]) -> list[int]:
 
 
 def find_faults(plan: Plan) -> list[Fault]:
-    """By the entries of `compare_with_mxnet(plan).ours`."""
+    """Return the faults, which refer to the entries of `compare_with_mxnet(plan).ours`."""
     return Analysis(plan).outer_faults()

@@ -12,8 +12,8 @@ from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
 from mxdc.planning.plan import ADD, NULL, WRITE
 
-# What the measuring tool cannot show. It gives dense float32 values, runs nothing else between forward and backward,
-# and needs MXNet's outputs to be ours, which they are not in the order of eigenvalues.
+# The measuring tool cannot show these faults. It feeds dense float32 values, runs nothing else between forward and
+# backward, and needs MXNet's outputs to equal ours, which the order of eigenvalues does not.
 LAST_WITHOUT_LENGTHS = KernelFault("SequenceLast", "always", "wrong", "data", "", "no lengths", "all", {})
 CSR_OPERAND = KernelFault("dot", "always", "unwritten", "", "", "csr operand", "all", {})
 DECLARED_ZERO = {
@@ -40,7 +40,7 @@ def sharing_a_buffer(call: MxnetCall, entry: int) -> set[int]:
 
 
 def _later_readers(call: MxnetCall, node: Node, op: Backward) -> list[Node]:
-    """Those that read the incoming gradient of `node` after its kernel has written over it."""
+    """Return the nodes that read the incoming gradient of `node` after its kernel has overwritten it."""
     if not op.incoming or (has_quirk(op.forward, "in place", 0) and not _plans_first_output(call, node)):
         return []
     readers = [each for entry in sorted(sharing_a_buffer(call, node.inputs[0])) for each in call.readers(entry)]
@@ -57,7 +57,7 @@ def _works_in_place(call: MxnetCall, node: Node) -> bool:
     return all(call.order[each.index] <= call.order[node.index] for each in call.readers(node.inputs[0]))
 
 
-def _strikes(call: MxnetCall, node: Node, kernel_fault: KernelFault, req: str, other_reqs: list[str]) -> bool:
+def _applies(call: MxnetCall, node: Node, kernel_fault: KernelFault, req: str, other_reqs: list[str]) -> bool:
     if req == NULL:
         return False
     if kernel_fault.when == "without":
@@ -92,7 +92,7 @@ def _measured_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Faul
             continue
         other_reqs = [req for name, req in zip(names, reqs, strict=True) if name == kernel_fault.other]
         for entry, name, req in zip(node.outputs, names, reqs, strict=True):
-            if name == kernel_fault.input and _strikes(call, node, kernel_fault, req, other_reqs):
+            if name == kernel_fault.input and _applies(call, node, kernel_fault, req, other_reqs):
                 yield _fault(call, entry, kernel_fault)
 
 

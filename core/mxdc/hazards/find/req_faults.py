@@ -1,4 +1,4 @@
-"""The faults in how MXNet gives out reqs and sums terms, whatever the operators are."""
+"""Faults in how MXNet assigns reqs and sums gradient terms, whatever the operators are."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ def _settles(node: Node) -> bool:
 
 
 def loses_storage_type(call: MxnetCall, head_gradient: int) -> bool:
-    """A head gradient takes the storage type of the buffer that it goes to. If that has none yet, MXNet raises.
+    """Tell whether MXNet raises because a head gradient takes the storage type of a buffer that has none yet.
 
-    A few backward nodes declare their inputs dense, which saves it.
+    A few backward nodes declare their inputs dense, which avoids the error.
     """
     readers = call.plan.graph.readers[head_gradient]
     return not (call.readers(head_gradient) and all(map(_settles, readers)))
 
 
 def _head_faults(call: MxnetCall, gradient: Gradient) -> Iterator[Fault]:
-    """The gradient is a head gradient itself. MXNet points at it, and only a subgraph operator then copies it."""
+    """Find gradients that are head gradients themselves. MXNet aliases them, and only a subgraph operator copies."""
     entry = gradient.entry
     if call.holder is not None:
         if gradient.req == ADD:

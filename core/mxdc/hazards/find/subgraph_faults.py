@@ -19,7 +19,7 @@ CALLING = ("_CachedOp", "_foreach", "_while_loop", "_cond")  # the operators tha
 
 
 class LoopStep(NamedTuple):
-    """Where a step stands in the backward pass of a loop, which starts at the last. Other graphs run once."""
+    """A step's position in a loop's backward pass, which starts at the last step. Other graphs run once."""
 
     is_first: bool = True
     is_last: bool = True
@@ -33,12 +33,12 @@ def kinds_of_step(count: int) -> list[LoopStep]:
 
 
 def allocates_statically(op: HoldsGraphs) -> bool:
-    """MXNet's partitioner asks for static allocation, and does not write that down. Control flow never gets it."""
+    """MXNet's partitioner asks for static allocation without saving that flag. Control flow never gets it."""
     return op.name == "_CachedOp" and op.text.get("static_alloc", "true").lower() in ("true", "1")
 
 
 def inner_req(op: HoldsGraphs, source: int, req: str, step: LoopStep) -> str:
-    """What an inner graph is asked for, given the req of the operator's input. Only `while_loop` keeps a null."""
+    """Return the req for an inner graph's input, given that of the operator's. Only `while_loop` keeps a null."""
     if source in op.sliced or (req == NULL and op.name == "_while_loop"):
         return req
     if source in op.carried:
@@ -47,7 +47,7 @@ def inner_req(op: HoldsGraphs, source: int, req: str, step: LoopStep) -> str:
 
 
 def _fed_by(graph: Graph, entries: Collection[int]) -> set[int]:
-    """The entries whose gradient reaches one of these."""
+    """Return the entries whose gradient reaches one of the given ones."""
     found = set(entries)
     for node in graph.nodes:
         if any(flows and entry in found for entry, flows in zip(node.inputs, passes_gradients(node.op), strict=True)):
@@ -59,7 +59,7 @@ def carrying_states(op: HoldsGraphs, sources: Collection[int]) -> set[int]:
     """The states, by the operator's input, whose gradient goes from step to step and reaches one of `sources`."""
     body = op.subgraphs[-1]
     states = set[int]()
-    for _ in op.carried:  # each round finds another, or there are no more
+    for _ in op.carried:  # each round finds another state, or none is left
         reached = states.union(sources)
         fed = _fed_by(
             body, [each.entry for each, at in zip(body.arguments, op.wiring[-1], strict=True) if at in reached]
@@ -72,7 +72,7 @@ def carrying_states(op: HoldsGraphs, sources: Collection[int]) -> set[int]:
 
 
 def wanted_sources(call: MxnetCall, node: Node, op: HoldsGraphs, step: LoopStep) -> set[int]:
-    """The operator's inputs whose gradient from this step counts."""
+    """Return the operator's inputs whose gradient from this step is used."""
     sources = {source for source, entry in enumerate(node.outputs) if entry in call.matters}
     if step.is_last:
         return sources
@@ -99,7 +99,7 @@ def _lost_states(call: MxnetCall, node: Node, op: HoldsGraphs) -> Iterator[Fault
 
 
 def holder_faults(call: MxnetCall, node: Node, op: HoldsGraphs) -> Iterator[Fault]:
-    """Those of the operator itself."""
+    """Find the faults of the subgraph operator itself, as opposed to those inside its graphs."""
     if op.name.startswith("_sg_"):
         yield Fault("fused", node.entry, tuple(node.outputs))
     elif op.name == "_cond":
@@ -113,7 +113,7 @@ def holder_faults(call: MxnetCall, node: Node, op: HoldsGraphs) -> Iterator[Faul
 
 
 def _unused_heads(inner: MxnetCall) -> Iterator[int]:
-    """Those whose gradient reaches no variable. Unlike us, MXNet passes one back from every integer that it can."""
+    """Return the heads whose gradient reaches no variable. Unlike ours, MXNet's gradients pass through integers."""
     plan = inner.plan
     reached = {node.entry for node in plan.graph.depth_first(gradient.entry for gradient in plan.gradients)}
     fed = _fed_by(plan.source, [node.entry for node in plan.source.variables])

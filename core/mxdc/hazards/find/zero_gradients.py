@@ -8,7 +8,7 @@ from mxdc.planning.plan import Gradient, Plan
 
 
 def why_zero(plan: Plan, gradient: Gradient) -> str | None:
-    """None if the gradient can be other than zero."""
+    """Return why the gradient is always zero, or None if it is not."""
     maker = plan.graph.producers[gradient.entry]
     if isinstance(maker.op, Backward):
         forward = maker.op.forward

@@ -16,11 +16,11 @@ from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 INLINE_LIMIT = 2
 
 Kind = Literal[
-    # Who owns an entry, and how terms are summed.
+    # These kinds concern who owns an entry, and how terms are summed.
     "null-shared", "add-shared", "head-alias", "head-overwrites", "inlined-head", "cycle",
-    # One operator's backward, as `kernel` describes it.
+    # This kind concerns one operator's backward, as `kernel` describes it.
     "kernel",
-    # Subgraph operators. "inside" stands, in an outer graph, for the faults of an inner one.
+    # These concern subgraph operators. In an outer graph, "inside" stands for the faults of an inner one.
     "stale-branch", "lost-state", "unused-head", "condition-input", "untyped-head", "inner-state",
     "fused", "inside",
 ]  # fmt: skip
@@ -29,16 +29,16 @@ Kind = Literal[
 class Fault(NamedTuple):
     kind: Kind
     entry: int  # the entry that MXNet treats wrongly
-    spoiled: tuple[int, ...]  # the first entries whose values are wrong for it
+    spoiled: tuple[int, ...]  # the first entries whose values it corrupts
     owner: Gradient | None = None  # the gradient that the entry is, if any
     raises: bool = False  # MXNet stops with an error instead of going on
     kernel: KernelFault | None = None
     subgraph: int = 0  # for a fault of a subgraph operator, the graph that it is about
-    head: int = 0  # and the output
+    head: int = 0  # and the output of that graph
 
 
 class Holder(NamedTuple):
-    """Where an inner graph is called from."""
+    """The subgraph operator that calls an inner graph."""
 
     call: MxnetCall
     node: Node  # the backward node
@@ -58,7 +58,7 @@ class MxnetCall:
 
     @cached_property
     def address(self) -> tuple[tuple[int, int], ...]:
-        """From the outermost graph inwards: a subgraph operator's first output, and the place of the graph in it."""
+        """The path from the outermost graph: at each level, a subgraph operator's first output and a subgraph index."""
         if self.holder is None:
             return ()
         outer, node, subgraph = self.holder
@@ -77,7 +77,7 @@ class MxnetCall:
         return found
 
     def path(self, node: Node) -> str:
-        """A variable has the name of what feeds it, and so needs no path."""
+        """Return the node's path. A variable is named after what feeds it, and so needs no prefix."""
         if self.holder is None or (node.is_variable and node.index < self.plan.forward_nodes):
             return node.name
         outer, backward, subgraph = self.holder
@@ -103,7 +103,7 @@ class MxnetCall:
 
     @cached_property
     def is_static(self) -> bool:
-        """An operator whose shapes MXNet cannot infer turns static allocation off, without a word."""
+        """An operator whose shapes MXNet cannot infer silently turns static allocation off."""
         inner = (node.op for _, node in self.plan.source.walk())
         return self.plan.options.static_alloc and not any(
             op.data_dependent or op.name in ("_while_loop", "_cond") for op in inner
@@ -116,12 +116,12 @@ class MxnetCall:
 
     @cached_property
     def owners(self) -> dict[int, Gradient]:
-        """By entry, the gradients that go into a buffer of the caller's."""
+        """The gradients that go into one of the caller's buffers, by entry."""
         return {gradient.entry: gradient for gradient in self.plan.gradients if gradient.req != NULL}
 
     @cached_property
     def reqs(self) -> list[str]:
-        """By entry, what MXNet asks of the kernel. It stamps a variable's req on its entry, whoever else reads it."""
+        """The req that MXNet gives each entry. It stamps a variable's req on its entry, whoever else reads that."""
         reqs = [WRITE if req == INPLACE else req for req in self.plan.reqs]
         if self.is_static:
             for term in self.sums_by_term:
@@ -133,10 +133,10 @@ class MxnetCall:
 
     @cached_property
     def sums_by_term(self) -> dict[int, Node]:
-        """The terms of long sums that MXNet has their makers add in place, each with the node that this spares."""
+        """The terms of long sums that their producers add in place, each with the node that MXNet then skips."""
         if not self.is_static:
             return {}
-        links = [node for node in self.running if node.op.name == "_grad_add" and not self._shares_a_maker(node)]
+        links = [node for node in self.running if node.op.name == "_grad_add" and not self._shares_a_producer(node)]
         return {node.inputs[1]: node for node in links if all(map(self._has_own_buffer, node.inputs))}
 
     def _has_own_buffer(self, entry: int) -> bool:
@@ -154,14 +154,14 @@ class MxnetCall:
 
     @cached_property
     def order(self) -> dict[int, int]:
-        """By node index, its place in MXNet's order: depth first from the heads and the requested gradients.
+        """Each node's position in MXNet's order: depth first from the heads and the requested gradients.
 
-        The node of each term of a long sum also waits for the sum so far.
+        The node of each term of a long sum also waits for the partial sum before it.
         """
         graph = self.plan.graph
         waits_for: dict[Node, list[int]] = {}
         for node in self.running:
-            if node.op.name == "_grad_add" and not self._shares_a_maker(node):
+            if node.op.name == "_grad_add" and not self._shares_a_producer(node):
                 waits_for.setdefault(graph.producers[node.inputs[1]], []).append(node.inputs[0])
         requested = {each.variable.entry: each.entry for each in self.owners.values()}
         ends = [requested[node.entry] for node in self.plan.source.arguments if node.entry in requested]
@@ -178,7 +178,7 @@ class MxnetCall:
                 stack += [(node, True), *((graph.producers[entry], False) for entry in reversed(earlier))]
         return places
 
-    def _shares_a_maker(self, link: Node) -> bool:
+    def _shares_a_producer(self, link: Node) -> bool:
         """Whether a link of a long sum adds a term from the same node as the term before."""
         producers = self.plan.graph.producers
         total, term = (producers[entry] for entry in link.inputs)
@@ -186,7 +186,7 @@ class MxnetCall:
         return previous is term
 
     def readers(self, entry: int) -> list[Node]:
-        """Those that run; a node that reads the entry twice is listed twice."""
+        """Return the entry's readers that run. A node that reads the entry twice is listed twice."""
         return [node for node in self.plan.graph.readers[entry] if self.plan.runs[node.index]]
 
     def is_planned(self, entry: int) -> bool:

@@ -1,6 +1,6 @@
 """Why a fault shows in some forms of an operator and not in others.
 
-These come from reading MXNet's source. The measuring tool holds each against the forms, and records how well it fits.
+The conditions come from MXNet's source. The measuring tool tests each against the forms, and records how well it fits.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ class Use(NamedTuple):
 
 class Condition(NamedTuple):
     operators: Sequence[str]
-    when: str  # the rows that it may explain
+    when: str  # the table rows that it may explain
     text: str  # follows the operator's name in a sentence
     holds: Callable[[Use], object]
 
@@ -51,7 +51,7 @@ def _stretches_inner_axis(use: Use) -> bool:
 
 
 def _miscounts_overhang(use: Use) -> bool:
-    """oneDNN may not average windows that overhang, but backward asks that of the output's size, not the input's."""
+    """oneDNN cannot average windows that overhang, but backward tests for that with the output's size."""
     op = use.op
     is_full_average = op.pool_type == "avg" and op.pooling_convention == "full" and not op.global_pool
     counts_padding = op.count_include_pad is not False and not op.channels_last

@@ -35,7 +35,7 @@ def condition_text(kernel_fault: KernelFault) -> str:
 
 
 def effect_text(kernel_fault: KernelFault) -> str:
-    """It follows "The backward of the operator"."""
+    """Return the words that complete "The backward of the operator ..."."""
     names = {"": "its inputs", "arg0": "its first input", "others": "its later inputs"}
     return _EFFECTS[kernel_fault.effect].format(input=names.get(kernel_fault.input, f"its `{kernel_fault.input}`"))
 
@@ -45,7 +45,7 @@ def occasion_text(kernel_fault: KernelFault) -> str:
 
 
 def evidence_text(kernel_fault: KernelFault) -> str:
-    """Such as "Measured in 1.9.1 and 2.0.0b1, only with oneDNN"."""
+    """Return a text such as "Measured in 1.9.1 and 2.0.0b1, only with oneDNN"."""
     if not kernel_fault.seen:
         return "Known from MXNet's source and from single runs"
     releases = [

@@ -1,4 +1,4 @@
-"""The full graph as MXNet builds it. It is as right as ours, but its shape decides who owns which entry."""
+"""The full graph as MXNet builds it. It is as correct as ours, but its structure decides who owns which entry."""
 
 from __future__ import annotations
 
@@ -20,21 +20,21 @@ from mxdc.planning.planner import make_plan
 class MxnetGraph(NamedTuple):
     plan: Plan
     given: Graph
-    entries: dict[int, int]  # from those of the given graph to the plan's; equal nodes share theirs
+    entries: dict[int, int]  # maps the given graph's entries to the plan's; equal nodes share theirs
 
 
 def _computes_on_zeros(op: Op) -> bool:
-    """Most gradients notice that all they get is zeros. Those of add_n, of the layers and of subgraphs do not look."""
+    """Most gradients are skipped when they receive only zeros. Those of add_n, layers and subgraphs run anyway."""
     return op.name == "add_n" or bool(op.subgraphs) or (op.name[0].isupper() and not op.view)
 
 
 def passes_gradients(op: Op) -> list[bool]:
-    """By input, whether its true gradient can be other than zero."""
+    """Tell for each input whether its true gradient can be nonzero."""
     return [flows and op.gradient_kind != "zero" for flows in op.differentiable_inputs()]
 
 
 def _makes_terms(op: Op) -> list[bool]:
-    """By input, whether MXNet's backward node has an output for it. Some have one for indices and labels too."""
+    """Tell for each input whether MXNet's backward node has an output for it, as some do for indices and labels."""
     is_measured = measurement_of(op) is not None
     terms = []
     for slot, (flows, role) in enumerate(zip(passes_gradients(op), op.roles(), strict=True)):
@@ -84,7 +84,7 @@ class _MxnetSweep(Differentiator):
 
 
 def as_mxnet_builds_it(graph: Graph, facts: Facts, options: PlanOptions) -> MxnetGraph:
-    """Our plan for the graph that MXNet differentiates, with equal nodes merged. `graph` is in its mode already."""
+    """Plan the graph that MXNet differentiates, with equal nodes merged. The mode of `graph` is already fixed."""
     new = merging(graph)
     merged = new.result()
     seeds = Seeds(merged)

@@ -23,10 +23,9 @@ When = Literal["always", "write", "add", "without", "beside add", "several add",
 # What becomes of the gradient. scales: the old one is multiplied. spoils: the incoming gradient is overwritten.
 # raises: backward stops with an error. refuses: MXNet has no gradient for the operator.
 Effect = Literal["wrong", "zero", "unwritten", "adds", "overwrites", "scales", "spoils", "raises", "refuses"]
-# Not faults, but they decide where the faults of reqs strike.
-# no term: the input's zero gradient is left out of sums. ignores null: the gradient is written all the same.
-# in place: it may take over the buffer of the incoming gradient. passes on: it then equals that gradient.
-# settles: the backward gives a head gradient its storage type.
+# Quirks are not faults, but they decide where req faults occur. no term: the input's zero gradient is left out of sums.
+# ignores null: the gradient is written all the same. in place: it may take over the buffer of the incoming gradient.
+# passes on: it then equals that gradient. settles: the backward gives a head gradient its storage type.
 Quirk = Literal["no term", "ignores null", "in place", "passes on", "settles"]
 
 
@@ -40,7 +39,7 @@ class KernelFault(NamedTuple):
     other: str
     condition: str  # a key of `CONDITIONS`; empty for all forms that no other row covers
     builds: Literal["all", "onednn", "plain"]  # those with oneDNN, those without it, or both
-    seen: Mapping[str, Sequence[int]]  # by release: in how many forms, and of how many that meet the condition
+    seen: Mapping[str, Sequence[int]]  # by release: (forms with the fault, forms that meet the condition)
 
     @property
     def stops(self) -> bool:
@@ -69,7 +68,7 @@ def parsed(line: Mapping[str, Any]) -> Measurement:
 
 @cache
 def table() -> Mapping[str, Measurement]:
-    """By operator."""
+    """Return the measurements by operator."""
     lines = map(json.loads, TABLE.read_text().splitlines())
     return {line["op"]: parsed(line) for line in lines}
 
@@ -95,7 +94,7 @@ def has_quirk(op: Op, quirk: Quirk, slot: int | None = None) -> bool:
 
 
 def kernel_faults_of(use: Use, release: str) -> Iterator[KernelFault]:
-    """Those whose condition this use meets. An operator that `release` cannot run is judged by the other one."""
+    """Return the faults whose condition this use meets. If `release` cannot run the operator, the other decides."""
     measurement = measurement_of(use.op)
     if measurement is None:
         return
@@ -109,5 +108,5 @@ def kernel_faults_of(use: Use, release: str) -> Iterator[KernelFault]:
             continue
         if (
             kernel_fault.is_certain or not kernel_fault.stops
-        ):  # an error needs no warning as badly as a wrong number does
+        ):  # a wrong number needs the warning more than an exception does
             yield kernel_fault

@@ -11,7 +11,7 @@ from mxdc.ops.base.registry import make
 
 
 class RepairBuilder(Rewriter):
-    """A rewrite whose new nodes are named after `beside`, the old node that is being worked on."""
+    """A rewriter whose new nodes are named after `beside`, the old node that is being repaired."""
 
     def __init__(self, old: Graph) -> None:
         super().__init__(old)
@@ -35,16 +35,16 @@ class RepairBuilder(Rewriter):
         return self.apply(make(name, len(inputs), self.dialect, **attributes), *inputs).entry
 
     def copied(self, entry: int) -> int:
-        """Its backward is a node that honours every req, and gives `entry` a gradient of its own."""
+        """Return a copy of `entry`, whose backward node honours every req and gives `entry` a gradient of its own."""
         return self.emit("_copy", entry)
 
     def blocked(self, entry: int) -> int:
         return self.emit("BlockGrad", entry)
 
     def tied(self, entry: int, dtype: str, others: Sequence[tuple[int, str]]) -> int:
-        """The value of `entry`, through which a zero gradient is written for `others`, given with their dtypes.
+        """Return the value of `entry`, wired so that `others` (given with their dtypes) receive a zero gradient.
 
-        One value of each is appended and cut off again. Adding zero times them would let an infinity through.
+        One value of each is appended and cut off again. Multiplying them by zero would let an infinity through.
         """
         pieces = [self.emit("Reshape", entry, shape=(-1,))]
         for other, other_dtype in others:

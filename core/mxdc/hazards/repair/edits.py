@@ -11,8 +11,8 @@ from mxdc.ops.base.attributes import attribute_text
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.registry import create, make
 
-Wrap = Callable[[RepairBuilder, int], int]  # from a new entry to the one that takes its place
-# From an old node and its new inputs to its outputs.
+Wrap = Callable[[RepairBuilder, int], int]  # maps a new entry to the one that replaces it
+# This maps an old node and its new inputs to its outputs.
 Form = Callable[[RepairBuilder, Node, Sequence[int]], Sequence[int]]
 TERMS_IN_A_GROUP = 5  # with a head gradient and the next group's, a sum stays under eight
 
@@ -27,16 +27,16 @@ class Intake(NamedTuple):
 
 
 class Edits:
-    """All by the entries and the node indices of the graph as it is."""
+    """Pending edits, keyed by the entries and node indices of the unedited graph."""
 
     def __init__(self) -> None:
         self.after: dict[int, Wrap] = {}  # for all readers of an entry
         self.before: dict[tuple[int, int], Wrap] = {}  # for one input of one node
         self.heads: dict[int, Wrap] = {}
         self.forms: dict[int, Form] = {}
-        self.split: dict[int, int] = {}  # entries whose readers go into groups, each with the first that equals it
+        self.split: dict[int, int] = {}  # entries whose readers are grouped, each with its first equal entry
         self.intakes: dict[int, Intake] = {}  # by the input of the operator that holds this graph
-        self.inner: dict[tuple[int, int], Edits] = {}  # by an operator's first output, and the place of its graph
+        self.inner: dict[tuple[int, int], Edits] = {}  # by an operator's first output and a subgraph index
 
     def at(self, address: Sequence[tuple[int, int]]) -> Edits:
         edits = self
@@ -50,8 +50,8 @@ class _Sweep:
         self.graph = graph
         self.edits = edits
         self.new = RepairBuilder(graph)
-        self.groups: dict[int, tuple[int, int]] = {}  # by split entry: what its readers get now, and how many have
-        self.variables: dict[Node, Node] = {}  # from the old ones to the new
+        self.groups: dict[int, tuple[int, int]] = {}  # by split entry: its current copy, and that copy's reader count
+        self.variables: dict[Node, Node] = {}  # maps old variables to new ones
 
     def _input(self, node: Node, slot: int) -> int:
         new = self.new
@@ -85,7 +85,7 @@ class _Sweep:
             new.replace(old, wrap(new, entry) if wrap else entry)
 
     def run(self, sources: Sequence[int]) -> tuple[Graph, list[int]]:
-        """The new graph, and what feeds its arguments, given what fed the old one's."""
+        """Return the new graph and what feeds its arguments, given what fed the old one's."""
         new = self.new
         for node in self.graph.nodes:
             self._visit(node)

@@ -1,4 +1,4 @@
-"""For each kind of fault, the smallest edit that takes it away."""
+"""For each kind of fault, the smallest edit that removes it."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class Change(NamedTuple):
 
 
 class Fix:
-    """Notes down in `edits` what one fault calls for. Entries and nodes are those of the call's plan."""
+    """Records in `edits` the fix for one fault. Entries and nodes are those of the call's plan."""
 
     def __init__(self, call: MxnetCall, fault: Fault, edits: Edits) -> None:
         self.call = call
@@ -71,7 +71,7 @@ class Fix:
         self.slot = fault.entry - self.maker.entry
 
     def apply(self) -> Change | None:
-        """None if nothing is known that helps."""
+        """Return the change, or None if no fix is known."""
         kind = self.fault.kind
         if self.fault.kernel is not None:
             return self._kernel(self.fault.kernel)
@@ -123,7 +123,7 @@ class Fix:
         return self._change(variable, change, self._copies("a copy", variable.entry), instead, place)
 
     def _before(self, slot: int, wrap: Wrap) -> str:
-        """Returns the name of that input."""
+        """Wrap one input of a node, and return that input's name."""
         for node in self._twins(self._node):
             self.edits.before[node.index, slot] = wrap
         return input_names(self.plan, self.maker)[slot]
@@ -204,7 +204,7 @@ class Fix:
         return None
 
     def _subgraph(self) -> tuple[Edits, Graph, Facts, str]:
-        """The one that the fault is about: its edits, the graph, its facts and its title."""
+        """Return the edits, graph, facts and title of the subgraph that the fault is about."""
         (entry,) = self.call.given_entries(self._node.entry)
         title, graph, facts = list(inner_facts(self._node, self.plan.facts))[self.fault.subgraph]
         title = "its body" if title == "body" else f"its {title} branch"

@@ -18,7 +18,7 @@ LUMA = (0.299, 0.587, 0.114)
 
 class Equivalent(NamedTuple):
     text: str  # what is written instead
-    # From the operator, its inputs, and the specs of its inputs and outputs, to its visible outputs.
+    # This maps the operator, its inputs, and the specs of its inputs and outputs to its visible outputs.
     write: Callable[[RepairBuilder, Any, Sequence[int], Sequence[Spec]], Sequence[int]]
     fits: Callable[[Any, Sequence[Spec]], bool] = lambda op, specs: True
 
@@ -121,7 +121,7 @@ def _broadcast_first(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: 
 
 
 def _with_gradient_of(new: RepairBuilder, value: int, twin: int) -> int:
-    """The values of one entry, and the gradient of another."""
+    """Return an entry with the values of one entry and the gradient of another."""
     return new.emit("elemwise_add", new.blocked(value), new.emit("elemwise_sub", twin, new.blocked(twin)))
 
 
@@ -208,7 +208,7 @@ _MORE_AXES = Equivalent("`expand_dims`", _more_axes, lambda op, specs: len(op.in
 _STATISTICS = Equivalent("the same layer, with its statistics' gradients taken from `mean`", _statistics_apart)
 _BLEND = Equivalent("arithmetic on a `random.uniform` factor", _blend, lambda op, specs: specs[0].shape[-1] == 3)
 
-# By operator, occasion and condition.
+# The keys are (operator, occasion, condition).
 _EQUIVALENTS = {
     ("FullyConnected", "without", ""): Equivalent("the product without a bias, and `broadcast_add`", _separate_bias),
     ("Pooling", "always", "maxima"): _IN_FLOAT64,

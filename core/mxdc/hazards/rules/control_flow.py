@@ -17,7 +17,7 @@ def _input_name(hit: Hit) -> str:
 
 
 def _part(hit: Hit) -> str:
-    """Such as "the else branch of `cond0`"."""
+    """Return a text such as "the else branch of `cond0`"."""
     op = holder_of(hit.call.plan.graph.producers[hit.fault.entry])
     assert op is not None
     title = op.titles[hit.fault.subgraph]

@@ -11,7 +11,7 @@ from mxdc.hazards.rule import Found, Subject, rule
 from mxdc.hazards.rules.wording import Hit, gradients_of, hits, why_add
 
 _REPAIR = "`mxdc repair` tries to write an equivalent form; or take this gradient from mxdc"
-# By condition, or else by operator.
+# The advice is looked up by condition, or else by operator.
 _ADVICE = {
     "selu": "write selu with `elu` and a scale",
     "LeakyReLU": "write it as relu(x) - slope * relu(-x)",
@@ -47,7 +47,7 @@ def _advice(kernel_fault: KernelFault) -> str:
 
 
 def kernel_findings(subject: Subject, name: str, advice: Callable[[KernelFault], str] = _advice) -> Iterator[Found]:
-    """One for each fault of this rule, with all the nodes that have it."""
+    """Yield one finding for each fault of this rule, with all the nodes that have it."""
     groups: dict[tuple[object, str], list[Hit]] = {}
     for hit in hits(subject, "kernel"):
         kernel_fault = hit.fault.kernel

@@ -1,4 +1,4 @@
-"""Rules that hold a graph against its weights."""
+"""Rules that check a graph against its weights."""
 
 from __future__ import annotations
 

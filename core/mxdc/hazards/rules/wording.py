@@ -1,4 +1,4 @@
-"""What the rules about MXNet's faults share: the faults of a kind, and the words for whom they strike."""
+"""Helpers for the rules about MXNet's faults: they select faults by kind, and name the affected gradients."""
 
 from __future__ import annotations
 
@@ -23,12 +23,12 @@ class Hit(NamedTuple):
 
     @property
     def path(self) -> str:
-        """That of the forward node behind the fault."""
+        """The path of the forward node behind the fault."""
         return self.call.path(self.call.forward_of(self.fault.entry))
 
     @property
     def victims(self) -> list[str]:
-        """The variables of the outermost graph whose gradients are wrong for it."""
+        """The variables of the outermost graph whose gradients this fault corrupts."""
         found = self.analysis.victims(self.call, self.fault) if self.is_traced else []
         return [gradient.variable.name for gradient in found]
 
@@ -46,7 +46,7 @@ def gradients_of(names: Sequence[str]) -> str:
 
 
 def why_add(call: MxnetCall, fault: Fault) -> str:
-    """Who asks for add on the faulty entry: the user, a long sum or a loop."""
+    """Say where req add on the faulty entry comes from: the user, a long sum or a loop."""
     entry = fault.entry
     while call.holder is not None and entry in call.owners:
         outer, node, subgraph = call.holder
