@@ -24,7 +24,7 @@ Array: TypeAlias = Any
 
 
 class Spec(NamedTuple):
-    """Shape, dtype and storage type."""
+    """A value's shape, dtype and storage type."""
 
     shape: tuple[int, ...]
     dtype: str
@@ -49,7 +49,7 @@ class UnreadError(TypeError, AttributeError):
 
 
 class Unread(Spec):
-    """What a kernel gets in place of a value that it does not read. Any use but a look at its description raises."""
+    """A placeholder for a value that a kernel does not read. Only its shape and dtype may be used."""
 
     __slots__ = ()
 
@@ -63,7 +63,7 @@ class Unread(Spec):
 
 
 class Sparse:
-    """What the two sparse forms share. `data` holds the stored values, `indices` is int64."""
+    """The base of the two sparse forms. `data` holds the stored values, and `indices` is int64."""
 
     __slots__ = ("data", "indices", "shape")
     stype: str
@@ -176,7 +176,7 @@ def stored_values(value: Array) -> Array:
 
 
 def own_copy(value: Array) -> Array:
-    """A result that an executor's next call does not overwrite. Sparse ones are never planned, so they are new."""
+    """Return a result that the executor's next call cannot overwrite. Sparse values are always new already."""
     return value if isinstance(value, Sparse) else value.copy()
 
 

@@ -106,7 +106,7 @@ def listening(listener: Callable[[Diagnostic], object]) -> Iterator[None]:
 
 @contextmanager
 def noting_once() -> Iterator[None]:
-    """For work that is done for many samples: only the first note of each kind is passed on, and each warning once."""
+    """Drop repeated warnings, and all but the first note of each kind, while many samples are processed."""
     outer = _listener.get()
     seen: set[object] = set()
 
@@ -129,7 +129,7 @@ def warn(code: str, message: str, *, place: str | None = None, help: str | None 
 
 
 def quoted(names: Iterable[str], most: int = 8) -> str:
-    """Names for a sentence: "`a`, `b` and 3 more"."""
+    """Join names for a sentence: "`a`, `b` and 3 more"."""
     words = [f"`{name}`" for name in names]
     if len(words) > most:
         words[most:] = [f"{len(words) - most:,} more"]

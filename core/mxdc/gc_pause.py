@@ -1,4 +1,4 @@
-"""Large graphs are millions of small objects and no garbage; collecting while they are made doubles the time."""
+"""Pausing the garbage collector, which would double the time to build a large graph's millions of objects."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`from mxdc import mxnet as mx`: the stand-in for MXNet, as a library. This module puts it in its own place."""
+"""`from mxdc import mxnet as mx` imports the stand-in: this module replaces itself with it."""
 
 import sys
 from importlib import import_module

@@ -11,7 +11,7 @@ from mxdc.diagnostics import MxdcError
 
 @contextmanager
 def users_code(what: str, file: str, *expected: type[Exception]) -> Iterator[None]:
-    """`expected` exceptions pass as they are."""
+    """Report an exception in the block at the user's own line. Those of the `expected` types pass unchanged."""
     try:
         yield
     except Exception as error:

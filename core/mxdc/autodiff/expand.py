@@ -23,7 +23,7 @@ from mxdc.ops.base.scope import OpError
 
 
 class _NoServices:
-    """The context of a traced body: nothing that a run offers can become a node."""
+    """The context of a traced gradient body. It has no services, since those cannot become nodes."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise Untraceable("runs a subgraph, draws random numbers or needs workspace")

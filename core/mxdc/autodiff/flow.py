@@ -1,7 +1,7 @@
 """Where gradients flow besides through floats.
 
-As in MXNet, a gradient has its value's dtype: it passes a cast to integers, is cut to whole numbers there, and goes on
-through integer arithmetic. Indices and counts that an operator derives from floats pass none.
+As in MXNet, a gradient has its value's dtype: it passes a cast to integers, is truncated there, and goes on through
+integer arithmetic. Indices and counts that an operator derives from floats pass none.
 """
 
 from __future__ import annotations

@@ -70,7 +70,7 @@ class Differentiator:
             terms[:] = [total]
 
     def total(self, entry: int) -> int | None:
-        """The gradient of a forward entry, or None if none reaches it."""
+        """Return the summed gradient of a forward entry, or None if none reaches it."""
         terms = self.terms.pop(entry, None)
         if terms is None or len(terms) == 1:
             return terms[0] if terms else None
@@ -187,7 +187,7 @@ def gradient_stypes(graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[
 
 
 def _first_readers(graph: Graph, reached: set[int]) -> dict[int, Node]:
-    """By variable entry, the first node that reads it, which the backward sweep meets last."""
+    """Return each variable entry's first reader, which the backward sweep visits last."""
     first: dict[int, Node] = {}
     for node in graph.nodes:
         if node.index in reached:

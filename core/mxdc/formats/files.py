@@ -84,7 +84,7 @@ class FileBytes(io.RawIOBase):
 
 
 def as_file(data: Bytes) -> BinaryIO:
-    """For a library that wants a file object. The caller does not close it."""
+    """Wrap the bytes for a library that wants a file object. The caller does not close it."""
     if isinstance(data, FileBytes):
         data.seek(0)
         return cast(BinaryIO, data)
@@ -92,7 +92,7 @@ def as_file(data: Bytes) -> BinaryIO:
 
 
 def expanded(path: PathLike) -> str:
-    """A shell leaves the `~` in `NAME=~/FILE` and `--option=~/FILE` to the program."""
+    """Expand `~`, which a shell leaves to the program in `NAME=~/FILE` and `--option=~/FILE`."""
     name = os.fspath(path)
     return name if os.path.lexists(name) else os.path.expanduser(name)
 

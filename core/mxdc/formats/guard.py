@@ -46,7 +46,7 @@ class Output(NamedTuple):
     side_path: str | None = None
     used_files: Collection[str] = ()  # the real paths that the run read, or that its script wrote
     force: bool = False
-    is_source: bool = False  # People edit source, so naming it does not give leave to replace it.
+    is_source: bool = False  # People edit source, so naming it is no permission to replace it.
     may_be_input: bool = False  # A graph can be edited in place, but a table must not turn into its predictions.
 
     def check(self) -> None:

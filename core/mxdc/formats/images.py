@@ -1,4 +1,4 @@
-"""Pictures, decoded to the bytes that MXNet's OpenCV gives, for the command and the stand-in alike."""
+"""Images, decoded to the bytes that MXNet's OpenCV gives, for the command and the stand-in alike."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class ImageOptions(NamedTuple):
 
 
 def open_image(data: Bytes, name: str, expected: str = "a picture that mxdc reads") -> Image:
-    """With only its header read."""
+    """Open an image, reading only its header."""
     from PIL import Image, UnidentifiedImageError
 
     try:
@@ -80,7 +80,7 @@ def _completed_jpeg(data: bytes, name: str, grey: bool) -> Image:
 
 
 def _as_bytes(image: Image, name: str) -> Array:
-    """(height, width, 1 or 3). Transparency is dropped, and 16 bits keep their high byte."""
+    """Return uint8 of shape (height, width, 1 or 3). Transparency is dropped, and 16 bits keep their high byte."""
     if image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF"):
         return (np.asarray(image) >> 8).astype(np.uint8)[..., None]
     if image.mode in ("I", "F"):
@@ -102,7 +102,7 @@ def _to_grey(pixels: Array, is_png: bool) -> Array:
 
 
 def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = False, quietly: bool = False) -> Array:
-    """uint8, as (height, width, RGB) or (height, width, 1). With `upright`, it is turned as its camera said."""
+    """Return uint8 of shape (height, width, 3 or 1). With `upright`, the EXIF orientation is applied."""
     from PIL import ExifTags, ImageOps
 
     whole = bytes(data)
@@ -121,7 +121,7 @@ def decode_image(data: Bytes, name: str, grey: bool = False, upright: bool = Fal
 
 
 def image_values(pixels: Array, size: tuple[int, int], channels: str, options: ImageOptions) -> Array:
-    """float32, as (height, width, channels), resized as `mx.image.imresize` does by default."""
+    """Return float32 of shape (height, width, channels), resized as `mx.image.imresize` does by default."""
     pixels = resize(pixels, size, LINEAR)
     pixels = pixels[..., ::-1] if channels == "bgr" else pixels
     for option in ("mean", "std", "scale"):

@@ -12,7 +12,7 @@ _MIRRORED = {"_MinusScalar": "_RMinusScalar", "_DivScalar": "_RDivScalar", "_Pow
 
 
 _ZERO, _ONE = '["zero", {}]', '["one", {}]'
-# What an operator tells the variable in one of its slots to start from, by `slot` or `operator.slot`.
+# The initializer that an operator gives the variable in one of its slots, by `slot` or `operator.slot`.
 _INITIALIZERS = {
     "moving_mean": _ZERO,
     "moving_var": _ONE,
@@ -27,7 +27,7 @@ def initializer_of(op: Op, slot: str) -> str | None:
 
 
 def upgraded(op_name: str, text: dict[str, str], dialect: Dialect) -> tuple[str, dict[str, str]]:
-    """`lr_mult` and its kin gain underscores; so does `weight_lr_mult`, whose effect is in `handed_down`."""
+    """Add underscores to `lr_mult` and the like, and to `weight_lr_mult`, whose effect is in `handed_down`."""
     text = {(f"__{key}__" if key.endswith(_USER_KEYS) else key): value for key, value in text.items()}
     if dialect.version < 905 and op_name in ("argmax", "argmin") and text.get("axis") == "-1":
         del text["axis"]  # it meant "all axes" then
@@ -39,7 +39,7 @@ def upgraded(op_name: str, text: dict[str, str], dialect: Dialect) -> tuple[str,
 
 
 def handed_down(op: Op, text: Mapping[str, str]) -> dict[int, dict[str, str]]:
-    """By input, the attributes that a node with this `text` in its file gives to a variable there."""
+    """Return by input the attributes that a node with this `text` passes to a variable there."""
     given: dict[int, dict[str, str]] = {}
     if op.dialect.version >= 904 and not any(key.endswith(_USER_KEYS) for key in text):
         return given

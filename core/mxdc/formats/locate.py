@@ -82,13 +82,13 @@ def graph_stem(name: str) -> tuple[str, bool]:
 def _listing(folder: str) -> list[str]:
     """A broken link is listed, so that an older epoch does not take its place unnoticed."""
     try:
-        return _without_twins(entry.name for entry in os.scandir(folder or ".") if not entry.is_dir())
+        return _without_apple_doubles(entry.name for entry in os.scandir(folder or ".") if not entry.is_dir())
     except (OSError, ValueError):
         return []
 
 
-def _without_twins(paths: Iterable[str]) -> list[str]:
-    """macOS puts a `._` twin beside each file, in archives and on other systems' disks."""
+def _without_apple_doubles(paths: Iterable[str]) -> list[str]:
+    """Drop the `._` files that macOS puts beside each file, in archives and on other systems' disks."""
     return sorted(path for path in paths if not posixpath.basename(path).startswith("._"))
 
 
@@ -126,7 +126,7 @@ def _only_graph(names: Sequence[str], where: str, typed: Callable[[str], str]) -
 
 
 def _companions(graph: str, names: Sequence[str]) -> tuple[str | None, str | None]:
-    """Among `names`, the weights and the input signature that belong to `graph`."""
+    """Find among `names` the weights and the input signature that belong to `graph`."""
     prefix, is_checkpoint = graph_stem(graph)
     numbered = re.compile(re.escape(prefix) + r"-(\d{1,9})\.(?i:params)")
     epochs = [int(found[1]) for name in names if (found := numbered.fullmatch(name))]
@@ -151,7 +151,7 @@ def _opened(data: Bytes, name: str, graph: str | None = None) -> Checkpoint | No
     if not (sniff.is_zip(data) or is_tar(data, name)):
         return None
     archive = ZipArchive(data, name) if sniff.is_zip(data) else TarArchive(data, name)
-    names = _without_twins(archive.sizes)
+    names = _without_apple_doubles(archive.sizes)
     if names and all(path.endswith(".npy") for path in names):
         raise sniff.weights_in_place_of_graph(name)
     if graph is None:

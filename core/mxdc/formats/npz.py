@@ -23,7 +23,7 @@ _KINDS = {"f": "float", "i": "int", "u": "uint"}
 
 
 class _NotNumbers(MxdcError):
-    """A sound array of a kind that MXNet lacks: text, dates, records or objects."""
+    """A valid array of a kind that MXNet lacks: text, dates, records or objects."""
 
 
 def _field(header: str, pattern: str, what: str) -> str:
@@ -158,9 +158,9 @@ def _scipy_matrix(data: Bytes, what: str) -> Csr:
 
 
 def read_npz(data: Bytes, name: str, needed: Container[str] = ()) -> dict[str, Stored] | list[Stored]:
-    """By key; a list of one for a file from `scipy.sparse.save_npz`.
+    """Return the arrays by key, or a list of one for a file from `scipy.sparse.save_npz`.
 
-    Arrays that do not hold numbers are left out with a warning, unless they are `needed` or all that there is.
+    Non-numeric arrays are left out with a warning, unless they are `needed` or the file has no others.
     """
     members = _Members(data, name)
     if any(path.endswith("data.pkl") for path in members.archive.sizes):

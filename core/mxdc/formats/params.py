@@ -113,7 +113,7 @@ def _read_array(cursor: _Cursor) -> Stored | None:
 
 
 def read_params(data: Bytes, name: str) -> dict[str, Stored] | list[Stored]:
-    """By key, or a list if the file has no names. Arrays that the file marks as absent are left out."""
+    """Return the arrays by key, or a list if the file has no names. Arrays marked as absent are left out."""
     cursor = _Cursor(data, name)
     _, _, count = cursor.numbers("QQQ")
     arrays = []
@@ -139,7 +139,7 @@ def _shape_bytes(shape: Sequence[int]) -> bytes:
 
 
 def _version(arrays: Collection[Stored], numpy_shapes: bool) -> int:
-    """One for the whole file: MXNet loads V3 only in numpy mode, and V2 and sparse arrays only outside it."""
+    """Choose one version for the file: MXNet loads V3 only in numpy mode, and V2 and sparse arrays only outside."""
     has_scalar = any(not stored.spec.shape for stored in arrays)
     if any(stored.spec.stype != DENSE for stored in arrays):
         if has_scalar:

@@ -50,7 +50,7 @@ def weights_in_place_of_graph(name: str) -> MxdcError:
 
 
 def refuse_impostor(data: Bytes, name: str, expected: str) -> None:
-    """Raise if `data` is one of the things that people get in place of the file they meant to download."""
+    """Raise if `data` is what a failed download leaves in place of the file."""
     start = text_start(data)
     if not len(data) or (not start and len(data) <= 2048 and b"\0" not in data[:2048]):
         raise MxdcError("bad-file", f"`{name}` is empty", help="the download or the export may have failed")

@@ -48,9 +48,9 @@ class Stored:
 
     @staticmethod
     def of(value: Any, source: str = "the value given") -> Stored:
-        """From a numpy array, a scipy sparse matrix, a sparse value of ours, or anything that numpy converts.
+        """Wrap a numpy array, a scipy sparse matrix, a sparse value of ours, or anything that numpy converts.
 
-        It shares the value's memory.
+        The result shares the value's memory.
         """
         if isinstance(value, Stored):
             return value
@@ -73,7 +73,7 @@ class Stored:
 
     @staticmethod
     def copy_of(value: Any, source: str) -> Stored:
-        """As `of`, but what the caller does to `value` afterwards has no effect. A `Stored` is not copied."""
+        """Like `of`, but later changes to `value` have no effect. A `Stored` is not copied."""
         if isinstance(value, Stored):
             return value
         shared = Stored.of(value, source)
@@ -155,7 +155,7 @@ def to_buffer(array: Array, dtype: str) -> Array:
 
 
 def checked_sparse(spec: Spec, data: Array, indices: Array, indptr: Array | None, what: str) -> Sparse:
-    """A sparse value from a file's parts, which are not trusted to fit each other."""
+    """Build a sparse value from a file's parts, after checking that they fit each other."""
     damaged = MxdcError("bad-file", f"{what} is damaged: its {spec.stype} indices do not fit its shape")
     parts = [indices] if indptr is None else [indices, indptr]
     if any(part.ndim != 1 or part.dtype.kind not in "iu" for part in parts) or not spec.shape:

@@ -39,7 +39,7 @@ def _graph_json(graph: Graph) -> dict[str, Any]:
 
 
 def graph_text(graph: Graph, stamp: str | None = None) -> str:
-    """One node to a line. Names stay unescaped, since MXNet's parser does not know `\\u` escapes."""
+    r"""Write one node per line. Names stay unescaped, since MXNet's parser does not know `\u` escapes."""
     document = _graph_json(graph)
     document["attrs"] = {"mxnet_version": ["int", max(graph.dialect.version, _OLDEST_WRITTEN_VERSION)]}
     if graph.dialect.np_shape:

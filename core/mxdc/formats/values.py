@@ -1,4 +1,4 @@
-"""Any file of arrays, told by its first bytes and never by its name."""
+"""Any file of arrays, recognised by its first bytes and never by its name."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from mxdc.formats.stored import Stored
 
 
 def read_arrays(data: Bytes, name: str, needed: Container[str] = ()) -> dict[str, Stored] | list[Stored]:
-    """By key, with `arg:` and `aux:` prefixes as they are; a list if the file has no names.
+    """Return the arrays by key, keeping `arg:` and `aux:` prefixes, or a list if the file has no names.
 
     An `.npz` may hold text as well, which is an error only under a key that is `needed`.
     """

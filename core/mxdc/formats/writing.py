@@ -1,4 +1,4 @@
-"""Writing files, whole or not at all."""
+"""Writing files atomically."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def is_standard_output(name: str) -> bool:
 
 
 def is_stream(name: str) -> bool:
-    """A device or a pipe, which is written into and never replaced."""
+    """Tell whether this is a device or a pipe, which is written into and never replaced."""
     return is_standard_output(name) or (os.path.exists(name) and not (os.path.isfile(name) or os.path.isdir(name)))
 
 
@@ -44,8 +44,8 @@ def _open_stream(name: str) -> BinaryIO:
 
 
 @contextmanager
-def _unwinding_before_the_end() -> Iterator[None]:
-    """A signal that would end the process at once still ends it, but only after the body has cleaned up."""
+def _cleanup_on_signal() -> Iterator[None]:
+    """Delay a fatal signal until the body has cleaned up."""
     received: list[int] = []
 
     def unwind(number: int, _: object) -> None:
@@ -72,7 +72,7 @@ def write_file(path: PathLike, content: bytes | Writer) -> None:
     write_files({os.fspath(path): content})
 
 
-@_unwinding_before_the_end()
+@_cleanup_on_signal()
 def write_files(contents: Mapping[str, bytes | Writer]) -> None:
     """Replace all of these files or, on any failure or interrupt, none."""
     staged: dict[str, str] = {}
@@ -115,7 +115,7 @@ def _beside(target: str, kind: str) -> str:
 
 
 def _swap_in(staged: Mapping[str, str]) -> None:
-    """Of several files, the old ones are set aside first, so that a failure halfway can put them back."""
+    """Move the new files into place. With several, the old ones are set aside so that a failure can restore them."""
     backups = {target: _beside(target, "old") for target in staged if len(staged) > 1 and os.path.exists(target)}
     try:
         for target, temporary in staged.items():

@@ -1,4 +1,4 @@
-"""From a rule's refusal to a message that shows the facts, their sources, and a way out."""
+"""Turning an inference failure into a message that shows the facts, their sources and a fix."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ def explain(failure: Failure, graph: Graph, seeds: Seeds) -> InferenceError:
 
     if kind == "dtype":
         help = help or _dtype_help(graph, seeds, outer_node, outer_solver)
-    elif twin := _broadcasting_twin(solver, node):
+    elif twin := _broadcasting_variant(solver, node):
         help = f"these shapes would broadcast, which {node.op.name} never does; use {twin}"
     elif culprit := _culprit(graph, seeds, outer_node):
         variable, fit = culprit
@@ -105,7 +105,7 @@ def _may_have_rounded_up(graph: Graph, node: Node) -> bool:
 
 
 def _culprit(graph: Graph, seeds: Seeds, node: Node) -> tuple[Node, Fit] | None:
-    """An input behind `node` for which another shape resolves the conflict. What a user typed is suspected first."""
+    """Find an input of `node` for which another shape resolves the conflict. Shapes from options are tried first."""
     inputs = [
         each for each in _upstream_inputs(graph, node) if each.entry in seeds.shapes and each.entry not in seeds.weights
     ]
@@ -116,17 +116,17 @@ def _culprit(graph: Graph, seeds: Seeds, node: Node) -> tuple[Node, Fit] | None:
     return None
 
 
-def _broadcasting_twin(solver: Solver[Any], node: Node) -> str | None:
+def _broadcasting_variant(solver: Solver[Any], node: Node) -> str | None:
     shapes = [solver.table[entry] for entry in node.inputs]
     if not isinstance(node.op, Binary) or shapes[0] is None or shapes[1] is None or shapes[0] == shapes[1]:
         return None
     pairs = zip(shapes[0][::-1], shapes[1][::-1], strict=False)
     compatible = all(a == b or {a, b} & {1, UNKNOWN} for a, b in pairs)
-    return node.op.broadcasting_twin if compatible else None
+    return node.op.broadcasting_variant if compatible else None
 
 
 def _dtype_help(graph: Graph, seeds: Seeds, node: Node, solver: Solver[Any]) -> str:
-    """MXNet never promotes, so the way out is nearly always to give an input the dtype of the weights."""
+    """MXNet never promotes dtypes, so the fix is nearly always to give an input the dtype of the weights."""
     dtypes = dict.fromkeys(solver.table[entry] for entry in node.inputs)
     for variable in _upstream_inputs(graph, node):
         own = seeds.dtypes.get(variable.entry, (None,))[0]

@@ -11,7 +11,7 @@ from mxdc.ir.graph import Graph, Node
 
 
 def fallback_text(graph: Graph, facts: Facts, node: Node) -> str | None:
-    """For a node that falls back: what causes it, and how much becomes dense."""
+    """Describe what makes a node fall back, and how much becomes dense."""
     if facts.dispatch[node.index] != FALLBACK:
         return None
     sparse_inputs = _sparse_entries(facts, node.inputs)

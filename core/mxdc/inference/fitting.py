@@ -55,7 +55,7 @@ class Fitter:
         self.trials = _NODE_VISITS // len(graph.nodes)
 
     def attempt(self, shape: Shape | None) -> Shape | Failure | None:
-        """What inference makes of the variable's shape, or its refusal. None if nothing is known or time is up."""
+        """Return the inferred shape or the failure, or None if nothing is known or no trials are left."""
         if self.trials <= 0:
             return None
         self.trials -= 1
@@ -71,7 +71,7 @@ class Fitter:
         return isinstance(self.attempt(shape), tuple)
 
     def repair(self, given: Shape) -> Fit | None:
-        """A shape that fits and is close to one that does not."""
+        """Return a shape that fits and is close to one that does not."""
         rearranged = [
             (1, *given),
             given[1:] if given[:1] == (1,) else (),
@@ -89,7 +89,7 @@ class Fitter:
         return self.complete((*given[:1], *[UNKNOWN] * (len(given) - 1)), given) or self.complete(None)
 
     def complete(self, partial: Shape | None, near: Shape = ()) -> Fit | None:
-        """A whole shape that fits, with a batch of 1 unless something says otherwise."""
+        """Return a complete shape that fits, with a batch of 1 unless something says otherwise."""
         found = self.attempt(partial)
         if found is None and partial is None:
             return next(filter(None, map(self.complete, self._forms())), None)
@@ -99,7 +99,7 @@ class Fitter:
             return Fit(found)
         batched = (1, *found[1:]) if found[0] is UNKNOWN else found
         free = tuple(axis for axis, size in enumerate(batched) if size is UNKNOWN)
-        if len(found) >= 4 and len(free) == len(found) - 1:  # channels that nothing fixes stay, or are a photo's
+        if len(found) >= 4 and len(free) == len(found) - 1:  # free channels stay, or become an image's
             if len(found) == 4 and not near and self._is_channels_last(batched[0]):
                 return self.complete((*found[:3], 3))
             batched = (batched[0], near[1] if len(near) == len(found) else 3, *batched[2:])
@@ -135,7 +135,7 @@ class Fitter:
         return not self.fits((batch, 3, size, size)) and self.fits((batch, size, size, 3))
 
     def _sizes(self, sized: Callable[[int], Shape], usual: int) -> Iterator[int]:
-        """The usual size; then bisection, since a dense layer's width grows with it; then round and nearby sizes."""
+        """Yield the usual size, then bisect (a dense layer's width grows with it), then try round and nearby sizes."""
         yield usual
         low = 1
         high = LARGEST
@@ -154,7 +154,7 @@ class Fitter:
             yield from (size for size in (usual + step, usual - step) if size > 0)
 
     def _range(self, sized: Callable[[int], Shape], size: int) -> range | None:
-        """None if the sizes that fit seem to have gaps, as where two branches must agree."""
+        """Return the range of sizes that fit, or None if it seems to have gaps, as where two branches must agree."""
         ends = []
         for bad in (0, LARGEST + 1):
             good = size
@@ -171,7 +171,7 @@ class Fitter:
 
 
 def _asks_for_more(failure: Failure) -> bool:
-    """Whether the input seems too large: it calls for more values than a weight has. Too small also fails outright."""
+    """Tell whether the input seems too large: it needs more values than a weight has."""
     error = failure.error
     if not (isinstance(error, Conflict) and isinstance(error.have, tuple) and isinstance(error.want, tuple)):
         return False

@@ -89,7 +89,7 @@ def infer_from_specs(graph: Graph, specs: Mapping[int, Spec]) -> Facts:
 
 @lru_cache(maxsize=8192)
 def infer_call(op: Op, inputs: tuple[Spec, ...]) -> tuple[Sequence[Shape | None], Sequence[str], Sequence[str], str]:
-    """The outputs' shapes, dtypes and storage types, and the dispatch mode, of one operator on these inputs."""
+    """Infer the output shapes, dtypes and storage types, and the dispatch mode, of one operator on these inputs."""
     builder = GraphBuilder(op.dialect)
     entries = [builder.add(make("null"), name).entry for name in op.inputs]
     node = builder.add(op, op.spelling, entries)

@@ -137,7 +137,7 @@ def _run_rule(op: Op, shapes: Shapes, part: range) -> list[Any]:
 
 
 def _outcomes(op: Op, shapes: Shapes) -> dict[range, list[Any]]:
-    """The rule's result on each part of the sizes that it accepts. Empty if it cannot be followed."""
+    """Return the rule's result on each range of sizes that it accepts, or nothing if it cannot be followed."""
     outcomes = {}
     waiting = [_EVERY_SIZE]
     for _ in range(_MOST_PARTS):

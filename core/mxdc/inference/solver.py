@@ -19,7 +19,7 @@ class Pass(NamedTuple):
 
 
 class Failure(Exception):
-    """A rule refused. `explain` turns this into a diagnostic."""
+    """A rule rejected its facts. `explain` turns this into a diagnostic."""
 
     def __init__(self, solver: Solver[Any], node: Node, error: OpError) -> None:
         super().__init__(str(error))

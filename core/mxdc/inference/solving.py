@@ -18,13 +18,13 @@ DTYPES = Pass("dtype", Scope, lambda op, scope: op.infer_dtype(scope), lambda op
 
 
 class Seeds:
-    """What is given about variables: by entry, a fact and where it came from. A later one replaces an earlier."""
+    """The given facts about variables, by entry, each with its source. A later one replaces an earlier one."""
 
     def __init__(self, graph: Graph) -> None:
         self.shapes: dict[int, tuple[Shape, str]] = {}
         self.dtypes: dict[int, tuple[str, str]] = {}
         self.stypes: dict[int, tuple[str, str]] = {}
-        self.weights: set[int] = set()  # the entries that a weights file describes; no advice is to change these
+        self.weights: set[int] = set()  # entries that a weights file describes; advice never changes them
         for node in graph.variables:
             op = cast(Variable, node.op)
             if op.declared_shape is not None:
@@ -52,7 +52,7 @@ class Seeds:
         self.give(entry, spec.shape, spec.dtype, spec.stype, source)
 
     def give(self, entry: int, shape: Shape | None, dtype: str | None, stype: str | None, source: str) -> None:
-        """None leaves that fact as it is."""
+        """Set a variable's facts. None leaves that fact as it is."""
         if shape is not None:
             self.shapes[entry] = shape, source
         if dtype is not None:

@@ -13,7 +13,7 @@ from mxdc.ops.base.holds_graphs import HoldsGraphs, row_shape
 
 
 def inner_facts(node: Node, facts: Facts) -> Iterator[tuple[str, Graph, Facts]]:
-    """Each subgraph of `node` with its title ("body", "condition", "then", "else") and its facts."""
+    """Return each subgraph of `node` with its title ("body", "condition", "then", "else") and its facts."""
     op = node.op
     for index, graph in enumerate(op.subgraphs):
         if isinstance(op, HoldsGraphs):

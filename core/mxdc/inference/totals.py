@@ -15,7 +15,7 @@ from mxdc.ops.base.op import Op
 
 
 class Totals(NamedTuple):
-    """Each counts what has a known shape; `unknown` is the number of nodes left out for lack of one."""
+    """The totals count only known shapes. `unknown` is the number of nodes that were left out."""
 
     parameters: int
     parameter_bytes: int
@@ -26,7 +26,7 @@ class Totals(NamedTuple):
 
 
 def multiply_adds(node: Node, facts: Facts) -> int:
-    """0 where shapes are unknown. A loop counts all its steps, a branch its dearer side."""
+    """Count multiply-adds, or 0 for unknown shapes. A loop counts all its steps, and a branch its costlier side."""
     op = node.op
     if op.subgraphs:
         costs = [
@@ -37,7 +37,7 @@ def multiply_adds(node: Node, facts: Facts) -> int:
 
 
 def node_work(node: Node, facts: Facts) -> int:
-    """The multiply-adds of the node's own kernel; 0 if only a run can tell."""
+    """Count the multiply-adds of the node's own kernel, or 0 if its shapes are known only at run time."""
     op = node.op
     if type(op).multiply_adds is Op.multiply_adds:
         return 0

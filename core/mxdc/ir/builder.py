@@ -20,7 +20,7 @@ class GraphBuilder:
 
     @staticmethod
     def extending(graph: Graph) -> GraphBuilder:
-        """A builder that starts with all of `graph`, under the same node and entry numbers."""
+        """Return a builder that starts with all of `graph`, under the same node and entry numbers."""
         builder = GraphBuilder(graph.dialect, graph.source)
         builder.nodes += graph.nodes
         builder.producers += graph.producers
@@ -62,7 +62,7 @@ class Rewriter(GraphBuilder):
 
 
 def extract(graph: Graph, heads: Sequence[int] | None = None) -> Graph:
-    """Only what `heads` (by default the graph's own) depend on, in the order in which MXNet would save it."""
+    """Keep what `heads` (by default the graph's own) depend on, in the order in which MXNet would save it."""
     new = Rewriter(graph)
     for node in graph.depth_first(graph.heads if heads is None else heads):
         new.copy(node)

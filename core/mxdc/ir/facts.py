@@ -22,10 +22,10 @@ class Facts:
         self.dtypes = dtypes
         self.stypes = stypes
         self.dispatch = dispatch
-        self.data_dependent: set[int] = set()  # entries whose shape only a run can tell
+        self.data_dependent: set[int] = set()  # entries whose shape is known only at run time
 
     def spec(self, entry: int) -> Spec | None:
-        """None unless the whole shape is known."""
+        """Return the entry's spec, or None unless its whole shape is known."""
         shape = self.shapes[entry]
         return Spec(shape, self.dtypes[entry], self.stypes[entry]) if is_known(shape) else None
 
@@ -46,7 +46,7 @@ class Facts:
         self.stypes.append(stype or source.stypes[entry])
 
     def of_first(self, graph: Graph) -> Facts:
-        """The facts of `graph` alone, out of those of a larger graph that starts with it."""
+        """Return the facts of `graph`, taken from those of a larger graph that starts with it."""
         count = graph.entry_count
         facts = Facts(self.shapes[:count], self.dtypes[:count], self.stypes[:count], self.dispatch[: len(graph.nodes)])
         facts.data_dependent = {entry for entry in self.data_dependent if entry < count}

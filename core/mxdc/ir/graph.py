@@ -18,7 +18,7 @@ class Dialect(NamedTuple):
 
     @property
     def release(self) -> str | None:
-        """Such as "1.9.1". Files state it from 0.9 on."""
+        """The release as text, such as "1.9.1". Files state it from 0.9 on."""
         major, rest = divmod(self.version, 10000)
         return f"{major}.{rest // 100}.{rest % 100}" if self.version >= 900 else None
 
@@ -81,7 +81,7 @@ class Graph:
 
     @cached_property
     def variables(self) -> list[Node]:
-        """In node order."""
+        """The variables, in node order."""
         return [node for node in self.nodes if node.op.is_variable]
 
     @cached_property
@@ -96,7 +96,7 @@ class Graph:
 
     @cached_property
     def readers(self) -> list[list[Node]]:
-        """By entry; a node that reads an entry twice is listed twice."""
+        """The readers of each entry. A node that reads an entry twice is listed twice."""
         readers: list[list[Node]] = [[] for _ in self.producers]
         for node in self.nodes:
             for entry in node.inputs:

@@ -1,4 +1,4 @@
-"""The blocks that a network was built from, as far as its nodes' names still tell."""
+"""The blocks that a network was built from, recovered from its node names."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class NamedRun(NamedTuple):
 
 
 def name_parts(name: str) -> list[str]:
-    """Each with the separator before it, so that joining them gives a prefix of the name."""
+    """Split a name into parts, each with the separator before it, so that joining them gives a prefix."""
     return _PART.findall(name) or [name]
 
 
@@ -40,7 +40,7 @@ def _shared_parts(parts: Sequence[list[str]]) -> list[str]:
 
 
 def without_prefix(name: str, prefix: str) -> str:
-    """The name stays whole if the prefix ends inside one of its parts, or would leave only a number."""
+    """Strip the prefix, unless it ends inside a part of the name or would leave only a number."""
     rest = name.removeprefix(prefix)
     if prefix and rest != name and re.match(r"[_./]+[^\d_./]", rest):
         return rest[1:]
@@ -55,9 +55,9 @@ def block_names(names: Sequence[str], depth: int) -> list[str]:
 
 
 def named_runs(names: Sequence[str], sources: Sequence[Sequence[int]]) -> list[NamedRun]:
-    """All nodes in a topological order, in runs. `sources` holds the earlier nodes that each one reads.
+    """Group all nodes into runs, in topological order. `sources` holds the earlier nodes that each one reads.
 
-    A prefix whose nodes cannot be brought together names a kind of layer (`conv_1`, `conv_2`), and makes no run.
+    A prefix whose nodes cannot be made adjacent names a kind of layer (`conv_1`, `conv_2`), and makes no run.
     """
     prefixes = block_names(names, 1)
     sizes = Counter(prefixes)
@@ -80,7 +80,7 @@ def named_runs(names: Sequence[str], sources: Sequence[Sequence[int]]) -> list[N
 
 
 def _gathered(prefixes: Sequence[str], sources: Sequence[Sequence[int]]) -> list[int]:
-    """A topological order in which each node waits, as long as it can, for the last one with its prefix."""
+    """Return a topological order in which each node comes as close as it can to the last one with its prefix."""
     last = {prefix: index for index, prefix in enumerate(prefixes) if prefix}
     turns = [(last.get(prefix, index), index) for index, prefix in enumerate(prefixes)]
     readers: list[list[int]] = [[] for _ in prefixes]

@@ -25,9 +25,9 @@ class Repeat(NamedTuple):
 
 
 def find_repeats(kinds: Sequence[Hashable], cut_costs: Sequence[float]) -> list[Repeat]:
-    """Repeats that do not overlap, in order; where two compete, one that covers more, in more copies, wins.
+    """Return non-overlapping repeats in order. Of two that compete, the one that covers more in more copies wins.
 
-    `kinds` holds each node's operator in topological order, and `cut_costs` how bad a border before each node is.
+    `kinds` holds each node's operator in topological order, and `cut_costs` the cost of a boundary before each node.
     """
     stretches = sorted(_periodic_stretches(kinds), key=lambda each: (1.5 * each[1] - len(each[0]), each[1]))
     taken = [False for _ in kinds]
@@ -55,7 +55,7 @@ def _periodic_stretches(kinds: Sequence[Hashable]) -> Iterator[tuple[range, int]
 
 
 def _aligned(start: int, end: int, period: int, cut_costs: Sequence[float]) -> Repeat | None:
-    """A period can begin anywhere. It begins where a cut is cheapest, or not at all if that leaves a single copy."""
+    """Shift a repeat to start where a cut is cheapest, or drop it if that leaves a single copy."""
     if end - start < 2 * period:
         return None
     first = min(range(start, start + period), key=lambda index: cut_costs[index + period])

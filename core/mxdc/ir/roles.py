@@ -1,4 +1,4 @@
-"""What each variable is for, judged by its place on the operators that read it."""
+"""The role of each variable, decided by the input slots of the operators that read it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from mxdc.ir.graph import Graph
 
 Role = Literal["input", "label", "weight", "aux"]
 
-# When places disagree the later one wins: a tensor that is both data and a label has to be given.
+# When slots disagree the later role wins: a tensor that is both data and a label has to be given.
 PRECEDENCE: dict[Role, int] = {"label": 0, "input": 1, "weight": 2, "aux": 3}
 
 
 def roles_by_place(graph: Graph) -> dict[int, Role]:
-    """By variable entry. A place is seen through operators that only rearrange values (reshape, cast, concat)."""
+    """Return the roles by variable entry, looking through operators that only rearrange (reshape, cast, concat)."""
     roles: dict[int, Role] = dict.fromkeys(graph.heads, "input")
     for node in reversed(graph.nodes):
         op = node.op

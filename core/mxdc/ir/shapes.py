@@ -50,7 +50,7 @@ def from_optional(dimensions: Iterable[int | None]) -> Shape:
 
 
 def to_optional(shape: Shape | None) -> tuple[int | None, ...] | None:
-    """The form that callers and JSON see."""
+    """Return the shape with None for unknown sizes, as callers and JSON see it."""
     if shape is None:
         return None
     return tuple(None if size is UNKNOWN else size for size in shape)
@@ -61,7 +61,7 @@ def shape_text(shape: Shape | None) -> str:
 
 
 def merge_shapes(old: Shape, new: Shape) -> Shape | None:
-    """All that the two shapes say together, or None if they contradict each other."""
+    """Combine what both shapes say, or return None if they contradict each other."""
     if len(old) != len(new) or any(a != b for a, b in zip(old, new, strict=True)):
         return None
     return tuple(b if a is UNKNOWN else a for a, b in zip(old, new, strict=True))

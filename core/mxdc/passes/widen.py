@@ -1,4 +1,4 @@
-"""A graph's twin in float64, for checks that rounding must not disturb."""
+"""A graph's copy in float64, for checks that rounding must not disturb."""
 
 from __future__ import annotations
 

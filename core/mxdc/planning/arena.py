@@ -36,7 +36,7 @@ def place(buffers: Sequence[Buffer], lower_bound: int) -> int:
     def extent(offsets: Sequence[int]) -> int:
         return max((offset + buffer.size for offset, buffer in zip(offsets, buffers, strict=True)), default=0)
 
-    offsets = _in_order_of_birth(buffers, sizes)
+    offsets = _in_allocation_order(buffers, sizes)
     if extent(offsets) > lower_bound * 1.002 and len(buffers) <= _LARGEST_FIRST_LIMIT:
         offsets = min(offsets, _largest_first(buffers, sizes), key=extent)
     for buffer, offset in zip(buffers, offsets, strict=True):
@@ -86,7 +86,7 @@ class _FreeList:
             self._add(start, end)
 
 
-def _in_order_of_birth(buffers: Sequence[Buffer], sizes: Sequence[int]) -> list[int]:
+def _in_allocation_order(buffers: Sequence[Buffer], sizes: Sequence[int]) -> list[int]:
     free = _FreeList()
     alive: list[tuple[int, int, int]] = []
     offsets = []

@@ -10,13 +10,13 @@ from mxdc.planning.plan import Plan
 from mxdc.planning.recompute import with_recomputation
 from mxdc.planning.repeats import with_repeats
 
-_RUNG = 0.96  # each limit that is tried, as a share of the one before
+_LIMIT_RATIO = 0.96  # the ratio of each limit tried to the one before
 _RUNGS = 128
 _MIB = 1 << 20
 
 
 class Search:
-    """The limits that it tries do not depend on the budget, so the least that it reports can always be met."""
+    """The limits tried do not depend on the budget, so the reported minimum can always be met."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -24,15 +24,15 @@ class Search:
         self.at = cache(self._at)
 
     def _at(self, rung: int) -> Plan | None:
-        """The first limit is above the plan's own peak, since the simulation works nothing in place."""
-        limit = 1.5 * self.plan.memory.lower_bound * _RUNG**rung
+        """The first limit is above the plan's own peak, since the simulation does nothing in place."""
+        limit = 1.5 * self.plan.memory.lower_bound * _LIMIT_RATIO**rung
         try:
             return with_repeats(self.plan, Simulation(self.costs, limit).run())
         except OverLimit:
             return None
 
-    def _first_rung(self, budget: int) -> int:
-        """By bisection, the first whose plan fits or that has none."""
+    def _first_limit(self, budget: int) -> int:
+        """Bisect for the first limit whose plan fits the budget, or that has no plan."""
         low, high = 0, _RUNGS
         while low < high:
             middle = (low + high) // 2
@@ -49,12 +49,12 @@ class Search:
         return [plan for plan in near if plan is not None]
 
     def least(self) -> Plan:
-        plans = [self.plan, with_recomputation(self.plan), *self._around(self._first_rung(0))]
+        plans = [self.plan, with_recomputation(self.plan), *self._around(self._first_limit(0))]
         return min(plans, key=lambda plan: plan.memory.planned)
 
     def within(self, budget: int) -> Plan:
-        """The cheapest that fits, or else the least."""
-        plans = [with_recomputation(self.plan), *self._around(self._first_rung(budget))]
+        """Return the cheapest plan that fits, or the smallest if none does."""
+        plans = [with_recomputation(self.plan), *self._around(self._first_limit(budget))]
         fitting = [plan for plan in plans if plan.memory.planned <= budget]
         return min(fitting, key=self._extra_work) if fitting else self.least()
 
@@ -63,7 +63,7 @@ class Search:
 
 
 def budget_option(size: int) -> str:
-    """`--memory-budget` with a round size of at least this many bytes."""
+    """Return the option `--memory-budget` with a round size of at least this many bytes."""
     return f"--memory-budget {-(-size // _MIB)}MiB" if size >= 10 * _MIB else f"--memory-budget {size}"
 
 

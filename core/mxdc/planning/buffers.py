@@ -26,7 +26,7 @@ def last_uses(full: FullGraph, live: Liveness, options: PlanOptions) -> list[int
 
 
 def entry_sizes(full: FullGraph) -> list[int | None]:
-    """Bytes by entry; None where only a run can tell."""
+    """Return the bytes of each entry, or None where the size is known only at run time."""
     facts = full.facts
     known: dict[object, int | None] = {}
     sizes = []

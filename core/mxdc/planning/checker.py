@@ -1,4 +1,4 @@
-"""Proves a plan by playing it out on paper. It shares no logic with the planner, only the plan's form."""
+"""Proves a plan by simulating its reads and writes. It shares no logic with the planner."""
 
 from __future__ import annotations
 
@@ -130,7 +130,7 @@ class _Proof:
 
 
 def check_plan(plan: Plan) -> list[str]:
-    """What is wrong with the plan; nothing, if every read finds the value that it expects."""
+    """Return the plan's problems. There are none if every read finds the value that it expects."""
     proof = _Proof(plan)
     for node in plan.graph.nodes:
         if plan.runs[node.index]:

@@ -1,7 +1,7 @@
-"""Playing a plan out under a memory limit: forward values are dropped when room is short, and made again when read.
+"""Simulating a plan under a memory limit: forward values are evicted when memory is short, and recomputed when read.
 
-What goes first is what is large, cheap to make again, and not needed for long. This is the heuristic of dynamic tensor
-rematerialization, with the plan's known future in place of a guess at it.
+Values that are large, cheap to recompute and not needed soon go first. This is the heuristic of dynamic tensor
+rematerialization, except that the plan's future is known.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from mxdc.planning.plan import Plan
 from mxdc.planning.repeats import Rerun, can_repeat
 
 _MULTIPLY_ADDS_PER_BYTE = 4  # that take as long as a kernel takes to read or write one
-_SLACK = 0.03  # of the limit, freed beyond what is needed, so that not every node starts a search
+_SLACK = 0.03  # the share of the limit freed in addition, so that not every node starts a search
 _MOST_RUNS = 6  # times the forward pass's nodes; a limit that takes more counts as not met
 # Each search for room visits every forward node. On a large graph, a limit that takes many also counts as not met.
 _MOST_VISITS = 500_000
@@ -27,7 +27,7 @@ class OverLimit(Exception):
 
 
 class Costs:
-    """What all simulations of one plan share. Lists are by entry, or by node."""
+    """The data that all simulations of one plan share. Lists are indexed by entry or by node."""
 
     def __init__(self, plan: Plan) -> None:
         graph = plan.graph
@@ -73,7 +73,7 @@ class Simulation:
             self._compute(node)
             for entry in costs.reads[node.index]:
                 self.uses[entry].pop()
-            if node.index >= costs.plan.forward_nodes:  # a forward value may still serve to make another again
+            if node.index >= costs.plan.forward_nodes:  # a forward value may still help to recompute another
                 touched = (*costs.reads[node.index], *costs.writes[node.index])
                 self._drop(entry for entry in touched if not self.uses[entry] and not self._is_forward(entry))
         return self.repeats
@@ -82,7 +82,7 @@ class Simulation:
         return self.costs.plan.graph.producers[entry].index < self.costs.plan.forward_nodes
 
     def _compute(self, target: Node) -> None:
-        """Run a node, and before it whatever gives its missing inputs. A loop, since such chains are long."""
+        """Run a node, after recomputing its missing inputs. This is a loop, since such chains are long."""
         costs = self.costs
         stack: list[tuple[Node, list[int]]] = [(target, [])]  # each with the inputs that it has pinned
         while stack:
@@ -92,7 +92,7 @@ class Simulation:
                 if entry in self.held and entry not in pinned:
                     pinned.append(entry)
                     self.pinned[entry] += 1
-            if missing:  # the latest first: it has the longest way, on which the others may lie
+            if missing:  # the latest first: the others may lie on its longer chain
                 stack.append((costs.plan.graph.producers[max(missing)], []))
                 continue
             stack.pop()
@@ -124,7 +124,7 @@ class Simulation:
         self.searches_left -= 1
         if self.searches_left < 0:
             raise OverLimit
-        needed_at, behind, ahead = self._prospects()
+        needed_at, behind, ahead = self._eviction_costs()
         free = [entry for entry in self.held if not self.pinned[entry] and entry not in costs.plan.graph.heads]
         candidates = sorted(
             (entry for entry in free if entry in costs.droppable and not self._is_read_in_forward(entry)),
@@ -148,8 +148,8 @@ class Simulation:
         """Nodes run again only in the backward phase."""
         return bool(self.uses[entry]) and self.uses[entry][-1] < self.costs.plan.forward_nodes
 
-    def _prospects(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:
-        """By forward entry: when it is next needed, and the work of the missing values up to it and after it."""
+    def _eviction_costs(self) -> tuple[dict[int, float], dict[int, float], dict[int, float]]:
+        """Return by forward entry its next use, and the cost of the missing values before and after it."""
         costs = self.costs
         held = self.held
         done = [node for node in costs.forward if node.index < self.now]

@@ -48,7 +48,7 @@ class PlanOptions(NamedTuple):
 
 
 class Gradient(NamedTuple):
-    """A variable's gradient. Unless `direct`, the entry is an ordinary one and is handed over once it is computed."""
+    """A variable's gradient. Unless it is `direct`, it has a planned buffer and is handed over once computed."""
 
     variable: Node
     entry: int
@@ -72,7 +72,7 @@ class Buffer:
 
 
 class Memory(NamedTuple):
-    """Bytes of intermediate entries. Those whose size only a run can tell are not counted."""
+    """The bytes of intermediate entries. Those whose size is known only at run time are not counted."""
 
     planned: int
     lower_bound: int  # the most that are alive at once in this order

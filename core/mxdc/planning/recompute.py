@@ -1,4 +1,4 @@
-"""Trading time for memory: cheap forward values are dropped, and computed again just before backward reads them."""
+"""Trading time for memory: cheap forward values are dropped, and recomputed just before backward reads them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from mxdc.ops.base.op import Op
 from mxdc.planning.plan import Plan
 from mxdc.planning.repeats import Rerun, can_repeat, with_repeats
 
-_LONGEST_RUN = 4  # nodes that one value may take to make again, which bounds the cost
+_LONGEST_RUN = 4  # the most nodes that recomputing one value may take
 
 
 def _is_cheap(node: Node, facts: Facts) -> bool:
@@ -20,7 +20,7 @@ def _is_cheap(node: Node, facts: Facts) -> bool:
 
 
 def _dropped(plan: Plan, only: Callable[[Node], bool] | None) -> set[int]:
-    """The forward entries to make again: those that a few cheap nodes give from values that are kept anyway."""
+    """Return the forward entries to recompute: those that a few cheap nodes derive from values kept anyway."""
     graph = plan.graph
     split = plan.forward_nodes
     read_later = {entry for reads in plan.reads[split:] for entry in reads}

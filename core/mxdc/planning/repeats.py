@@ -22,7 +22,7 @@ class Rerun(NamedTuple):
 
 
 def can_repeat(node: Node, facts: Facts) -> bool:
-    """Random operators can: they draw the same numbers again. A user's kernel may have side effects."""
+    """Random operators can repeat, since they draw the same numbers again. A user's kernel may have side effects."""
     op = node.op
     is_ours = op.is_built_in and all(inner.op.is_built_in for graph in op.subgraphs for _, inner in graph.walk())
     return (
@@ -73,7 +73,7 @@ def with_repeats(plan: Plan, repeats: Mapping[int, Sequence[Rerun]]) -> Plan:
 class Trade(NamedTuple):
     saved_bytes: int
     nodes: int  # runs of forward nodes in the backward phase
-    values: int  # that those write
+    values: int  # the values that those runs write
     multiply_adds: int
     forward_multiply_adds: int
     names: Sequence[str]  # of the forward nodes, once for each such run

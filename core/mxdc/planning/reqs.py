@@ -20,7 +20,7 @@ class Liveness(NamedTuple):
 
 
 def _read_inputs(node: Node, wanted: Sequence[bool], facts: Facts) -> Sequence[int]:
-    """An input that serves only for its shape is read too, if only a run can tell that shape."""
+    """Return the inputs that a node reads. One used only for its shape counts if that shape is dynamic."""
     mask = node.op.reads(wanted)
     if mask is None:
         return node.inputs

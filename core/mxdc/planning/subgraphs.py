@@ -15,7 +15,7 @@ from mxdc.planning.planner import make_plan
 
 
 def holder_of(node: Node) -> HoldsGraphs | None:
-    """For the backward node of a subgraph operator, that operator."""
+    """Return the subgraph operator that a backward node differentiates, if it is one."""
     if isinstance(node.op, Backward) and isinstance(node.op.forward, HoldsGraphs):
         return node.op.forward
     return None

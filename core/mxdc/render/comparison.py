@@ -63,7 +63,7 @@ def arrays_json(arrays: Mapping[str, Stored]) -> dict[str, Any]:
 
 
 def arrays_lines(screen: Screen, report: Mapping[str, Any]) -> list[str]:
-    """From `arrays_json`."""
+    """Format the result of `arrays_json` as text."""
     rows = []
     for each in report["arrays"]:
         storage = "" if each["stype"] == DENSE else each["stype"]

@@ -103,7 +103,7 @@ def _difference_lines(screen: Screen, difference: WrongGradient) -> list[str]:
 
 
 def _verdict(comparison: PlanPair, differences: Sequence[WrongGradient], ran: bool) -> str:
-    """What the differences do not say."""
+    """Return the conclusion that the list of differences does not show."""
     unmeasured = comparison.analysis.unmeasured
     sentences = []
     if any(fault.raises for fault in comparison.faults):

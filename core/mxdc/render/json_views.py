@@ -42,7 +42,7 @@ def node_json(graph: Graph, facts: Facts, node: Node) -> dict[str, Any]:
 
 
 def completed(document: dict[str, Any]) -> dict[str, Any]:
-    """`document` with its `nodes`, which are made one by one for printing, as a list."""
+    """Return `document` with its lazily generated `nodes` as a list."""
     return with_schema(document) | {"nodes": list(document["nodes"])}
 
 

@@ -100,7 +100,7 @@ def _remark(info: OperatorInfo) -> Cell:
 
 
 def graph_lines(screen: Screen, infos: Sequence[OperatorInfo], shown: Sequence[OperatorInfo]) -> list[str]:
-    """The verdict is about all of `infos`, even if only some are `shown`."""
+    """List the operators that are `shown`. The verdict covers all of `infos`."""
     rows = [[info.name, f"{len(info.nodes):,}", *_support(info), _remark(info)] for info in shown]
     lines = screen.table(["operator", "nodes", "gradient", "sparse", "onnx", "torch", "problem"], rows, right=[1])
     lines += [""] if lines else []

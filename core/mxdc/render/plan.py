@@ -27,7 +27,7 @@ REQ_STYLES = {NULL: "dim", WRITE: "green", INPLACE: "blue", ADD: "magenta"}
 
 
 def backward_nodes(plan: Plan) -> list[Node]:
-    """Without head gradients, and without the zeros that stand for gradients nobody can want (auxiliary states')."""
+    """Return the backward nodes, without head gradients and the zeros that stand for auxiliary states' gradients."""
     graph = plan.graph
     asked = plan.options.reqs or {}
     pointless = {gradient.entry for gradient in plan.gradients if gradient.variable.entry not in asked}

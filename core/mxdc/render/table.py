@@ -30,7 +30,7 @@ def display_width(text: str) -> int:
 
 
 def _wrapped(text: str, width: int) -> list[str]:
-    """At spaces, but never between a size and its unit."""
+    """Wrap text at spaces, but never between a size and its unit."""
     joined = BEFORE_UNIT.sub("\0", text)
     lines = textwrap.wrap(joined, width, break_long_words=False, break_on_hyphens=False)
     return [line.replace("\0", " ") for line in lines]

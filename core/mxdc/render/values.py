@@ -15,7 +15,7 @@ from mxdc.samples.top_classes import Guess
 
 
 def statistics(value: Array) -> dict[str, float | None]:
-    """Least, mean and greatest value, and the L2 norm; None for those that are not finite, as JSON has no NaN."""
+    """Return the minimum, mean, maximum and L2 norm, with None for non-finite ones, as JSON has no NaN."""
     stored = stored_values(value)
     if not value.size:
         return {"min": None, "mean": None, "max": None, "norm": 0.0}
@@ -40,12 +40,12 @@ def values_json(values: Mapping[str, Array]) -> list[dict[str, Any]]:
 
 
 def few_values(value: Array) -> str:
-    """All the values of a tiny array; nothing for a larger one."""
+    """Return all the values of a tiny array, and nothing for a larger one."""
     return " ".join(f"{float(each):.4g}" for each in to_dense(value).flat) if value.size <= FEW_VALUES else ""
 
 
 def range_cells(found: Mapping[str, Any], size: int, digits: int) -> list[str]:
-    """The least, mean and greatest value, from the `statistics` of `size` values."""
+    """Format the minimum, mean and maximum from the `statistics` of `size` values."""
     if not size:
         return ["", "", ""]
     return ["not finite" if found[key] is None else f"{found[key]:.{digits}g}" for key in ("min", "mean", "max")]

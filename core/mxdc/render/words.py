@@ -17,7 +17,7 @@ ROLE_WORDS = {"input": "input", "label": "label", "weight": "weight", "aux": "au
 
 @lru_cache(maxsize=1024)
 def compact_shape(shape: Shape | None) -> str:
-    """As it can be typed after --shape: 1x3x224x224."""
+    """Format a shape as it is typed after --shape: 1x3x224x224."""
     return "?" if shape is None else "x".join(map(repr, shape)) or "scalar"
 
 

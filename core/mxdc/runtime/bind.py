@@ -20,7 +20,7 @@ from mxdc.planning.plan import ADD, WRITE
 def bind(
     op: Op, inputs: Sequence[Array], buffers: Sequence[Array | None], reqs: Sequence[str], context: Context
 ) -> BoundCall:
-    """For dense inputs and outputs of known shape. The buffer of an output whose req is null is None."""
+    """Bind a call for dense inputs and outputs of known shape. An output whose req is null has the buffer None."""
     if type(op).bind is not Op.bind and not _has_half(inputs) and not _has_half(buffers):
         out = [np.empty_like(buffer) if req == ADD else buffer for buffer, req in zip(buffers, reqs, strict=True)]
         call = op.bind(inputs, out, context)

@@ -33,13 +33,13 @@ class Run:
         self._pool: list[Executor] | None = pool
         self._copies = copies
         self.new_states = executor.new_states
-        # Under static allocation they are overwritten by the first call after `release`.
+        # Under static allocation, the first call after `release` overwrites these.
         self.outputs = [own_copy(value) for value in outputs] if copies else outputs
 
     def backward(
         self, head_grads: Sequence[Array | None] | None = None, into: Mapping[int, Array] | None = None
     ) -> dict[int, Array]:
-        """See `Executor.backward`. Once only, unless the options said `retain`."""
+        """See `Executor.backward`. It can run only once, unless the options say `retain`."""
         with self._threads.limit():
             gradients = self._executor.backward(head_grads, into)
         if not self._copies:
@@ -104,7 +104,7 @@ class CachedOp:
 
     @property
     def plan(self) -> Plan | None:
-        """That of the user's graph, for the last call."""
+        """The plan of the user's graph, for the last call."""
         return None if self._compiled is None else self._compiled.plan
 
     def forward(self, values: Mapping[int, Array], key: tuple[int, ...] = (0,)) -> Run:

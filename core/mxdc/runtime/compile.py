@@ -14,7 +14,7 @@ from mxdc.planning.plan import Plan, PlanOptions
 from mxdc.planning.planner import make_plan
 from mxdc.runtime.program import Program, program_for
 
-KEPT = 16  # for each graph; the one used longest ago goes first
+KEPT = 16  # per graph; the least recently used goes first
 _lock = Lock()
 
 
@@ -29,7 +29,7 @@ class Compiled:
 
     @staticmethod
     def of_plan(plan: Plan) -> Compiled:
-        """For a plan that was made from more than specs, and that the user has seen."""
+        """Wrap a plan that was made from more than specs, and that the user has seen."""
         specs = {node.entry: spec for node in plan.source.variables if (spec := plan.facts.spec(node.entry))}
         made = Compiled(plan.source, plan.options, specs)
         made.facts = plan.facts
@@ -42,7 +42,7 @@ class Compiled:
 
     @cached_property
     def plan(self) -> Plan:
-        """That of the user's graph."""
+        """The plan of the user's graph."""
         return make_plan(self.graph, self.facts, self.options)
 
     def program(self, constants: Collection[int] = ()) -> Program:

@@ -182,7 +182,7 @@ class Executor:
             elif result is not None:
                 store(self.values[entry], result, plan.reqs[entry])
 
-    def _has_sequel(self, node: Node) -> bool:
+    def _has_work_after_kernel(self, node: Node) -> bool:
         return node.index in self._handed_over or self._updates_states(node)
 
     def _updates_states(self, node: Node) -> bool:
@@ -190,8 +190,8 @@ class Executor:
         is_forward = node.index < plan.forward_nodes  # a recomputed node must not count its batch twice
         return plan.options.update_states and is_forward and node.op.updates_states
 
-    def _sequel(self, node: Node) -> None:
-        """What follows a node's kernel: new auxiliary states, and gradients for the caller."""
+    def _after_kernel(self, node: Node) -> None:
+        """Update the auxiliary states, and hand gradients to the caller."""
         if self._updates_states(node):
             outputs = self.values[node.entry : node.outputs.stop]
             inputs = [self.new_states.get(entry, self.values[entry]) for entry in node.inputs]
@@ -255,7 +255,7 @@ class DynamicExecutor(Executor):
                         values[entry] = self._allocate(self._spec(entry))
                 if call := self._bound(node):
                     call()
-                self._sequel(node)
+                self._after_kernel(node)
             except Exception as error:
                 raise self._failure(node, error) from error
             if self.observer:
@@ -338,8 +338,8 @@ class StaticExecutor(Executor):
             except Exception as error:
                 raise self._failure(node, error) from error
             calls = self._calls[node.index] = [] if call is None else [call]
-            if self._has_sequel(node):
-                calls.append(partial(self._sequel, node))
+            if self._has_work_after_kernel(node):
+                calls.append(partial(self._after_kernel, node))
         return self._calls[node.index]
 
     def _schedule(self, nodes: Sequence[Node]) -> list[BoundCall]:

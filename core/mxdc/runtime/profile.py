@@ -47,7 +47,7 @@ class Profile(NamedTuple):
 
     @property
     def operators(self) -> list[Cost]:
-        """The slowest first."""
+        """The cost of each operator, the slowest first."""
         by_op: dict[str, list[Cost]] = {}
         for cost in self.nodes:
             by_op.setdefault(cost.op, []).append(cost)

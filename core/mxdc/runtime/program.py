@@ -70,11 +70,11 @@ def prepared_values(
     values = {**constants, **{entry: aligned_empty(specs[entry]) for entry in specs.keys() - used}, **prepared}
     feeding = {entry for node in nodes for entry in node.inputs}
 
-    def urgency(node: Precomputed) -> float:
-        """Those that others read come first. Then the largest, whose workspace is freed before the block fills up."""
+    def priority(node: Precomputed) -> float:
+        """Order nodes that others read first, then the largest, whose workspace is freed before the block fills up."""
         return inf if feeding.intersection(node.outputs) else specs[node.outputs[0]].size
 
-    for node in sorted(nodes, key=urgency, reverse=True):
+    for node in sorted(nodes, key=priority, reverse=True):
         inputs = [usable(values[entry]) for entry in node.inputs]
         out = [values[entry] for entry in node.outputs]
         with np.errstate(all="ignore"):

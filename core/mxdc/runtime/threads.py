@@ -1,4 +1,4 @@
-"""Who gets the cores: our own threads, each with a single-threaded BLAS, or else the BLAS alone. Never both."""
+"""Sharing the cores: either our threads run, each with a single-threaded BLAS, or the BLAS runs its own."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Threads(NamedTuple):
 
     @staticmethod
     def for_plan(plan: Plan, asked: int | None) -> Threads:
-        """Our own threads if most of the arithmetic is in kernels that can share theirs out."""
+        """Choose our own threads if most of the arithmetic is in kernels that can split their work."""
         available = default_threads()
         count = asked or min(available, MOST_BY_DEFAULT)
         if count > 1:

@@ -1,1 +1,1 @@
-"""Running a gradient body on stand-ins for arrays, so that it leaves nodes."""
+"""Tracing a gradient body: it runs on placeholder arrays that record nodes."""

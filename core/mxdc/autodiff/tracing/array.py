@@ -1,6 +1,6 @@
-"""A stand-in for an array: numpy code that runs on it records ordinary nodes instead of computing.
+"""A placeholder array: numpy code that runs on it records ordinary nodes instead of computing.
 
-Whatever nodes cannot say raises `Untraceable`, so a trace is right or there is none.
+Anything that nodes cannot express raises `Untraceable`, so a trace is either correct or absent.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.op import Op
 from mxdc.ops.common.axes import at_least, broadcast, promoted
 
-# numpy's name: the operators for two arrays, for a number on the right, and for a number on the left.
+# By numpy's name: the operators for two arrays, for a scalar on the right, and for a scalar on the left.
 _ARITHMETIC = {
     "add": ("broadcast_add", "_plus_scalar", "_plus_scalar"),
     "subtract": ("broadcast_sub", "_minus_scalar", "_rminus_scalar"),
@@ -66,7 +66,7 @@ def _method(name: str) -> Callable[..., Any]:
 
 
 class Traced:
-    """Its entry may hold the values under another shape, and truth values as numbers, until a node needs them."""
+    """A traced array. Its entry may have another shape, and hold booleans as numbers, until a node needs them."""
 
     def __init__(
         self, tape: Emitter, stored: Emitted, shape: Shape | None = None, dtype: str | None = None, shared: bool = False
@@ -88,18 +88,18 @@ class Traced:
 
     @property
     def number_dtype(self) -> str:
-        """The dtype for classic operators, which have no truth values."""
+        """The dtype for classic operators, which have no booleans."""
         return self.tape.float_dtype if self._stored.dtype == "bool" else self._stored.dtype
 
     def stored(self, shape: Shape | None = None, dtype: str | None = None) -> Emitted:
-        """The entry, by default as classic operators take it: with at least one axis, and holding numbers."""
+        """Return the entry, by default in the form that classic operators take: numeric, with at least one axis."""
         if self.unusable:
             raise Untraceable(self.unusable)
         shape = (self.shape or (1,)) if shape is None else shape
         return self.tape.converted(self._stored, shape, dtype or self.number_dtype)
 
     def apply(self, name: str, shape: Shape | None = None, /, **attributes: object) -> Traced:
-        """A classic operator that keeps the dtype."""
+        """Apply a classic operator that keeps the dtype."""
         return Traced(self.tape, self.tape.apply(name, self.stored(), **attributes), shape, dtype_of(self))
 
     def record(self, op: Op, inputs: Sequence[Array]) -> Array:
@@ -218,7 +218,7 @@ class Traced:
 
 
 def outputs_of(tape: Emitter, op: Op, outputs: Sequence[Emitted]) -> list[Traced]:
-    """A node's outputs. Those through which backward would not give the true derivative cannot be used."""
+    """Wrap a node's outputs. Those through which backward would not give the true derivative are unusable."""
     values = [Traced(tape, stored) for stored in outputs]
     for index, value in enumerate(values):
         if op.gradient_kind == "loss":
@@ -238,7 +238,7 @@ def _narrowed(array: Array) -> Array:
 
 
 def lift(tape: Emitter, value: Array, dtype: str | None = None) -> Traced:
-    """A traced value as it is, and a constant as nodes, by default of its own dtype."""
+    """Return a traced value unchanged, or turn a constant into nodes, by default of its own dtype."""
     if isinstance(value, Traced):
         return value
     array = np.asarray(value)

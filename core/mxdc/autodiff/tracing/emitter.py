@@ -1,4 +1,4 @@
-"""Where a traced gradient body leaves its nodes."""
+"""The builder that receives the nodes of a traced gradient body."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ MOST_RUNS = 256  # of a constant, each of which takes a node
 
 
 class Untraceable(Exception):
-    """A gradient body did something that nodes cannot say. The message completes "its gradient ..."."""
+    """A gradient body did something that nodes cannot express. The message completes "its gradient ..."."""
 
 
 class Emitted(NamedTuple):
@@ -33,7 +33,7 @@ class Emitter:
         self.builder = builder
         self.prefix = prefix
         self.origin = origin
-        self.float_dtype = float_dtype  # what whole numbers and truth values become beside a Python float
+        self.float_dtype = float_dtype  # what integers and booleans become beside a Python float
         self._done: dict[tuple[object, ...], list[Emitted]] = {}
 
     def add(self, op: Op, inputs: Sequence[Emitted]) -> list[Emitted]:
@@ -61,7 +61,7 @@ class Emitter:
         return self.apply("_np_reshape", value, newshape=shape)  # the classic one has neither scalars nor empty arrays
 
     def vector(self, values: Array, dtype: str) -> Emitted:
-        """A constant, spelled as runs of equal or evenly spaced whole numbers, since graphs hold no arrays."""
+        """Emit a constant as runs of equal or evenly spaced integers, since graphs hold no arrays."""
         if values.size == 0:
             return self.apply("_npi_zeros", shape=(0,), dtype=dtype)
         values = values.astype(np.float64)

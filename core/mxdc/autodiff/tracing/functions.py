@@ -34,8 +34,8 @@ def _axes(axis: Any, rank: int) -> Axes:
     return axes_of(range(rank) if axis is None else _listed(axis), rank)
 
 
-def _ghost(x: Traced) -> Array:
-    """An array of this shape that takes no memory, so that numpy can say what shape a function gives."""
+def _placeholder(x: Traced) -> Array:
+    """Return an array of this shape that takes no memory, so that numpy can compute a function's result shape."""
     return np.broadcast_to(False, x.shape)
 
 
@@ -51,7 +51,7 @@ def _reduction(name: str) -> Callable[..., Traced]:
 
 
 def _reshaping(name: str) -> Callable[..., Traced]:
-    return lambda tape, x, *args, **kwargs: x.reshape(getattr(np, name)(_ghost(x), *args, **kwargs).shape)
+    return lambda tape, x, *args, **kwargs: x.reshape(getattr(np, name)(_placeholder(x), *args, **kwargs).shape)
 
 
 def _filled(number: float | None) -> Callable[..., Array]:
@@ -168,7 +168,7 @@ def _stack(tape: Emitter, arrays: Sequence[Array], axis: int = 0) -> Any:
 
 @_function
 def _split(tape: Emitter, x: Traced, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    sizes = [piece.shape[axis] for piece in np.split(_ghost(x), indices_or_sections, axis)]
+    sizes = [piece.shape[axis] for piece in np.split(_placeholder(x), indices_or_sections, axis)]
     return [x[along(axis_of(axis, x.ndim), slice(*span))] for span in pairwise(np.cumsum([0, *sizes]).tolist())]
 
 
@@ -223,7 +223,7 @@ def subscript(x: Traced, key: Any) -> Any:
         if any(item != slice(None) for index, item in enumerate(items) if index != arrays[0]):
             raise Untraceable("indexes with several arrays at once")
         return _take(x.tape, x, items[arrays[0]], arrays[0])
-    shape = _ghost(x)[tuple(items)].shape
+    shape = _placeholder(x)[tuple(items)].shape
     if 0 in shape:
         return lift(x.tape, np.zeros(shape, x.dtype))
     if prod(shape) == x.size and not any(isinstance(item, slice) and (item.step or 1) < 0 for item in items):

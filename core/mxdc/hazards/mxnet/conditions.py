@@ -41,7 +41,7 @@ def _differentiates_statistics(use: Use) -> bool:
     return any(use.arriving[1:]) and not uses_stored
 
 
-def _stretches_inner_axis(use: Use) -> bool:
+def _broadcasts_inner_axis(use: Use) -> bool:
     batch = use.specs[2].shape[:-2]
     if not batch:
         return False
@@ -88,7 +88,7 @@ def _repeats_a_letter(use: Use) -> bool:
     return any(term.count(letter) > 1 for term in _einsum_operands(use) for letter in term if letter != ".")
 
 
-def _stretches_an_operand(use: Use) -> bool:
+def _broadcasts_an_operand(use: Use) -> bool:
     shapes = [spec.shape for spec, term in zip(use.specs, _einsum_operands(use), strict=False) if "..." in term]
     return len(shapes) > 1 and any(1 in shape for shape in shapes)
 
@@ -134,12 +134,12 @@ CONDITIONS = {
         ("_contrib_box_nms",), "always", "between two formats", lambda use: use.op.in_format != use.op.out_format
     ),
     "inner batch axis": Condition(
-        ("_npi_matmul",), "always", "with a left operand broadcast along an inner batch axis", _stretches_inner_axis
+        ("_npi_matmul",), "always", "with a left operand broadcast along an inner batch axis", _broadcasts_inner_axis
     ),
     "matrix norm": Condition(("_npi_norm",), "always", "as a matrix norm of order 1 or 2", _is_matrix_norm),
     "quarter turn": Condition(("_npi_rot90",), "always", "by an odd number of turns", lambda use: use.op.k % 2),
     "diagonal": Condition(("_npi_einsum",), "always", "with a letter twice in one operand", _repeats_a_letter),
-    "stretched operand": Condition(("_npi_einsum",), "always", "with a broadcast operand", _stretches_an_operand),
+    "stretched operand": Condition(("_npi_einsum",), "always", "with a broadcast operand", _broadcasts_an_operand),
     "stacked matrices": Condition(
         ("_npi_dot",),
         "add",

@@ -108,7 +108,7 @@ class Fix:
         size = self.plan.facts.dense_bytes(entry)
         return f"{count} of {'unknown size' if size is None else byte_size(size)}, forward and backward"
 
-    def _twins(self, node: Node) -> list[Node]:
+    def _merged_nodes(self, node: Node) -> list[Node]:
         """The nodes of the graph as it was given that MXNet merges into this one."""
         return [self.call.given.producers[entry] for entry in self.call.given_entries(node.entry)]
 
@@ -124,7 +124,7 @@ class Fix:
 
     def _before(self, slot: int, wrap: Wrap) -> str:
         """Wrap one input of a node, and return that input's name."""
-        for node in self._twins(self._node):
+        for node in self._merged_nodes(self._node):
             self.edits.before[node.index, slot] = wrap
         return input_names(self.plan, self.maker)[slot]
 
@@ -140,7 +140,7 @@ class Fix:
         return self._change(self._node, change, cost, f"pass `F.BlockGrad({name})` for `{name}`")
 
     def _block_outputs(self) -> Change:
-        for node in self._twins(self._node):
+        for node in self._merged_nodes(self._node):
             self.edits.after.update(dict.fromkeys(node.outputs, RepairBuilder.blocked))
         cost = self._copies("at most a copy", self._node.entry)
         return self._change(self._node, "is followed by BlockGrad", cost, "pass its result through `F.BlockGrad`")
@@ -182,7 +182,7 @@ class Fix:
         def form(new: RepairBuilder, old: Node, inputs: Sequence[int]) -> Sequence[int]:
             return equivalent.write(new, old.op, inputs, specs)
 
-        for twin in self._twins(node):
+        for twin in self._merged_nodes(node):
             self.edits.forms[twin.index] = form
         cost = self._copies("a few more arrays", node.entry)
         return self._change(node, f"becomes {equivalent.text}", cost, f"write {equivalent.text}")

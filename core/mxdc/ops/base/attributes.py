@@ -171,7 +171,7 @@ def annotations_of(cls: type, base: type) -> dict[str, str]:
 
 @cache
 def declared_attributes(cls: type, base: type) -> dict[str, Attribute]:
-    """Worked out on first use, not at import."""
+    """Return a class's attributes. They are parsed on first use, not at import."""
     return {
         name: _attribute(name, annotation, getattr(cls, name, REQUIRED))
         for name, annotation in annotations_of(cls, base).items()

@@ -14,9 +14,9 @@ from mxdc.ops.base.scope import GradientStypes, Scope, ShapeScope, StorageScope
 
 
 class Backward(Op):
-    """Inputs: the gradients that arrive, then the forward values kept. Outputs: one for each forward input.
+    """The inputs are the incoming gradients, then the kept forward values. There is one output per forward input.
 
-    `specs` describes the forward node's inputs and then its outputs. A value whose shape only a run can tell
+    `specs` describes the forward node's inputs and then its outputs. A value whose shape is known only at run time
     (`late`) is kept as well, since the body may ask for that shape.
     """
 
@@ -105,7 +105,7 @@ class Backward(Op):
         self.forward.gradient_storage(s, dys, self.specs[: len(self.outputs)])
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        """For one gradient: each of a product's two costs as much as the product."""
+        """Count the work of one gradient: each of a product's two gradients costs as much as the product."""
         shapes = [spec.shape for spec in self.specs]
         split = len(self.outputs)
         return 0 if any(self.late) else self.forward.multiply_adds(shapes[:split], shapes[split:])

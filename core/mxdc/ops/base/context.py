@@ -20,13 +20,13 @@ class Context(Protocol):
     stays_bound: bool  # whether a bound call will be made many times
 
     def rng(self, stream: int) -> Generator:
-        """Numbers that depend only on the seed, the call and `stream`, so a node's backward can draw them again."""
+        """Return a generator that depends only on the seed, the call and `stream`, so backward can draw again."""
 
     def child(self, *key: int) -> Context:
         """A context with random streams of its own, for a subgraph or one step of a loop."""
 
     def looping(self) -> Context:
-        """The same streams, for a loop: while it is kept, the graphs that it runs again stay bound to their buffers."""
+        """Return a context for a loop, with the same streams. While it lives, repeated graphs keep their buffers."""
 
     def scratch(self, *specs: Spec) -> list[Array]:
         """Workspace for one bound call, shared with all other calls: nothing in it survives between them."""

@@ -24,7 +24,7 @@ def _annotated_traits(cls: type, base: type) -> dict[str, str]:
 
 
 def check_class(cls: type, base: type) -> None:
-    """Attributes and traits share one namespace. An annotated trait stays a trait, if it has that trait's type."""
+    """Attributes and traits share one namespace. An annotated trait stays a trait if it has that trait's type."""
     for name, annotation in _annotated_traits(cls, base).items():
         kind = annotation.removesuffix(" | None")
         own = getattr(base, name)

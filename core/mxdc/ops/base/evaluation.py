@@ -14,7 +14,7 @@ from mxdc.ops.base.op import Op
 def evaluate(
     op: Op, inputs: Sequence[Array], wanted: Sequence[bool], context: Context, sparse: bool = False
 ) -> list[Array]:
-    """The plain kernel's results, as they come."""
+    """Return the plain kernel's results, without converting them."""
     if op.widens:
         inputs = [x if isinstance(x, Spec) or dtype_of(x) != "float16" else to_dtype(x, "float32") for x in inputs]
     result = (op.evaluate_sparse if sparse else op.evaluate)(inputs, wanted, context)

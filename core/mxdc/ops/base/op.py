@@ -17,7 +17,7 @@ from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes, unmixed_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
 BoundCall: TypeAlias = Callable[[], object]
-# Whole numbers in a range; above 0; between -1 and 1; above 1; ascending along the last axis; symmetric matrices.
+# A domain is: integers in a range; above 0; between -1 and 1; above 1; ascending along the last axis; or symmetric.
 Domain: TypeAlias = range | Literal["positive", "unit", "above-one", "rising", "positive-definite"]
 SomeOp = TypeVar("SomeOp", bound="Op")
 
@@ -89,7 +89,7 @@ class Op:
     view: bool = False  # the output is the first input's bytes under another shape
     inplace: list[tuple[int, int]] = []  # (input, output) pairs that may share a buffer
     rearranges: bool = False  # moves values without computing, so their role and valid range carry through
-    pointwise: bool = False  # each output value comes from the inputs' values at its own place, after broadcasting
+    pointwise: bool = False  # each output element depends only on the matching input elements
     per_sample: list[str] = []  # inputs whose first axis, like that of every output, holds independent samples
     steady: bool = False  # rounding noise in the inputs stays small in the outputs: no step, choice or pole
     widens: bool = True  # float16 inputs reach the kernel as float32
@@ -100,7 +100,7 @@ class Op:
     in_int8: bool = False  # it reads or writes quantized values, which travel with their ranges
     refusal: str | None = None  # why it can be inferred and drawn but not run
 
-    # What rewrites may do with it. They ask these, or the class, and never the name.
+    # These say what rewrites may do with it. Passes ask the traits or the class, never the name.
     idle_in_prediction: bool = False  # its output is its first input, which only training treats otherwise
     has_tuned_form: bool = False  # its multiply-adds count towards rewriting the graph for speed
     shares_work: bool = False  # its tuned kernel shares its work among threads
@@ -161,7 +161,7 @@ class Op:
                 setattr(self, key, attribute.default)
         if self.variadic:
             self._count_inputs(arity)
-        self.arity = arity  # the number of inputs that the node has, if known; for `prepare` alone
+        self.arity = arity  # the node's input count, if known; only `prepare` reads it
         self.prepare()
         if not self.is_built_in:
             contract.check_instance(self, Op)
@@ -234,10 +234,10 @@ class Op:
         return list(map(role_of_slot, self.inputs))
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
-        """By input, the values that are valid where not all are. Random inputs are drawn from these."""
+        """Return the valid values of the inputs that restrict them. Random inputs are drawn from these."""
         return {}
 
-    # ---- Inference. Rules never touch numpy, and take dimensions that are UNKNOWN in their stride.
+    # ---- Inference. Rules never touch numpy, and must accept dimensions that are UNKNOWN.
 
     def infer_shape(self, s: ShapeScope) -> None:
         """Override this where shapes also flow back to inputs; otherwise `output_shape` is enough."""
@@ -274,7 +274,7 @@ class Op:
         return [index for index, name in enumerate(self.inputs) if name not in self.own_dtype]
 
     def infer_storage(self, s: Scope[str]) -> None:
-        """Asked if an input is sparse, or `makes_sparse`. Set the outputs if `compute_sparse` covers this mix."""
+        """Called if an input is sparse, or with `makes_sparse`. Set the outputs if `compute_sparse` covers this mix."""
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
         """Products that are summed, as in convolutions and matrix products. Elementwise work counts as none."""
@@ -310,7 +310,7 @@ class Op:
         return None
 
     def reads(self, wanted: Sequence[bool]) -> Sequence[bool] | None:
-        """By input, whether these outputs need its values; None for all."""
+        """Tell for each input whether these outputs need its values. None means that all are needed."""
         return [name not in self.unread for name in self.inputs] if self.unread else None
 
     def new_states(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Mapping[int, Array]:
@@ -351,7 +351,7 @@ class Op:
         return self.spelling in ("Custom", "_npi_Custom")
 
     def as_derivative(self) -> Op:
-        """A twin whose gradient is the derivative where this one's is a convention, for the checks of `verify`."""
+        """Return a variant with the true derivative where this one's gradient is a convention, for `verify`."""
         return self
 
     def differentiable_inputs(self) -> list[bool]:

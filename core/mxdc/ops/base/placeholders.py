@@ -49,7 +49,7 @@ class Variable(Op):
         return tuple(UNKNOWN if size == -1 or (size == 0 and not self.dialect.np_shape) else size for size in sizes)
 
     def declaring(self, shape: Shape | None = None, dtype: str | None = None, stype: str | None = None) -> Variable:
-        """This variable with these facts written into its attributes."""
+        """Return this variable with these facts written into its attributes."""
         text = dict(self.text)
         if shape is not None:
             unknown = -1 if self.dialect.np_shape else 0
@@ -65,7 +65,7 @@ class Variable(Op):
 
 
 class Unknown(Op):
-    """Stays in the graph, so that it can be listed, drawn and saved. Inference goes on around it."""
+    """An unknown operator stays in the graph, so it can be listed, drawn and saved. Inference goes on around it."""
 
     name = "unknown"
     refusal = "is not an operator that mxdc knows"

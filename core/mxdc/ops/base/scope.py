@@ -27,7 +27,7 @@ class OpError(Exception):
 
 
 class BadIndex(OpError, IndexError):
-    """Scripts catch this, and the next, by Python's own class."""
+    """Scripts catch this error and `BadValue` by Python's own exception classes."""
 
 
 class BadValue(OpError, ValueError):
@@ -51,7 +51,7 @@ class Inner(Protocol[Fact]):
     def solve(
         self, graph: Graph, inputs: Sequence[Fact | None], outputs: Sequence[Fact | None]
     ) -> tuple[list[Fact | None], list[Fact | None]]:
-        """What follows for the graph's arguments and heads from what is known of them."""
+        """Infer the graph's arguments and heads from what is known of them."""
 
 
 class Scope(Generic[Fact]):
@@ -89,7 +89,7 @@ class Scope(Generic[Fact]):
                 self.output(only, index)
             return only
         fact = None
-        for _ in range(2):  # the second round hands back what the later ones said
+        for _ in range(2):  # the second round propagates what the later ones said
             for index in inputs:
                 fact = self.input(index, fact)
             for index in outputs:

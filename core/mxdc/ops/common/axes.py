@@ -15,7 +15,7 @@ Axes: TypeAlias = tuple[int, ...]
 
 
 def axis_of(axis: int, rank: int) -> int:
-    """The axis counted from the front."""
+    """Return the axis as a non-negative index."""
     if not -rank <= axis < rank:
         raise OpError(f"axis {axis} is out of range for an array of rank {rank}")
     return axis % rank
@@ -55,8 +55,8 @@ def inverse(order: Sequence[int]) -> Axes:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def turned(matrices: Array, condition: bool = True) -> Array:
-    """Each matrix of a stack transposed, if `condition` holds."""
+def transposed(matrices: Array, condition: bool = True) -> Array:
+    """Transpose each matrix of a stack, if `condition` holds."""
     return matrices.swapaxes(-1, -2) if condition else matrices
 
 
@@ -84,16 +84,16 @@ def require_broadcasts_to(shape: Shape, target: Shape) -> None:
         raise OpError(f"the shape {shape_text(shape)} does not broadcast to {shape_text(target)}")
 
 
-def stretched_axes(small: Shape, large: Shape) -> Axes:
-    """The axes of `large` along which `small` is repeated."""
+def repeated_axes(small: Shape, large: Shape) -> Axes:
+    """Return the axes of `large` along which `small` is broadcast."""
     return tuple(axis for axis, size in enumerate(at_least(small, len(large))) if size != large[axis])
 
 
 def sum_to(value: Array, shape: Shape) -> Array:
-    """The gradient of broadcasting from `shape`."""
+    """Sum over the broadcast axes, which is the gradient of broadcasting from `shape`."""
     if value.shape == shape:
         return value
-    axes = stretched_axes(shape, value.shape)
+    axes = repeated_axes(shape, value.shape)
     return (np.sum(value, axis=axes, keepdims=True) if axes else value).reshape(shape)
 
 

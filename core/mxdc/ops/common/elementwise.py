@@ -1,4 +1,4 @@
-"""What the elementwise families share: the functions of two arguments with their slopes, and ways to bind them."""
+"""The elementwise families' binary functions with their derivatives, and ways to bind them."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def softplus(x: Array) -> Array:
 
 
 def round_away(x: Array) -> Array:
-    """C's rounding, which takes halves away from zero."""
+    """Round as C does: halves go away from zero."""
     whole = np.trunc(x)
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
@@ -51,7 +51,7 @@ def bind_ufunc(ufunc: Callable[..., object], left: Array, right: Array, out: Arr
 
 
 class Function(NamedTuple):
-    """A function of `a` and `b`. A slope is a function of both, a constant, or None where it is zero."""
+    """A function of `a` and `b`. A slope (partial derivative) is a function of both, a constant, or None for zero."""
 
     ufunc: str | None = None  # numpy's name, if that means the same on floats
     kernel: Callable[[Array, Array], Array] | None = None  # where the ufunc does not serve every dtype
@@ -72,13 +72,13 @@ class Function(NamedTuple):
         return self.ufunc in ("add", "subtract", "multiply", "maximum", "minimum")
 
 
-def _whole(slope: Array) -> Array:
+def _truncated(slope: Array) -> Array:
     return np.int64(slope) if isinstance(slope, int | float) else slope.astype("int64")
 
 
 def times_slope(dy: Array, slope: Array) -> Array:
-    """With an integer gradient, MXNet cuts the slope to a whole number before it multiplies."""
-    return dy * (slope if dtype_of(dy) in FLOATS else _whole(slope))
+    """With an integer gradient, MXNet truncates the slope to an integer before it multiplies."""
+    return dy * (slope if dtype_of(dy) in FLOATS else _truncated(slope))
 
 
 def scaled(dy: Array, slope: Slope, a: Array, b: Array) -> Array:

@@ -34,6 +34,6 @@ def require_range(values: Array, low: int, high: int, what: str) -> Array:
 
 
 def as_items(array: Array) -> Array:
-    """Each run along the last axis as one item. numpy copies a short run much faster so than by an inner loop."""
+    """View each run along the last axis as one item, which numpy copies much faster than a short inner loop."""
     size = array.shape[-1] * array.itemsize
     return array.view(f"V{size}") if size < 256 else array

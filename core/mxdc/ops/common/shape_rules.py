@@ -10,7 +10,7 @@ from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 
 
-class Guided(Op):
+class Labelled(Op):
     """An operator whose `own_dtype` inputs (labels, lengths) take the data's dtype unless they have another."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
@@ -47,7 +47,7 @@ def match(
     `?` is a size that is not related to any other. Returns what is known of each letter.
     """
     sizes: dict[str, int] = {}
-    for _ in range(2):  # the second round hands back what the later slots said
+    for _ in range(2):  # the second round propagates what the later slots said
         for is_input, patterns in ((True, inputs), (False, outputs)):
             for index, pattern in enumerate(patterns):
                 wanted = tuple(sizes.get(size, UNKNOWN) if isinstance(size, str) else size for size in pattern)

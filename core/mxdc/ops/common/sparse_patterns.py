@@ -12,12 +12,12 @@ from mxdc.ops.base.scope import Scope
 
 
 def _keys(value: Array) -> Array:
-    """One ascending number for each stored row or value."""
+    """Return one ascending key for each stored row or value."""
     return value.rows() * value.shape[1] + value.indices if isinstance(value, Csr) else value.indices
 
 
 def csr_from_rows(data: Array, rows: Array, columns: Array, shape: tuple[int, ...]) -> Csr:
-    """From coordinates that are already in row-major order."""
+    """Build a CSR matrix from coordinates that are already in row-major order."""
     return Csr(data, columns, np.searchsorted(rows, np.arange(shape[0] + 1)), shape)
 
 
@@ -30,7 +30,7 @@ def _zeros_at(keys: Array, like: Array) -> Sparse:
 
 
 def union(*values: Array) -> Sparse:
-    """Zeros wherever any of these values, all of one storage type, stores something."""
+    """Return a value that stores a zero wherever any of these values, all of one storage type, stores something."""
     return _zeros_at(reduce(np.union1d, map(_keys, values)), values[0])
 
 
@@ -59,7 +59,7 @@ def rows_of(value: Array, rows: Array) -> Array:
 
 
 def values_at(value: Array, pattern: Array) -> Array:
-    """What `value` holds where `pattern` stores something. It is sparse in the same way, or dense and may broadcast."""
+    """Return `value` at the positions that `pattern` stores. It has the same storage type, or is dense."""
     if isinstance(value, Sparse):
         return value.data if value is pattern else _stored_at(value, _keys(pattern))
     value = np.broadcast_to(value, pattern.shape)
@@ -81,7 +81,7 @@ def keep_storage(s: Scope[str]) -> None:
         s.output(s.inputs[0])
 
 
-class HandsBackStorage(Op):
+class GradientKeepsStorage(Op):
     """Every input's gradient has the storage type of the incoming one."""
 
     def gradient_storage(self, s: Scope[str], dys: Sequence[str | None], inputs: Sequence[Spec]) -> None:

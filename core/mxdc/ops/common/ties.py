@@ -1,7 +1,7 @@
 """Giving equal windows of a convolution exactly equal results.
 
-A BLAS rounds a product differently at different places in the matrix. On a flat region of an image, max pooling would
-follow that noise and send the gradient to another pixel than the first of its equals.
+A BLAS rounds a product differently at different positions in the matrix. On a flat region of an image, max pooling
+would follow that noise, and send the gradient to another pixel than the first of the tied ones.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from mxdc.ops.common.windows import Window
 
 
 def restore_ties(data: Array, window: Window, output: Array) -> None:
-    """Within each sample, copy one window's result to all its equals. Both arrays are channels last, in any layout."""
+    """Within each sample, copy one window's result to all equal windows. Both arrays are channels last."""
     counts = output.shape[1:-1]
     if data.dtype.kind != "f" or not data.size or not _may_repeat(data, window, counts):
         return
@@ -35,7 +35,7 @@ def _may_repeat(data: Array, window: Window, counts: tuple[int, ...]) -> bool:
     """A quick test by checksums: False only if no sample has two equal windows, those of zeros aside."""
     sums = np.einsum("...c->...", data.view(f"u{data.itemsize}"))
     sums <<= 1  # drops the signs, which tell -0 from 0
-    sums ^= sums >> 19  # so that whole numbers, whose low bits are all zero, do not sum to zero
+    sums ^= sums >> 19  # so that integers, whose low bits are all zero, do not sum to zero
     sums = np.sort(_window_hashes(sums, window, counts).reshape(len(data), -1), axis=1)
     repeated = sums[:, 1:][sums[:, 1:] == sums[:, :-1]]
     return bool(repeated.any())

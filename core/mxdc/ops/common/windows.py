@@ -25,7 +25,7 @@ class Window(NamedTuple):
 
     @staticmethod
     def checked(kernel: Ints, stride: Ints, dilate: Ints, pad: Ints, layout: str | None) -> Window:
-        """From attributes, where an empty tuple stands for the default."""
+        """Build a window from attributes, where an empty tuple stands for the default."""
         rank = len(kernel)
         if not 1 <= rank <= 3:
             raise OpError(f"its attribute `kernel` is {shape_text(kernel)}, but must have 1, 2 or 3 sizes")
@@ -54,7 +54,7 @@ class Window(NamedTuple):
         )
 
     def extent(self, sizes: Shape, counts: Shape) -> Shape:
-        """The size of a frame that holds the padded data and every window."""
+        """Return the size of a frame that holds the padded data and every window."""
         return tuple(
             max(size + 2 * pad, (count - 1) * step + span)
             for size, pad, count, step, span in zip(sizes, self.pad, counts, self.stride, self.span, strict=True)
@@ -81,7 +81,7 @@ class Window(NamedTuple):
         return frame
 
     def taps(self, counts: Shape) -> Iterator[Index]:
-        """For each place in the kernel, in C order, the part of the frame that it meets as the window slides."""
+        """Yield for each kernel position, in C order, the part of the frame that it meets as the window slides."""
         by_axis = [
             [slice(tap * gap, tap * gap + max((count - 1) * step + 1, 0), step) for tap in range(size)]
             for size, gap, count, step in zip(self.kernel, self.dilate, counts, self.stride, strict=True)

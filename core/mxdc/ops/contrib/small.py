@@ -14,7 +14,7 @@ from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range, scatter_sum
-from mxdc.ops.common.shape_rules import Guided, exact_quotient
+from mxdc.ops.common.shape_rules import Labelled, exact_quotient
 
 
 class Quadratic(Op, name="_contrib_quadratic"):
@@ -84,7 +84,7 @@ def _positions(indices: Array, count: int) -> Array:
     return require_range(indices.astype(np.int64).ravel(), 0, count - 1, "an index")
 
 
-class CountSketch(Guided, name="_contrib_count_sketch"):
+class CountSketch(Labelled, name="_contrib_count_sketch"):
     """Adds each feature, times its sign in `s`, to the output feature that `h` names."""
 
     out_dim: int = attr(min=1)

@@ -109,7 +109,7 @@ class Loop(_ControlFlow):
             self.state_gradient_stypes(s, terms, s.inputs)
 
     def _forward(self, inputs: Sequence[Array], context: Context) -> Iterator[tuple[list[Array], list[Array]]]:
-        """For each step, what the body saw (by the node's inputs) and what it gave."""
+        """Return for each step the body's inputs (indexed as the node's) and its outputs."""
         current = list(inputs)
         for step, _ in enumerate(self.steps(current, context)):
             results = [

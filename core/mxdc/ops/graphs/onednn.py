@@ -65,7 +65,7 @@ class OneDnnFused(Calibrated, SubgraphOp):
         return list(self.compute(*inputs)) if self.quantized else super().call(inputs, context)
 
     def round_weights(self, numbers: Int8Arithmetic, values: dict[int, Tensor]) -> tuple[list[Node], list[Scale]]:
-        """Does what involves weights that are stored as floats. Returns the nodes that it did, and the new scales."""
+        """Quantize the weights that are stored as floats. Return the nodes that this covered, and the new scales."""
         return [], []
 
     def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:

@@ -1,4 +1,4 @@
-"""The int8 twins of float operators, as MXNet writes them without oneDNN's fusion."""
+"""The int8 versions of float operators, as MXNet writes them without oneDNN's fusion."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ class QuantizedPooling(IntegerLayer, name="_contrib_quantized_pooling", aliases=
         if self.plain.text.get("pool_type", "max") == "max":
             return super().through(numbers, *inputs)
         levels, low, high = inputs
-        unit = Scale(numbers.number(1), 1)  # many means are ties, and only whole numbers keep them exact
+        unit = Scale(numbers.number(1), 1)  # many means are ties, and only integers keep them exact
         means = numbers.apply(self.plain, numbers.real(levels, unit))
         return numbers.levels(means, unit, str(levels.dtype)), low, high
 
@@ -132,7 +132,7 @@ class QuantizedBatchNorm(IntegerLayer, name="_contrib_quantized_batch_norm"):
         x = self.operands(inputs)[0]
         if x.levels.dtype == "uint8":  # MXNet has the kernel for int8 only
             x = numbers.quantized(numbers.dequantized(x), x.low, x.high, "int8")
-        # Its kernel heeds no `fix_gamma`, and adds `eps` once more, to a variance of 1.
+        # Its kernel ignores `fix_gamma`, and adds `eps` once more, to a variance of 1.
         norm = cast(BatchNormalizing, self.plain.with_text({"fix_gamma": "False"}))
         shrink = (1 + float(norm.eps)) ** -0.5
         values = numbers.apply(

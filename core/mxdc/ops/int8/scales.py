@@ -1,4 +1,4 @@
-"""Quantized values are whole levels that travel with the range that they stand for. Level 0 is always zero.
+"""Quantized values are integer levels that travel with the range that they stand for. Level 0 is always zero.
 
 Each int8 operator says once what it computes, in terms of an `Int8Arithmetic`. On numpy that is its kernel, and on the
 values of an exporter it writes the operator out.
@@ -19,7 +19,7 @@ Tensor: TypeAlias = Any  # an array, or an exporter's value
 # The level that stands for the end of a range. MXNet's CPU builds use both tables.
 WHOLE_LEVELS: Final = {"uint8": 255, "int8": 127, "int32": 2**31 - 1}
 HALF_LEVELS: Final = {"uint8": 255.5, "int8": 127.5, "int32": 2**31 - 1}
-_LEAST_REACH = 1e-20  # so that a range of nothing divides nothing by zero
+_LEAST_REACH = 1e-20  # so that an empty range causes no division by zero
 
 
 class Scale(NamedTuple):
@@ -40,7 +40,7 @@ class Ranged(NamedTuple):
 
 
 class Int8Arithmetic:
-    """On numpy. An exporter overrides every method down to `apply_all`. Ranges have the shape (1,)."""
+    """The numpy version. An exporter overrides every method down to `apply_all`. Ranges have the shape (1,)."""
 
     def number(self, value: float) -> Tensor:
         return np.array([value], np.float32)
@@ -56,7 +56,7 @@ class Int8Arithmetic:
         return levels.astype(np.float32) * _by_row(scale.step, levels)
 
     def levels(self, values: Tensor, scale: Scale, dtype: str) -> Tensor:
-        """The nearest, with ties to even."""
+        """Round to the nearest level, with ties to even."""
         limits = np.iinfo(dtype)
         nearest = np.rint(np.nan_to_num(values * _by_row(scale.top / scale.reach, values)))
         return np.clip(nearest, limits.min, limits.max, dtype=np.float64).astype(dtype)
@@ -81,7 +81,7 @@ class Int8Arithmetic:
         return Ranged(self.levels(values, self.scale(low, high, HALF_LEVELS[dtype]), dtype), low, high)
 
     def accumulated(self, values: Tensor, factors: Sequence[Scale]) -> Ranged:
-        """Sums of products of two factors' levels, in int32. MXNet states their range as if by whole levels."""
+        """Sum the products of two factors' levels in int32. MXNet states their range as if by integer levels."""
         first, second = factors
         levels = self.levels(values, Scale(first.reach * second.reach, first.top * second.top), "int32")
         high = first.reach / int(first.top) * (second.reach / int(second.top)) * float(WHOLE_LEVELS["int32"])
@@ -100,14 +100,14 @@ class Quantizing(Op):
     by_definition = True  # the ranges are handed through
 
     def through(self, numbers: Int8Arithmetic, *inputs: Tensor) -> Sequence[Tensor]:
-        """The outputs."""
+        """Compute the outputs with the given arithmetic."""
         raise NotImplementedError
 
     def compute(self, *inputs: Array) -> Array:
         return tuple(self.through(Int8Arithmetic(), *inputs))
 
     def ranged_inputs(self) -> dict[int, int]:
-        """By quantized input, the one with the low end of its range. The high end follows that."""
+        """Map each quantized input to the input that holds the low end of its range. The high end follows it."""
         return {}
 
     def operands(self, inputs: Sequence[Tensor]) -> dict[int, Ranged]:

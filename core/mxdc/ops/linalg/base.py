@@ -11,7 +11,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import require_rank, turned
+from mxdc.ops.common.axes import require_rank, transposed
 from mxdc.ops.common.shape_rules import match
 
 _STACK = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
@@ -38,7 +38,7 @@ class MatrixOp(Op):
             self.refine(s, sizes)
 
     def refine(self, s: ShapeScope, sizes: dict[str, int]) -> None:
-        """Whatever the patterns cannot say."""
+        """Apply the shape constraints that the patterns cannot express."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
         if self.takes_integers and s.inputs[0] not in (None, *FLOATS):
@@ -82,7 +82,7 @@ def require_float(dtype: str | None) -> None:
 
 
 def symmetric(matrices: Array) -> Array:
-    return (matrices + turned(matrices)) / 2
+    return (matrices + transposed(matrices)) / 2
 
 
 def triangle(matrices: Array, lower: bool = True) -> Array:
@@ -91,7 +91,7 @@ def triangle(matrices: Array, lower: bool = True) -> Array:
 
 def mirrored(matrices: Array) -> Array:
     """The symmetric matrices with this lower triangle."""
-    return np.tril(matrices) + turned(np.tril(matrices, -1))
+    return np.tril(matrices) + transposed(np.tril(matrices, -1))
 
 
 def diagonal_matrices(vectors: Array) -> Array:

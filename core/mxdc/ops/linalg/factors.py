@@ -11,7 +11,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, numbered_outputs
 from mxdc.ops.base.scope import OpError, ShapeScope
-from mxdc.ops.common.axes import turned
+from mxdc.ops.common.axes import transposed
 from mxdc.ops.common.shape_rules import known
 from mxdc.ops.linalg.base import (
     Cubic,
@@ -36,12 +36,12 @@ class Cholesky(OfSymmetric, name="_linalg_potrf", aliases=["linalg_potrf", "_npi
     keeps = ["output"]
 
     def compute(self, a: Array) -> Array:
-        return turned(np.linalg.cholesky(turned(a, not self.lower)), not self.lower)
+        return transposed(np.linalg.cholesky(transposed(a, not self.lower)), not self.lower)
 
     def gradient(self, g: Given) -> Array:
-        factor, dy = turned(g.y, not self.lower), turned(g.dy, not self.lower)
+        factor, dy = transposed(g.y, not self.lower), transposed(g.dy, not self.lower)
         inverse = np.linalg.inv(factor)
-        return turned(inverse) @ mirrored(turned(factor) @ dy) @ inverse / 2
+        return transposed(inverse) @ mirrored(transposed(factor) @ dy) @ inverse / 2
 
 
 class CholeskyInverse(Cubic, name="_linalg_potri", aliases=["linalg_potri"]):
@@ -52,18 +52,18 @@ class CholeskyInverse(Cubic, name="_linalg_potri", aliases=["linalg_potri"]):
     keeps = ["A", "output"]
 
     def compute(self, a: Array) -> Array:
-        inverse = np.linalg.inv(np.tril(turned(a, not self.lower)))
-        return turned(inverse) @ inverse
+        inverse = np.linalg.inv(np.tril(transposed(a, not self.lower)))
+        return transposed(inverse) @ inverse
 
     def gradient(self, g: Given) -> Array:
-        factor = np.tril(turned(g.x, not self.lower))
-        return turned(np.tril(-2 * g.y @ symmetric(g.dy) @ g.y @ factor), not self.lower)
+        factor = np.tril(transposed(g.x, not self.lower))
+        return transposed(np.tril(-2 * g.y @ symmetric(g.dy) @ g.y @ factor), not self.lower)
 
 
 def _qr_gradient(q: Array, r: Array, dq: Array, dr: Array) -> Array:
-    """For a square `r`."""
-    inner = mirrored(r @ turned(dr) - turned(dq) @ q)
-    return turned(np.linalg.solve(r, turned(dq + q @ inner)))
+    """Return the gradient of a QR factorisation whose `r` is square."""
+    inner = mirrored(r @ transposed(dr) - transposed(dq) @ q)
+    return transposed(np.linalg.solve(r, transposed(dq + q @ inner)))
 
 
 class QR(Cubic, name="_npi_qr"):
@@ -90,7 +90,7 @@ class QR(Cubic, name="_npi_qr"):
         dq, dr = g.dys
         k = min(g.x.shape[-2:])
         rest = dr[..., k:]  # the columns of a wide matrix past the square are only rotated
-        square = _qr_gradient(q, r[..., :k], dq + g.x[..., k:] @ turned(rest), dr[..., :k])
+        square = _qr_gradient(q, r[..., :k], dq + g.x[..., k:] @ transposed(rest), dr[..., :k])
         return np.concatenate([square, q @ rest], axis=-1)
 
 
@@ -107,10 +107,10 @@ class LQ(Wide, name="_linalg_gelqf", aliases=["linalg_gelqf"]):
     patterns = ["mn"], ["mn", "mm"]
 
     def compute(self, a: Array) -> Array:
-        return tuple(map(turned, np.linalg.qr(turned(a))))
+        return tuple(map(transposed, np.linalg.qr(transposed(a))))
 
     def gradient(self, g: Given) -> Array:
-        return turned(_qr_gradient(*map(turned, (*g.outputs, *g.dys))))
+        return transposed(_qr_gradient(*map(transposed, (*g.outputs, *g.dys))))
 
 
 class SVD(Wide, name="_npi_svd"):
@@ -122,27 +122,27 @@ class SVD(Wide, name="_npi_svd"):
     def compute(self, a: Array) -> Array:
         u, values, v = np.linalg.svd(a, full_matrices=False)
         signs = leading_signs(v)
-        return u * turned(signs), values, v * signs
+        return u * transposed(signs), values, v * signs
 
     def gradient(self, g: Given) -> Array:
         u, values, v = g.outputs
         du, dvalues, dv = g.dys
         gaps = inverse_gaps(values * values)
         by_row = values[..., None]
-        left = gaps * (turned(u) @ du)
-        right = gaps * (v @ turned(dv))
-        inner = 2 * (symmetric(left) * turned(by_row) + by_row * symmetric(right)) + diagonal_matrices(dvalues)
-        outside = (dv - dv @ turned(v) @ v) / np.where(by_row == 0, np.inf, by_row)
+        left = gaps * (transposed(u) @ du)
+        right = gaps * (v @ transposed(dv))
+        inner = 2 * (symmetric(left) * transposed(by_row) + by_row * symmetric(right)) + diagonal_matrices(dvalues)
+        outside = (dv - dv @ transposed(v) @ v) / np.where(by_row == 0, np.inf, by_row)
         return u @ (inner @ v + outside)
 
 
 def _signed(values: Array, columns: Array) -> tuple[Array, Array]:
-    return values, columns * turned(leading_signs(turned(np.real(columns))))
+    return values, columns * transposed(leading_signs(transposed(np.real(columns))))
 
 
 def _eigen_gradient(values: Array, columns: Array, dvalues: Array, dcolumns: Array) -> Array:
-    inner = diagonal_matrices(dvalues) + inverse_gaps(values) * (turned(columns) @ dcolumns)
-    return symmetric(columns @ inner @ turned(columns))
+    inner = diagonal_matrices(dvalues) + inverse_gaps(values) * (transposed(columns) @ dcolumns)
+    return symmetric(columns @ inner @ transposed(columns))
 
 
 class Syevd(OfSymmetric, name="_linalg_syevd", aliases=["linalg_syevd"]):
@@ -153,10 +153,10 @@ class Syevd(OfSymmetric, name="_linalg_syevd", aliases=["linalg_syevd"]):
 
     def compute(self, a: Array) -> Array:
         values, columns = _signed(*np.linalg.eigh(a))
-        return turned(columns), values
+        return transposed(columns), values
 
     def gradient(self, g: Given) -> Array:
-        return _eigen_gradient(g.outputs[1], turned(g.y), g.dys[1], turned(g.dy))
+        return _eigen_gradient(g.outputs[1], transposed(g.y), g.dys[1], transposed(g.dy))
 
 
 class Eigh(OfSymmetric, name="_npi_eigh"):
@@ -189,7 +189,7 @@ class Eigvalsh(OfSymmetric, name="_npi_eigvalsh"):
 
     def gradient(self, g: Given) -> Array:
         columns = np.linalg.eigh(g.x, self.UPLO)[1]
-        return (columns * g.dy[..., None, :]) @ turned(columns)
+        return (columns * g.dy[..., None, :]) @ transposed(columns)
 
 
 class Eig(Cubic, name="_npi_eig"):
@@ -212,8 +212,8 @@ class Eig(Cubic, name="_npi_eig"):
             leading = np.argmax(np.abs(columns), -2)[..., None, :]
             pinned = (np.arange(values.shape[-1])[:, None] == leading) / np.take_along_axis(columns, leading, -2)
             dcolumns = g.dys[1] - np.real(along) * np.conj(columns) - 1j * np.imag(along) * pinned
-            inner = inner + inverse_gaps(values) * (turned(columns) @ dcolumns)
-        return np.real(np.linalg.solve(turned(columns), inner @ turned(columns)))
+            inner = inner + inverse_gaps(values) * (transposed(columns) @ dcolumns)
+        return np.real(np.linalg.solve(transposed(columns), inner @ transposed(columns)))
 
 
 class Eigvals(Eig, name="_npi_eigvals"):

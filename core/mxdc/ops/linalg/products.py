@@ -11,7 +11,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain
 from mxdc.ops.base.scope import OpError, ShapeScope
-from mxdc.ops.common.axes import axis_of, require_rank, turned
+from mxdc.ops.common.axes import axis_of, require_rank, transposed
 from mxdc.ops.common.shape_rules import known, match
 from mxdc.ops.linalg.base import MatrixOp, PerMatrix, diagonal_matrices, triangle
 
@@ -46,7 +46,7 @@ class Gemm2(MatrixOp, name="_linalg_gemm2", aliases=["linalg_gemm2"]):
 
     def _product(self, a: Array, turn_a: bool, b: Array, turn_b: bool, turn: bool = False) -> Array:
         a, b = np.moveaxis(a, self.axis, -2), np.moveaxis(b, self.axis, -2)
-        product = np.moveaxis(turned(turned(a, turn_a) @ turned(b, turn_b), turn), -2, self.axis)
+        product = np.moveaxis(transposed(transposed(a, turn_a) @ transposed(b, turn_b), turn), -2, self.axis)
         return product if self.alpha == 1 else product * self.alpha
 
     def compute(self, *inputs: Array) -> Array:
@@ -89,10 +89,10 @@ class Syrk(MatrixOp, name="_linalg_syrk", aliases=["linalg_syrk"]):
         return prod(inputs[0]) * outputs[0][-1]
 
     def compute(self, a: Array) -> Array:
-        return self.alpha * (turned(a, self.transpose) @ turned(a, not self.transpose))
+        return self.alpha * (transposed(a, self.transpose) @ transposed(a, not self.transpose))
 
     def gradient(self, g: Given) -> Array:
-        return self.alpha * turned((g.dy + turned(g.dy)) @ turned(g.x, self.transpose), self.transpose)
+        return self.alpha * transposed((g.dy + transposed(g.dy)) @ transposed(g.x, self.transpose), self.transpose)
 
 
 class Triangular(MatrixOp):
@@ -112,14 +112,14 @@ class Triangular(MatrixOp):
 
     def factor(self, a: Array) -> Array:
         """A, as it acts from the left once a right-hand problem is transposed."""
-        return turned(triangle(a, self.lower), self.transpose != self.rightside)
+        return transposed(triangle(a, self.lower), self.transpose != self.rightside)
 
     def side(self, b: Array) -> Array:
-        return turned(b, self.rightside)
+        return transposed(b, self.rightside)
 
     def factor_gradient(self, left: Array, right: Array) -> Array:
         return triangle(
-            turned(self.side(left) @ turned(self.side(right)), self.transpose != self.rightside), self.lower
+            transposed(self.side(left) @ transposed(self.side(right)), self.transpose != self.rightside), self.lower
         )
 
 
@@ -133,7 +133,7 @@ class Trmm(Triangular, name="_linalg_trmm", aliases=["linalg_trmm"]):
 
     def gradient(self, g: Given) -> Array:
         dy = self.alpha * g.dy
-        return self.factor_gradient(dy, g.inputs[1]), self.side(turned(self.factor(g.x)) @ self.side(dy))
+        return self.factor_gradient(dy, g.inputs[1]), self.side(transposed(self.factor(g.x)) @ self.side(dy))
 
 
 class Trsm(Triangular, name="_linalg_trsm", aliases=["linalg_trsm"]):
@@ -145,7 +145,7 @@ class Trsm(Triangular, name="_linalg_trsm", aliases=["linalg_trsm"]):
         return self.alpha * self.side(np.linalg.solve(self.factor(a), self.side(b)))
 
     def gradient(self, g: Given) -> Array:
-        back = self.side(np.linalg.solve(turned(self.factor(g.x)), self.side(g.dy)))
+        back = self.side(np.linalg.solve(transposed(self.factor(g.x)), self.side(g.dy)))
         return -self.factor_gradient(back, g.y), self.alpha * back
 
 
@@ -177,7 +177,7 @@ class Packing(MatrixOp):
         return length
 
     def places(self, side: int) -> tuple[Array, Array]:
-        """Rows and columns, before the offset."""
+        """Return the rows and columns of the entries, before the offset."""
         return np.arange(side), np.arange(side)
 
     def _index(self, size: int) -> Array:

@@ -12,7 +12,7 @@ from mxdc.ops.base.attributes import Ints, attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, numbered_outputs
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import axis_of, broadcast, require_rank, turned
+from mxdc.ops.common.axes import axis_of, broadcast, require_rank, transposed
 from mxdc.ops.common.shape_rules import match
 from mxdc.ops.linalg.base import Cubic, MatrixOp, PerMatrix, match_stacked, require_float
 
@@ -26,7 +26,7 @@ class Inverse(Cubic, name="_linalg_inverse", aliases=["_npi_inv", "linalg_invers
         return np.linalg.inv(a)
 
     def gradient(self, g: Given) -> Array:
-        return -turned(g.y) @ g.dy @ turned(g.y)
+        return -transposed(g.y) @ g.dy @ transposed(g.y)
 
 
 class Determinant(PerMatrix, Cubic, name="_linalg_det", aliases=["_npi_det", "linalg_det"]):
@@ -56,11 +56,11 @@ class LogDeterminant(PerMatrix, Cubic, name="_linalg_slogdet", aliases=["_npi_sl
 
     def gradient(self, g: Given) -> Array:
         regular, dy = (x.reshape(*g.x.shape[:-2], 1, 1) for x in (g.y != 0, g.dys[1]))
-        return regular * dy * turned(np.linalg.inv(np.where(regular, g.x, np.eye(g.x.shape[-1], dtype=dy.dtype))))
+        return regular * dy * transposed(np.linalg.inv(np.where(regular, g.x, np.eye(g.x.shape[-1], dtype=dy.dtype))))
 
 
 class Promoting(MatrixOp):
-    """Float32 only if all inputs are."""
+    """The result is float32 only if all inputs are."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
         given = {dtype for dtype in s.inputs if dtype is not None}
@@ -75,8 +75,8 @@ class Promoting(MatrixOp):
 
 
 def _solve_gradients(a: Array, x: Array, dx: Array) -> tuple[Array, Array]:
-    db = np.linalg.solve(turned(a), dx)
-    return -db @ turned(x), db
+    db = np.linalg.solve(transposed(a), dx)
+    return -db @ transposed(x), db
 
 
 class Solve(Promoting, Cubic, name="_npi_solve"):
@@ -169,10 +169,10 @@ class TensorSolve(Promoting, name="_npi_tensorsolve"):
 
 
 def _pseudo_inverse_gradient(a: Array, inverse: Array, dy: Array) -> Array:
-    """It holds while the rank stays the same."""
-    back, dy = turned(inverse), turned(dy)
+    """This formula holds while the rank stays the same."""
+    back, dy = transposed(inverse), transposed(dy)
     beside_columns, beside_rows = dy - a @ inverse @ dy, dy - dy @ inverse @ a
-    return -back @ turned(dy) @ back + beside_columns @ inverse @ back + back @ inverse @ beside_rows
+    return -back @ transposed(dy) @ back + beside_columns @ inverse @ back + back @ inverse @ beside_rows
 
 
 class PseudoInverse(Cubic, name="_npi_pinv_scalar_rcond"):

@@ -13,9 +13,9 @@ from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import REGISTERED, BoundCall, Domain, Op, in_order
 from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.common import elementwise as functions
-from mxdc.ops.common.axes import as_float, at_least, broadcast, floats_flow_back, promoted, stretched_axes, sum_to
+from mxdc.ops.common.axes import as_float, at_least, broadcast, floats_flow_back, promoted, repeated_axes, sum_to
 from mxdc.ops.common.elementwise import Function, Slope, bind_scaled, bind_ufunc, define, scaled
-from mxdc.ops.common.sparse_patterns import HandsBackStorage, intersection, union, values_at
+from mxdc.ops.common.sparse_patterns import GradientKeepsStorage, intersection, union, values_at
 
 _ARGUMENTS = {"a": "lhs", "b": "rhs"}
 
@@ -35,7 +35,7 @@ class Binary(Op):
         self.steady = self.function.is_steady
 
     @property
-    def broadcasting_twin(self) -> str | None:
+    def broadcasting_variant(self) -> str | None:
         """The operator to use where the shapes differ, for the advice in messages."""
         twin = "broadcast_" + self.name.removeprefix("elemwise").removeprefix("_")
         return twin if twin in REGISTERED else None
@@ -84,7 +84,7 @@ def _sum_scaled(dy: Array, slope: Slope, lhs: Array, rhs: Array, out: Array) -> 
     if slope is None:
         out[...] = 0
         return
-    axes = stretched_axes(out.shape, dy.shape)
+    axes = repeated_axes(out.shape, dy.shape)
     np.add.reduce(scaled(dy, slope, lhs, rhs), axes, out=out.reshape(at_least(out.shape, dy.ndim)), keepdims=True)
 
 
@@ -111,7 +111,7 @@ def _add_mixed(lhs: Array, rhs: Array, sign: Slope) -> Array:
     return total
 
 
-class Additive(Merging, HandsBackStorage):
+class Additive(Merging, GradientKeepsStorage):
     def infer_storage(self, s: Scope[str]) -> None:
         if s.inputs.count(DENSE) == 1:
             s.output(DENSE)
@@ -180,7 +180,7 @@ class Broadcast(Binary):
             return
         result = s.output(broadcast(lhs, rhs)) or ()
         for index, (own, other) in enumerate([(lhs, rhs), (rhs, lhs)]):
-            if UNKNOWN in own:  # where the other operand is stretched, this one alone gives the size
+            if UNKNOWN in own:  # where the other operand is broadcast, this one gives the size
                 sizes = zip(result, at_least(other, len(result)), strict=True)
                 alone = tuple(size if partner == 1 else UNKNOWN for size, partner in sizes)
                 s.input(index, alone[len(result) - len(own) :])

@@ -43,7 +43,7 @@ def _count(labels: Iterable[Hashable], sizes: Sizes) -> int:
 
 
 def _diagonal_steps(labels: Labels) -> tuple[list[tuple[list[Hashable], int, int]], list[Hashable]]:
-    """How repeated labels go: the labels before each diagonal and its two axes, and the labels in the end."""
+    """Plan the removal of repeated labels: the labels before each diagonal, its two axes, and the final labels."""
     steps = []
     current = list(labels)
     while len(set(current)) < len(current):
@@ -54,13 +54,13 @@ def _diagonal_steps(labels: Labels) -> tuple[list[tuple[list[Hashable], int, int
     return steps, current
 
 
-def _unstretched(shape: Shape, labels: Labels, sizes: Sizes) -> list[Hashable]:
+def _without_broadcast(shape: Shape, labels: Labels, sizes: Sizes) -> list[Hashable]:
     """The labels without those of axes that only broadcast."""
     return [label for label, size in zip(labels, shape, strict=True) if size == sizes[label]]
 
 
 def _term(value: Array, labels: Labels, sizes: Sizes) -> _Term:
-    labels = _unstretched(value.shape, labels, sizes)
+    labels = _without_broadcast(value.shape, labels, sizes)
     value = value.reshape([sizes[label] for label in labels])
     steps, distinct = _diagonal_steps(labels)
     for _, first, second in steps:
@@ -80,7 +80,7 @@ def _next_pair(terms: Sequence[Labels], result: Labels, sizes: Sizes) -> tuple[i
 
 
 def _contract(terms: list[_Term], result: Labels, sizes: Sizes) -> Array:
-    """Pair by pair, each as a stack of matrix products. A label that no term has broadcasts."""
+    """Contract the terms pair by pair, each as a stack of matrix products. A label that no term has broadcasts."""
     while len(terms) > 1:
         first, second, kept = _next_pair([term.labels for term in terms], result, sizes)
         a, b = terms[first], terms[second]
@@ -148,7 +148,7 @@ class Contraction(Op):
 
         def of(index: int) -> Array:
             others = [_term(x, inputs[other], sizes) for other, x in enumerate(g.inputs) if other != index]
-            steps, distinct = _diagonal_steps(_unstretched(g.inputs[index].shape, inputs[index], sizes))
+            steps, distinct = _diagonal_steps(_without_broadcast(g.inputs[index].shape, inputs[index], sizes))
             dx = _contract([dy, *others], distinct, sizes)
             for before, first, second in reversed(steps):
                 dx = on_diagonal(dx, tuple(sizes[label] for label in before), 0, first, second)

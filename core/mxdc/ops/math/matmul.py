@@ -14,7 +14,7 @@ from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.op import BoundCall, Op, in_order
 from mxdc.ops.base.parallel import ParallelAxis, broadcast_axes
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
-from mxdc.ops.common.axes import broadcast, require_rank, sum_to, turned
+from mxdc.ops.common.axes import broadcast, require_rank, sum_to, transposed
 from mxdc.ops.common.sparse_patterns import csr_from_rows, rows_of
 
 
@@ -50,7 +50,7 @@ class Product(Op):
 
     def _operands(self, lhs: Array, rhs: Array) -> tuple[Array, Array, Shape]:
         a, b, result, _ = self.operand_layout(lhs.shape, rhs.shape)
-        return turned(lhs.reshape(a), self._flips[0]), turned(rhs.reshape(b), self._flips[1]), result
+        return transposed(lhs.reshape(a), self._flips[0]), transposed(rhs.reshape(b), self._flips[1]), result
 
     def compute(self, lhs: Array, rhs: Array) -> Array:
         a, b, _ = self._operands(lhs, rhs)
@@ -64,8 +64,8 @@ class Product(Op):
         """The two stacks whose product is the gradient of one operand, and that operand's own stack."""
         *stacks, result, _ = self.operand_layout(g.inputs[0].shape, g.inputs[1].shape)
         own = self._flips[index]
-        dy = turned(g.dy.reshape(result), self._flips[index])
-        other = turned(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
+        dy = transposed(g.dy.reshape(result), self._flips[index])
+        other = transposed(g.inputs[1 - index].reshape(stacks[1 - index]), self._flips[1 - index] == own)
         return (dy, other, stacks[index]) if index == own else (other, dy, stacks[index])
 
     def gradient(self, g: Given) -> Array:

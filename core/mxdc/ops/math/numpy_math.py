@@ -20,43 +20,43 @@ from mxdc.ops.math.scalar import Scalar, scalar
 from mxdc.ops.math.unary import Elementwise
 
 
-def _whole(dtype: str) -> str:
+def _require_integers(dtype: str) -> str:
     if dtype in FLOATS:
         raise OpError(f"it works on integers, but has a {dtype} input", help="give its dtype with --dtype NAME=int32")
     return dtype
 
 
 def _on_integers(name: str) -> Function:
-    """numpy has no gcd or lcm of truth values."""
+    """numpy has no gcd or lcm of booleans."""
     return Function(name, lambda a, b: getattr(np, name)(a, b, dtype=np.int8 if a.dtype == b.dtype == bool else None))
 
 
-class WholeBinary(Mixed):
+class IntegerBinary(Mixed):
     def infer_dtype(self, s: Scope[str]) -> None:
         lhs, rhs = s.inputs
         if known := lhs or rhs:
             lhs, rhs = s.input(0, lhs or known) or known, s.input(1, rhs or known) or known
-            s.output(self.result_dtype(_whole(lhs), _whole(rhs)))
+            s.output(self.result_dtype(_require_integers(lhs), _require_integers(rhs)))
 
 
-class WholeScalar(Scalar):
+class IntegerScalar(Scalar):
     def working_dtype(self, dtype: str) -> str:
-        return _whole(dtype)
+        return _require_integers(dtype)
 
 
 for _name in ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift", "gcd", "lcm"):
     _function = _on_integers(_name.removeprefix("bitwise_") if "shift" in _name else _name)
-    binary(WholeBinary, f"_npi_{_name}", _function)
-    scalar(WholeScalar, f"_npi_{_name}_scalar", _function)
+    binary(IntegerBinary, f"_npi_{_name}", _function)
+    scalar(IntegerScalar, f"_npi_{_name}_scalar", _function)
     if "shift" in _name:
-        scalar(WholeScalar, f"_npi_r{_name}_scalar", _function, flipped=True)
+        scalar(IntegerScalar, f"_npi_r{_name}_scalar", _function, flipped=True)
 
 
 class BitwiseNot(Elementwise, name="_npi_bitwise_not"):
     gradient_kind = "zero"
 
     def infer_dtype(self, s: Scope[str]) -> None:
-        _whole(s.same() or "")
+        _require_integers(s.same() or "")
 
     def compute(self, data: Array) -> Array:
         return np.invert(data)
@@ -99,7 +99,7 @@ class SharesMemory(Op, name="_npi_share_memory"):
         s.output("bool")
 
 
-def _undifferenced(dy: Array, axis: int) -> Array:
+def _diff_gradient(dy: Array, axis: int) -> Array:
     """The gradient of one step of `diff`."""
     edge = np.zeros(with_size(dy.shape, axis, 1), dy.dtype)
     return np.concatenate([edge, dy], axis) - np.concatenate([dy, edge], axis)
@@ -121,7 +121,7 @@ class Diff(Op, name="_npi_diff"):
             return None
         dx = g.dy
         for _ in range(self.n):
-            dx = _undifferenced(dx, axis_of(self.axis, dx.ndim))
+            dx = _diff_gradient(dx, axis_of(self.axis, dx.ndim))
         return dx
 
 
@@ -155,7 +155,7 @@ class FlatDiff(Op, name="_npi_ediff1d"):
     def gradient(self, g: Given) -> Array:
         before, inside, _ = self._lengths([x.shape for x in g.inputs])
         parts = {
-            "data": _undifferenced(g.dy[before : before + inside], 0)[: g.x.size],
+            "data": _diff_gradient(g.dy[before : before + inside], 0)[: g.x.size],
             "to_begin": g.dy[:before],
             "to_end": g.dy[before + inside :],
         }

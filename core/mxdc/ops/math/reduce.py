@@ -91,7 +91,7 @@ def mean(data: Array, axes: Axes) -> Array:
 
 
 def _product_of_others(x: Array, axes: Axes) -> Array:
-    """Right where values are zero too, which dividing the product would not be."""
+    """Return the product of the other values. Unlike dividing the total product, this works with zeros."""
     is_zero = (x == 0).astype(x.dtype)
     zeros = np.sum(is_zero, axis=axes, keepdims=True)
     safe = x + is_zero
@@ -142,7 +142,7 @@ class Folding(Reduction):
         self.needs_values = self.fold in (MAX, MIN)
 
     def as_derivative(self) -> Op:
-        """MXNet gives each of several equal extremes the whole gradient; the twin shares it among them."""
+        """MXNet gives each of several tied extremes the whole gradient. This variant shares it among them."""
         if self.fold not in (MAX, MIN):
             return self
         twin = copy(self)

@@ -17,13 +17,13 @@ from mxdc.ops.base.scope import Scope, ShapeScope
 from mxdc.ops.common import elementwise as functions
 from mxdc.ops.common.axes import as_float
 from mxdc.ops.common.elementwise import Function, Slope, bind_constant, bind_scaled, bind_ufunc, define, scaled
-from mxdc.ops.common.sparse_patterns import HandsBackStorage, keep_storage
+from mxdc.ops.common.sparse_patterns import GradientKeepsStorage, keep_storage
 
 _POWERS = {2.0: "square", 0.5: "sqrt", -1.0: "reciprocal"}  # much quicker than the general power
 
 
 def constant(number: float, dtype: str) -> Array:
-    """`number` cast as C would: towards zero, and wrapping around."""
+    """Cast `number` as C would: towards zero, and wrapping around."""
     if dtype in FLOATS or dtype == "bool" or not isfinite(number) or abs(number) >= 1 << 63:
         return np.asarray(number).astype(dtype)
     return np.asarray(int(number), np.int64).astype(dtype)
@@ -94,7 +94,7 @@ class Scalar(Op):
         return self.function.by_b if self.flipped else self.function.by_a
 
     def gradient(self, g: Given) -> Array:
-        if self.function is functions.DIVIDE and not self.flipped:  # so that integers are cut only after dividing
+        if self.function is functions.DIVIDE and not self.flipped:  # so that integers are truncated only after dividing
             return g.dy / constant(self.scalar, dtype_of(g.dy))
         return scaled(g.dy, self._slope(), *self._operands(g.x, dtype_of(g.dy)))
 
@@ -106,7 +106,7 @@ class Scalar(Op):
         return bind_scaled(g.dy, slope, a, b, out[0])
 
 
-class ConstantSlope(Scalar, HandsBackStorage):
+class ConstantSlope(Scalar, GradientKeepsStorage):
     """The slope is a constant, so a sparse gradient stays sparse."""
 
     def infer_storage(self, s: Scope[str]) -> None:
@@ -160,7 +160,7 @@ def scalar(base: type[Scalar], name: str, function: Function, aliases: str = "",
 
 
 def _classic(base: type[Scalar], word: str, function: Function, aliases: str = "", flipped: bool = False) -> None:
-    """`_rminus_scalar`, with the old spelling `_RMinusScalar`."""
+    """Register a classic operator such as `_rminus_scalar`, with its old spelling `_RMinusScalar`."""
     side = "r" if flipped else ""
     old = f"_{side.upper()}{word.title().replace('_', '')}Scalar"
     scalar(base, f"_{side}{word}_scalar", function, f"{old} {aliases}", flipped)

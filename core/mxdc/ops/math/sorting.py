@@ -25,7 +25,7 @@ def _order(rows: Array, ascending: bool) -> Array:
     return rows.shape[-1] - 1 - np.argsort(rows[..., ::-1], -1, kind="stable")[..., ::-1]
 
 
-def _leaders(rows: Array, count: int, ascending: bool) -> Array:
+def _top_positions(rows: Array, count: int, ascending: bool) -> Array:
     """The first `count` positions of `_order`, without sorting long rows where that can be avoided."""
     size = rows.shape[-1]
     if 0 < count < size // 8:
@@ -53,7 +53,7 @@ class Ranking(Op):
 
     keeps = ["data"]
     widens = False
-    kept_count = 0  # of the values to give; 0 is all
+    kept_count = 0  # the number of values to return; 0 is all
 
     def output_shape(self, shape: Shape) -> Shape | list[Shape]:
         work, axis = flat_or_along(shape, self.axis)
@@ -68,7 +68,7 @@ class Ranking(Op):
         """The data in the shape to work on, the positions in it, and the axis that they run along."""
         shape, axis = flat_or_along(data.shape, self.axis)
         data = data.reshape(shape)
-        order = _leaders(np.moveaxis(data, axis, -1), self.kept_count or shape[axis], self.is_ascend)
+        order = _top_positions(np.moveaxis(data, axis, -1), self.kept_count or shape[axis], self.is_ascend)
         return data, np.moveaxis(order, -1, axis), axis
 
     def gradient(self, g: Given) -> Array:

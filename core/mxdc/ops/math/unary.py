@@ -110,7 +110,7 @@ class Unary(Elementwise):
 
 
 class FloatUnary(Unary):
-    """The numpy-style form of a function whose values are not whole: since MXNet 2, integers give floats."""
+    """The numpy-style form of a function with non-integer values. Since MXNet 2, integer inputs give floats."""
 
     def infer_dtype(self, s: Scope[str]) -> None:
         floats_flow_back(s)
@@ -150,7 +150,7 @@ def unary(
     twin_name: str = "_npi_*",
     **traits: object,
 ) -> None:
-    """A classic operator and its numpy-style twin."""
+    """Register a classic operator and its numpy-style version."""
     _member(Unary, name, aliases, curve, **traits)
     if twin is not None:
         first, _, others = twin_name.replace("*", name).partition(" ")
@@ -177,7 +177,7 @@ def _mish_slope(x: Array) -> Array:
 
 
 def _rint(x: Array) -> Array:
-    """Halves go down."""
+    """Round to the nearest integer, with halves going down."""
     below = np.floor(x)
     return np.where(x - below <= 0.5, below, below + 1)
 

@@ -87,7 +87,6 @@ class Where(NumpyWhere, name="where", aliases=["_sparse_where"]):
             s.same([1, 2])
 
     def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
-        """The condition has the shape of the values, or is a vector that chooses rows."""
         return [(axis if axis < len(inputs[0]) else None, axis, axis, axis) for axis in range(len(outputs[0]))]
 
     def infer_storage(self, s: Scope[str]) -> None:

@@ -14,7 +14,7 @@ from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import Scope, ShapeScope
-from mxdc.ops.common.axes import require_rank, turned
+from mxdc.ops.common.axes import require_rank, transposed
 from mxdc.ops.common.shape_rules import exact_quotient, match
 
 
@@ -61,12 +61,12 @@ class Interleaved(Op):
 
     @staticmethod
     def scores(queries: Array, keys: Array) -> Array:
-        return (queries / sqrt(queries.shape[2] or 1)) @ turned(keys)
+        return (queries / sqrt(queries.shape[2] or 1)) @ transposed(keys)
 
     @staticmethod
     def score_gradients(dy: Array, queries: Array, keys: Array) -> tuple[Array, Array]:
         root = sqrt(queries.shape[2] or 1)
-        return dy @ keys / root, turned(dy) @ queries / root
+        return dy @ keys / root, transposed(dy) @ queries / root
 
     def parallel_axes(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> list[ParallelAxis]:
         """Projections are (steps, batch, features), and scores (batch * heads, steps, steps)."""
@@ -137,9 +137,9 @@ class AttendedValues(Interleaved):
 
     def gradient(self, g: Given) -> Array:
         (dy,) = self.unpacked(g.dy, 1)
-        dv = turned(g.inputs[1]) @ dy
+        dv = transposed(g.inputs[1]) @ dy
         others = [np.zeros(dv.shape, dv.dtype)] * (self.parts - 1)
-        return self.packed(*others, dv), dy @ turned(self.unpacked(g.x, self.parts)[-1])
+        return self.packed(*others, dv), dy @ transposed(self.unpacked(g.x, self.parts)[-1])
 
 
 class SelfAttentionValues(

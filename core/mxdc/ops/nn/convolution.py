@@ -1,7 +1,7 @@
 """Convolution and its transpose, with plain kernels: one sample's windows as columns, then a matrix product.
 
-The output, the data gradient and the weight gradient are the three faces of one trilinear form, so the gradient
-of each is made of the other two.
+The output, the data gradient and the weight gradient are the three partial derivatives ("faces") of one trilinear form,
+so the gradient of each is made of the other two.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ Face = TypeVar("Face", bound="Convolving")
 
 
 def _columns(data: Array, window: Window, counts: Shape, groups: int) -> Iterator[Array]:
-    """For each sample of (batch, channels, *sizes): (groups, channels of a group x taps, windows)."""
+    """Yield each sample of (batch, channels, *sizes) as (groups, channels of a group x taps, windows)."""
     sizes = data.shape[2:]
     shape = groups, data.shape[1] // groups * prod(window.kernel), prod(counts)
     if prod(window.kernel) == 1 and counts == sizes and not any(window.pad):

@@ -15,11 +15,11 @@ from mxdc.ops.base.registry import make
 from mxdc.ops.base.scope import Conflict, OpError, Scope, ShapeScope
 from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import softmax
-from mxdc.ops.common.shape_rules import Guided, known, match
+from mxdc.ops.common.shape_rules import Labelled, known, match
 from mxdc.ops.tuned.dispatch import large_kernel, row_kernels
 
 
-class LossHead(Guided):
+class LossHead(Labelled):
     inputs = ["data", "label"]
     own_dtype = ["label"]
     unread = ["label"]
@@ -81,7 +81,7 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
         s.same([0])
 
     def _layout(self, shape: Shape) -> tuple[int, int, int]:
-        """Rows, classes and places."""
+        """Return the number of rows, classes and positions."""
         if self.multi_output:
             return shape[0], shape[1], prod(shape[2:])
         cut = len(shape) - 1 if self.preserve_shape else 1
@@ -99,7 +99,7 @@ class SoftmaxOutput(LossHead, name="SoftmaxOutput", aliases=["Softmax"]):
         return large_kernel(lambda: row_kernels.softmax, context, *matrices) if places == 1 else None
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
-        """One pass over the scores, and then only the labelled places."""
+        """Make one pass over the scores, and then touch only the labelled elements."""
         label = g.inputs[1]
         layout = self._layout(g.y.shape)
         if label.shape == g.y.shape or self.out_grad or self.smooth_alpha or g.y.dtype.kind != "f":
@@ -299,7 +299,7 @@ class MakeLoss(OwnLoss, name="MakeLoss"):
         return np.ones(g.x.shape, g.x.dtype) * (self.grad_scale / np.maximum(divisor, 1))
 
 
-class SoftmaxCrossEntropy(Guided, name="softmax_cross_entropy"):
+class SoftmaxCrossEntropy(Labelled, name="softmax_cross_entropy"):
     """The cross-entropy of the softmax of each row, summed over the batch."""
 
     inputs = ["data", "label"]

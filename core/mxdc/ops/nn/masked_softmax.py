@@ -1,4 +1,4 @@
-"""Softmax over the places that a mask leaves."""
+"""Softmax over the elements that a mask selects."""
 
 from __future__ import annotations
 

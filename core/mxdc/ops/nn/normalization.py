@@ -1,6 +1,6 @@
 """Batch and layer normalisation.
 
-The gradient bodies work the statistics out again from the data, so that a second derivative sees them move.
+The gradient bodies recompute the statistics from the data, so that a second derivative depends on them.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def _position(axis: int, shape: Shape) -> int:
 
 
 def _infer_channels(s: ShapeScope, axis: int, vectors: Sequence[int], outputs: Sequence[int]) -> Shape | None:
-    """The output is like the data, and the `vectors` and `outputs` have one value for each place along `axis`."""
+    """The output is like the data, and the `vectors` and `outputs` have one value per index along `axis`."""
     data = s.same([0], [0])
     s.input(vectors[0], (UNKNOWN if data is None else data[_position(axis, data)],))
     channels = s.same(vectors, outputs) or ()
@@ -37,7 +37,7 @@ def _infer_channels(s: ShapeScope, axis: int, vectors: Sequence[int], outputs: S
 
 
 def _moments(data: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
-    """The mean, the data less the mean, and the biased variance."""
+    """Return the mean, the centred data and the biased variance."""
     mean = np.mean(data, axis=axes, keepdims=True)
     centred = data - mean
     return mean, centred, np.mean(centred * centred, axis=axes, keepdims=True)

@@ -1,4 +1,4 @@
-"""Pooling, with plain kernels that loop over the places in the kernel and never over the data."""
+"""Pooling, with plain kernels that loop over the kernel's positions and never over the data."""
 
 from __future__ import annotations
 
@@ -115,7 +115,7 @@ class _Pool(Op):
         return np.rint(sums / self.divisors(data.shape[2:], "float64"))
 
     def _winners(self, data: Array) -> Iterator[tuple[Index, Array]]:
-        """Each place in the kernel, with the windows whose maximum it holds. Of equal values the first wins."""
+        """Yield each kernel position with the windows whose maximum it holds. On a tie, the first position wins."""
         window, counts = self.geometry(data.shape[2:])
         frame = window.framed(data, counts, self.fill(data))
         maxima = self._maxima(data)
@@ -172,7 +172,7 @@ class PoolingV1(Pooling, name="Pooling_v1"):
 
 
 class _Face(_Pool):
-    """The linear maps that pooling's gradient is made of. Each is the other's gradient, or pooling's."""
+    """The linear maps that pooling's gradient is made of. Each is the gradient of another, or of pooling."""
 
     first_version: bool = False
 

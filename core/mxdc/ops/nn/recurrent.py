@@ -29,7 +29,7 @@ class Cell(NamedTuple):
     hidden_bias: Array
 
 
-class _Undone(NamedTuple):
+class _StepGradients(NamedTuple):
     """The gradients that one step hands back."""
 
     input_gates: Array
@@ -39,8 +39,8 @@ class _Undone(NamedTuple):
     projection: Array = None
 
 
-_UndoStep: TypeAlias = Callable[[Array, Array], _Undone]
-# From the gradients of a sweep's output and last states, those of its data, first states and parameters.
+_UndoStep: TypeAlias = Callable[[Array, Array], _StepGradients]
+# This maps the gradients of a sweep's output and last states to those of its data, first states and parameters.
 _UndoSweep: TypeAlias = Callable[[Array, Array, Array], tuple[Array, Array, Array, Cell]]
 
 
@@ -105,7 +105,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
     def infer_shape(self, s: ShapeScope) -> None:
         cells = self.num_layers * self.directions
         steps, batch, features = s.rank(0, 3)
-        for _ in range(2):  # the second round hands back what the later ones said
+        for _ in range(2):  # the second round propagates what the later ones said
             steps, batch, _width = s.output((steps, batch, self.directions * self.width)) or ()
             for index, width in enumerate([self.width, self.state_size][: 1 + self.has_cell]):
                 s.input(2 + index, (cells, batch, width))
@@ -193,7 +193,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         running: Sequence[Array],
         tape: list[_UndoSweep] | None,
     ) -> tuple[Array, Array, Array]:
-        """One direction of one layer. Past its length, a sequence keeps its states and outputs zeros."""
+        """Run one direction of one layer. Past its length, a sequence keeps its states and outputs zeros."""
         steps, batch, _ = data.shape
         input_gates = (_rows(data) @ cell.input_weight.T + cell.input_bias).reshape(steps, batch, self.gate_width)
         step = {"lstm": self._lstm, "gru": self._gru}.get(self.mode, self._simple)
@@ -232,9 +232,9 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
     def _simple(self, cell: Cell, fed: Array, recurred: Array, h: Array, c: Array) -> tuple[Array, Array, _UndoStep]:
         new = np.tanh(fed + recurred) if self.mode == "rnn_tanh" else np.maximum(fed + recurred, 0)
 
-        def undo(dh: Array, _: Array) -> _Undone:
+        def undo(dh: Array, _: Array) -> _StepGradients:
             gates = dh * (1 - new * new if self.mode == "rnn_tanh" else new > 0)
-            return _Undone(gates, gates, 0)
+            return _StepGradients(gates, gates, 0)
 
         return new, None, undo
 
@@ -243,13 +243,13 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         reset, update = (sigmoid(fed_parts[gate] + recurred_parts[gate]) for gate in (0, 1))
         candidate = np.tanh(fed_parts[2] + reset * recurred_parts[2])
 
-        def undo(dh: Array, _: Array) -> _Undone:
+        def undo(dh: Array, _: Array) -> _StepGradients:
             by_candidate = dh * (1 - update) * (1 - candidate * candidate)
             shared = [
                 by_candidate * recurred_parts[2] * reset * (1 - reset),
                 dh * (h - candidate) * update * (1 - update),
             ]
-            return _Undone(
+            return _StepGradients(
                 np.concatenate([*shared, by_candidate], axis=1),
                 np.concatenate([*shared, by_candidate * reset], axis=1),
                 dh * update,
@@ -268,7 +268,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
         squashed = np.tanh(new_c)
         unprojected = emit * squashed
 
-        def undo(dh: Array, dc: Array) -> _Undone:
+        def undo(dh: Array, dc: Array) -> _StepGradients:
             by_projection = None
             if self.projection_size:
                 by_projection = dh.T @ unprojected
@@ -283,7 +283,7 @@ class RNN(Op, name="RNN", aliases=["_npx_rnn"]):
                 dh * squashed * emit * (1 - emit),
             ]
             gates = np.concatenate(by_gate, axis=1)
-            return _Undone(gates, gates, 0, dc * keep, by_projection)
+            return _StepGradients(gates, gates, 0, dc * keep, by_projection)
 
         return unprojected @ cell.projection.T if self.projection_size else unprojected, new_c, undo
 

@@ -14,10 +14,10 @@ from mxdc.ops.base.parallel import ParallelAxis
 from mxdc.ops.base.scope import OpError, ShapeScope
 from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range
-from mxdc.ops.common.shape_rules import Guided, known
+from mxdc.ops.common.shape_rules import Labelled, known
 
 
-class SequenceOp(Guided):
+class SequenceOp(Labelled):
     use_sequence_length: bool = False
     axis: int = attr(0, min=0, max=1)
 
@@ -47,7 +47,7 @@ class SequenceOp(Guided):
         return {1: range(1, shapes[0][self.axis] + 1)} if self.use_sequence_length else {}
 
     def steps_and_lengths(self, shape: Shape, lengths: Array) -> tuple[Array, Array]:
-        """Both broadcast against the data."""
+        """Return the step numbers and the lengths, both shaped to broadcast against the data."""
         along = [(-1, 1, *(1,) * (len(shape) - 2)), (1, -1, *(1,) * (len(shape) - 2))]
         return np.arange(shape[self.axis]).reshape(along[self.axis]), lengths.astype(np.int64).reshape(
             along[1 - self.axis]

@@ -12,7 +12,7 @@ from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
 from mxdc.ops.common.kernels import require_range, scatter_sum
-from mxdc.ops.common.shape_rules import Guided, match
+from mxdc.ops.common.shape_rules import Labelled, match
 
 
 class _Trellis(NamedTuple):
@@ -59,7 +59,7 @@ class _Trellis(NamedTuple):
         return np.where((steps[..., None] >= 0) & (states >= 0), found, -np.inf)
 
 
-class CTCLoss(Guided, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc_loss", "_npx_ctc_loss", "ctc_loss"]):
+class CTCLoss(Labelled, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_ctc_loss", "_npx_ctc_loss", "ctc_loss"]):
     """Connectionist temporal classification, from scores (steps, batch, classes). A label that cannot fit costs 0."""
 
     use_data_lengths: bool = False

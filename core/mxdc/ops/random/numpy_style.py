@@ -68,7 +68,7 @@ class Transformed(Sampler):
         return rng.standard_exponential(shape)
 
     def transform(self, *arguments: Any, **_: Any) -> Array:
-        """From the noise and the parameters."""
+        """Compute the sample from the noise and the parameters."""
         raise NotImplementedError
 
     def slopes(self, *arguments: Any, **_: Any) -> Sequence[Array]:

@@ -197,7 +197,7 @@ class Unique(Op, name="_npi_unique"):
         return found if len(self.outputs) == 1 else (found[0], *(extra.reshape(-1) for extra in found[1:]))
 
     def gradient(self, g: Given) -> Array:
-        """Of equal values, the first gets it."""
+        """On a tie, the first element receives the gradient."""
         shape, axis = flat_or_along(g.x.shape, self.axis)
         data = g.x.reshape(shape)
         first = np.unique(data, True, axis=axis)[1]

@@ -21,7 +21,7 @@ from mxdc.ops.common.sparse_patterns import csr_rows
 
 
 def positions(indices: Array, size: int, mode: str) -> Array:
-    """Indices of any dtype as int64 positions along an axis. "negative" is "raise" that lets -1 be the last."""
+    """Convert indices to int64 positions along an axis. The mode "negative" is "raise" that accepts -1 as last."""
     if size == 0 and indices.size:
         raise OpError("it cannot index an empty axis")
     if mode == "clip":  # before the cast, which infinities would not survive
@@ -137,7 +137,7 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
         places = np.arange(size).reshape(with_size((1,) * at.ndim, axis, size))
         return np.where(at == places, g.dy.reshape(at.shape), 0)
 
-    def _flat_places(self, shape: Shape, index: Array) -> Array:
+    def _flat_indices(self, shape: Shape, index: Array) -> Array:
         """Where the picked values lie in the flattened data."""
         axis = axis_of(self.axis, len(shape))
         step = prod(shape[axis + 1 :])
@@ -151,14 +151,14 @@ class Pick(Indexed, name="pick", aliases=["_npx_pick", "choose_element_0index"])
         data, index = inputs
         if not data.size:
             return None
-        return lambda: data.take(self._flat_places(data.shape, index), out=out[0].reshape(-1))
+        return lambda: data.take(self._flat_indices(data.shape, index), out=out[0].reshape(-1))
 
     def bind_gradient(self, g: Given, out: Sequence[Array]) -> BoundCall | None:
         if not out[0].size:
             return None
 
         def put() -> None:
-            places = self._flat_places(g.x.shape, g.inputs[1])
+            places = self._flat_indices(g.x.shape, g.inputs[1])
             out[0].fill(0)
             out[0].put(places, g.dy)
 
@@ -245,7 +245,7 @@ class OneHotLike(Op, name="_onehot_encode"):
 
 
 def gathered_shape(data: Shape, indices: Shape) -> Shape | None:
-    """Of the values at the coordinates that run along the first axis of `indices`."""
+    """Return the shape of the values at the coordinates that run along the first axis of `indices`."""
     require_rank(indices, 1, "its `indices`")
     if indices[0] == 0:
         raise OpError("its indices have no coordinates")

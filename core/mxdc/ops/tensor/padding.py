@@ -57,7 +57,7 @@ class Padding(Op):
         return dx
 
     def _from_border(self, x: Array, axis: int, places: Array, dy: Array) -> Array:
-        """What the border along one axis sends back, once later axes are dealt with."""
+        """Return the gradient that the border along one axis contributes, once later axes are done."""
         widths = self.widths(x.ndim)
         if self.mode in ("maximum", "minimum"):
             source = self._padded(x, [pair if index < axis else (0, 0) for index, pair in enumerate(widths)])

@@ -50,7 +50,7 @@ class View(Op):
 
 
 def _completed(shape: Shape, twin: Shape) -> Shape:
-    """`shape` with its only unknown size worked out from a shape of as many values."""
+    """Return `shape` with its only unknown size derived from a shape with as many values."""
     if not is_known(twin) or shape.count(UNKNOWN) != 1:
         return shape
     others = prod(size for size in shape if size is not UNKNOWN)

@@ -22,7 +22,7 @@ def _terms(gamma: Array, beta: Array, mean: Array, inverse_std: Array, scale: Ar
 
 
 class ScaleAndShift(Tuned):
-    """The two vectors that a predicting BatchNorm comes down to, after an optional bias."""
+    """The two vectors that a BatchNorm in prediction mode reduces to, after an optional bias."""
 
     name = spelling = "_batch_norm_terms"
     outputs = ["scale", "shift"]
@@ -67,7 +67,7 @@ class ScaledAndShifted(Tuned):
 
 
 class FusedBatchNorm(Tuned):
-    """With a gradient, from the batch's statistics or the moving ones. A residual goes with a ReLU or with nothing."""
+    """A BatchNorm with a gradient, from the batch's or the moving statistics. A residual allows only a ReLU."""
 
     name = spelling = "BatchNorm"
     outputs = ["output", "mean", "inverse_std"]
@@ -112,7 +112,7 @@ class FusedBatchNorm(Tuned):
             Finish(steps, out[0], scale, shift, residual[0] if residual else None, self.bounds).apply_to(steps, data)
 
     def _moments(self, steps: Steps, data: Array, mean: Array, inverse_std: Array) -> None:
-        """In one pass. Measuring from a rough mean keeps the variance from being a small difference of large sums."""
+        """Compute both moments in one pass. Centring on a rough mean avoids cancellation in the variance."""
         rows, channels = data.shape
         count = steps.lane_count(data.size)
         blocks = row_blocks(rows, channels, count)

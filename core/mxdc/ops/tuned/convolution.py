@@ -34,7 +34,7 @@ class Method(NamedTuple):
 
     @staticmethod
     def choose(window: Window, groups: int, data: Shape, weight: Shape, prepared: bool, exact: bool) -> Method:
-        """The quickest by estimate. `data` is channels last; `prepared` filters are laid out once for many calls."""
+        """Pick the method estimated fastest. `data` is channels last, and `prepared` filters are laid out only once."""
         height, width = window.counts(data[1:3])
         method = Method(window, groups, weight)
         if not exact:
@@ -161,7 +161,7 @@ class FusedConvolution(Tuned):
         return data[0], *self.method.window.counts(data[1:3]), self.method.weight[0]
 
     def multiply_adds(self, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> int:
-        """Those of the convolution itself, although Winograd's method makes fewer."""
+        """Count those of the plain convolution, although Winograd's method makes fewer."""
         return prod(outputs[0]) * prod(self.method.weight[1:])
 
     def forward(self, steps: Steps, inputs: Sequence[Array], out: Sequence[Array]) -> None:

@@ -20,7 +20,7 @@ _FEW_CHANNELS = 64
 
 
 def _merged(window: Window, width: int, channels: int) -> int:
-    """How many neighbouring pixels make one run. With a stride, only few channels repay the copy that this takes."""
+    """Return how many adjacent pixels make one run. With a stride, the copy pays off only for few channels."""
     if window.stride[1] > 1 and channels > _FEW_CHANNELS:
         return 1
     return max(
@@ -42,7 +42,7 @@ class _Runs:
             self.block = lane.scratch(*self.frames.most, window.kernel[1], width, data.shape[3])
 
     def of(self, tile: ImageTile) -> Array:
-        """(samples, rows, runs, kernel rows, kernel columns, values of a run)"""
+        """Return the windows as (samples, rows, runs, kernel rows, kernel columns, values of a run)."""
         if self.block is None:
             return self.frames.windows(tile, self.merged)
         # With a stride, the pixels that one column of the kernel meets are first copied side by side.

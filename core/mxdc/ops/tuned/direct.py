@@ -12,7 +12,7 @@ from mxdc.ops.common.windows import Window
 from mxdc.ops.tuned.finish import Finish
 from mxdc.ops.tuned.products import Total, in_panels, least_rows, multiply, multiply_panels, product_time, row_lanes
 from mxdc.ops.tuned.steps import BLOCK, Steps, longest, row_blocks, shaped
-from mxdc.ops.tuned.tiles import Frames, ImageTile, by_sample, clear_samples, cut, largest, tap_places
+from mxdc.ops.tuned.tiles import Frames, ImageTile, by_sample, clear_samples, cut, kernel_taps, largest
 
 _FEW_CHANNELS = 16
 
@@ -57,7 +57,7 @@ class _Columns:
         self.frames = Frames(lane, data, window, width, tiles)
 
     def by_tap(self, tile: ImageTile) -> Array:
-        """(samples, rows, columns, kernel rows, kernel columns, groups, channels)"""
+        """View the workspace as (samples, rows, columns, kernel rows, kernel columns, groups, channels)."""
         if self.taps_last:
             columns = shaped(self.block, *tile.shape, self.width, self.groups, self.depth, *self.kernel)
             return columns.transpose(0, 1, 2, 5, 6, 3, 4)
@@ -81,7 +81,7 @@ class _Columns:
         multiply_panels(self.lane, dy, panels, self.matrices(tile))
         by_tap = self.by_tap(tile)
         grouped = dx.reshape(*dx.shape[:3], self.groups, -1)
-        for row, column, in_tile, in_data in tap_places(self.frames.window, dx.shape[1:3], tile, self.width):
+        for row, column, in_tile, in_data in kernel_taps(self.frames.window, dx.shape[1:3], tile, self.width):
             self.lane.add(np.add, grouped[in_data], by_tap[(*in_tile, row, column)], grouped[in_data])
 
     def scatter_planes(self, tile: ImageTile, dy: Array, filters: Array, dx: Array, spare: Array) -> None:
@@ -102,7 +102,7 @@ class _Columns:
         across = window._replace(kernel=(1, self.kernel[1]), stride=(1, window.stride[1]))
         grouped = dx.reshape(*dx.shape[:3], self.groups, -1)
         reached = ImageTile(tile.samples, slice(top, top + height))
-        for _, column, in_tile, in_data in tap_places(across, dx.shape[1:3], reached, self.width):
+        for _, column, in_tile, in_data in kernel_taps(across, dx.shape[1:3], reached, self.width):
             target = grouped[in_data].transpose(3, 4, 0, 1, 2)
             lane.add(np.add, target, summed[:, column][(..., *in_tile)], target)
 

@@ -1,4 +1,4 @@
-"""The way from a user's operator to its blocked kernel in `rows` or `planes`, which loads only when one is needed."""
+"""Dispatch from a user's operator to its blocked kernel in `rows` or `planes`, which load on first use."""
 
 from __future__ import annotations
 

@@ -18,12 +18,12 @@ class Settings(Protocol):
 
 
 def _by_channel(array: Array) -> Array:
-    """(channels, batch, pixels)"""
+    """View the data as (channels, batch, pixels)."""
     return array.reshape(*array.shape[:2], -1).swapaxes(0, 1)
 
 
 def _blocks(steps: Steps, planes: Array) -> Iterator[tuple[Steps, slice, Array]]:
-    """Some channels, with a contiguous array of their size."""
+    """Yield blocks of channels, each with a contiguous array of its size."""
     count = steps.lane_count(planes.size)
     for lane, parts in steps.lanes(row_blocks(len(planes), planes[0].size, count), count):
         spare = lane.scratch(longest(parts), *planes.shape[1:])
@@ -32,7 +32,7 @@ def _blocks(steps: Steps, planes: Array) -> Iterator[tuple[Steps, slice, Array]]
 
 
 def _sums(block: Array) -> Array:
-    """Plane by plane, which rounds less than one long sum."""
+    """Sum plane by plane, which rounds less than one long sum."""
     return np.add.reduce(block @ filled(1, block.dtype.char, block.shape[2]), axis=1)
 
 

@@ -12,7 +12,7 @@ from mxdc.ir.shapes import Shape
 from mxdc.ops.base.context import Given
 from mxdc.ops.nn.pooling import Pooling
 from mxdc.ops.tuned.steps import BLOCK, Steps, Tuned, filled, shaped
-from mxdc.ops.tuned.tiles import by_sample, clear_samples, cut, largest, overlaps, tap_places
+from mxdc.ops.tuned.tiles import by_sample, clear_samples, cut, kernel_taps, largest, overlaps
 
 
 def is_tunable(pool: Pooling, sizes: Shape) -> bool:
@@ -104,9 +104,9 @@ class ChannelsLastPooling(Tuned):
                     lane.add(np.multiply, g.dy[tile], weights[tile.rows], unclaimed)
                 else:
                     lane.add(np.copyto, unclaimed, g.dy[tile])
-                for _, _, in_tile, in_data in tap_places(self.window, self.sizes, tile, width):
+                for _, _, in_tile, in_data in kernel_taps(self.window, self.sizes, tile, width):
                     share = available = unclaimed[in_tile]
-                    if self.combine is np.maximum:  # the first maximum takes all, and leaves nothing for its equals
+                    if self.combine is np.maximum:  # on a tie, the first maximum takes the whole gradient
                         wins = shaped(flags, *share.shape)
                         share = shaped(blocks[1], *share.shape)
                         lane.add(np.equal, g.x[in_data], g.y[tile][in_tile], wins)

@@ -19,20 +19,20 @@ _SMALL = 1_000_000  # multiply-adds; OpenBLAS's own limit for that path
 _LEAST_ROWS = 12
 _MOST_ROWS = 96
 _TRANSPOSED_ROWS = 32
-_FEW_ROWS = 64  # so few that the depth is cut instead
+_FEW_ROWS = 64  # with so few rows, the depth is split instead
 _LARGEST = 1 << 19  # values in a right operand; a larger one does as well on the ordinary path
 
 
 @cache
 def has_small_kernels() -> bool:
-    """Asked of the BLAS and not of the processor, since a build or OPENBLAS_CORETYPE may hold it to older kernels."""
+    """Ask the BLAS and not the processor, since a build or OPENBLAS_CORETYPE may restrict it to older kernels."""
     from threadpoolctl import threadpool_info
 
     return any(found.get("architecture") in _WITH_AVX512 for found in threadpool_info())
 
 
 def product_time(rows: int, depth: int, columns: int) -> float:
-    """Rough nanoseconds: the arithmetic, and fetching the right operand from memory."""
+    """Estimate the nanoseconds for the arithmetic, and for fetching the right operand from memory."""
     return depth * columns * (rows / 55 + 0.3)
 
 
@@ -69,7 +69,7 @@ def _multiply_in_pieces(steps: Steps, left: Array, panels: Array, out: Array, pi
 
 
 def _suits_small_kernels(panels: Array) -> bool:
-    """They load rows of the right operand straight from memory, which is slow across cache lines."""
+    """The small kernels load the right operand's rows straight from memory, which is slow across cache lines."""
     return has_small_kernels() and panels.strides[-1] == panels.itemsize and not panels.ctypes.data % CACHE_LINE
 
 

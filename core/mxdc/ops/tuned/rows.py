@@ -39,7 +39,7 @@ def _row_sums(lane: Steps, matrix: Array, column: Array, factor: float = 1) -> N
 
 
 def sum_rows(steps: Steps, matrix: Array, out: Array) -> None:
-    """Block by block, which rounds less than one long sum."""
+    """Sum block by block, which rounds less than one long sum."""
     sums = steps.scratch(_block_count(steps, matrix), matrix.shape[1])
     for lane, index, part, _, _ in _blocks(steps, matrix, 0):
         lane.column_sums(matrix[part], sums[index])

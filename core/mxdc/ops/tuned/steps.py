@@ -55,7 +55,7 @@ class Steps:
         return max(1, min(self.threads, int(2 * nanoseconds / _WORTH_A_THREAD)))
 
     def lanes(self, items: Sequence[Item], count: int) -> Iterator[tuple[Steps, Sequence[Item]]]:
-        """Share `items` among up to `count` threads. Each lane's steps must write only what is its own."""
+        """Share `items` among up to `count` threads ("lanes"). Each lane must write only its own memory."""
         if count == 1 or len(items) == 1:
             yield self, items
             return
@@ -106,7 +106,7 @@ def filled(value: float, dtype: str, length: int = PERIOD) -> Array:
 
 
 def spans(total: int, count: int) -> list[slice]:
-    """`count` parts of nearly equal length."""
+    """Split a range into `count` parts of nearly equal length."""
     return [slice(total * index // count, total * (index + 1) // count) for index in range(count)]
 
 

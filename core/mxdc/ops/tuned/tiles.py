@@ -118,7 +118,7 @@ def overlaps(offset: int, stride: int, size: int, windows: slice) -> tuple[slice
     return slice(first - windows.start, stop - windows.start), taps
 
 
-def tap_places(window: Window, sizes: Shape, tile: ImageTile, columns: int) -> Iterator[tuple[int, int, Index, Index]]:
+def kernel_taps(window: Window, sizes: Shape, tile: ImageTile, columns: int) -> Iterator[tuple[int, int, Index, Index]]:
     """For each place in the kernel, without padding anything: its row and column, where in the tile it meets data,
     and where in the data."""
     by_axis = [

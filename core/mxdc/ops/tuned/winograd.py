@@ -35,7 +35,7 @@ class Transforms(NamedTuple):
 
 @cache
 def transforms(size: int, dtype: str, flipped: bool = False) -> Transforms:
-    """With `flipped`, the same transformed filter acts as its mirror image."""
+    """Build the transforms. With `flipped`, the same transformed filter acts as its mirror image."""
 
     def evaluation(terms: int) -> Array:
         rows = np.vstack([np.vander([0, *_POINTS[size]], terms, increasing=True), np.eye(terms)[-1]])
@@ -53,7 +53,7 @@ def transforms(size: int, dtype: str, flipped: bool = False) -> Transforms:
 
 @cache
 def _filter_transform(size: int, dtype: str) -> Array:
-    """((m + 2)², 9): both dimensions at once."""
+    """Return the ((m + 2)², 9) matrix that transforms both dimensions of a filter at once."""
     filters = transforms(size, "float64").filters
     return np.kron(filters, filters).astype(dtype)
 
@@ -131,7 +131,7 @@ def _patch_window(size: int, span: int, pad: Sequence[int]) -> Window:
 
 
 def _tile_rows(size: int, across: int, depth: int, channels: int) -> float:
-    """Rows of patches. Each tile fetches all the filters again, so large ones call for many patches."""
+    """Return a tile's rows of patches. Each tile fetches all filters again, so large filters need many patches."""
     points = (size + 2) ** 2
     return max(3 * BLOCK / (points * (depth + channels)), min(depth * channels / 256, 256)) / across
 
@@ -183,7 +183,7 @@ def data_gradient(steps: Steps, dy: Array, filters: Array, size: int, pad: Seque
 
 
 def filter_gradient(steps: Steps, dy: Array, data: Array, size: int, pad: Sequence[int], dw: Array) -> None:
-    """That of the transformed filters, (points², filters, depth)."""
+    """Compute the gradient of the transformed filters, (points², filters, depth)."""
     batch, height, width, channels = dy.shape
     depth = data.shape[3]
     down, across = -(-height // size), -(-width // size)

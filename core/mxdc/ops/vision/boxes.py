@@ -59,7 +59,7 @@ def best_first(scores: Array) -> Array:
 
 
 def survivors(boxes: Array, threshold: float, edge: int = 0, most: int = -1) -> Array:
-    """The positions of the boxes, best first, that no better survivor overlaps by more than `threshold`."""
+    """Return the positions, best first, of the boxes that no better kept box overlaps by more than `threshold`."""
 
     def clashes(better: Array, others: Array) -> Array:
         return overlap(boxes[better, None], boxes[others], edge) > boxes.dtype.type(threshold)
@@ -103,7 +103,7 @@ def greedy_matches(scores: Array, threshold: float, most: int = -1) -> tuple[Arr
 
 
 class Detecting(Op):
-    """MXNet lets no gradient through these, and detectors rely on that."""
+    """MXNet passes no gradient through these operators, and detectors rely on that."""
 
     gradient_kind = "zero"
     by_definition = True

@@ -16,7 +16,7 @@ from mxdc.ops.vision.images import ImageOp
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-# A change takes images and an amount. It returns the new images, and the way back for their gradient.
+# A change takes images and an amount. It returns the new images and a function for their gradient.
 Changed: TypeAlias = tuple[Array, Callable[[Array], Array]]
 Change: TypeAlias = Callable[[Array, Array], Changed]
 
@@ -31,7 +31,7 @@ def _brightness(images: Array, factor: float) -> Changed:
 
 
 def _blend(images: Array, factor: float, weights: Sequence[float], axes: tuple[int, ...]) -> Changed:
-    """Away from a grey, which is the sum over `axes` with these weights for the channels."""
+    """Blend away from a grey, which is the sum over `axes` with these weights for the channels."""
     share = np.array(weights, images.dtype) * (1 - factor)
     return (
         images * factor + np.sum(images * share, axis=axes, keepdims=True),

@@ -88,7 +88,7 @@ class MultiBoxTarget(MultiBox, name="_contrib_MultiBoxTarget", aliases=["_npx_mu
             s.output((UNKNOWN, size["a"] * 4), index)
 
     def _matches(self, overlaps: Array) -> Array:
-        """Each anchor's box, or -1. Every box first takes the free anchor that fits it best."""
+        """Return each anchor's box, or -1. Every box first takes the free anchor that fits it best."""
         matches = greedy_matches(overlaps, 1e-6)[0]
         if self.overlap_threshold > 0:
             close = (matches < 0) & (np.max(overlaps, axis=1) > self.overlap_threshold)
@@ -195,7 +195,7 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
         return {0: "positive", 2: range(self.feature_stride, self.feature_stride * min(shapes[0][2:]) + 1)}
 
     def anchor_boxes(self, height: int, width: int) -> Array:
-        """(rows, columns, kinds, 4), as the corners of whole pixels."""
+        """Return the anchors as (rows, columns, kinds, 4), with corners in integer pixels."""
         sizes = []
         for ratio in self.ratios:
             across = floor(sqrt(floor(self.feature_stride**2 / ratio)) + 0.5)
@@ -206,7 +206,7 @@ class MultiProposal(Detecting, name="_contrib_MultiProposal"):
         return np.concatenate([centres - halves, centres + halves], axis=-1)
 
     def _candidates(self, scores: Array, offsets: Array, info: Array) -> tuple[Array, Array]:
-        """Boxes and scores. Those in the padding, or too small, score -1 but stay."""
+        """Return boxes and scores. Boxes that are in the padding or too small stay, with a score of -1."""
         kinds, height, width = scores.shape
         anchors = self.anchor_boxes(height, width).astype(scores.dtype)
         offsets = offsets.reshape(kinds, 4, height, width).transpose(2, 3, 0, 1)

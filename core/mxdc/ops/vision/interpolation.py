@@ -37,7 +37,7 @@ class Linear(NamedTuple):
 
 
 def linear_fading(positions: Array, size: int) -> Linear:
-    """The axis goes on as zeros."""
+    """Interpolate linearly, with zeros beyond the ends."""
     positions = np.clip(np.nan_to_num(positions, nan=-2), -2, size + 1)[..., None]
     low = np.floor(positions)
     indices = low.astype(np.int64) + np.arange(2)
@@ -47,7 +47,7 @@ def linear_fading(positions: Array, size: int) -> Linear:
 
 
 def linear_clamped(positions: Array, size: int, valid: Array = True) -> Linear:
-    """The axis goes on as its first and last values, but reads as zero where a position is not `valid`."""
+    """Interpolate linearly, repeating the first and last values. A position that is not `valid` reads as zero."""
     clamped = np.clip(positions, 0, size - 1)
     taps, slopes = linear_fading(clamped, size)
     valid = np.asarray(valid)[..., None]
@@ -85,7 +85,7 @@ class Points:
         return (matrix @ pixels.reshape(matrix.shape[1], channels)).reshape(*self.shape, channels)
 
     def read(self, pixels: Array) -> Array:
-        """(points..., channels)"""
+        """Return the samples as (points..., channels)."""
         return self._mixed(self.y.taps.weights, self.x.taps.weights, pixels)
 
     def pixel_gradient(self, dy: Array) -> Array:
@@ -94,7 +94,7 @@ class Points:
         return (matrix.T @ dy.reshape(matrix.shape[0], channels)).reshape(*self.extent, channels)
 
     def position_gradients(self, dy: Array, pixels: Array) -> tuple[Array, Array]:
-        """By y and by x."""
+        """Return the gradients with respect to y and to x."""
         return (
             np.sum(dy * self._mixed(self.y.slopes, self.x.taps.weights, pixels), axis=-1),
             np.sum(dy * self._mixed(self.y.taps.weights, self.x.slopes, pixels), axis=-1),

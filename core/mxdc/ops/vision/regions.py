@@ -46,7 +46,7 @@ class RegionOp(Op):
         return {1: range(shapes[0][0])}  # one range has to serve the image number as well as the corners
 
     def regions(self, rois: Array, images: int) -> Iterator[tuple[int, int, Array]]:
-        """Position, image and coordinates of each region. One of a negative image is padding, and pools to zeros."""
+        """Yield each region's position, image and coordinates. One with a negative image is padding, and is skipped."""
         for index, roi in enumerate(rois):
             if roi[0] >= images:
                 raise OpError(f"its region {index} lies in image {roi[0]:g}, but the batch has only {images}")
@@ -62,15 +62,15 @@ class RegionOp(Op):
         return rows[:, None] * self.groups[1] + columns
 
 
-def _whole_bins(start: Array, extent: Array, bins: int, size: int, shift: int = 0) -> tuple[Array, Array]:
-    """The first and the end of the pixels that each bin touches."""
+def _pixel_bins(start: Array, extent: Array, bins: int, size: int, shift: int = 0) -> tuple[Array, Array]:
+    """Return the start and end of the pixels that each bin touches."""
     edges = np.arange(bins + 1, dtype=extent.dtype) * (extent / extent.dtype.type(bins)) + start
     starts, ends = np.clip([np.floor(edges[:-1]) + shift, np.ceil(edges[1:]) + shift], 0, size).astype(np.int64)
     return starts, ends
 
 
-def _sample_places(extent: Array, bins: int, ratio: int) -> Array:
-    """(bins, samples), from the start of the region."""
+def _sample_positions(extent: Array, bins: int, ratio: int) -> Array:
+    """Return the sample positions as (bins, samples), measured from the start of the region."""
     count = ratio if ratio > 0 else min(max(ceil(extent / extent.dtype.type(bins)), 1), _MOST_SAMPLES)
     return ((np.arange(bins)[:, None] + (np.arange(count) + 0.5) / count) * (float(extent) / bins)).astype(extent.dtype)
 
@@ -95,7 +95,7 @@ class ROIPooling(RegionOp, name="ROIPooling", aliases=["_npx_roi_pooling"]):
             corners = round_away(box * box.dtype.type(self.spatial_scale)).astype(box.dtype)
             extents = np.maximum(corners[2:] - corners[:2] + 1, 1)
             y, x = (
-                means(*_whole_bins(0, extents[1 - axis], self.bins[axis], size, corners[1 - axis]), size)
+                means(*_pixel_bins(0, extents[1 - axis], self.bins[axis], size, corners[1 - axis]), size)
                 for axis, size in enumerate(shape[2:])
             )
             pixels = (image * shape[2] + y.indices[:, None, :, None]) * shape[3] + x.indices[None, :, None, :]
@@ -178,7 +178,7 @@ class ROIAlign(SeparableRegions, name="_contrib_ROIAlign"):
     def taps(self, start: Array, end: Array, bins: int, size: int) -> Taps:
         number = start.dtype.type
         start, end = (edge * number(self.spatial_scale) - number(0.5 * self.aligned) for edge in (start, end))
-        places = start + _sample_places(np.maximum(end - start, number(not self.aligned)), bins, self.sample_ratio)
+        places = start + _sample_positions(np.maximum(end - start, number(not self.aligned)), bins, self.sample_ratio)
         taps = _near_image(places, size).taps
         return Taps(taps.indices.reshape(bins, -1), taps.weights.reshape(bins, -1) / places.shape[1], size)
 
@@ -201,7 +201,7 @@ class PSROIPooling(SeparableRegions, name="_contrib_PSROIPooling"):
         self.set_bins((self.pooled_size,) * 2, (self.group_size or self.pooled_size,) * 2, self.output_dim)
 
     def taps(self, start: Array, end: Array, bins: int, size: int) -> Taps:
-        return means(*_whole_bins(*_rounded_span(start, end, self.spatial_scale), bins, size), size)
+        return means(*_pixel_bins(*_rounded_span(start, end, self.spatial_scale), bins, size), size)
 
 
 class RotatedROIAlign(RegionOp, name="_contrib_RROIAlign"):
@@ -216,10 +216,10 @@ class RotatedROIAlign(RegionOp, name="_contrib_RROIAlign"):
         self.set_bins(self.pooled_size)
 
     def _points(self, shape: Shape, box: Array) -> Points:
-        """(rows, columns, samples down, samples across)"""
+        """Return the sample points as (rows, columns, samples down, samples across)."""
         centre_x, centre_y, width, height = box[:4] * box.dtype.type(self.spatial_scale)
         down, across = (
-            _sample_places(extent, bins, self.sampling_ratio) - extent / 2
+            _sample_positions(extent, bins, self.sampling_ratio) - extent / 2
             for extent, bins in zip(np.maximum([height, width], 1), self.bins, strict=True)
         )
         down = down[:, None, :, None]
@@ -270,7 +270,7 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
                 raise OpError(f"its `trans` has {shifts} channels, but needs two for each class of `output_dim`")
         super().infer_shape(s)
 
-    def _shift_places(self, shape: Shape) -> Array:
+    def _shift_indices(self, shape: Shape) -> Array:
         """Where in `trans` each bin finds its shifts: (2, regions, classes, rows, columns), y first."""
         part = np.arange(self.pooled_size) * self.parts // self.pooled_size
         places = np.arange(prod(shape)).reshape(shape[0], shape[1] // 2, 2, *shape[2:])[..., part[:, None], part]
@@ -289,7 +289,7 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
         )
         bins = np.indices(self.bins, data.dtype)[:, None, None] * (extents / self.pooled_size) + starts
         if trans is not None:
-            bins = bins + trans.ravel()[self._shift_places(trans.shape)] * self.trans_std * extents
+            bins = bins + trans.ravel()[self._shift_indices(trans.shape)] * self.trans_std * extents
         steps = np.arange(self.sample_per_part, dtype=data.dtype)
         places = bins[..., None] + steps * (extents / self.pooled_size / self.sample_per_part)[..., None]
         y = places[0][..., :, None]
@@ -317,4 +317,4 @@ class DeformablePSROIPooling(RegionOp, name="_contrib_DeformablePSROIPooling"):
         if self.no_trans:
             return dx
         by_shift = np.sum(points.position_gradients(dy, pixels), axis=(5, 6)) * extents * self.trans_std
-        return dx, None, scatter_sum(self._shift_places(g.inputs[2].shape), by_shift, g.inputs[2].shape)
+        return dx, None, scatter_sum(self._shift_indices(g.inputs[2].shape), by_shift, g.inputs[2].shape)

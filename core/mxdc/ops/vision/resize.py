@@ -26,7 +26,7 @@ def _single(value: float) -> float:
 
 
 def _scaled(size: int, scale: float) -> int:
-    """In single precision, as MXNet does it: 10 times 0.7 is 7 there."""
+    """Scale in single precision, as MXNet does: 10 times 0.7 is 7 there."""
     return size if size is UNKNOWN else floor(_single(size * _single(scale)))
 
 

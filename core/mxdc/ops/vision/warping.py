@@ -70,7 +70,7 @@ class Affine(Op):
             raise OpError("an affine grid needs a positive size in `target_shape`")
 
     def homogeneous_grid(self, dtype: object) -> Array:
-        """(3, points): x, y and 1."""
+        """Return the grid as (3, points): x, y and 1."""
         y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in self.target_shape), indexing="ij")
         return np.stack([x, y, np.ones_like(x)]).reshape(3, -1).astype(str(dtype))
 

@@ -31,7 +31,7 @@ class _Floats:
         self._quantized: set[int] = set()
 
     def _stored(self, node: Node, index: int, low: int) -> int:
-        """A weight in bytes, which `mx.contrib.quantization` rounded by whole levels."""
+        """Return a weight in bytes, which `mx.contrib.quantization` rounded to integer levels."""
         variable = self.job.graph.producers[node.inputs[index]]
         levels, *ends = (self.job.constant(node.inputs[place]) for place in (index, low, low + 1))
         if levels is None or any(end is None for end in ends):

@@ -62,8 +62,8 @@ class Partitioner:
         """Called last, on the partitioned graph. Changes count."""
 
 
-def _lent(job: Job) -> tuple[EditableGraph, Weights]:
-    """The arrays are read-only, so that a backend that fails has changed nothing."""
+def _backend_arguments(job: Job) -> tuple[EditableGraph, Weights]:
+    """Return a copy of the graph and read-only weights, so that a backend that fails has changed nothing."""
     weights = {name: value if isinstance(value, Sparse) else value.view() for name, value in job.weights.items()}
     for value in weights.values():
         if not isinstance(value, Sparse):
@@ -71,8 +71,8 @@ def _lent(job: Job) -> tuple[EditableGraph, Weights]:
     return EditableGraph(job.graph, job.facts), weights
 
 
-def _taken_back(job: Job, graph: EditableGraph, weights: Weights) -> Job:
-    """A weight that comes back as it was lent is the original again, which keeps its stored form, such as bfloat16."""
+def _backend_result(job: Job, graph: EditableGraph, weights: Weights) -> Job:
+    """A weight that comes back unchanged is the original again, which keeps its stored form, such as bfloat16."""
 
     def returned(name: str, value: Array) -> Array:
         original = job.weights.get(name)
@@ -89,9 +89,9 @@ def _place(value: Array) -> tuple[object, ...]:
 
 
 def _after_hook(job: Job, hook: Callable[[EditableGraph, Weights, Mapping[str, str]], None]) -> Job:
-    graph, weights = _lent(job)
+    graph, weights = _backend_arguments(job)
     hook(graph, weights, job.options)
-    return _taken_back(job, graph, weights)
+    return _backend_result(job, graph, weights)
 
 
 def run_partitioner(backend: Partitioner, name: str, job: Job) -> Job:
@@ -130,10 +130,10 @@ def graph_pass(name: str, *, predict_only: bool = False) -> Callable[[SomePass],
 
     def decorate(function: SomePass) -> SomePass:
         def run(job: Job) -> Job:
-            result = function(*_lent(job), job.options)
+            result = function(*_backend_arguments(job), job.options)
             if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], EditableGraph)):
                 raise MxdcError("bad-graph", "a graph pass must return `graph, weights`")
-            return _taken_back(job, *result)
+            return _backend_result(job, *result)
 
         register(name, function.__doc__, run, predict_only=predict_only)
         return function

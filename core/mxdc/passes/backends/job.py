@@ -69,7 +69,7 @@ class NewWeights:
         return unique
 
     def add(self, name: str, value: Array) -> tuple[str, Op]:
-        """The name that it got, and a variable that declares it, so that the graph infers without its weights."""
+        """Add a weight. Return its name and a variable that declares it, so that the graph infers without weights."""
         name = self.unused_name(name)
         spec = spec_of(value)
         self.values[name] = value

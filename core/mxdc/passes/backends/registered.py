@@ -1,4 +1,4 @@
-"""The table in which backends enter themselves."""
+"""The table of registered backends."""
 
 from __future__ import annotations
 

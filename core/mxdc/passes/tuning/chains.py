@@ -28,7 +28,7 @@ class Chain(NamedTuple):
 
 
 def is_regular(node: Node, facts: Facts) -> bool:
-    """Whether all its values are dense, of known and non-empty shapes, and all float32 or all float64."""
+    """Tell whether the node's values are dense, of known and non-empty shapes, and all float32 or all float64."""
     specs = [facts.spec(entry) for entry in (*node.inputs, *node.outputs)]
     return (
         facts.dispatch[node.index] == DENSE_KERNEL
@@ -114,7 +114,7 @@ class _Finder:
 def find_chains(
     graph: Graph, facts: Facts, nodes: Sequence[Node], differentiated: bool, exposed: Collection[Node]
 ) -> list[Chain]:
-    """Among `nodes`, which are all that the heads need. If `differentiated`, only chains that have a gradient."""
+    """Find chains among `nodes`, which are all that the heads need. If `differentiated`, they need a gradient."""
     finder = _Finder(graph, facts, nodes, differentiated, exposed)
     folded = {node: finder.folded_norm(node) for node in nodes if finder.is_convolution(node)}
     absorbed = set(folded.values())

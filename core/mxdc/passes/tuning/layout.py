@@ -21,9 +21,9 @@ def channels_last_shape(shape: Shape) -> Shape:
 
 
 def channels_last_form(op: Op) -> Op | None:
-    """The operator that does the same when all its 4-d inputs and its output have their channels last, if any.
+    """Return the equivalent operator for channels-last 4-d inputs and output, if there is one.
 
-    One that draws random numbers has none, since it would draw them for other places.
+    A random operator has none, since its numbers would land on other elements.
     """
     if isinstance(op, Concat) and op.dim is not None:
         return Concat({"dim": str(_NEW_AXIS[op.dim])}, len(op.inputs), op.dialect)

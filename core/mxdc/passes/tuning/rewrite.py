@@ -140,7 +140,7 @@ class _Tuner:
         if chain.norm:
             terms = dict(zip(("scale", "bias"), self.scale_and_shift(chain.norm, bias), strict=True))
         prepared = filters in self.constants
-        exact = chain.exposed or not prepared  # only a program that serves is worth Winograd's noise
+        exact = chain.exposed or not prepared  # Winograd's noise is accepted only with prepared weights
         method = Method.choose(op.window, op.num_group, self.shape(data), self.shape(filters), prepared, exact)
         if self.differentiated and (patch := method.backward_patch(self.shape(data))):
             trained = WinogradBackward(method, chain.exposed, patch, list(terms))

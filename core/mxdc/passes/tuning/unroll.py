@@ -24,7 +24,7 @@ MOST_NODES = 20_000  # for one loop; a longer one stays a loop, whose body is bo
 
 
 def _is_plain(op: Op) -> bool:
-    """Whether it does the same outside a loop: inside, it draws other random numbers and updates no states."""
+    """Tell whether a node behaves the same outside a loop, where random streams and state updates differ."""
     draws = op.random and not op.view
     return not (draws or op.updates_states or op.refusal or op.gradient_kind == "loss")
 

@@ -48,7 +48,7 @@ class _BackwardPass:
                 self._add_gradient(gradient)
 
     def _place(self, box: Box, home: Box) -> Box:
-        """What has no box in a subgraph is at home in the subgraph's own box."""
+        """A node without a box in a subgraph belongs to the subgraph's own box."""
         box.parent = home if home is self.level.holder else home.parent
         box.beside = home
         return self.scene.add(box)
@@ -72,7 +72,7 @@ class _BackwardPass:
         self._claim(node, self._place(Box("gradient", node.name, "head gradient", node=node), home))
 
     def _host(self, node: Node, home: Box) -> Box | None:
-        """The box that also shows this node, if it gets none: for a further term of a sum, or a prepared weight."""
+        """Return the box that shows a node without one of its own: a further term of a sum, or a prepared weight."""
         forward = self.plan.forward_of[node.index]
         before = next((self.makers[entry] for entry in node.inputs if entry in self.makers), None)
         if isinstance(node.op, GradAdd):
@@ -129,7 +129,7 @@ def add_backward(scene: Scene, plan: Plan, mxnet: Mapping[int, Mapping[str, str]
 
 
 def _add_twins(scene: Scene) -> None:
-    """One box for the backward pass of each block. A subgraph has its backward node for that."""
+    """Add one box for the backward pass of each block. A subgraph has its backward node for that."""
     running: Counter[Box] = Counter()
     skipped: Counter[Box] = Counter()
     for box in scene.boxes:

@@ -14,7 +14,7 @@ _MOST_LOOSE_ENDS = 12  # inputs or outputs; if there are more, each goes into th
 
 
 def add_blocks(scene: Scene) -> None:
-    """Call this before the backward pass is added."""
+    """Group the boxes into blocks. Call this before the backward pass is added."""
     outliner = Outliner(scene)
     siblings: dict[Box | None, list[Box]] = {}
     for box in scene.boxes:
@@ -22,7 +22,7 @@ def add_blocks(scene: Scene) -> None:
             siblings.setdefault(box.parent, []).append(box)
     for parent, boxes in siblings.items():
         outliner.outline(boxes, "", 0, MOST_IN_BLOCK if parent else MOST_IN_OVERVIEW)
-    _tuck_in_ends(scene)
+    _move_ends_into_blocks(scene)
     position = {box: index for index, box in enumerate(scene.boxes)}
     for block, leaves in outliner.operators.items():
         position[block] = max(map(position.__getitem__, leaves))
@@ -44,8 +44,8 @@ def _contents(leaves: Sequence[Box]) -> str:
     return f"{text} ({count} {title})"
 
 
-def _tuck_in_ends(scene: Scene) -> None:
-    """A weight goes into its first reader's block. So do inputs and outputs, if there are too many for an overview."""
+def _move_ends_into_blocks(scene: Scene) -> None:
+    """Move each weight into its first reader's block, and inputs and outputs too if an overview has too many."""
     neighbour = {}
     for arrow in reversed(scene.arrows):
         if arrow.start.kind == "variable" and arrow.end.kind != "output":

@@ -52,7 +52,7 @@ def _setting(op: Op, key: str, value: object) -> str:
 
 
 def weight_lines(level: Level, node: Node, folded_slots: Sequence[int]) -> list[str]:
-    """A weight that is read as it is goes by its place on the layer; prepared ones go by their own names."""
+    """Label a plain weight by its slot on the layer, and a prepared one by its own name."""
     direct = []
     prepared: dict[Node, None] = {}
     roles = node.op.roles()

@@ -16,7 +16,7 @@ _MOST_ROWS_CROSSED = 1200
 
 
 def stand_in(scene: Scene, box: Box, outer: Box) -> Box:
-    """What is drawn for `box` where `outer`, which is it or holds it, is folded."""
+    """Return what is drawn for `box` when `outer`, which is `box` or contains it, is folded."""
     return outer if outer is box or box.beside is None else scene.twins[outer]
 
 
@@ -41,7 +41,7 @@ def folded(scene: Scene, depth: int | None) -> VisiblePart:
 
 
 def rows_of(part: VisiblePart) -> dict[Box, int]:
-    """About the row in which each box will stand: after the longest chain of lines that leads down to it."""
+    """Estimate each box's row from the longest chain of lines that leads down to it."""
     below: dict[Box, list[Box]] = {box: [] for box in part.boxes}
     waiting: Counter[Box] = Counter()
     for link in part.links:
@@ -64,13 +64,13 @@ def rows_of(part: VisiblePart) -> dict[Box, int]:
 
 
 def rows_crossed(part: VisiblePart) -> int:
-    """By all lines together. Graphviz's time grows with this, and less with the boxes."""
+    """Count the rows that all lines cross. Graphviz's time grows with this more than with the boxes."""
     rows = rows_of(part)
     return sum(abs(rows[link.start] - rows[link.end]) for link in part.links)
 
 
 def fitting_depth(scene: Scene) -> int | None:
-    """The most levels of containers that can be open in one picture; None if all can. No clock has a say in it."""
+    """Return the most levels of containers that can be open in one picture, or None if all can."""
     levels = Counter(len(ancestors(box)) for box in scene.boxes)
     deepest = max(levels)
     for depth in range(deepest, 0, -1):
@@ -81,7 +81,7 @@ def fitting_depth(scene: Scene) -> int | None:
 
 
 def boxes_named(scene: Scene, name: str) -> list[Box]:
-    """By the whole name, or the one in the picture. What is folded into layers is found as those layers."""
+    """Find boxes by full or shown name. A node that is folded into layers is found as those layers."""
     named = [box for box in scene.boxes if box.kind != "gradient"]
     found = [box for box in named if box.name == name] or _showing(scene, name)
     found = found or [box for box in named if without_prefix(box.name, scene.prefix) == name]

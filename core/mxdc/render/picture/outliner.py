@@ -1,6 +1,6 @@
-"""Dividing operators into blocks: by the nodes' names, then by repeated structure, then at the narrowest places.
+"""Dividing operators into blocks: by the nodes' names, then by repeated structure, then at the narrowest cuts.
 
-A block is always a run of neighbours in a topological order, so folding one never makes a cycle.
+A block is always a contiguous run in a topological order, so folding one never makes a cycle.
 """
 
 from __future__ import annotations

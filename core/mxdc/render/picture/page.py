@@ -86,7 +86,7 @@ def _sheet_json(sheet: Sheet, drawing: Drawing, layout: int, tables: Tables) -> 
 
 
 def _sheets_json(scene: Scene, tables: Tables) -> dict[str, Any]:
-    """`sheets` is by pass and then by the container's number, which is empty for the overview."""
+    """`sheets` is keyed by pass and then by the container's number, which is empty for the overview."""
     whole = sheets_of(scene)
     sheets = [("backward", sheet) for sheet in whole] + [("forward", sheet.forward_only()) for sheet in whole]
     drawings = [worded(sheet, scene.prefix) for _, sheet in sheets]

@@ -120,7 +120,7 @@ class Scene:
         return {slot for slots in op.wiring for slot in slots}
 
     def _add_body(self, level: Level, holder: Box, origins: dict[int, _Origin], has_borders: bool) -> list[list[Box]]:
-        """Returns the boxes that give each head."""
+        """Add a subgraph's boxes, and return those that produce each head."""
         graph = level.graph
         weights = [node.entry for node in graph.variables if node.entry not in origins]
         folded = folded_entries(graph, level.facts, weights)

@@ -125,7 +125,7 @@ class Tables:
         return values
 
     def nodes_by_path(self) -> dict[str, list[int]]:
-        """Under each name by which a finding may call them."""
+        """Map each name by which a finding may refer to a node to that node."""
         found: dict[str, list[int]] = {}
         for level in self.scene.levels:
             for node in level.graph.nodes:

@@ -1,4 +1,4 @@
-"""A sheet with its words, and the room that they take."""
+"""A sheet with its labels, and the room that they take."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Drawing(NamedTuple):
 
 
 def _letter_width(letter: str) -> float:
-    """In Helvetica, about, as a share of the font's size. The page squeezes a text that comes out wider."""
+    """Estimate a letter's width in Helvetica, in ems. The page squeezes a text that comes out wider."""
     if letter in "iIjlft.,:;()[]/ !|'r-":
         return 0.31
     if letter in "mwMW…@%" or unicodedata.east_asian_width(letter) in "WF":
@@ -49,7 +49,7 @@ def _span_width(span: Span) -> float:
 
 @lru_cache(maxsize=4096)
 def _row_width(row: tuple[Span, ...]) -> float:
-    """Under whichever allocation makes it wider."""
+    """Return the row's width under the allocation that makes it wider."""
     shown = [[span for span in row if span.alloc in (None, alloc)] for alloc in ("static", "dynamic")]
     return max(sum(_span_width(span) + _SPAN_GAP for span in spans) for spans in shown) - _SPAN_GAP
 
@@ -68,7 +68,7 @@ def label_size(rows: Sequence[Row]) -> tuple[int, int]:
 
 
 def worded(sheet: Sheet, prefix: str) -> Drawing:
-    """In long lines or in short ones, whichever is likely to come out larger in a window."""
+    """Label a sheet in long lines or in short ones, whichever is likely to come out larger in a window."""
     in_long_lines = _worded(sheet, prefix, wide=True)
     across, down = likely_scales(in_long_lines)
     if across >= min(down, 1):  # short lines would only make it taller
