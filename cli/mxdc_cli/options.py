@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 import mxdc
-from mxdc.api.model import ModelRequest, Opener, load, open_model, open_samples
+from mxdc import load
+from mxdc_cli.model_request import ModelRequest, Opener, open_model, open_samples
 from mxdc_cli.progress import showing_progress, stage
 
 Command = Callable[..., int | None]

@@ -13,11 +13,11 @@ from mxdc.version import VERSION
 if TYPE_CHECKING:
     from mxdc.api.backward import BackwardPlan, emulate_mxnet, plan, report_backward, verify
     from mxdc.api.check import check, report_check, rules
-    from mxdc.api.diff import diff
+    from mxdc.api.diff import diff, file_kind
     from mxdc.api.export import export
     from mxdc.api.export_torch import export_torch
     from mxdc.api.infer import Inference, infer
-    from mxdc.api.model import match_weights, with_input_files
+    from mxdc.api.model import match_weights, with_array_files, with_input_files
     from mxdc.api.ops import operators
     from mxdc.api.optimize import backends, optimize
     from mxdc.api.params import ParamsFile, open_params
@@ -82,18 +82,16 @@ __version__ = VERSION
 _MODULES = {
     "api.backward": ("BackwardPlan", "emulate_mxnet", "plan", "report_backward", "verify"),
     "api.check": ("check", "report_check", "rules"),
-    "api.diff": ("diff",),
+    "api.diff": ("diff", "file_kind"),
     "api.export": ("export",),
     "api.export_torch": ("export_torch",),
     "api.infer": ("Inference", "infer"),
-    "api.model": ("match_weights", "with_input_files"),
+    "api.model": ("match_weights", "with_array_files", "with_input_files"),
     "api.ops": ("operators",),
     "api.optimize": ("backends", "optimize"),
     "api.params": ("ParamsFile", "open_params"),
     "api.plugins": ("load_plugin",),
     "api.repair": ("repair",),
-    "api.save": ("as_checkpoint",),
-    "api.trace": ("ScriptError", "install_mxnet", "report_trace", "trace"),
     "api.run": (
         "RunReport",
         "Runner",
@@ -106,8 +104,8 @@ _MODULES = {
         "top_classes",
     ),
     "api.samples": ("Samples", "load_samples", "run_samples"),
-    "formats.tables": ("TableOptions",),
-    "samples.report": ("SampleReport",),
+    "api.save": ("as_checkpoint",),
+    "api.trace": ("ScriptError", "install_mxnet", "report_trace", "trace"),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
     "compare.result": ("Comparison", "Difference"),
@@ -121,6 +119,7 @@ _MODULES = {
     "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
     "exporters.registry": ("Refusal",),
     "formats.images": ("ImageOptions",),
+    "formats.tables": ("TableOptions",),
     "formats.weights": ("load_params", "save_params"),
     "hazards.coverage": ("CheckReport",),
     "hazards.emulate.gradients": ("Emulation",),
@@ -144,6 +143,7 @@ _MODULES = {
     "render.trace": ("TraceReport", "TracedModel"),
     "runs.options": ("RunOptions",),
     "runtime.profile": ("Cost", "Profile"),
+    "samples.report": ("SampleReport",),
     "samples.top_classes": ("Guess",),
 }
 
@@ -216,6 +216,7 @@ __all__ = [
     "emulate_mxnet",
     "export",
     "export_torch",
+    "file_kind",
     "first_non_finite",
     "graph_pass",
     "infer",
@@ -247,6 +248,7 @@ __all__ = [
     "trace",
     "verify",
     "viz",
+    "with_array_files",
     "with_input_files",
 ]
 

@@ -106,7 +106,7 @@ def circles(sources, ignored=()):
 
 def deep_imports_of_commands(sources):
     """What the commands use besides the public names, the renderers, and the plumbing for files and the collector."""
-    allowed = ("mxdc_cli", "mxdc.api", "mxdc.render", "mxdc.diagnostics", *PLUMBING)
+    allowed = ("mxdc_cli", "mxdc.render", "mxdc.diagnostics", *PLUMBING)
     found = [
         pair
         for pair in sources.imports()

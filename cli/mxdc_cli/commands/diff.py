@@ -5,9 +5,8 @@ from __future__ import annotations
 import click
 
 from mxdc import diff
-from mxdc.api.diff import open_sides
-from mxdc.api.model import ModelRequest
 from mxdc.render.comparison import comparison_lines
+from mxdc_cli.model_request import ModelRequest, open_sides
 from mxdc_cli.options import FILE, json_option, seed_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_json, show_lines

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 import click
 
 from mxdc import OperatorInfo, load, operators
-from mxdc.api.model import load_plugins
 from mxdc.diagnostics import MxdcError, did_you_mean, quoted
 from mxdc.render.operators import detail_lines, graph_lines, list_lines, operators_json
+from mxdc_cli.model_request import load_plugins
 from mxdc_cli.options import FILE, json_option, load_option
 from mxdc_cli.terminal import screen, show_json, show_lines
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import click
 
 from mxdc import backends, optimize, save
-from mxdc.api.model import ModelRequest, load_plugins, open_model
 from mxdc.diagnostics import Diagnostic, MxdcError, printable
 from mxdc.render.json_views import written_json
 from mxdc.render.stages import backends_json, stage_lines
 from mxdc.render.table import joined
 from mxdc_cli.destination import Destination
+from mxdc_cli.model_request import ModelRequest, load_plugins, open_model
 from mxdc_cli.options import FILE, Assignment, force_option, json_option, seed_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines

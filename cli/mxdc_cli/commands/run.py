@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from mxdc.api.run import report_run
-from mxdc.api.samples import Samples, run_samples
+from mxdc import Samples, report_run, run_samples
 from mxdc.diagnostics import MxdcError
 from mxdc.render.profile import measurement_lines
 from mxdc.render.samples import sample_lines

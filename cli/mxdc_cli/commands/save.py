@@ -5,10 +5,10 @@ from __future__ import annotations
 import click
 
 from mxdc import as_checkpoint, save
-from mxdc.api.model import ModelRequest, open_model
 from mxdc.diagnostics import MxdcError, printable
 from mxdc.render.json_views import written_json
 from mxdc_cli.destination import Destination
+from mxdc_cli.model_request import ModelRequest, open_model
 from mxdc_cli.options import FILE, Assignment, force_option, json_option, takes_model_request
 from mxdc_cli.progress import showing_progress
 from mxdc_cli.terminal import show_json, show_lines

@@ -9,10 +9,10 @@ from typing import Literal
 import click
 
 from mxdc import report_trace, save
-from mxdc.api.model import load_plugins
 from mxdc.formats.guard import DefaultName
 from mxdc.render.trace import trace_json, trace_lines
 from mxdc_cli.destination import Destination
+from mxdc_cli.model_request import load_plugins
 from mxdc_cli.options import FILE, force_option, json_option, load_option
 from mxdc_cli.scripts import showing_script_errors
 from mxdc_cli.terminal import screen, show, show_json

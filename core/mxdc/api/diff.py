@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
-from mxdc.api.model import ModelRequest, match_weights, open_model
 from mxdc.compare.models import compare_models, compare_with_arrays
 from mxdc.compare.result import Comparison
 from mxdc.compare.tolerances import check_tolerance
@@ -24,7 +23,8 @@ from mxdc.model.state import ModelState
 Side: TypeAlias = "Model | Mapping[str, Any] | str | os.PathLike[str]"
 
 
-def kind_of(path: str) -> Literal["checkpoint", "arrays", "onnx"]:
+def file_kind(path: str) -> Literal["checkpoint", "arrays", "onnx"]:
+    """Tell what `diff` takes a path for, by the file's first bytes."""
     if not os.path.isfile(path):
         return "onnx" if path.lower().endswith(".onnx") else "checkpoint"
     data = read_bytes(path)
@@ -42,7 +42,7 @@ def _opened(side: Side) -> ModelState | Arrays | str:
     if isinstance(side, Mapping):
         return without_prefixes({name: Stored.of(value, f"the array `{name}`") for name, value in side.items()})
     path = os.fspath(side)
-    kind = kind_of(path)
+    kind = file_kind(path)
     if kind == "onnx":
         return path
     return without_prefixes(load_arrays(path)) if kind == "arrays" else load(path).inner
@@ -71,36 +71,3 @@ def diff(a: Side, b: Side, *, seed: int = 0, tolerance: float | None = None) -> 
 
         return compare_with_onnx(model, other, seed, tolerance)
     return compare_with_arrays(model, other, seed, tolerance)
-
-
-def open_sides(a: str, b: str, request: ModelRequest, params_b: str | None) -> tuple[Side, Side]:
-    """`request` describes the first of the two that is a graph."""
-    a_is_graph = kind_of(a) == "checkpoint"
-    b_is_graph = kind_of(b) == "checkpoint"
-    if params_b and not b_is_graph:
-        raise MxdcError("usage", f"--params-b is for a graph, and `{b}` is not one")
-    if a_is_graph:
-        first = open_model(a, request)
-        return first, _second_model(b, params_b, first, request) if b_is_graph else b
-    if b_is_graph:
-        return a, open_model(b, request._replace(params=params_b or request.params))
-    if any(request):
-        raise MxdcError("usage", "the options that describe a model need a graph as A or B")
-    return a, b
-
-
-def _second_model(path: str, params: str | None, first: Model, request: ModelRequest) -> Model:
-    """What was said of the first one's variables holds for those of the same name."""
-    model = load(path, params or True)
-    names = set(model.variable_names)
-
-    def shared(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-        return {name: fact for name, fact in pairs if name in names}
-
-    inputs = shared(first.inner.bindings.inputs.items())
-    model = model.given(
-        inputs, shapes=shared(request.shapes), dtypes=shared(request.dtypes), stypes=shared(request.stypes)
-    )
-    if request.match_weights:
-        model = match_weights(model)
-    return model.cut(request.cut_at) if request.cut_at else model

@@ -71,6 +71,20 @@ class Model:
         copies = {name: Stored.copy_of(value, f"the value of `{name}`") for name, value in (inputs or {}).items()}
         return as_model(self.inner.given(copies, shapes=shapes, dtypes=dtypes, stypes=stypes))
 
+    def given_like(self, other: Model) -> Model:
+        """Return this model with the values and facts that `other` was given, for its variables of the same names."""
+        names = set(self.variable_names)
+        theirs = other.inner.bindings
+
+        def shared(facts: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: fact for name, fact in facts.items() if name in names}
+
+        shapes = {name: to_optional(shape) or () for name, (shape, _) in shared(theirs.shapes).items()}
+        state = self.inner.given(
+            shared(theirs.inputs), shapes=shapes, dtypes=shared(theirs.dtypes), stypes=shared(theirs.stypes)
+        )
+        return as_model(state)
+
     def cut(self, outputs: Sequence[str]) -> Model:
         """The part of the graph that computes these nodes or node outputs (`fc1` or `fc1_output`)."""
         return as_model(self.inner.cut(outputs))
