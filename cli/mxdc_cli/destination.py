@@ -13,7 +13,7 @@ from mxdc.formats.writing import is_standard_output
 
 
 class Destination(click.Path):
-    """A file in one of these formats. A name without a suffix means the first, if it is alone or `implied`."""
+    """An output file in one of these formats. A name without a suffix takes the first, if it is alone or `implied`."""
 
     def __init__(self, *suffixes: str, implied: bool = False) -> None:
         super().__init__(readable=False)

@@ -62,7 +62,7 @@ def stage(text: str, done: int = 0, total: int | None = None) -> None:
 
 @contextmanager
 def out_of_the_way() -> Iterator[None]:
-    """Hold this while printing anything else."""
+    """Hide the progress line while something else is printed."""
     with _line.lock:
         _line.erase()
         yield

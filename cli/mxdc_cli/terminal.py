@@ -38,7 +38,7 @@ def _write(stream: TextIO, text: str) -> None:
 
 def show_diagnostic(diagnostic: Diagnostic) -> None:
     view = screen(sys.stderr)
-    # Wrapped only for eyes: a script that searches the message must find it on one line.
+    # Only a terminal gets wrapped lines: a script that searches the message must find it on one line.
     title, colon, rest = diagnostic.text(view.width if sys.stderr.isatty() else None).partition(":")
     show_aside(view.paint(title, _SEVERITY_STYLES[diagnostic.severity]) + colon + rest)
 
@@ -52,7 +52,7 @@ def show_aside(text: str) -> None:
 
 
 def discard(stream: TextIO) -> None:
-    """Send the rest nowhere, with what Python would try to flush at its exit."""
+    """Send further output to the null device, including what Python flushes at its exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 

@@ -40,7 +40,7 @@ def command(
     Examples:
       mxdc diff old-symbol.json new-symbol.json
       mxdc diff model-0010.params model.safetensors
-      mxdc diff model model.onnx --input data=photo.jpg
+      mxdc diff model model.onnx --input data=cat.jpg
     """
     with showing_progress("comparing"):
         sides = open_sides(a, b, request, params_b)

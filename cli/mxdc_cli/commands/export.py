@@ -63,7 +63,7 @@ def command(
     \b
     Examples:
       mxdc export resnet-symbol.json --shape data=?,3,224,224 -o resnet.onnx
-      mxdc export model --input data=photo.jpg -o model.onnx --verify
+      mxdc export model --input data=cat.jpg -o model.onnx --verify
       mxdc export model --shape data=1,3,224,224 --opset 11 -o model.onnx
       mxdc export model --shape data=2,3,224,224 -o model.py --verify
     """

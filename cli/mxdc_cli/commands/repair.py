@@ -40,8 +40,8 @@ def command(
 
     \b
     Examples:
-      mxdc repair model-symbol.json --grad-req '*=add' -o mended-symbol.json
-      mxdc repair train.py -o mended.json
+      mxdc repair model-symbol.json --grad-req '*=add' -o repaired-symbol.json
+      mxdc repair train.py -o repaired.json
     """
     read_gradients(head_grads, initial_grads)  # no fix depends on them, but `check` refuses a bad file too
     result = repair(model, run_options, seed=seed)

@@ -44,7 +44,7 @@ class BackwardPlan:
         return self.inner.plan.memory.lower_bound
 
     def explain(self, name: str) -> dict[str, str]:
-        """By entry, why it has its req: for a variable its gradient, for a node its outputs and their gradients."""
+        """Say why each entry has its req: for a variable its gradient, for a node its outputs and their gradients."""
         return reasons_by_name(self.inner.plan, explained_entries(self.inner.plan, name))
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ _ORDER = {"error": 0, "warning": 1, "note": 2}
 
 
 def _without_weights(model: ModelState) -> ModelState:
-    """The graph alone, except that the dtype of most weights stays that of one of them."""
+    """Return the graph without its weights, but keep the dtype that most of them have."""
     bindings = model.bindings
     floats = {
         name: dtype

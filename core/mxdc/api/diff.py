@@ -36,7 +36,7 @@ def file_kind(path: str) -> Literal["checkpoint", "arrays", "onnx"]:
 
 
 def _opened(side: Side) -> ModelState | Arrays | str:
-    """An ONNX file stays its path."""
+    """Open one side of the comparison. An ONNX file is returned as its path."""
     if isinstance(side, Model):
         return side.inner
     if isinstance(side, Mapping):

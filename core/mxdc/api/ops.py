@@ -35,7 +35,7 @@ def _export_support(cls: type[Op], op: Op | type[Op]) -> ExportSupport:
 
 
 def _described(cls: type[Op], op: Op | None = None) -> OperatorInfo:
-    """With `op`, the traits are those that its attributes lead to."""
+    """Describe an operator. With `op`, the traits are those that follow from its attributes."""
     traits = op or cls
     return OperatorInfo(
         name=op.label if isinstance(op, Unknown) else cls.name,

@@ -49,6 +49,6 @@ def repair(
             message = f"the repaired graph's outputs differ from the original's by {difference:.2g} of their size"
             raise MxdcError("outputs-differ", message, help="this is a fault in mxdc, and nothing was written")
     repaired = as_model(state)
-    with listening(lambda _: None):  # it has all been said of the original
+    with listening(lambda _: None):  # the original's warnings were given already
         remaining = report_check(repaired, options).serious
     return Repair(repaired, changes, remaining, difference)

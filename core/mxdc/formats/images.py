@@ -36,7 +36,7 @@ class ImageOptions(NamedTuple):
     channels: Literal["rgb", "bgr", "gray"] | None = None  # by default rgb, or gray for a one-channel input
 
 
-def open_image(data: Bytes, name: str, expected: str = "a picture that mxdc reads") -> Image:
+def open_image(data: Bytes, name: str, expected: str = "an image that mxdc reads") -> Image:
     """Open an image, reading only its header."""
     from PIL import Image, UnidentifiedImageError
 

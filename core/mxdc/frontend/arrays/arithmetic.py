@@ -12,7 +12,7 @@ from mxdc.frontend.engine.invoke import call, invoke
 from mxdc.frontend.engine.tensor import BaseArray, Tensor, array_of
 from mxdc.ops.base import registry
 
-# For two arrays, for two symbols (which do not broadcast), for a scalar on the right, and for one on the left.
+# The operators for two arrays, two symbols (which do not broadcast), a scalar on the right, and one on the left.
 CLASSIC_BINARY = {
     "add": ("broadcast_add", "_Plus", "_PlusScalar", "_PlusScalar"),
     "subtract": ("broadcast_sub", "_Minus", "_MinusScalar", "_RMinusScalar"),
@@ -75,7 +75,7 @@ def _number(scalar: Any) -> int | float:
 
 
 def as_tensor(value: Any) -> Any:
-    """Lists and numpy's own arrays as numpy-like arrays, in single precision."""
+    """Convert lists and numpy's own arrays to numpy-like arrays, in single precision."""
     if isinstance(value, Tensor):
         return value
     data = np.array(value)

@@ -24,7 +24,7 @@ from mxdc.ops.base.attributes import parse_bool
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> Any:
-    """A copy, in float32 unless it is one of MXNet's arrays already or `dtype` says otherwise."""
+    """Return a copy, in float32 unless it is one of MXNet's arrays already or `dtype` says otherwise."""
     if isinstance(source_array, BaseSparseNDArray) or hasattr(type(source_array), "tocsr"):
         value = source_array._data() if isinstance(source_array, BaseArray) else Csr.from_scipy(source_array.copy())
         return array_of(to_dtype(value, dtype_name(dtype or value.dtype)), device=ctx)
@@ -105,7 +105,7 @@ def _positions(source: Any) -> Any:
 
 
 def _from_parts(value: Csr | RowSparse, device: Context | None) -> Any:
-    """Kernels count on ascending indices, which scripts do not always give."""
+    """Sort the indices, since kernels need them ascending and scripts do not always give them so."""
     keys = [value.indices]
     if isinstance(value, Csr) and value.indptr[-1] == len(value.indices) and (np.diff(value.indptr) >= 0).all():
         keys.append(np.searchsorted(value.indptr, np.arange(len(value.indices)), "right"))

@@ -190,7 +190,7 @@ class Executor:
                     raise ValueError(f'Find name "{name}" that is not in the {what}')
 
     def reshape(self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any) -> Executor:
-        """An executor for other input shapes, on the same memory wherever it is large enough."""
+        """Return an executor for other input shapes, on the same memory wherever it is large enough."""
         dtypes = {name: array._dtype for name, array in self.arg_dict.items()}
         stypes = {name: array.stype for name, array in self.arg_dict.items()}
         other = allocate(self._symbol, None, self._reqs, shapes, dtypes, stypes, self, self._inputs, self._owner)

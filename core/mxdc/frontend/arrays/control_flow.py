@@ -38,7 +38,7 @@ class _Subgraphs:
         self.wiring: list[list[int]] = []
 
     def placeholder(self, position: int, row: bool = False) -> Any:
-        """What a function sees in the place of an input, or of one `row` of it."""
+        """Return what a function sees in place of an input, or of one `row` of it."""
         entry = variable(f"{self.name}_input{position}"), 0
         self.positions[entry] = position
         if session.recorder is None or self.symbolic:
@@ -68,7 +68,7 @@ class _Subgraphs:
         def is_outer(entry: Entry) -> bool:
             return entry[0].serial < start or entry[0].op.is_variable
 
-        # A head must be computed, and once; and MXNet wants every sequence and state to be a variable of the body.
+        # MXNet needs each head to be a distinct computed value, and every sequence and state to be a body variable.
         heads = [
             self._node("_copy", [head]) if is_outer(head) or head in heads[:index] else head
             for index, head in enumerate(heads)
@@ -95,7 +95,7 @@ class _Subgraphs:
         return LinkedNode(op, session.names.get(None, f"{self.name}{operator}"), inputs, origin()), 0
 
     def _also_reading(self, head: Entry, unused: Entry) -> Entry:
-        """`head` unchanged: it is reshaped like itself, with none of the dimensions of `unused`."""
+        """Make `head` depend on `unused` without changing it, by reshaping it like itself."""
         bounds = {"lhs_begin": 0, "lhs_end": 0, "rhs_begin": 0, "rhs_end": 0}
         return self._node("reshape_like", [head, unused], **bounds)
 

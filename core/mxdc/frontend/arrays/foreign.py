@@ -15,7 +15,7 @@ DLPACK_CPU = (1, 0)
 
 
 def _borrowing(host: Any, numpy: bool) -> Any:
-    """It is a view, since views write in place."""
+    """Wrap foreign memory as a view, since views write in place."""
     dtype_name(host.dtype)
     array = wrap(Borrowed(host), numpy)
     array._window = (0, host.shape)
@@ -40,7 +40,7 @@ def from_numpy(ndarray: Any, zero_copy: bool = True, array_cls: Any = None) -> A
 
 
 class _Capsule:
-    """numpy takes only objects that can make a capsule."""
+    """Wraps a DLPack capsule, since numpy takes only objects that can make one."""
 
     def __init__(self, capsule: Any) -> None:
         self._capsule = capsule
@@ -53,7 +53,7 @@ class _Capsule:
 
 
 def from_dlpack(dlpack: Any, numpy: bool = False) -> Any:
-    """From a capsule, or from an array of any library that can make one."""
+    """Share memory with a DLPack capsule, or with an array of any library that can make one."""
     if not hasattr(dlpack, "__dlpack__"):
         host = np.from_dlpack(_Capsule(dlpack))
         # A capsule cannot say that it may be written, so numpy assumes that it may not. MXNet assumes that it may.
@@ -67,7 +67,7 @@ def from_dlpack(dlpack: Any, numpy: bool = False) -> Any:
 
 
 def lent(array: BaseArray) -> Any:
-    """The array's memory, which it keeps from now on."""
+    """Return the array's memory for another library to share. The array keeps that memory from now on."""
     if array.stype != "default":
         raise MXNetError("DLPack holds only dense arrays")
     array._writable()

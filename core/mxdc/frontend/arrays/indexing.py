@@ -1,4 +1,4 @@
-"""Reading and writing parts of arrays. Work that a tape or a recording must hold is spelt out in operators."""
+"""Reading and writing parts of arrays. When a tape or a recording is active, the work is done by operators."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _least_shape(x: BaseArray, shape: Shape) -> Shape:
 
 
 def _expanded(parts: Sequence[Any], ndim: int) -> list[Any]:
-    """With slices in the place of `...`."""
+    """Replace `...` in a key by slices."""
     spare = ndim - sum(part is not None and part is not Ellipsis for part in parts)
     expanded = []
     for part in parts:
@@ -68,7 +68,7 @@ def _bounds(parts: Sequence[Any]) -> dict[str, list[int | None]]:
 
 
 def sliced(x: Any, parts: Sequence[Any]) -> Any:
-    """Basic indexing as operators that hold for other sizes too."""
+    """Express basic indexing as operators that also work for other sizes."""
     axes = [part for part in parts if part is not None]
     result = x if all(map(_is_whole, axes)) else call("slice", x, **_bounds(parts))
     for position in reversed([index for index, part in enumerate(parts) if part is None]):
@@ -93,7 +93,7 @@ def _contiguous_offset(shape: Shape, parts: Sequence[Any]) -> int | None:
 
 
 def view(x: BaseArray, offset: int, shape: Shape, by_operators: Callable[[], Any]) -> Any:
-    """Part of `x` that shares its memory, except under deferred compute, where nothing is written."""
+    """Return a part of `x` that shares its memory, except under deferred compute, where nothing is written."""
     if session.deferring or x.stype != "default":
         return by_operators()
     result = by_operators() if is_tracked(x) else x._alias()

@@ -18,7 +18,7 @@ from mxdc.frontend.engine.tensor import BaseArray, Tensor
 from mxdc.ops.base import registry
 from mxdc.ops.base.op import REGISTERED, Op
 
-# The order of attributes given by position, where scripts do that and ours might differ from MXNet's.
+# The order of positional attributes, where scripts pass them so and our order might differ from MXNet's.
 _POSITIONS = {
     "sum mean prod max min nansum nanprod": "axis keepdims exclude",
     "argmax argmin": "axis keepdims",
@@ -117,7 +117,7 @@ def _positional(operator: str, args: Sequence[Any], split: int) -> tuple[int, di
 
 
 def _custom(symbolic: bool, /, *args: Any, **keywords: Any) -> Any:
-    """On arrays, an operator that writes its states runs as a graph, which sees to that."""
+    """On arrays, an operator that writes its states runs as a graph, which stores the new states."""
     cls = registry.find(f"Custom:{keywords.get('op_type')}")
     arrays = [each for each in (*args, *keywords.values()) if isinstance(each, BaseArray)]
     if not (arrays and cls and issubclass(cls, WritesStates)):
@@ -130,7 +130,7 @@ def _custom(symbolic: bool, /, *args: Any, **keywords: Any) -> Any:
 
 
 class Namespace(ModuleType):
-    """A module of MXNet's that is no file of ours. Subclasses add functions as methods."""
+    """An MXNet module that has no source file here. Subclasses add functions as methods."""
 
     __path__: list[str] = []
 
@@ -151,7 +151,7 @@ class Namespace(ModuleType):
 
 
 class Operators(Namespace):
-    """`name` is the operator `PREFIX + name`, for the first of `prefixes` with which there is one."""
+    """The attribute `name` is the operator `PREFIX + name`, for the first of `prefixes` under which it exists."""
 
     def __init__(
         self,

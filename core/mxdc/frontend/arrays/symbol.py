@@ -60,7 +60,7 @@ def script_shape(shape: Shape | None) -> Shape | None:
 
 
 def split_variables(graph: Graph) -> tuple[list[Node], list[Node]]:
-    """The arguments, and the auxiliary states."""
+    """Return the arguments and the auxiliary states."""
     roles = roles_by_place(graph)
     states = [node for node in graph.arguments if roles[node.entry] == "aux"]
     return [node for node in graph.arguments if roles[node.entry] != "aux"], states
@@ -74,7 +74,7 @@ def infer_by_name(graph: Graph, **given: Mapping[str, Any]) -> Facts:
 
 
 def _as_far_as_mxnet_infers(graph: Graph, shapes: Sequence[Shape | None], given: Mapping[str, Any]) -> list[Any]:
-    """MXNet's layers say nothing, not even a bias's size, until the rank of their data is known."""
+    """MXNet's layers infer nothing, not even a bias's size, until the rank of their data is known."""
     table = list(shapes)
     stated = set(Seeds(graph).shapes) | {node.entry for node in graph.variables if node.name in given}
     for node in graph.nodes:
@@ -183,7 +183,7 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         return self._like([self._heads[index]])
 
     def __call__(self, *args: Any, name: str | None = None, **by_name: Any) -> Any:
-        """A copy with other symbols in the place of its variables."""
+        """Return a copy with other symbols in place of its variables."""
         heads = self.__copy__()._heads
         variables = variables_of(heads)
         if unknown := set(by_name).difference(node.name for node in variables):
@@ -274,7 +274,7 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
         return tuple([np.dtype(name).type for name in group] for group in groups)
 
     def infer_type_partial(self, *args: Any, **dtypes: Any) -> tuple[Any, ...]:
-        """None for a dtype that nothing decides. Those are the ones that change with the dtype of such a variable."""
+        """An undecided dtype is None. Those are found by changing the dtype of the undecided variables."""
         graph = to_graph(self._heads)
         given = dict(zip(self.list_arguments(), args, strict=False)) | dtypes
         given = {name: dtype for name, dtype in given.items() if dtype is not None}

@@ -1,4 +1,4 @@
-"""The computations that one thread has put off, with bounds on what they keep alive."""
+"""The computations that one thread has deferred, with bounds on the memory that they keep alive."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _Call = WeakKeyDictionary[Pending, list["ref[SharedMemory]"]]
 
 
 def _finish(call: _Call) -> None:
-    """It holds one at a time, so that a network's intermediate results are freed as it goes."""
+    """Finish the computations one at a time, so that a network's intermediate results are freed along the way."""
     for reference in call.keyrefs():
         if (pending := reference()) is not None:
             del call[pending]
@@ -33,7 +33,7 @@ class Backlog:
         self._unchecked_bytes = 0
 
     def start_call(self) -> None:
-        """Results that are kept but not read hold on to their batches, so only those of the last few calls wait."""
+        """Unread results keep their batches alive, so only those of the last few calls stay pending."""
         self._calls.append(_Call())
         if len(self._calls) > MOST_CALLS:
             _finish(self._calls.popleft())

@@ -1,4 +1,4 @@
-"""The models that a traced script shows: blocks called, symbols bound and recordings exported."""
+"""The models that a traced script uses: blocks called, symbols bound and recordings exported."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class Catalogue:
         return sighting
 
     def _keep(self, key: object, kept: list[object]) -> None:
-        """Only the last model, or the selected one, is written. The others need no more than their names."""
+        """Only the last model, or the selected one, is written. Of the others only the names are kept."""
         if key in kept:
             kept.remove(key)
         kept.append(key)
@@ -130,7 +130,7 @@ def distinct_name(name: str, taken: set[str]) -> str:
 
 
 def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]) -> TracedModel:
-    """The graph with distinct names, and with each variable's facts and `grad_req` in its attributes."""
+    """Build the graph with distinct names, and with each variable's facts and `grad_req` in its attributes."""
     graph = to_graph(heads)
     bindings = dict(zip(graph.variables, map(binding_of, variables_of(heads)), strict=True))
     roles = roles_by_place(graph)
@@ -154,7 +154,7 @@ def assemble(heads: Sequence[Entry], binding_of: Callable[[LinkedNode], Binding]
 
 
 def input_names(heads: Sequence[Entry]) -> set[str]:
-    """Which of a bound symbol's variables are fed anew on each call, where the script does not say."""
+    """Decide which of a bound symbol's variables are fed anew on each call, where the script does not say."""
     graph = to_graph(heads)
     roles: Mapping[int, Any] = roles_by_place(graph)
     free = {node.name for node in graph.variables if roles[node.entry] == "input"}

@@ -37,7 +37,7 @@ class Context:
         return f"{self.device_type}({self.device_id})"
 
     def empty_cache(self) -> None:
-        """No device has a pool of memory to give back."""
+        """Do nothing, since no device has a memory pool."""
 
     def __enter__(self) -> Context:
         session.outer_devices.append(session.device)

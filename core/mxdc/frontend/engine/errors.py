@@ -57,7 +57,7 @@ def as_mxnet_error(error: MxdcError | OpError, subject: str = "") -> MXNetError:
 
 
 def operator_error(error: MxdcError | OpError, operator: str, inputs: Iterable[Spec]) -> MXNetError:
-    """For one operator on arrays, where there is no graph to speak of."""
+    """Build the error for one operator on arrays, where there is no graph to point into."""
     if isinstance(error, OpError) or not error.diagnostic.notes:
         return as_mxnet_error(error, operator)
     reason = error.diagnostic.notes[0].removeprefix(f"`{operator}` ({operator}): ")

@@ -58,7 +58,7 @@ def _seed(head: BaseArray, grad: BaseArray | None) -> Array:
 
 
 class _Adder:
-    """Adds in place from the third term on. The first term may be another value's gradient too, or the caller's."""
+    """Sums gradients, in place from the third term on. The first may be shared with another value or the caller."""
 
     def __init__(self) -> None:
         self.own: WeakValueDictionary[int, Array] = WeakValueDictionary()
@@ -73,7 +73,7 @@ class _Adder:
         return total
 
     def pull(self, step: Step, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
-        """A step may hand its gradient on unchanged, to several inputs, so that sum is no longer ours alone."""
+        """A step may pass its gradient on unchanged to several inputs, so that sum may no longer be overwritten."""
         for dy in dys:
             self.own.pop(id(dy), None)
         return step.backward(dys, wanted)
@@ -105,7 +105,7 @@ def grad(
     create_graph: bool = False,
     train_mode: bool = True,
 ) -> Any:
-    """The gradients as a list of new arrays. Under deferred compute they become nodes of the recording."""
+    """Return the gradients as a list of new arrays. Under deferred compute they become nodes of the recording."""
     heads = as_list(heads)
     arrays = as_list(variables)
     if session.recorder is not None and session.recorder.deferred:
@@ -195,7 +195,7 @@ def _draws_as_inputs(graph: Graph, heads: Sequence[Entry], specs: Sequence[Spec]
 def _gradient_function(
     graph: Graph, specs: tuple[Spec, ...], wanted: tuple[bool, ...], arriving: tuple[bool, ...], training: bool
 ) -> tuple[GraphFunction, list[int], list[_Draw]]:
-    """The wanted gradients as a graph, and its arguments' places among the inputs, head gradients and draws."""
+    """Return the wanted gradients as a graph, and its arguments' indices among inputs, head gradients and draws."""
     inputs = [variable(node.name) for node in graph.arguments]
     heads = from_graph(graph, [(node, 0) for node in inputs])
     seeds = [variable(f"head{index}_grad") for index in range(len(heads))]
@@ -260,7 +260,7 @@ def _recorded_gradients(
     seeds = [call("ones_like", head) if grad is None else grad for head, grad in zip(heads, head_grads, strict=True)]
     if all(recorder.entry(array)[0].op.is_variable for array in arrays):
         return _recorded_at(recorder, heads, arrays, seeds)
-    # One at a time, since the graph is cut at each, and one may lie behind another.
+    # They are taken one at a time, since the graph is cut at each, and one may depend on another.
     return [_recorded_at(recorder, heads, [array], seeds)[0] for array in arrays]
 
 

@@ -34,7 +34,7 @@ _STATIC_VARIANTS_KEPT = 8
 
 
 def _new_op(static_shape: bool, variant: Compiled) -> CachedOp:
-    """A prediction folds its weights. A write to an array that was read makes a new one, which it notices."""
+    """A prediction folds its weights. It notices a write to one, since that makes a new array."""
     graph = variant.graph
     predicts = variant.options.reqs is None and not variant.options.training
     roles = roles_by_place(graph) if predicts else {}
@@ -43,7 +43,7 @@ def _new_op(static_shape: bool, variant: Compiled) -> CachedOp:
 
 
 def _frozen_states(graph: Graph, wanted: Collection[int]) -> set[int]:
-    """MXNet moves a layer's statistics in its backward pass, so they stay where no wanted gradient needs that."""
+    """MXNet updates a layer's statistics in its backward pass, so they stay fixed if that is not needed."""
     trained = set(wanted)
     frozen: set[int] = set()
     moved: set[int] = set()
@@ -122,7 +122,7 @@ class GraphFunction:
 
     @cached_property
     def _opened(self) -> tuple[GraphFunction, list[int]] | None:
-        """Where a subgraph holds moving statistics: the graph without subgraphs, and the inputs that it takes."""
+        """If a subgraph holds moving statistics, return the graph with subgraphs inlined, and its inputs."""
         if not any(op.subgraphs and "aux" in op.roles() for op in self.graph.ops):
             return None
         opened = inline_subgraphs(self.graph)
@@ -213,7 +213,7 @@ class GraphStep(Step):
     def backward(self, dys: Sequence[Array | None], wanted: Sequence[bool]) -> Sequence[Array | None]:
         call = self.call
         outputs = [value.get() for value in self.outputs]
-        if call.run is None:  # the graph was retained: its forward values are made again, from the same random numbers
+        if call.run is None:  # the graph was retained: recompute its forward values from the same random numbers
             call.forward([value.get() for value in self.inputs])
         assert call.run is not None
         heads = [

@@ -27,7 +27,7 @@ from mxdc.ops.base.op import Op
 from mxdc.ops.base.scope import OpError
 
 USER_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
-_LONGEST_WAIT = 2000  # a longer chain of pending calls is computed, so that what it holds on to can be freed
+_LONGEST_WAIT = 2000  # longer chains of pending calls are computed, to free what they hold
 
 
 def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
@@ -35,7 +35,7 @@ def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _text(key: str, value: Any) -> str:
-    if type(value) in (int, float, bool) and not key.endswith("dtype"):  # the commonest, at once
+    if type(value) in (int, float, bool) and not key.endswith("dtype"):  # a shortcut for the commonest case
         return str(value)
     if value is not None and (key.endswith("dtype") or isinstance(value, type | np.dtype)):
         return value if value == "None" else dtype_name(value)
@@ -120,7 +120,7 @@ def invoke(
     annotations: Mapping[str, Any] | None = None,
     hint: str | None = None,
 ) -> Any:
-    """An array, a list of arrays or a symbol. Its kind follows the inputs, or else `numpy` and `symbolic`."""
+    """Return an array, a list of arrays or a symbol. The kind follows the inputs, or else `numpy` and `symbolic`."""
     given = [value for value in (*inputs, *(named or {}).values()) if value is not None]
     if given:
         symbolic = isinstance(given[0], BaseSymbol)
@@ -175,7 +175,7 @@ def _compose(op: Op, name: str, slots: Sequence[BaseSymbol | None]) -> list[Entr
 
 @lru_cache(maxsize=4096)
 def _in_mode(op: Op, training: bool) -> Op:
-    """The stream is the one that the node would get in a graph of its own, from which a second derivative is taken."""
+    """Give the operator the stream that it would get in a graph of its own, as in a second derivative."""
     return op.in_mode(training, len(op.inputs))
 
 
@@ -184,7 +184,7 @@ def runs_users_code(op: Op) -> bool:
 
 
 def should_wait(inputs: Sequence[BaseArray], has_side_effects: bool) -> bool:
-    """While a script is traced, a block's work is put off, so that one that only builds a model computes nothing."""
+    """Under tracing a block's work is deferred, so that a script that only builds a model computes nothing."""
     if session.deferring:
         return True
     if has_side_effects:
@@ -201,7 +201,7 @@ def put_off(inputs: Sequence[BaseArray], compute: Any, subject: str) -> Pending:
 
 
 def _computed_now(op: Op, inputs: Sequence[BaseArray], key: tuple[int, ...]) -> list[Contents] | None:
-    """None if a block's operator fails: as in MXNet, an error in its values is raised when the result is read."""
+    """Return None if a block's operator fails. As in MXNet, the error is raised when the result is read."""
     try:
         with np.errstate(all="ignore"):
             return [Contents(result) for result in run_op(op, [array._data() for array in inputs], key)]
@@ -279,12 +279,12 @@ def overwrite(target: BaseArray, source: BaseArray) -> None:
 
 
 def call(operator: str, /, *inputs: Any, **attributes: Any) -> Any:
-    """`invoke` in short, for the stand-in's own use."""
+    """A short form of `invoke`, for the stand-in's own use."""
     return invoke(operator, inputs, attributes)
 
 
 def is_tracked(*arrays: Any) -> bool:
-    """Whether work on these must go through operators, because a tape or a recording is to hold it."""
+    """Tell whether work on these arrays must go through operators, so that a tape or a recording sees it."""
     return session.recorder is not None or is_taped([array for array in arrays if isinstance(array, BaseArray)])
 
 

@@ -1,4 +1,4 @@
-"""Nodes that point at their inputs, as symbols and recordings grow them, and the way to and from a flat `Graph`."""
+"""Nodes that point at their inputs, as symbols and recordings build them, and conversion to and from a `Graph`."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def from_graph(
     prefix: str = "",
     existing: Mapping[tuple[Op, tuple[Entry, ...]], LinkedNode] | None = None,
 ) -> list[Entry]:
-    """The heads of a linked copy, on `arguments` in place of the variables. Nodes in `existing` are used again."""
+    """Return the heads of a linked copy, on `arguments` in place of the variables. `existing` nodes are reused."""
     given = dict(zip(graph.arguments, arguments, strict=True)) if arguments is not None else {}
     entries: dict[int, Entry] = {}
     for node in graph.depth_first(graph.heads):
@@ -113,7 +113,7 @@ def _linked(node: Node, inputs: Sequence[Entry], prefix: str) -> LinkedNode:
 
 
 def substitute(heads: Sequence[Entry], replacements: Mapping[Entry, Entry]) -> list[Entry]:
-    """`heads` with other entries in the place of some. What does not depend on those is shared with the original."""
+    """Return `heads` with some entries replaced. What does not depend on those is shared with the original."""
     copies: dict[LinkedNode, LinkedNode] = {}
 
     def new(entry: Entry) -> Entry:

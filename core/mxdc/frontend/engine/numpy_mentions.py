@@ -1,4 +1,4 @@
-"""Where source code names what MXNet 2.0 brought, which tells for which MXNet it was written."""
+"""Finding the uses of MXNet 2.0's API in source code, which tell which MXNet it was written for."""
 
 from __future__ import annotations
 

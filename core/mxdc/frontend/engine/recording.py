@@ -1,6 +1,6 @@
-"""Writing operator calls on arrays down as nodes.
+"""Recording operator calls on arrays as nodes.
 
-A *deferred* recorder is MXNet's deferred compute, with its refusals. The other kind looks on while a block runs as
+A *deferred* recorder is MXNet's deferred compute, with its restrictions. The other kind observes a block that runs as
 usual, and never changes what the script sees.
 """
 
@@ -81,7 +81,7 @@ class Recorder:
         self.bind(outputs, LinkedNode(op, name, [self.entry(array) for array in inputs], origin()).visible())
 
     def let_go(self) -> None:
-        """Drop the ties to earlier calls' recordings, which a state carried from call to call would keep alive."""
+        """Drop the links to earlier calls' recordings, which a state carried between calls would keep alive."""
         self.declared.clear()
         for node in self.outside.values():
             if (earlier := node.source.array._recorded) is not None and not earlier[0].deferred:
@@ -91,7 +91,7 @@ class Recorder:
         self._cells.add(id(view._cell))
 
     def read(self, array: BaseArray, how: str) -> None:
-        """Python has looked at a value, so the recording may hold only for this one."""
+        """Note that Python has read a value, so the recording may hold only for this value."""
         entry = self.find(array)
         if entry[0].varies if entry else array._parameter is not None:
             self.bakes(how)

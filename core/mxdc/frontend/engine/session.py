@@ -102,7 +102,7 @@ class Session(threading.local):
         self.recording = False  # autograd's two switches
         self.training = False
         self.seems_recording = False  # a block that was called under `record` is being traced, with no tape
-        self.recorder: Recorder | None = None  # where operators are being written down as nodes
+        self.recorder: Recorder | None = None  # records operators as nodes
         self.scope_recorder: Recorder | None = None  # the one behind `_deferred_compute.context`
         self.scope_names = NameManager()
         self.catalogue = process.catalogue  # the models seen, while a script is traced
@@ -134,16 +134,16 @@ class Session(threading.local):
         self.rng = np.random.default_rng(seed)
 
     def next_key(self) -> tuple[int, ...]:
-        """Tells the random numbers of one call from those of all others."""
+        """Return a key that distinguishes this call's random numbers from those of all others."""
         self._draws += 1
         return self._seed, self._draws
 
     def same_draws(self) -> Callable[[], contextlib.AbstractContextManager[None]]:
-        """A scope for later, in which random operators draw the numbers that they would draw now."""
+        """Return a scope in which random operators later draw the numbers that they would draw now."""
         return partial(self.using, _seed=self._seed, _draws=self._draws)
 
     def uses_numpy(self) -> None:
-        """A script that reaches for what 2.0 brought gets 2.0's behaviour. A library that it imports keeps 1.x's."""
+        """A script that uses 2.0's API gets 2.0's behaviour. A library that it imports keeps 1.x's."""
         process = self.process
         if process.api == 2 or process.api_is_fixed:
             return
@@ -155,7 +155,7 @@ class Session(threading.local):
             self.set_numpy(True, True, self.default_dtype)
 
     def set_numpy(self, shape: bool, array: bool, default_dtype: str) -> None:
-        """For this thread, and for those that start later."""
+        """Set numpy mode for this thread, and for those that start later."""
         holders: tuple[Session | Process, ...] = (self, self.process)
         for holder in holders:
             holder.np_shape = shape
@@ -173,7 +173,7 @@ class Session(threading.local):
         return _Setting(vars(self), fields)
 
     def untracked(self) -> contextlib.AbstractContextManager[None]:
-        """For work that is part of no model and no gradient, such as drawing initial weights."""
+        """Return a scope for work that is part of no model and no gradient, such as drawing initial weights."""
         return self.using(recording=False, recorder=None)
 
     def note_once(self, code: str, message: str, help: str | None = None) -> None:
@@ -187,7 +187,7 @@ class Session(threading.local):
             warn(code, message, place=place, help=help)
 
     def warn_skipped(self, message: str, help: str | None = None) -> None:
-        """For work that the stand-in leaves out. It is said once in a process, at the first line that asks for it."""
+        """Warn of work that the stand-in leaves out, once per process, at the first line that asks for it."""
         if ("skipped", message) not in self.process.said:
             self.process.said.add(("skipped", message))
             warn("skipped", message, place=origin(), help=help)

@@ -13,7 +13,7 @@ class WritesStates(Op):
 
 
 def with_new_states(graph: Graph) -> tuple[Graph, list[int]] | None:
-    """The graph with the new states as further heads, and for each its place among the arguments."""
+    """Return the graph with the new states as further heads, and each state's index among the arguments."""
     if not any(isinstance(op, WritesStates) for op in graph.ops):
         return None
     heads = from_graph(graph)

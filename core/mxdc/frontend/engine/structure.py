@@ -15,7 +15,7 @@ def as_list(items: Any) -> list[Any]:
 
 
 def by_name(function: str, names: Iterable[str], args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """All arguments as keywords, for a function whose parameters are a table. It refuses what Python would."""
+    """Turn all arguments into keywords, for a function whose parameters are a table. Raise where Python would."""
     names = list(names)
     if len(args) > len(names):
         raise TypeError(f"{function}() takes at most {len(names)} of these arguments by position, but got {len(args)}")

@@ -37,7 +37,7 @@ def run_op(op: Op, inputs: Sequence[Array], key: tuple[int, ...], wanted: Sequen
 
 
 class Leaf:
-    """An array that wants its gradient."""
+    """An array that has a gradient buffer attached."""
 
     def __init__(self, grad: BaseArray, req: str) -> None:
         if req not in ("write", "add", "null"):
@@ -107,7 +107,7 @@ class Step:
         """Moving statistics change during the backward pass, as on MXNet's CPU."""
 
     def graph(self) -> tuple[Graph, bool]:
-        """The call as a graph of its inputs, and whether it trains: what a second derivative is taken from."""
+        """Return the call as a graph of its inputs, and whether it trains, for taking a second derivative."""
         raise MXNetError(f"{self.name} does not support higher order gradients")
 
     def free(self) -> None:
@@ -149,7 +149,7 @@ class OperatorStep(Step):
         return _differentiable_inputs(self.op)
 
     def _passed(self, dys: Sequence[Array | None]) -> Sequence[Array | None]:
-        """`dys` without those of indices and counts."""
+        """Return `dys` without the gradients of indices and counts."""
         sources = (value.dtype for value in compress(self.inputs, self.differentiable()))
         if passes_integer_gradients(self.op, sources):
             return dys
@@ -209,7 +209,7 @@ class History:
         self.leaves = [node for node in found if isinstance(node, Leaf)]
 
     def _wanted(self, targets: Collection[Link]) -> dict[Step, list[bool]]:
-        """By step, the inputs from which a target can be reached."""
+        """Return for each step the inputs from which a target can be reached."""
         wanted: dict[Any, list[bool]] = {}
         for step in self.steps:
             flags = [
@@ -250,7 +250,7 @@ class History:
                 for parent, grad, is_wanted in zip(step.parents, pull(step, dys, flags), flags, strict=True):
                     if is_wanted and parent is not None and grad is not None:
                         receive(parent, grad)
-            if flags is not None and not step.has_updated:  # statistics move only where a gradient is taken
+            if flags is not None and not step.has_updated:  # statistics update only where a gradient is taken
                 step.update_states()
                 step.has_updated = True
 

@@ -98,7 +98,7 @@ class BaseArray(Tensor):
         return spec if self._window is None else Spec(self._window[1], spec.dtype, spec.stype)
 
     def _data(self) -> Array:
-        """The contents now. The caller must neither change nor keep them."""
+        """The current contents. The caller must neither change nor keep them."""
         data = self._cell.value.get()
         return data if self._window is None else _through(data, self._window)
 
@@ -109,7 +109,7 @@ class BaseArray(Tensor):
         return to_dense(_through(data, self._window))
 
     def _snapshot(self) -> Contents:
-        """The contents now, safe from later writes, and not computed if they are pending."""
+        """Return the current contents, safe from later writes, without computing them if they are pending."""
         value = self._cell.value
         window = self._window
         value.shared = True
@@ -187,7 +187,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def plain(value: Any) -> Any:
-    """`value` with numpy arrays in the place of ours, at any depth of lists."""
+    """Return `value` with numpy arrays in place of ours, at any depth of lists."""
     if isinstance(value, BaseArray):
         if session.recorder is not None:
             session.recorder.read(value, "value")

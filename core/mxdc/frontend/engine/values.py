@@ -20,7 +20,7 @@ from mxdc.ops.base.scope import OpError
 np.empty(16 << 20, np.uint8)
 
 
-_failed: WeakSet[Pending] = WeakSet()  # those whose error the script has been given
+_failed: WeakSet[Pending] = WeakSet()  # those whose error the script has already seen
 
 
 class Pending:
@@ -54,7 +54,7 @@ class Pending:
 
     @staticmethod
     def _run(stack: list[Pending]) -> None:
-        """Run each after what it depends on. One that fails stays on top. It is a loop, since networks can be deep."""
+        """Run each computation after its inputs, in a loop since networks can be deep. One that fails stays on top."""
         with np.errstate(all="ignore"):
             while stack:
                 top = stack[-1]

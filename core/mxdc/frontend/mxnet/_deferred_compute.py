@@ -33,7 +33,7 @@ def is_deferred_compute() -> bool:
 
 
 def set_deferred_compute(state: bool) -> bool:
-    """Returns the state before."""
+    """Set the state, and return the previous one."""
     before = session.deferring
     if bool(state) != before:
         session.recorder = _recorder() if state else None

@@ -46,7 +46,7 @@ def set_training(train_mode: bool) -> bool:
 
 
 class _Switches(AbstractContextManager[None]):
-    """Scripts keep these and enter them many times."""
+    """A scope that sets autograd's flags. Scripts keep these and enter them many times."""
 
     def __init__(self, **switches: bool) -> None:
         self._switches = switches

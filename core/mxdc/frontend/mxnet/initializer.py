@@ -21,7 +21,7 @@ from mxdc.frontend.training.rnn_weights import FlatLayout
 _KINDS = Kinds("initializer")
 register = _KINDS.register
 alias = _KINDS.alias
-# What a variable gets by the end of its name, if it has no initializer of its own. A weight gets the rule itself.
+# The initializer for each name suffix, if the variable has none of its own. A weight gets the rule itself.
 _BY_SUFFIX = {
     "weight": "_init_weight", "parameters": "_init_weight", "bias": "_init_bias", "gamma": "_init_gamma",
     "beta": "_init_beta", "mean": "_init_zero", "inv_var": "_init_zero", "var": "_init_one", "avg": "_init_zero",

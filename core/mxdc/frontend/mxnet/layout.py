@@ -1,4 +1,4 @@
-"""MXNet's layout of modules. Code imports names from the files that define them, and ours are cut differently."""
+"""MXNet's module layout. Scripts import names from MXNet's own files, and our files are divided differently."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from mxdc.frontend.engine.errors import lacking
 
 _PACKAGE = "mxdc.frontend."
 
-# By package, MXNet's files in it. Each is answered with the package, which has all their public names.
+# MXNet's files in each package. Importing one gives the package, which has all their public names.
 _FILES = {
     "mxnet.gluon.data": "dataloader dataset sampler",
     "mxnet.gluon.data.vision": "datasets",
@@ -26,7 +26,7 @@ _FILES = {
     "mxnet.rnn": "io rnn rnn_cell",
 }
 
-# By module, the names that are in another of our files, which is loaded when one is asked for.
+# The names, by module, that are in another of our files, which is loaded on first use.
 _ELSEWHERE = {
     "mxnet.gluon.block": {"HybridBlock": "gluon.hybrid", "SymbolBlock": "gluon.symbol_block"},
     "mxnet.gluon.utils": {"HookHandle": "gluon.block"},

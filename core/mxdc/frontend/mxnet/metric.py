@@ -52,7 +52,7 @@ class EvalMetric:
         self.sum_metric = self.global_sum_metric = 0.0
 
     def reset_local(self) -> None:
-        """Start again for `get`, while `get_global` goes on."""
+        """Reset the values of `get`, and keep those of `get_global`."""
         kept = {name: value for name, value in vars(self).items() if name.startswith("global_")}
         self.reset()
         vars(self).update(kept)

@@ -18,7 +18,7 @@ class Monitor:
         session.warn_skipped("a `Monitor` reports nothing", "trace the model; `mxdc diff` compares it layer by layer")
 
     def tic(self) -> None:
-        """It starts no collection."""
+        """Do nothing, since no values are collected."""
 
     def toc(self) -> list[Any]:
         return []

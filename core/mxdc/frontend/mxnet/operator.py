@@ -138,7 +138,7 @@ class _ScriptOp(Op):
 
 
 def _has_states(prop: Any) -> bool:
-    """Asked of the class, since its constructor may need arguments."""
+    """Ask the class and not an instance, since its constructor may need arguments."""
     try:
         return bool(prop.list_auxiliary_states(object.__new__(prop)))
     except AttributeError:  # the list is made from those arguments

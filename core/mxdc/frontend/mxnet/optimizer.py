@@ -465,7 +465,7 @@ class FTML(_Builtin):
 
 
 class Updater:
-    """An optimizer with the states of the weights that it has met."""
+    """An optimizer with the states of the weights that it has updated."""
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer

@@ -44,7 +44,7 @@ class ParameterFields:
         return self._data and [array._device for array in self._data]
 
     def _comes_with_data(self, _: Any) -> None:
-        """Setting a field that follows from `_data` changes nothing."""
+        """Return a field that follows from `_data`, so that setting it changes nothing."""
 
     _grad = property(_gradients, _comes_with_data)
     _ctx_list = _ctx_map = property(_devices, _comes_with_data)
@@ -198,7 +198,7 @@ class _MultiWorkerIter(Iterator[Any]):
     next = __next__
 
 
-# ---- Addresses, which end up in the message that says what to fetch by hand
+# ---- URLs, which appear in the message that says what to download by hand
 
 
 def _get_repo_url() -> str:

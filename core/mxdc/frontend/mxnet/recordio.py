@@ -1,4 +1,4 @@
-"""RecordIO files (`.rec`, with an optional `.idx`), and the labelled pictures that are packed into them."""
+"""RecordIO files (`.rec`, with an optional `.idx`), and the labelled images that are packed into them."""
 
 from __future__ import annotations
 

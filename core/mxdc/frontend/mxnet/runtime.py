@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mxdc.frontend.mxnet.layout import rest_of
 
-# Linear algebra, pictures and large arrays work. Nothing else of a build exists here.
+# Linear algebra, images and large arrays work. No other build feature exists here.
 _ENABLED = "BLAS_OPEN LAPACK OPENCV INT64_TENSOR_SIZE"
 _DISABLED = (
     "CUDA CUDNN NCCL CUDA_RTC TENSORRT CUTENSOR CPU_SSE CPU_SSE2 CPU_SSE3 CPU_SSE4_1 CPU_SSE4_2 CPU_SSE4A CPU_AVX "

@@ -14,7 +14,7 @@ from mxdc.frontend.engine.tensor import BaseArray, array_of, plain
 from mxdc.frontend.mxnet import optimizer
 from mxdc.frontend.training import updates
 
-# From an operator's attributes to its rule, which maps a weight, its gradient and its states to the new ones.
+# This maps an operator's attributes to its rule, which computes the new weight and states.
 RuleMaker = Callable[..., updates.Rule]
 
 

@@ -1,4 +1,4 @@
-"""What `mx.np` has no operator for is left to numpy itself, as in MXNet."""
+"""Functions of `mx.np` that have no operator fall back to numpy itself, as in MXNet."""
 
 from __future__ import annotations
 

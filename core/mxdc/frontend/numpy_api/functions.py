@@ -35,7 +35,7 @@ _SYNONYMS = {
     "permute_dims": "transpose", "alltrue": "all", "sometrue": "any",
     "row_stack": "vstack", "product": "prod", "empty": "zeros",
 }  # fmt: skip
-# Functions of one array that are their operator: the other parameters in order, with their defaults.
+# Functions of one array that map directly to an operator, with their other parameters and defaults in order.
 _DIRECT: dict[str, dict[str, Any]] = {
     **{name: {"axis": None, "dtype": None, "out": None, "keepdims": False} for name in ("sum", "prod", "mean")},
     **{

@@ -23,7 +23,7 @@ from mxdc.frontend.tracing.script_options import as_the_script_runs_it
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known
 
-PROGRAMS_KEPT = 32  # for each block or function; the one used longest ago goes first
+PROGRAMS_KEPT = 32  # per block or function; the least recently used goes first
 
 
 class TraceTarget(NamedTuple):
@@ -72,7 +72,7 @@ class HybridProgram(NamedTuple):
 
 
 def with_program(programs: Mapping[Any, HybridProgram], key: Any, program: HybridProgram) -> dict[Any, HybridProgram]:
-    """`programs`, with this one as the last used. They share their buffers, of which only a few sets are kept."""
+    """Return `programs` with this one as the last used. They share their buffers, of which few sets are kept."""
     others = [(other, each) for other, each in programs.items() if other != key][1 - PROGRAMS_KEPT :]
     if others:
         program.function.buffers = others[-1][1].function.buffers
@@ -94,7 +94,7 @@ def _one_variable_each(heads: Sequence[Entry]) -> Sequence[Entry]:
 
 
 def on_symbols(function: Callable[..., Any], inputs: Sequence[LinkedNode], arrays: Sequence[Any], layout: Any) -> Any:
-    """The heads and the layout of what `function` makes of symbols in the place of `arrays`."""
+    """Call `function` with symbols in place of `arrays`, and return the heads and the layout of its result."""
     symbols = [symbol_of([(node, 0)], array._numpy) for node, array in zip(inputs, arrays, strict=True)]
     args, keywords = regroup(symbols, layout)
     with session.using(recorder=None):  # autograd's switches stay, since blocks branch on them
@@ -173,7 +173,7 @@ def trace_program(
 
 
 def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
-    """Call `function`. If it is an outermost model of a traced script, write down what it does."""
+    """Call `function`. If it is an outermost model of a traced script, record what it does."""
     if session.block is None:
         session.backlog.start_call()
     if not is_watched():

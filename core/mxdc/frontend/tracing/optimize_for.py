@@ -29,7 +29,7 @@ def _apply(
 
 
 def _own(value: Array) -> Array:
-    """A backend may return a view of a weight."""
+    """Copy the array, since a backend may return a view of a weight."""
     return value.copy() if isinstance(value, np.ndarray) else value
 
 

@@ -1,4 +1,4 @@
-"""Noting down how a script runs its model: the allocation, the mode, and which inputs have a gradient."""
+"""Recording how a script runs its model: the allocation, the mode, and which inputs have a gradient."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _last_recorded: WeakKeyDictionary[object, ScriptOptions] = WeakKeyDictionary()
 
 
 def _allocation(owner: Any) -> str | None:
-    """That of a function, or of the first hybridized block in a tree."""
+    """Return the allocation of a function, or of the first hybridized block in a tree."""
     if hasattr(owner, "_tree"):
         flags = next((block._compiled.flags for _, block in owner._tree() if getattr(block, "_active", False)), None)
     else:
@@ -51,7 +51,7 @@ def _annotated(build: Callable[[], TracedModel], options: ScriptOptions, names: 
 def as_the_script_runs_it(
     build: Callable[[], TracedModel], owner: object, names: Sequence[str], arrays: Sequence[BaseArray]
 ) -> Callable[[], TracedModel]:
-    """`build`, with the circumstances of this call, or of the last that autograd recorded, written on the inputs."""
+    """Wrap `build` to write the options of this call, or of the last that autograd recorded, on the inputs."""
     if session.recording:
         reqs = {name: _req(array) for name, array in zip(names, arrays, strict=True)}
         _last_recorded[owner] = ScriptOptions(_allocation(owner), "train" if session.training else "predict", reqs)

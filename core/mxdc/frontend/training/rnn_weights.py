@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mxdc.ir.shapes import Shape
 
-# What each gate adds to a name, in the order of their rows.
+# The suffix that each gate adds to a name, in the order of the gates' rows.
 GATES = {"rnn_relu": [""], "rnn_tanh": [""], "lstm": ["_i", "_f", "_c", "_o"], "gru": ["_r", "_z", "_o"]}
 
 

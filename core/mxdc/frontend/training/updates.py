@@ -9,7 +9,7 @@ import numpy as np
 from mxdc.arrays import Array, RowSparse, to_dense
 from mxdc.frontend.engine.tensor import BaseArray
 
-# From a weight, its gradient and its states to the new weight and states. It changes none of them.
+# A rule maps a weight, its gradient and its states to the new weight and states. It changes none of them.
 Rule = Callable[..., Sequence[Array]]
 _HALF = np.dtype("float16")
 
@@ -71,7 +71,7 @@ def adam(
     epsilon: float,
     rescale_grad: float = 1.0,
 ) -> Sequence[Array]:
-    # In place on its own results, since a new array for each term costs more than the arithmetic.
+    # This works in place on its own results, since a new array for each term costs more than the arithmetic.
     term = np.asarray(grad * (rescale_grad * (1 - beta1)))
     mean = mean * beta1
     mean += term

@@ -156,8 +156,3 @@ def outermost_entries(call: MxnetCall, entries: Iterable[int]) -> list[int]:
         if entry in outer.matters and (source in sources or sources & carrying_states(op, [source]))
     ]
     return outermost_entries(outer, spoiled)
-
-
-def find_faults(plan: Plan) -> list[Fault]:
-    """Return the faults, which refer to the entries of `compare_with_mxnet(plan).ours`."""
-    return Analysis(plan).outer_faults()

@@ -31,7 +31,7 @@ def _sharing(call: MxnetCall, fault: Fault) -> tuple[str, str, list[str]]:
     variable's req on that entry, whoever else reads it. With null, nothing writes the entry, and the other branch
     reads stale memory, or the wrong gradient if the skipped node was planned in place. There is no error.
 
-    MXNet 2.0 mended this, except for parameters under static_shape.
+    MXNet 2.0 fixed this, except for parameters under static_shape.
 
     Example:
         y = square(sin(x) + b)

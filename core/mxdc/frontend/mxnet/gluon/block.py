@@ -190,7 +190,7 @@ class Block:
         return attribute
 
     def _converted(self, saved: Mapping[str, Any], path: str) -> Mapping[str, Any]:
-        """The arrays of a file, with this block's in the form that it has now."""
+        """Return a file's arrays, with this block's converted to the form that it has now."""
         return saved
 
     def _added_params(self) -> Mapping[str, Parameter]:
@@ -306,7 +306,7 @@ class Block:
 
     @contextmanager
     def _entered(self) -> Iterator[None]:
-        """Within this, nodes are named after this block."""
+        """Return a scope in which nodes are named after this block."""
         if session.api == 1:
             keeps_names = self._empty_prefix and session.recorder is None
             fields: dict[str, Any] = {} if keeps_names else {"names": Prefix(self._prefix)}

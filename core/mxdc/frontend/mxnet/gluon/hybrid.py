@@ -40,8 +40,8 @@ class _Compiled(NamedTuple):
     active: bool = False
     flags: Mapping[str, bool] = {}
     backends: Sequence[tuple[str, Mapping[str, Any]]] = ()
-    programs: Mapping[Any, HybridProgram] = {}  # by the form of the call; the last one is the last used
-    before: _Compiled | None = None  # to go back to if a backend that has not yet run fails
+    programs: Mapping[Any, HybridProgram] = {}  # by call signature, the most recently used last
+    before: _Compiled | None = None  # restored if a backend that has not yet run fails
 
 
 def _children_take_symbols(block: Block) -> bool:
@@ -92,7 +92,7 @@ class HybridBlock(Block, BlockFormats, sees_direct_calls=True):
         return next(reversed(list(self._compiled.programs.values())), None)
 
     def _last_layouts(self) -> tuple[Any, Any]:
-        """Those of the positional arguments and of the results, in the last call as a graph."""
+        """The layouts of the positional arguments and of the results, in the last call as a graph."""
         if not self._compiled.programs:
             return None, None
         (layout, *_), program = list(self._compiled.programs.items())[-1]

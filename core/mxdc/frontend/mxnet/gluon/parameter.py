@@ -221,7 +221,7 @@ class Parameter(ParameterFields):
         raise RuntimeError(f"Parameter '{self.name}' has not been initialized. Call `initialize()` on its block first.")
 
     def _array(self, device: Context | None = None) -> Any:
-        """The copy on `device`, or else the first: devices are only labels."""
+        """Return the copy on `device`, or else the first one, since devices are only labels."""
         arrays = self._arrays()
         return arrays[0] if len(arrays) == 1 else self._check_and_get(arrays, device)
 
@@ -304,7 +304,7 @@ class Parameter(ParameterFields):
         return var(name, None, self.shape, self.lr_mult, self.wd_mult, self._dtype, init, self._stype)
 
     def _declare(self) -> None:
-        """Symbols that hold this parameter learn its new shape or dtype."""
+        """Tell the symbols that hold this parameter its new shape or dtype."""
         if self._var is not None:
             self._var._entry[0].op = self._variable(self.name)._entry[0].op
 

@@ -96,7 +96,7 @@ class SymbolBlock(HybridBlock):
 
 
 def _dtypes(graph: Any, inputs: list[Any]) -> dict[str, str]:
-    """Those of all variables, if the inputs declare theirs."""
+    """Infer the dtypes of all variables, if the inputs declare theirs."""
     declared = {each.name: dtype for each in inputs if (dtype := each._entry[0].op.declared_dtype)}
     if not declared:
         return {}
@@ -105,7 +105,7 @@ def _dtypes(graph: Any, inputs: list[Any]) -> dict[str, str]:
 
 
 def _parameter_for(node: LinkedNode, is_state: bool, dtype: str | None) -> Parameter:
-    """As in MXNet, the variable's `__init__` attribute has no say: the block's initializer fills every parameter."""
+    """As in MXNet, the variable's `__init__` attribute is ignored: the block's initializer fills every parameter."""
     op: Any = node.op
     return Parameter(
         node.name,

@@ -46,7 +46,7 @@ def split_and_load(
 
 
 def clip_global_norm(arrays: Sequence[Any], max_norm: float, check_isfinite: bool = True) -> Any:
-    """Scale the arrays in place so that their joint length is at most `max_norm`. Returns the length before."""
+    """Scale the arrays in place so that their joint L2 norm is at most `max_norm`. Return the norm before that."""
     total = sqrt(sum(float(np.square(each._dense(), dtype=np.float64).sum()) for each in arrays))
     if check_isfinite and not isfinite(total):
         warnings.warn("nan or inf is detected. Clipping results will be undefined.", stacklevel=2)

@@ -1,4 +1,4 @@
-"""Pictures: reading and changing one, augmenters, and an iterator over many."""
+"""Images: reading and changing one, augmenters, and an iterator over many."""
 
 from mxdc.frontend.mxnet import io as io  # a name that MXNet's module has
 from mxdc.frontend.mxnet.image.augmenters import *  # noqa: F403

@@ -1,4 +1,4 @@
-"""Steps that change a picture. They draw from Python's and numpy's global generators, in MXNet's order."""
+"""Steps that change an image. They draw from Python's and numpy's global generators, in MXNet's order."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _FROM_YIQ = np.array([[1.0, 0.956, 0.621], [1.0, -0.272, -0.647], [1.0, -1.107, 
 _LUMA = _TO_YIQ[0]
 _GREY = np.array([0.21, 0.72, 0.07])
 
-# Of ImageNet's pixels
+# These are the statistics of ImageNet's pixels.
 _MEAN = (123.68, 116.28, 103.53)
 _DEVIATION = (58.395, 57.12, 57.375)
 _EIGENVALUES = np.array([55.46, 4.794, 1.148])
@@ -116,7 +116,7 @@ class RandomSizedCropAug(_ToSize):
 
 
 def _blended(src: Any, other: Any, spread: float) -> Any:
-    """The picture, moved towards `other` or away from it by a random amount."""
+    """The image, moved towards `other` or away from it by a random amount."""
     share = 1 + random.uniform(-spread, spread)
     return _like(src, plain(src) * share + other * (1 - share))
 
@@ -246,7 +246,7 @@ def CreateAugmenter(
     rand_gray: float = 0,
     inter_method: int = 2,
 ) -> list[Augmenter]:
-    """The usual steps for pictures of (channel, height, width). `mean=True` and `std=True` are ImageNet's."""
+    """The usual steps for images of (channel, height, width). `mean=True` and `std=True` are ImageNet's."""
     if rand_resize and not rand_crop:
         raise AssertionError("rand_resize needs rand_crop")
     size = (data_shape[2], data_shape[1])

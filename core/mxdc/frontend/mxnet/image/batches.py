@@ -1,4 +1,4 @@
-"""`mx.image.ImageIter`: batches of pictures from a list of files or from a RecordIO file."""
+"""`mx.image.ImageIter`: batches of images from a list of files or from a RecordIO file."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ class ImageIter(DataIter):
         self.hard_reset()
 
     def _open_records(self, path: str, index: str | None) -> dict[int, int]:
-        """Where each record starts, by key."""
+        """Open the records, and return where each one starts, by key."""
         if index:
             indexed = recordio.MXIndexedRecordIO(index, path, "r")
             self.imgrec: recordio.MXRecordIO = indexed
@@ -90,7 +90,7 @@ class ImageIter(DataIter):
         self.cur = 0
 
     def next_sample(self) -> tuple[Any, bytes]:
-        """The next label, and its picture as it is stored."""
+        """The next label, and its image as it is stored."""
         if self.cur >= self.num_image:
             raise StopIteration
         key = self.seq[self.cur]

@@ -1,4 +1,4 @@
-"""Reading, resizing and cropping pictures, which are arrays of (height, width, channel). Sizes are (width, height)."""
+"""Reading, resizing and cropping images, which are arrays of (height, width, channel). Sizes are (width, height)."""
 
 from __future__ import annotations
 

@@ -100,7 +100,7 @@ class BaseModule:
             raise AssertionError(f"{type(self).__name__} has no states")
 
     def prepare(self, data_batch: Any, sparse_row_id_fn: Any = None) -> None:
-        """There is nothing to fetch, since all rows of a sparse weight are always at hand."""
+        """Do nothing, since all rows of a sparse weight are always in memory."""
 
     def forward_backward(self, data_batch: Any) -> None:
         self.forward(data_batch, is_train=True)

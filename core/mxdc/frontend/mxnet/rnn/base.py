@@ -35,7 +35,7 @@ def as_steps(inputs: Any, length: int, axis: int) -> list[Any]:
 
 
 def as_asked(outputs: Any, length: int, axis: int, merge: bool | None) -> Any:
-    """One symbol or a list of steps. None leaves them as they are."""
+    """Return the steps as one symbol or as a list. None leaves them as they are."""
     if merge is None or merge == isinstance(outputs, Tensor):
         return outputs
     return sym.stack(*outputs, axis=axis) if merge else as_steps(outputs, length, axis)
@@ -109,7 +109,7 @@ class BaseRNNCell:
                 yield self._prefix + kind, [with_gate(self._prefix + kind, gate) for gate in self._gate_names]
 
     def unpack_weights(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """With an array for each gate, which is the same for a fused cell and a stack of plain ones."""
+        """Return the weights with one array per gate, which is the same for a fused cell and a stack of plain ones."""
         args = dict(args)
         for name, parts in self._gate_weights():
             whole = args.pop(name)

@@ -62,7 +62,7 @@ def rand_ndarray(
 
 
 def _stored_places(shape: Any, density: float, distribution: str | None) -> Any:
-    """Under a power law, each row is twice as likely to get a value as the one before."""
+    """Under a power law, each row is twice as likely to store a value as the one before."""
     if distribution not in (None, "uniform", "powerlaw"):
         raise AssertionError(f"Distribution not supported: {distribution}")
     ranks = np.random.rand(*shape)
@@ -137,7 +137,7 @@ def new_sym_matrix_with_real_eigvals_nd(shape: Sequence[int]) -> Any:
 
 
 def new_matrix_with_real_eigvals_nd(shape: Sequence[int]) -> Any:
-    """Similar to a symmetric matrix, through a scaling that is well conditioned."""
+    """Return a matrix that is similar to a symmetric one, through a well-conditioned scaling."""
     scale = np.random.uniform(0.5, 1, (*shape[:-1], 1))
     return scale * new_sym_matrix_with_real_eigvals_nd(shape) / scale.swapaxes(-1, -2)
 

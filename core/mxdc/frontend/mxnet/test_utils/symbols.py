@@ -38,7 +38,7 @@ def _bound(sym: Any, location: Any, aux_states: Any, dtype: Any, grads: Any = No
 
 
 def _noise(shape: Any, dtype: Any, stype: str | None) -> Any:
-    """What a gradient's array holds beforehand, so that writing, adding and leaving it alone can be told apart."""
+    """Return a gradient array's initial contents, which tell writing, adding and skipping apart."""
     if stype in (None, "default"):
         return array_of(np.array(np.random.normal(0, 0.01, shape), dtype))
     return array_of(np.zeros(shape, dtype)).tostype(stype)
@@ -110,7 +110,7 @@ def check_symbolic_backward(
 
 
 def _in_double(sym: Any, executor: Any) -> Any:
-    """An executor on the same values in double precision, or else in their own, if the symbol fixes its dtypes."""
+    """Return an executor on the same values in float64, or in their own dtypes if the symbol fixes those."""
 
     def copies(arrays: Mapping[str, Any], widen: bool) -> dict[str, Any]:
         return {

@@ -1,4 +1,4 @@
-"""Blocks that prepare pictures, which come as (height, width, channel)."""
+"""Blocks that prepare images, which come as (height, width, channel)."""
 
 from __future__ import annotations
 

@@ -85,7 +85,7 @@ class CIFAR100(MNIST):
 
 
 class ImageFolderDataset(Dataset):
-    """A folder with one folder of pictures for each class."""
+    """A folder with one folder of images for each class."""
 
     def __init__(self, root: str, flag: int = 1, transform: Callable[..., Any] | None = None) -> None:
         root = os.path.expanduser(root)

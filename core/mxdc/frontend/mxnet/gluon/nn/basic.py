@@ -21,7 +21,7 @@ __all__ = [
 
 
 class Layer(HybridBlock):
-    """A block of ours. In 2.0, subclasses in scripts call its `forward` or `infer_shape`."""
+    """A built-in block. In 2.0, subclasses in scripts call its `forward` or `infer_shape`."""
 
     def _summary(self) -> str | None:
         return None
@@ -35,7 +35,7 @@ class Layer(HybridBlock):
 
 
 class Stack(Block):
-    """Children in order."""
+    """A block that holds its children in order."""
 
     def add(self, *blocks: Block) -> None:
         for block in blocks:

@@ -73,7 +73,7 @@ class BatchNormReLU(BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """On one device, which is all there is."""
+    """There is only one device, so nothing is synchronised."""
 
     def __init__(self, in_channels: int = 0, num_devices: int | None = None, *args: Any, **settings: Any) -> None:
         settings["in_channels"] = in_channels

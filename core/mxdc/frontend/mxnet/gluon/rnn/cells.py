@@ -181,7 +181,7 @@ class GatedCell(HybridRecurrentCell, Layer):
         self.h2h_bias = self._parameter("h2h_bias", (rows,), h2h_bias_initializer)
 
     def _more_weights(self) -> None:
-        """Make those that come before the biases in the order of the parameters."""
+        """Create the weights that come before the biases in the order of the parameters."""
 
     def _alias(self) -> str:
         return {1: "rnn", 3: "gru", 4: "lstm"}[self._gates]

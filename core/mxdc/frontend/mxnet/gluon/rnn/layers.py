@@ -103,7 +103,7 @@ class _RNNLayer(Layer):
         return f"_unfused.{cell[1:]}.{direction}{part}"
 
     def _converted(self, saved: Mapping[str, Any], path: str) -> Mapping[str, Any]:
-        """2.0's flat vector from the matrices that 1.x saved."""
+        """Build 2.0's flat vector from the matrices that 1.x saved."""
         keys = [path + self._saved_name(name) for name, _, _ in self._parts(0)]
         if "rnn_param" not in self._reg_params or not all(key in saved for key in keys):
             return saved
