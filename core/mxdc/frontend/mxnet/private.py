@@ -44,7 +44,7 @@ class ParameterFields:
         return self._data and [array._device for array in self._data]
 
     def _comes_with_data(self, _: Any) -> None:
-        """Return a field that follows from `_data`, so that setting it changes nothing."""
+        """Ignore a write to a field that follows from `_data`."""
 
     _grad = property(_gradients, _comes_with_data)
     _ctx_list = _ctx_map = property(_devices, _comes_with_data)

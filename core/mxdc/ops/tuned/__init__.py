@@ -1,4 +1,4 @@
-"""Fast kernels, and the operators that the tuning pass puts in place of a user's. docs/performance.md explains them.
+"""Fast kernels, and the operators that the tuning pass puts in place of a user's.
 
 Nothing here is registered or loaded before a graph runs.
 """
