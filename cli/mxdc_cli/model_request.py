@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import mxdc
@@ -31,12 +32,17 @@ def load_plugins(paths: Sequence[str]) -> None:
         mxdc.load_plugin(path)
 
 
-def _by_name(option: str, assignments: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def _by_name(option: str, assignments: Iterable[tuple[str, Any]], model: Model) -> dict[str, Any]:
+    """A name that no variable has is a glob, and a later option wins."""
+    typed: dict[str, Any] = {}
     found: dict[str, Any] = {}
-    for name, value in assignments:
-        if found.get(name, value) != value:
-            warn("given-twice", f"{option} is given more than once for `{name}`, and only the last is used")
-        found[name] = value
+    for pattern, value in assignments:
+        if typed.get(pattern, value) != value:
+            warn("given-twice", f"{option} is given more than once for `{pattern}`, and only the last is used")
+        typed[pattern] = value
+        names = model.variable_names
+        matches = [] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
+        found |= dict.fromkeys(matches or [pattern], value)
     return found
 
 
@@ -60,9 +66,9 @@ def _without_named_inputs(
     if request.input_files:
         model = mxdc.with_array_files(model, request.input_files, named_inputs)
     model = model.given(
-        shapes=_by_name("--shape", request.shapes),
-        dtypes=_by_name("--dtype", request.dtypes),
-        stypes=_by_name("--stype", request.stypes),
+        shapes=_by_name("--shape", request.shapes, model),
+        dtypes=_by_name("--dtype", request.dtypes, model),
+        stypes=_by_name("--stype", request.stypes, model),
     )
     return mxdc.match_weights(model, only_warn=not request.match_weights)
 

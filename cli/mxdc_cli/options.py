@@ -102,7 +102,7 @@ _model_flags = option_group(
         "shapes",
         multiple=True,
         type=Assignment("NAME=1,3,224,224", parse_shape),
-        help="A variable's shape; ? is an unknown size.",
+        help="A variable's shape. NAME may be a glob, and ? is an unknown size.",
     ),
     click.option(
         "--dtype", "dtypes", multiple=True, type=Assignment("NAME=float16", str.lower), help="A variable's dtype."
@@ -118,7 +118,7 @@ _model_flags = option_group(
         "named_inputs",
         multiple=True,
         type=Assignment("NAME=FILE", from_left=True),
-        help="From .npy, scipy's .npz, CSV, LibSVM text, an image, or a folder or glob of images.",
+        help="From .npy, scipy's .npz, CSV, LibSVM text, an image, a folder or glob of images, or a .rec file.",
     ),
     click.option(
         "--output", "cut_at", multiple=True, metavar="NODE", help="Cut the graph here, and make this an output."

@@ -24,6 +24,7 @@ RECORDINGS = read_recordings()
 # Why an operator that we run has no recorded values.
 NOT_RECORDED = {
     "no kernel for a CPU": "_contrib_count_sketch _contrib_fft _contrib_ifft _onehot_encode fill_element_0index",
+    "it is in a plugin, which no wheel has": "WarpCTC",
     "MXNet crashes on it": "Custom:empty_like_fallback _contrib_quantize_asym",
     "MXNet cannot load it from a file": "_CachedOp _fused_layer",
     "a call makes one random choice, so only the shape and dtype are recorded": """

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
 
-from mxdc.diagnostics import MxdcError, note, quoted
+from mxdc.diagnostics import MxdcError, listening, note, quoted
 from mxdc.formats.files import PathLike, read_bytes
-from mxdc.formats.locate import locate
+from mxdc.formats.locate import locate, weights_in_archive
 from mxdc.formats.stored import Stored
 from mxdc.formats.values import by_name, read_arrays
 from mxdc.formats.weights import write_arrays
@@ -18,15 +19,15 @@ from mxdc.render.comparison import arrays_json
 
 
 def _read(path: str) -> dict[str, Stored] | list[Stored]:
-    """A file of arrays, or else the weights of a checkpoint."""
+    """A file of arrays, or else the weights of a checkpoint or an archive."""
     try:
         return read_arrays(read_bytes(path), path)
-    except MxdcError as error:
-        try:
+    except MxdcError:
+        found = None
+        with suppress(MxdcError), listening(lambda _: None):
             found = locate(path).params
-        except MxdcError:
-            raise error from None
-        if found is None or os.path.realpath(found.name) == os.path.realpath(path):
+        found = found or weights_in_archive(path)
+        if found is None or (found.name == path and os.path.exists(path)):
             raise
         note("params", f"weights from {found.name}")
         return read_arrays(found.read(), found.name)

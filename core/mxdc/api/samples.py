@@ -28,7 +28,7 @@ class Samples:
 
     @property
     def is_streamed(self) -> bool:
-        """Whether an input is a folder, a glob or a table."""
+        """Whether an input is a folder, a glob, a table or a RecordIO file."""
         return bool(self.inner.sources)
 
     def cut(self, outputs: Sequence[str]) -> Samples:

@@ -10,6 +10,7 @@ from mxdc.diagnostics import quoted, warn
 from mxdc.ir.graph import Graph, Node
 from mxdc.model.state import ModelState
 from mxdc.ops.nn.loss import OwnLoss
+from mxdc.ops.vision.detectors import MultiBoxDetection
 
 _LABEL_NAME = re.compile(r"label|^(future_)?targets?$|^gt_", re.IGNORECASE)
 _LOSS_NAME = re.compile("loss|training", re.IGNORECASE)
@@ -59,6 +60,11 @@ def _ends_in_a_loss(graph: Graph) -> bool:
     return any(isinstance(node.op, OwnLoss) or _LOSS_NAME.search(node.name) for node in ends)
 
 
+def _detections(graph: Graph) -> list[int]:
+    """A detector's training graph often decodes its boxes too, to measure its accuracy."""
+    return [node.entry for node in graph.nodes if isinstance(node.op, MultiBoxDetection)]
+
+
 def advise_on_labels(model: ModelState, inputs: Sequence[Node], target: str) -> None:
     """`inputs` are those of `target`.
 
@@ -73,7 +79,7 @@ def advise_on_labels(model: ModelState, inputs: Sequence[Node], target: str) -> 
         return
     flow = _Flow(model)
     labels = named or [node for node in inputs if flow.learned and node.entry not in flow.before_layers]
-    entries = flow.free_of(named) if named else []
+    entries = _detections(graph) or (flow.free_of(named) if named else [])
     names = dict.fromkeys(graph.producers[entry].name for entry in entries or flow.last_unmixed())
     if not labels and not names:
         return

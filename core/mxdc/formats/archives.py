@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 from mxdc import limits
 from mxdc.diagnostics import MxdcError, byte_size
+from mxdc.formats import sniff
 from mxdc.formats.files import Bytes, as_file
+
+_TAR_SUFFIXES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 
 
 @contextmanager
@@ -24,7 +27,7 @@ def _unpacking(name: str) -> Iterator[None]:
         raise MxdcError("bad-file", message, help="download or copy it again") from None
 
 
-def is_tar(data: Bytes, name: str) -> bool:
+def _is_tar(data: Bytes, name: str) -> bool:
     import tarfile
 
     with _unpacking(name):
@@ -51,6 +54,12 @@ class Archive:
 
     def read(self, path: str, size: int = -1) -> Bytes:
         raise NotImplementedError
+
+    @property
+    def holds_only_npy(self) -> bool:
+        """Such a zip is a file of arrays, as numpy and Gluon 2 write it."""
+        paths = [path for path in self.sizes if not path.startswith("__MACOSX/")]
+        return bool(paths) and all(path.endswith(".npy") for path in paths)
 
     def _admit(self, size: int) -> None:
         self._total = self._total + size
@@ -108,3 +117,33 @@ class TarArchive(Archive):
                 message = f"`{path}` in `{self.name}` is a link to `{member.linkname}`, which is no file in the archive"
                 raise MxdcError("bad-file", message, help="pack it again with `tar --dereference`")
             return file.read(size)
+
+
+def open_archive(data: Bytes, name: str) -> Archive | None:
+    if sniff.is_zip(data):
+        return ZipArchive(data, name)
+    return TarArchive(data, name) if _is_tar(data, name) else None
+
+
+class NestedArchive(Archive):
+    """An archive in which each archive among its members appears as a folder. The limits hold for all together."""
+
+    def __init__(self, outer: Archive) -> None:
+        super().__init__(outer.name)
+        self._places: dict[str, tuple[Archive, str]] = {}
+        for path, size in outer.sizes.items():
+            self._admit(size)
+            inner = None
+            if size and (sniff.is_zip(outer.read(path, 4)) or path.lower().endswith(_TAR_SUFFIXES)):
+                inner = open_archive(outer.read(path), f"{outer.name}:{path}")
+            if inner is None or inner.holds_only_npy:
+                self._places[path] = outer, path
+                continue
+            for member, member_size in inner.sizes.items():
+                self._admit(member_size)
+                self._places[f"{path}/{member}"] = inner, member
+        self.sizes = {path: archive.sizes[member] for path, (archive, member) in self._places.items()}
+
+    def read(self, path: str, size: int = -1) -> Bytes:
+        archive, member = self._places[path]
+        return archive.read(member, size)

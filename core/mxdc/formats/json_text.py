@@ -34,7 +34,10 @@ def parse_json(data: Bytes, name: str) -> Any:
         raise MxdcError(
             "limit", f"`{name}` has {byte_size(len(data))}; the limit for a graph is {byte_size(limits.GRAPH_BYTES)}"
         )
-    text = decode_text(data, name)
+    whole = bytes(data)
+    text = whole.decode(json.detect_encoding(whole), errors="replace")
+    if text.lstrip()[:1] in ("{", "["):  # Saving a binary file as UTF-8 would destroy it.
+        warn_of_replacements(text, name)
     if text.count('"inputs"') > limits.NODES:  # counting takes a moment; parsing that many would take a minute
         raise too_many_nodes(name)
     try:

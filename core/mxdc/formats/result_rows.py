@@ -34,6 +34,7 @@ class ResultRows(NamedTuple):
 
     names: Sequence[str]
     outputs: Mapping[str, Array]  # with a row for each sample
+    labels: Sequence[Array]  # those that the samples came with, each a number or a vector; or none
     top: Sequence[list[Guess]] = ()  # empty unless asked for
 
 
@@ -54,7 +55,7 @@ def _of_one_shape(results: Iterable[ResultRows]) -> Iterator[ResultRows]:
 
 
 def _titles(rows: ResultRows) -> Iterator[str]:
-    yield "sample"
+    yield from ("sample", "label") if rows.labels else ("sample",)
     if rows.top:
         kinds = ("class", "score") if rows.top[0][0].label is None else ("class", "score", "label")
         yield from (f"{kind}_{rank + 1}" for rank in range(len(rows.top[0])) for kind in kinds)
@@ -65,6 +66,8 @@ def _titles(rows: ResultRows) -> Iterator[str]:
 
 def _cells(rows: ResultRows, index: int) -> Iterator[object]:
     yield _as_text(rows.names[index])
+    if rows.labels:  # A detector's labels differ in length, so they share a cell.
+        yield " ".join(str(number).removesuffix(".0") for number in rows.labels[index].flat)
     if not rows.top:
         for value in rows.outputs.values():
             yield from value[index].flat
@@ -83,23 +86,25 @@ def _write_csv(file: BinaryIO, results: Iterable[ResultRows]) -> None:
         writer.writerows(map(str, _cells(rows, index)) for index in range(len(rows.names)))
 
 
-def _listed(value: Array) -> Any:
+def json_values(value: Array) -> Any:
     """JSON has no NaN and no infinity, so those are null."""
     return np.where(np.isfinite(value), value.astype(object), np.array(None)).tolist()
 
 
 def guess_json(guess: Guess) -> dict[str, Any]:
-    return guess._asdict() | {"score": _listed(np.array(guess.score))}
+    return guess._asdict() | {"score": json_values(np.array(guess.score))}
 
 
 def _write_json_lines(file: BinaryIO, results: Iterable[ResultRows]) -> None:
     for rows in results:
         for index, sample in enumerate(rows.names):
             row: dict[str, Any] = {"sample": sample}
+            if rows.labels:
+                row["label"] = json_values(rows.labels[index])
             if rows.top:
                 row["top"] = list(map(guess_json, rows.top[index]))
             else:
-                row["outputs"] = {name: _listed(value[index]) for name, value in rows.outputs.items()}
+                row["outputs"] = {name: json_values(value[index]) for name, value in rows.outputs.items()}
             file.write(json.dumps(row).encode() + b"\n")
 
 
@@ -107,9 +112,11 @@ def _write_arrays(file: BinaryIO, results: Iterable[ResultRows]) -> None:
     """An array's header states its length, so the rows wait in temporary files."""
     with ExitStack() as stack:
         waiting: dict[str, BinaryIO] = {}
+        labels: list[Array] = []
         count = 0
         for rows in _of_one_shape(each._replace(top=()) for each in results):
             count += len(rows.names)
+            labels += rows.labels
             for name, value in rows.outputs.items():
                 if name not in waiting:
                     waiting[name] = stack.enter_context(tempfile.TemporaryFile())
@@ -121,6 +128,9 @@ def _write_arrays(file: BinaryIO, results: Iterable[ResultRows]) -> None:
                 np.lib.format.write_array_header_1_0(member, header)
                 waiting[name].seek(0)
                 shutil.copyfileobj(waiting[name], member)
+        if len({label.shape for label in labels}) == 1 and "label" not in waiting:
+            with new_member(archive, "label") as member:
+                np.save(member, np.array(labels))
 
 
 def results_writer(path: str, results: Iterable[ResultRows]) -> Writer:

@@ -9,11 +9,13 @@ PARAMS_MAGIC = (0x112).to_bytes(8, "little")
 NPY_MAGIC = b"\x93NUMPY"
 ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 GZIP_MAGIC = b"\x1f\x8b"
+RECORD_MAGIC = (0xCED7230A).to_bytes(4, "little")
 SWAPPED = "the graph comes first and the weights follow --params; were they swapped?"
 _OTHER_FORMATS = {
     b"\x89HDF": "an HDF5 file, as Keras writes",
     b"\x89PNG": "a PNG image",
     b"\xff\xd8\xff": "a JPEG image",
+    RECORD_MAGIC: "a RecordIO file of samples, which `mxdc run MODEL --input data=FILE` goes through",
     b"%PDF": "a PDF document",
     b"\x80\x02": "a pickle, which mxdc never opens",
     b"\x80\x03": "a pickle, which mxdc never opens",

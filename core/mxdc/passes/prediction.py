@@ -7,6 +7,7 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.registry import make
 from mxdc.ops.nn.loss import LogisticRegressionOutput, SoftmaxOutput
+from mxdc.ops.nn.sequence_losses import WarpCTC
 
 
 def _is_idle(graph: Graph, facts: Facts, node: Node) -> bool:
@@ -34,6 +35,8 @@ def add_prediction(new: Rewriter, node: Node, facts: Facts) -> int:
         return _softmax(new, node, node.op, facts)
     if isinstance(node.op, LogisticRegressionOutput):
         return new.add(make("sigmoid", 1, new.dialect), node.name, [data], node.origin).entry
+    if isinstance(node.op, WarpCTC):
+        return new.add(make("softmax", 1, new.dialect), node.name, [data], node.origin).entry
     return data
 
 
@@ -43,7 +46,7 @@ def for_prediction(graph: Graph, facts: Facts) -> Graph:
     for node in graph.nodes:
         if _is_idle(graph, facts, node):
             new.replace(node.entry, new[node.inputs[0]])
-        elif isinstance(node.op, SoftmaxOutput | LogisticRegressionOutput):
+        elif isinstance(node.op, SoftmaxOutput | LogisticRegressionOutput | WarpCTC):
             new.replace(node.entry, add_prediction(new, node, facts))
         else:
             new.copy(node)

@@ -25,10 +25,11 @@ def _outputs_table(screen: Screen, report: SampleReport) -> list[str]:
 
 def _guesses_table(screen: Screen, report: SampleReport) -> list[str]:
     rows = []
-    for name, (best, *others) in report.guesses:
+    for index, (name, (best, *others)) in enumerate(report.guesses):
+        given = few_values(report.labels[index]) if report.labels else ""
         then = ", ".join(f"{guess.label or guess.class_index} ({guess.score:.2g})" for guess in others)
-        rows.append([name, str(best.class_index), f"{best.score:.4g}", best.label or "", then])
-    return screen.table(["sample", "class", "score", "label", "then"], rows, right=[1, 2])
+        rows.append([name, given, str(best.class_index), f"{best.score:.4g}", best.label or "", then])
+    return screen.table(["sample", "given label", "class", "score", "label", "then"], rows, right=[1, 2, 3])
 
 
 def sample_lines(screen: Screen, report: SampleReport, out: str | None) -> list[str]:

@@ -23,13 +23,15 @@ class _Rows(NamedTuple):
 
     names: Sequence[str]
     values: dict[str, Array]  # by variable
+    labels: Sequence[Array]  # empty unless the samples are records
 
     @property
     def sample_shapes(self) -> tuple[tuple[int, ...], ...]:
         return tuple(value.shape[1:] for value in self.values.values())
 
     def part(self, start: int, stop: int) -> _Rows:
-        return _Rows(self.names[start:stop], {name: rows_of(value, start, stop) for name, value in self.values.items()})
+        values = {name: rows_of(value, start, stop) for name, value in self.values.items()}
+        return _Rows(self.names[start:stop], values, self.labels[start:stop])
 
 
 def _joined(parts: Sequence[Array]) -> Array:
@@ -95,7 +97,8 @@ class BatchRun:
             if any(block.values is None for block in blocks.values()):
                 self.unreadable += names
             else:
-                yield _Rows(names, {name: rows_of(block.values, 0, length) for name, block in blocks.items()})
+                values = {name: rows_of(block.values, 0, length) for name, block in blocks.items()}
+                yield _Rows(names, values, next((block.labels for block in blocks.values() if block.labels), ()))
             left = {name: block.after(length) for name, block in blocks.items() if block.length > length}
             done += length
 
@@ -131,7 +134,7 @@ class BatchRun:
             axis = axes[index] if axes else BatchAxis(0) if size > 1 else None
             each = axis.split(value, size) if axis else np.broadcast_to(value, (size, *value.shape))
             results[name] = each[: len(names), 0] if each.shape[1:2] == (1,) else each[: len(names)]
-        return ResultRows(names, results)
+        return ResultRows(names, results, [label for rows in batch for label in rows.labels])
 
     def __iter__(self) -> Iterator[ResultRows]:
         batch: list[_Rows] = []

@@ -10,7 +10,7 @@ from mxdc.arrays import Array
 from mxdc.diagnostics import MxdcError, byte_size, noting_once, quoted
 from mxdc.formats import images, libsvm, sniff
 from mxdc.formats.files import Bytes, PathLike, expanded, read_bytes
-from mxdc.formats.image_lists import list_images, names_many
+from mxdc.formats.image_lists import names_many
 from mxdc.formats.images import ImageOptions
 from mxdc.formats.stored import Stored, cast_checked
 from mxdc.formats.tables import SampleTable, TableOptions, is_table
@@ -18,7 +18,15 @@ from mxdc.formats.values import by_name, read_arrays
 from mxdc.ir.shapes import shape_text
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
-from mxdc.samples.sources import LARGEST_BATCH, ImageLayout, ImageSamples, InputSlot, SampleSource, TableSamples
+from mxdc.samples.sources import (
+    LARGEST_BATCH,
+    ImageFileSamples,
+    ImageLayout,
+    InputSlot,
+    RecordSamples,
+    SampleSource,
+    TableSamples,
+)
 
 
 class OpenedInputs(NamedTuple):
@@ -48,7 +56,7 @@ def without_batch_sizes(model: ModelState, names: Mapping[str, object]) -> Model
 
 def _stacked(source: SampleSource) -> Array:
     blocks: list[Array] = []
-    for _, block in source:
+    for _, block, _ in source:
         if block is None:
             continue
         if (total := block[0].nbytes * source.count) > LARGEST_BATCH:
@@ -73,13 +81,14 @@ def open_input_files(
         model.require_variable(name, "a value")
         file = expanded(path)
         if names_many(file):
-            files = list_images(file)
-            sources[name] = ImageSamples(files, file, ImageLayout(InputSlot(model, name), image))
+            sources[name] = ImageFileSamples(file, ImageLayout(InputSlot(model, name), image))
             continue
         data = read_bytes(file)
         model = model.with_files(file)
         if sniff.is_weights(data) or sniff.is_zip(data):
             model = model.given({name: _one_array(data, file, name)})
+        elif data[:4] == sniff.RECORD_MAGIC:
+            sources[name] = RecordSamples(data, file, ImageLayout(InputSlot(model, name), image))
         elif is_table(data, file):
             sources[name] = TableSamples(SampleTable(data, file, table), InputSlot(model, name))
         elif libsvm.is_libsvm(data):
@@ -92,7 +101,7 @@ def open_input_files(
     kinds = set(map(type, sources.values()))
     if table != TableOptions() and TableSamples not in kinds:
         raise MxdcError("usage", "--columns, --name-column, --header and --decimal are only for a table")
-    if image != ImageOptions() and TableSamples in kinds and not (image_names or ImageSamples in kinds):
+    if image != ImageOptions() and kinds == {TableSamples} and not image_names:
         raise MxdcError("usage", "--resize, --mean, --std, --scale and --channels are for images, and not for a table")
     return OpenedInputs(model, sources, image_names)
 

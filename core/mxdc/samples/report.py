@@ -6,7 +6,7 @@ from math import inf, sqrt
 from typing import Any
 
 from mxdc.arrays import DENSE, Array, dtype_of
-from mxdc.formats.result_rows import Guess, ResultRows, guess_json
+from mxdc.formats.result_rows import Guess, ResultRows, guess_json, json_values
 from mxdc.lazy import np
 
 FEW_VALUES = 8  # as many as are worth showing in full
@@ -54,6 +54,7 @@ class SampleReport:
         self.count = 0
         self.outputs: dict[str, RunningSummary] = {}
         self.guesses: list[tuple[str, list[Guess]]] = []
+        self.labels: list[Array] = []  # of records
         self.first_values: list[tuple[str, Array]] = []  # of the first output, if it is tiny
         self.unreadable: list[str] = []
         self.seconds = 0.0
@@ -63,6 +64,7 @@ class SampleReport:
             self.outputs.setdefault(name, RunningSummary(value)).add(value)
         if self._keeps_rows:
             self._names |= {index: name for index, name in enumerate(rows.names, self.count) if name != str(index)}
+            self.labels += rows.labels
             self.guesses += zip(rows.names, rows.top, strict=False)
             first = next(iter(rows.outputs.values()))
             if not rows.top and self.count < _SHOWN_SAMPLES and first[0].size <= FEW_VALUES:
@@ -74,6 +76,8 @@ class SampleReport:
         report = {"outputs": outputs, "seconds": self.seconds, "unreadable": self.unreadable}
         if self._keeps_rows:
             report["samples"] = [self._names.get(index, str(index)) for index in range(self.count)]
+        if self.labels:
+            report["labels"] = list(map(json_values, self.labels))
         if self.guesses:
             report["top"] = [list(map(guess_json, guesses)) for _, guesses in self.guesses]
         return report

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple, Protocol
 
 from mxdc.arrays import CSR, Array, Csr
 from mxdc.diagnostics import MxdcError, counted, note, warn
 from mxdc.formats import images
-from mxdc.formats.files import Bytes, read_bytes
+from mxdc.formats.files import Bytes, as_file, read_bytes
+from mxdc.formats.image_lists import list_images
 from mxdc.formats.images import ImageOptions
+from mxdc.formats.records import read_record, unpack_record
 from mxdc.formats.stored import Stored, cast_checked
 from mxdc.formats.tables import SampleTable
 from mxdc.inference.fitting import Fitter
@@ -37,6 +41,7 @@ class SampleBlock(NamedTuple):
 
     names: Sequence[str]  # empty if the samples have none
     values: Array | None  # None for one image that could not be read
+    labels: Sequence[Array] = ()  # Only a record has one, and it is a block by itself.
 
     @property
     def length(self) -> int:
@@ -128,25 +133,62 @@ class ImageLayout:
 
 
 class ImageSamples:
-    """The samples are image files. `paths` are by sample name."""
+    """The samples are encoded images, which a subclass lists."""
 
-    def __init__(self, paths: Mapping[str, str], origin: str, layout: ImageLayout) -> None:
+    count: int
+
+    def __init__(self, origin: str, layout: ImageLayout) -> None:
         if not layout.has_batch_axis:
             raise MxdcError("usage", f"`{origin}` gives a batch of images, but the input has no axis for a batch")
-        self.paths = paths
-        self.count = len(paths)
         self.origin = origin
         self._layout = layout
 
     def __iter__(self) -> Iterator[SampleBlock]:
-        for name, path in self.paths.items():
+        raise NotImplementedError
+
+    def _values(self, read: Callable[[], Bytes], place: str) -> Array | None:
+        try:
+            pixels = self._layout.decoded(read(), place)
+        except MxdcError as error:
+            warn("unreadable", f"left out: {error.diagnostic.message}", help=error.diagnostic.help)
+            return None
+        return self._layout.values(pixels, place)
+
+
+class ImageFileSamples(ImageSamples):
+    def __init__(self, pattern: str, layout: ImageLayout) -> None:
+        super().__init__(pattern, layout)
+        self._paths = list_images(pattern)
+        self.count = len(self._paths)
+
+    def __iter__(self) -> Iterator[SampleBlock]:
+        for name, path in self._paths.items():
+            yield SampleBlock([name], self._values(partial(read_bytes, path), path))
+
+
+class RecordSamples(ImageSamples):
+    """The images of a RecordIO file, each named by its id. Opening it reads it through, which finds any damage."""
+
+    def __init__(self, data: Bytes, name: str, layout: ImageLayout) -> None:
+        super().__init__(name, layout)
+        self._data = data
+        first_image = next(self._records())[2]
+        images.open_image(first_image, f"{name}, record 0", "an image, as `im2rec` packs them")
+        self.count = sum(1 for _ in self._records())
+
+    def _records(self) -> Iterator[tuple[str, Array, bytes]]:
+        file = as_file(self._data)
+        while (record := read_record(file, self.origin)) is not None:
             try:
-                pixels = self._layout.decoded(read_bytes(path), path)
-            except MxdcError as error:
-                warn("unreadable", f"left out: {error.diagnostic.message}", help=error.diagnostic.help)
-                yield SampleBlock([name], None)
-            else:
-                yield SampleBlock([name], self._layout.values(pixels, path))
+                (_, label, number, _), image = unpack_record(record)
+            except (struct.error, ValueError):
+                message = f"the record before byte {file.tell()} of `{self.origin}` is not a label and an image"
+                raise MxdcError("bad-file", message) from None
+            yield str(number), np.asarray(label, np.float32), image
+
+    def __iter__(self) -> Iterator[SampleBlock]:
+        for index, (name, label, image) in enumerate(self._records()):
+            yield SampleBlock([name], self._values(partial(bytes, image), f"{self.origin}, record {index}"), [label])
 
 
 class TableSamples:

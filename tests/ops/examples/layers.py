@@ -31,6 +31,7 @@ EXAMPLES = [
     Example("MakeLoss", [(2, 3, 2)], {"normalization": "valid", "valid_thresh": 0.5}),
     Example("softmax_cross_entropy", [(4, 3), whole((4,), 3)]),
     Example("IdentityAttachKLSparseReg", [uniform((4, 3), 0.1, 0.9), uniform((3,), 0.1, 0.9)], training=True),
+    Example("WarpCTC", [(10, 4), np.int32([1, 0, 1, 3, 2, 0])], {"input_length": 5, "label_length": 3}),
     Example("CTCLoss", [(5, 3, 4), np.float32([[1, 1, 0], [3, 2, 3], [0, 0, 0]])], training=True),
     Example("CTCLoss", [(5, 2, 4), np.int32([[0, 2, -1], [1, 1, 0]])], {"blank_label": "last"}, training=True),
     Example(

@@ -8,9 +8,10 @@ from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
 from mxdc.ops.base.op import Op
 from mxdc.ops.nn import loss
+from mxdc.ops.nn.sequence_losses import WarpCTC
 from mxdc.passes.prediction import add_prediction
 
-LOSS_HEADS = (loss.SoftmaxOutput, loss.Regression, loss.SVMOutput, loss.OwnLoss)
+LOSS_HEADS = (loss.SoftmaxOutput, loss.Regression, loss.SVMOutput, loss.OwnLoss, WarpCTC)
 _REGRESSIONS: dict[type[Op], str] = {
     loss.LinearRegressionOutput: '0.5 * F.mse_loss(output, label.view_as(output), reduction="sum")',
     loss.MAERegressionOutput: 'F.l1_loss(output, label.view_as(output), reduction="sum")',
@@ -56,6 +57,9 @@ def matching_loss(node: Node, facts: Facts) -> str:
         shape = facts.shapes[node.entry]
         formula = _cross_entropy(op, len(shape or ()), facts.shapes[node.inputs[1]] == shape)
         ending = ", where logits is the input of the softmax, or output.log()"
+    elif isinstance(op, WarpCTC):
+        steps = f"output.log().view({op.input_length}, -1, output.shape[1])"
+        formula = f'F.ctc_loss({steps}, label[label != 0], input_lengths, label_lengths, reduction="sum")'
     elif isinstance(op, loss.Regression):
         formula = f"{_REGRESSIONS[type(op)]} / output[0].numel()"
     elif isinstance(op, loss.MakeLoss) and op.normalization == "batch":

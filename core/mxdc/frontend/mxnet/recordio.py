@@ -12,15 +12,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from mxdc.formats.images import open_image
+from mxdc.formats.records import FIRST, IMAGE_HEADER, LAST, LENGTH_BITS, MIDDLE, WHOLE, read_record, unpack_record
+from mxdc.formats.sniff import RECORD_MAGIC
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.mxnet.image.pictures import decoded
 from mxdc.frontend.mxnet.layout import rest_of
-
-_MAGIC = struct.pack("<I", 0xCED7230A)
-_LENGTH_BITS = 29
-# The magic number never stands at an aligned place within a record: the record is cut into pieces there.
-_WHOLE, _FIRST, _MIDDLE, _LAST = range(4)
-_HEADER = struct.Struct("<IfQQ")
 
 
 class MXRecordIO:
@@ -76,13 +72,13 @@ class MXRecordIO:
         return self._file.tell()
 
     def write(self, buf: bytes) -> None:
-        if len(buf) >> _LENGTH_BITS:
+        if len(buf) >> LENGTH_BITS:
             raise MXNetError("a record must be smaller than 512 MiB")
         words = np.frombuffer(buf, "S4", len(buf) // 4)
-        cuts = (4 * np.flatnonzero(words == _MAGIC)).tolist()
-        kinds = [_FIRST, *[_MIDDLE] * (len(cuts) - 1), _LAST] if cuts else [_WHOLE]
+        cuts = (4 * np.flatnonzero(words == RECORD_MAGIC)).tolist()
+        kinds = [FIRST, *[MIDDLE] * (len(cuts) - 1), LAST] if cuts else [WHOLE]
         for kind, start, end in zip(kinds, [0, *(cut + 4 for cut in cuts)], [*cuts, len(buf)], strict=True):
-            header = _MAGIC + struct.pack("<I", kind << _LENGTH_BITS | end - start)
+            header = RECORD_MAGIC + struct.pack("<I", kind << LENGTH_BITS | end - start)
             self._file.write(header + buf[start:end] + bytes((start - end) % 4))
 
     def read(self) -> bytes | None:
@@ -91,20 +87,10 @@ class MXRecordIO:
 
     def _read_at(self, start: int | None) -> bytes | None:
         file = self._file
-        pieces: list[bytes] = []
-        with self._lock:  # threads share the offset
+        with self._lock, mxnet_errors():  # threads share the offset
             if start is not None:
                 file.seek(start)
-            while (header := file.read(8)) or pieces:
-                if len(header) < 8 or header[:4] != _MAGIC:
-                    raise MXNetError(f"`{self.uri}` is not a RecordIO file, or is damaged before byte {file.tell()}")
-                kind, length = divmod(int.from_bytes(header[4:], "little"), 1 << _LENGTH_BITS)
-                pieces.append(file.read(length + -length % 4)[:length])
-                if len(pieces[-1]) < length:
-                    raise MXNetError(f"`{self.uri}` is cut short at byte {file.tell()}")
-                if kind in (_WHOLE, _LAST):
-                    return _MAGIC.join(pieces)
-        return None
+            return read_record(file, self.uri)
 
 
 class MXIndexedRecordIO(MXRecordIO):
@@ -148,16 +134,14 @@ class IRHeader(NamedTuple):
 def pack(header: Any, s: bytes) -> bytes:
     _, label, *ids = header
     if np.isscalar(label):
-        return _HEADER.pack(0, label, *ids) + s
+        return IMAGE_HEADER.pack(0, label, *ids) + s
     labels = np.asarray(label, "<f4")
-    return _HEADER.pack(labels.size, 0, *ids) + labels.tobytes() + s
+    return IMAGE_HEADER.pack(labels.size, 0, *ids) + labels.tobytes() + s
 
 
 def unpack(s: bytes) -> tuple[IRHeader, bytes]:
-    header = IRHeader(*_HEADER.unpack_from(s))
-    if header.flag:
-        header = header._replace(label=np.frombuffer(s, "<f4", header.flag, _HEADER.size))
-    return header, s[_HEADER.size + 4 * header.flag :]
+    header, image = unpack_record(s)
+    return IRHeader(*header), image
 
 
 def pack_img(header: Any, img: Any, quality: int = 95, img_fmt: str = ".jpg") -> bytes:

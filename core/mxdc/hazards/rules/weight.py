@@ -142,7 +142,7 @@ def _stored_inputs(subject: Subject, slot: str) -> Iterator[tuple[Node, str, Arr
     "negative-variance",
     "error",
     """
-    A BatchNorm's moving variance is negative.
+    A BatchNorm's moving variance is negative, by more than a thousandth of its eps.
 
     Its square root is NaN in predict mode. Mean and variance were probably swapped by a converter.
 
@@ -152,8 +152,8 @@ def _stored_inputs(subject: Subject, slot: str) -> Iterator[tuple[Node, str, Arr
 )
 def negative_variance(subject: Subject) -> Iterator[Found]:
     for node, name, variance in _stored_inputs(subject, "moving_var"):
-        if (variance < 0).any():
-            eps = node.op.eps if isinstance(node.op, BatchNormalizing) else 0
+        eps = node.op.eps if isinstance(node.op, BatchNormalizing) else 0
+        if (variance < -eps / 1000).any():  # A dead channel's variance is zero but for rounding.
             is_fatal = bool((variance + eps <= 0).any())
             outcome = f"`{node.name}` will give NaN" if is_fatal else "eps hides it for now"
             message = f"`{name}` has negative values, down to {float(np.nanmin(variance)):.3g}; {outcome}"

@@ -8,11 +8,14 @@ from typing import Literal, NamedTuple
 from mxdc.arrays import Array
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
+from mxdc.ops.base.attributes import attr
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import Domain, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+from mxdc.ops.common.axes import require_rank
 from mxdc.ops.common.kernels import require_range, scatter_sum
 from mxdc.ops.common.shape_rules import Labelled, match
+from mxdc.ops.nn.loss import LossHead
 
 
 class _Trellis(NamedTuple):
@@ -127,6 +130,45 @@ class CTCLoss(Labelled, name="CTCLoss", aliases=["_contrib_CTCLoss", "_contrib_c
         rows = np.arange(0, g.x.size, g.x.shape[2]).reshape(*g.x.shape[:2], 1)
         expected = np.exp(trellis.log_probabilities) * np.sum(visits, axis=2, keepdims=True)
         return ((expected - scatter_sum(rows + trellis.symbols, visits, g.x.shape)) * g.dy[:, None]).astype(g.x.dtype)
+
+
+class WarpCTC(LossHead, name="WarpCTC"):
+    """The loss head of MXNet's warp-ctc plugin: a softmax of scores (steps * batch, classes), with CTC's gradient.
+
+    The labels are one vector, in which 0 is the blank and may pad anywhere.
+    """
+
+    label_length: int = attr(0, min=0)
+    input_length: int = attr(0, min=0)
+
+    keeps = ["inputs"]
+
+    def infer_shape(self, s: ShapeScope) -> None:
+        s.same([0], [0])
+        if (data := s.inputs[0]) is not None:
+            require_rank(data, 2, most=2)
+            if not self.input_length or data[0] % self.input_length != 0:
+                raise OpError(f"its data has {data[0]} rows, which is no multiple of its `input_length`")
+            s.input(1, (data[0] // self.input_length * self.label_length,))
+
+    def infer_dtype(self, s: Scope[str]) -> None:
+        super().infer_dtype(s)
+        s.input(1, s.inputs[1] or "int32")
+
+    def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
+        return {1: range(shapes[0][1])}
+
+    def compute(self, data: Array, label: Array) -> Array:
+        powers = np.exp(data - np.max(data, axis=1, keepdims=True))
+        return powers / np.sum(powers, axis=1, keepdims=True)
+
+    def gradient(self, g: Given) -> Array:
+        data, label = g.inputs
+        scores = data.reshape(self.input_length, -1, data.shape[1])
+        label = label.reshape(scores.shape[1], self.label_length)
+        packed = np.take_along_axis(label, np.argsort(label == 0, axis=1, kind="stable"), axis=1)
+        ones = np.ones(len(label), data.dtype)
+        return CTCLoss.of().gradient(Given([ones], [scores, packed], [], g.wanted, g.context)).reshape(data.shape)
 
 
 class _History(NamedTuple):

@@ -261,6 +261,11 @@ def softmax_output(call: Call[SoftmaxOutput], x: Value) -> Value:
     return x.apply("Flatten", axis=1).apply("Softmax", axis=-1).reshape(x.dims)
 
 
+@converts("WarpCTC", reads=1, floats_only=True)
+def ctc_output(call: Call, x: Value) -> Value:
+    return x.apply("Softmax", axis=-1)
+
+
 @converts("LogisticRegressionOutput", reads=1, floats_only=True)
 def logistic_output(call: Call, x: Value) -> Value:
     return x.apply("Sigmoid")
