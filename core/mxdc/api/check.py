@@ -8,6 +8,7 @@ from mxdc.arrays import FLOATS
 from mxdc.diagnostics import listening
 from mxdc.gc_pause import without_gc
 from mxdc.hazards.coverage import CheckReport, coverage_of
+from mxdc.hazards.find.wrong_gradients import wrong_gradients
 from mxdc.hazards.rule import Finding, Found, Rule, Subject
 from mxdc.hazards.rules import all_rules
 from mxdc.inference.explain import InferenceError
@@ -60,12 +61,16 @@ def check(
 @without_gc
 def report_check(model: Model, options: RunOptions | None = None) -> CheckReport:
     """Return the findings of `check`, with the release, allocation, mode and reqs that they hold for."""
-    options = following_script(model.graph, combined(options))
+    return report_under(model, following_script(model.graph, combined(options)))
+
+
+def report_under(model: Model, options: RunOptions) -> CheckReport:
+    """Check a model under exactly these options, whatever its script did."""
 
     def report(described: ModelState, conflict: bool) -> CheckReport:
         planned = plan_backward(described, options)
         subject = _subject(model.inner, planned.plan, planned.named, conflict)
-        return CheckReport(_findings(subject), coverage_of(subject))
+        return CheckReport(_findings(subject), coverage_of(subject), wrong_gradients(subject.analysis))
 
     try:
         return report(model.inner, False)
@@ -90,10 +95,6 @@ def _subject(model: ModelState, planned: Plan, named: frozenset[int], conflict: 
 def _findings(subject: Subject) -> list[Finding]:
     findings = [rule.finding(found) for rule in all_rules().values() for found in rule.find(subject)]
     return sorted(findings, key=lambda finding: _ORDER[finding.severity])
-
-
-def findings_of(model: ModelState, planned: Plan, named: frozenset[int]) -> list[Finding]:
-    return _findings(_subject(model, planned, named, False))
 
 
 def rules() -> dict[str, Rule]:

@@ -9,7 +9,7 @@ from mxdc.diagnostics import MxdcError, note
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import DefaultName, Output
 from mxdc.gc_pause import without_gc
-from mxdc.model.model import Model
+from mxdc.model.model import Model, as_model
 from mxdc.planning.plan import Plan
 from mxdc.planning.planner import replanned
 from mxdc.render.picture.backward import add_backward
@@ -78,7 +78,7 @@ def _picture(scene: Scene, file_format: str, focus: str | None, depth: int | Non
 def _page(
     planned: PlannedModel, backward: bool, weights: bool, focus: str | None, depth: int | None, emulate_mxnet: bool
 ) -> bytes:
-    from mxdc.api.check import findings_of
+    from mxdc.api.check import report_under
     from mxdc.inference.totals import totals
     from mxdc.render.picture.page import Allocation, Opening, page_html
 
@@ -93,9 +93,10 @@ def _page(
     if depth and focus is None:
         dissolve_blocks(scene, depth)
     add_backward(scene, shown[alloc], differences)
-    allocations = {
-        name: Allocation(shown[name], findings_of(model, each, planned.named)) for name, each in plans.items()
-    }
+    allocations = {}
+    for name, each in shown.items():
+        options = planned.options._replace(static_alloc=name == "static", static_shape=False)
+        allocations[name] = Allocation(each, report_under(as_model(model), options).findings)
     opening = Opening(alloc, backward, None if focus is None else boxes_named(scene, focus)[0], emulate_mxnet)
     counts = totals(model.graph, model.facts, model.roles)
     return page_html(scene, allocations, model.bindings.weights, counts, opening).encode()

@@ -25,6 +25,7 @@ class Coverage(NamedTuple):
 class CheckReport(NamedTuple):
     findings: list[Finding]
     coverage: Coverage
+    wrong_gradients: Mapping[str, str] = {}  # "wrong" or "can be wrong", by variable name
 
     @property
     def serious(self) -> list[Finding]:

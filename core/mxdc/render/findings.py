@@ -24,7 +24,7 @@ def finding_lines(screen: Screen, finding: Finding) -> list[str]:
     return lines
 
 
-def _coverage_text(coverage: Coverage) -> str:
+def coverage_text(coverage: Coverage) -> str:
     reqs = [
         f"{req} for {quoted(names) if len(names) <= 3 else counted(len(names), 'variable')}"
         for req, names in coverage.reqs.items()
@@ -54,7 +54,7 @@ def findings_lines(screen: Screen, report: CheckReport) -> list[str]:
     summary = ", ".join(counted(counts[severity], severity) for severity in _STYLES) + "."
     if report.findings:
         summary += " `mxdc check --explain RULE` says more."
-    return joined([*sections, more, screen.paragraph(summary) + screen.paragraph(_coverage_text(report.coverage))])
+    return joined([*sections, more, screen.paragraph(summary) + screen.paragraph(coverage_text(report.coverage))])
 
 
 def rule_lines(screen: Screen, rule: Rule) -> list[str]:
