@@ -25,7 +25,7 @@ def showing_script_errors() -> Iterator[None]:
 
 
 def _load_or_trace(path: str | None, params: str | bool) -> Model:
-    if path is None or not path.lower().endswith(".py"):
+    if path is None or not path.lower().endswith((".py", ".ipynb")):
         return load(path, params)
     if params is not True:
         raise MxdcError("usage", "a script brings its own weights, so it cannot go with --params")

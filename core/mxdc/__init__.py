@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from mxdc.api.optimize import backends, optimize
     from mxdc.api.params import ParamsFile, open_params
     from mxdc.api.plugins import load_plugin
+    from mxdc.api.projects import install_mxnet, python_environment, scan
     from mxdc.api.repair import repair
     from mxdc.api.run import (
         Runner,
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     )
     from mxdc.api.samples import Samples, load_samples, run_samples
     from mxdc.api.save import as_checkpoint
-    from mxdc.api.trace import ScriptError, install_mxnet, report_trace, trace
+    from mxdc.api.trace import ScriptError, report_trace, trace
     from mxdc.api.viz import viz
     from mxdc.arrays import Csr, RowSparse
     from mxdc.compare.result import Comparison, Difference
@@ -52,6 +53,7 @@ if TYPE_CHECKING:
     from mxdc.formats.images import ImageOptions
     from mxdc.formats.tables import TableOptions
     from mxdc.formats.weights import load_params, save_params
+    from mxdc.frontend.projects.scanning import MissingName, ScanReport, UnreadFile
     from mxdc.hazards.coverage import CheckReport
     from mxdc.hazards.emulate.gradients import Emulation
     from mxdc.hazards.repair.fixes import Change
@@ -105,7 +107,9 @@ _MODULES = {
     ),
     "api.samples": ("Samples", "load_samples", "run_samples"),
     "api.save": ("as_checkpoint",),
-    "api.trace": ("ScriptError", "install_mxnet", "report_trace", "trace"),
+    "api.projects": ("install_mxnet", "python_environment", "scan"),
+    "frontend.projects.scanning": ("MissingName", "ScanReport", "UnreadFile"),
+    "api.trace": ("ScriptError", "report_trace", "trace"),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
     "compare.result": ("Comparison", "Difference"),
@@ -172,6 +176,7 @@ __all__ = [
     "Guess",
     "ImageOptions",
     "Inference",
+    "MissingName",
     "Model",
     "MxdcError",
     "MxdcWarning",
@@ -192,6 +197,7 @@ __all__ = [
     "Runner",
     "SampleReport",
     "Samples",
+    "ScanReport",
     "ScriptError",
     "ShapeScope",
     "Stage",
@@ -203,6 +209,7 @@ __all__ = [
     "TraceReport",
     "TracedModel",
     "Trial",
+    "UnreadFile",
     "Value",
     "Verification",
     "activations",
@@ -233,6 +240,7 @@ __all__ = [
     "partitioner",
     "plan",
     "profile",
+    "python_environment",
     "repair",
     "report_backward",
     "report_check",
@@ -244,6 +252,7 @@ __all__ = [
     "run_samples",
     "save",
     "save_params",
+    "scan",
     "top_classes",
     "trace",
     "verify",

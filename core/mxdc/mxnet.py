@@ -3,9 +3,12 @@
 import sys
 from importlib import import_module
 
-from mxdc.frontend.tracing.importing import STAND_IN, Alias, add_numpy_aliases
+import numpy as np
 
-add_numpy_aliases()
+from mxdc.frontend.tracing.importing import STAND_IN, Alias
+from mxdc.frontend.tracing.old_numpy import restore_names
+
+restore_names(np)
 
 sys.meta_path.insert(0, Alias(__name__))
 sys.modules[__name__] = import_module(STAND_IN)

@@ -1,7 +1,12 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+from support.notebooks import notebook
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 TWO_MODELS = """
@@ -94,7 +99,7 @@ net(np.ones(2))
     [
         (IN_PLACE, ["line 6, in forward", "x += 1", "MXNetError: Inplace operations", "`y = y + 1`"]),
         ("from mxnet import nd\nnd.ones(2) + nd.ones(3)", ["line 2", "Error in operator broadcast_add"]),
-        ("import mxnet.profiler", ["line 1", "stand-in for MXNet has no `mxnet.profiler`"]),
+        ("import mxnet.library", ["line 1", "stand-in for MXNet has no `mxnet.library`"]),
         ("print 'old'", ["SyntaxError", "is not a Python script"]),
         ("raise SystemExit(3)", ["exited with status 3"]),
     ],
@@ -160,3 +165,71 @@ def test_calling_forward_gives_the_whole_network(cli, block, call):
 def test_a_part_of_a_network_is_called_a_part(cli):
     assert "only a part of a `Plain`" in cli("trace", script(TWO_LAYERS.format("Plain", "predict(x)"))).err
     assert cli("trace", "script.py", "--select", "Dense").err == ""
+
+
+def test_a_notebook_runs_cell_by_cell_without_ipythons_own_lines(cli):
+    cells = [
+        "%matplotlib inline\n!touch ran \\\n  too\nfrom mxnet import gluon, nd\nsize = (7\n% 4)",
+        "%%bash\ntouch ran",
+        "%%time\nnet = gluon.nn.Dense(size)\nif size:\n    %time net.initialize()\ndisplay(net(nd.ones((1, 2))).shape)",
+    ]
+    outcome = cli("trace", notebook("a.ipynb", *cells))
+    assert (outcome.status, Path("ran").exists()) == (0, False)
+    assert "(1, 3)" in outcome.out and "Dense (a.ipynb#3:5)" in outcome.out
+    assert "`%matplotlib inline`" in outcome.err and "`%%bash`" in outcome.err
+    assert cli("check", "a.ipynb").status == 0
+
+
+def test_a_notebook_that_cannot_run_is_an_error(cli):
+    failed = cli("trace", notebook("a.ipynb", "x = 0", "\nprint(1 / x)"))
+    assert (failed.status, 'a.ipynb#2", line 2' in failed.err, "print(1 / x)" in failed.err) == (2, True, True)
+    assert cli("trace", notebook("r.ipynb", "x <- 1", language="R")).status == 2
+    Path("list.ipynb").write_text("[]")
+    assert cli("trace", "list.ipynb").status == 2
+
+
+def test_a_module_of_a_package_is_traced_with_its_relative_imports(cli):
+    Path("traced_project").mkdir()
+    Path("traced_project/__init__.py").write_text("import mxnet")
+    Path("traced_project/__main__.py").write_text("from . import mxnet\n" + TWO_MODELS)
+    outcome = cli("trace", "-m", "traced_project", "--", "-x")
+    assert "arguments ['-x'] __main__" in outcome.out and first_weight() == "decoder0_weight"
+    assert cli("trace", "-m", "traced_project.missing").status == 2
+
+
+def test_children_and_late_threads_of_a_traced_script_have_mxnet(cli):
+    text = """
+import subprocess, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+idle = ThreadPoolExecutor(1)
+idle.submit(print).result()
+subprocess.run([sys.executable, "-c", "import mxnet"], check=True)
+threading.Timer(0.1, lambda: __import__("mxnet").nd.save("late.params", [])).start()
+"""
+    before = dict(os.environ)
+    assert cli("trace", script(text)).status == 0
+    assert (Path("late.params").exists(), dict(os.environ)) == (True, before)
+
+
+def test_the_file_of_a_custom_operator_can_be_loaded(tmp_path):
+    """Each command has its own process, since an operator stays registered."""
+    (tmp_path / "ops.py").write_text("""
+import mxnet as mx
+class Twice(mx.operator.CustomOp):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        out_data[0][:] = in_data[0] * 2
+@mx.operator.register("twice")
+class Prop(mx.operator.CustomOpProp):
+    def create_operator(self, ctx, shapes, dtypes):
+        return Twice()
+if __name__ == "__main__":
+    mx.sym.Custom(mx.sym.var("data"), op_type="twice").eval(data=mx.nd.ones(1))
+""")
+
+    def run(*args):
+        command = [Path(sys.executable).with_name("mxdc"), *args]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert "--load" in run("trace", "ops.py").stderr
+    assert "is a CustomOp" in run("check").stdout
+    assert run("run", "--load", "ops.py").returncode == 0

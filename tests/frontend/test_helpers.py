@@ -28,7 +28,7 @@ def test_mnist_is_read_from_its_files():
     )
     np.testing.assert_allclose(images.asnumpy(), PIXELS[:, None] / 255, rtol=1e-6)
     assert labels.asnumpy().tolist() == [7, 1, 2]
-    batch = next(mx.test_utils.get_mnist_iterator(3, (784,), ".")[1])
+    batch = next(mx.test_utils.get_mnist_iterator(3, (784,), path=".")[1])
     np.testing.assert_allclose(batch.data[0].asnumpy(), PIXELS.reshape(3, -1) / 255, rtol=1e-6)
     batch = next(mx.io.MNISTIter("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte", 3, shuffle=False))
     np.testing.assert_array_equal(batch.data[0].asnumpy(), PIXELS[:, None] / 256)

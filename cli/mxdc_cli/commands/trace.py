@@ -29,6 +29,7 @@ from mxdc_cli.terminal import screen, show, show_json
     metavar="FILE",
     help="The graph; its weights go beside it.",
 )
+@click.option("-m", "as_module", is_flag=True, help="SCRIPT is the name of a module, as in `python -m`.")
 @click.option("--select", metavar="NAME", help="Write this model, not the last one.")
 @click.option("--first-call", is_flag=True, help="Stop the script after its first forward pass.")
 @click.option("--api", type=click.Choice([1, 2]), help="Behave as MXNet 1.x or 2.0. Default: by what it imports.")
@@ -39,6 +40,7 @@ def command(
     script: str,
     script_args: tuple[str, ...],
     out: str,
+    as_module: bool,
     select: str | None,
     first_call: bool,
     api: Literal[1, 2] | None,
@@ -46,7 +48,7 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Run an MXNet script without MXNet, and write its model.
+    """Run an MXNet script or notebook without MXNet, and write its model.
 
     This executes SCRIPT as Python does, with your permissions: trace only scripts that you trust.
 
@@ -54,10 +56,11 @@ def command(
     Examples:
       mxdc trace samples/convnet.py
       mxdc trace train.py --first-call -o net.json -- --batch-size 8
+      mxdc trace -m project.train
     """
     load_plugins(plugins)
     with showing_script_errors(), redirect_stdout(sys.stderr) if as_json else nullcontext():
-        traced = report_trace(script, script_args, select=select, first_call=first_call, api=api)
+        traced = report_trace(script, script_args, select=select, first_call=first_call, api=api, as_module=as_module)
     files = [] if traced.model is None else save(traced.model, out, force=force)
     if as_json:
         show_json(trace_json(traced, files))

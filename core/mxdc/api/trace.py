@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ast
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from mxdc.diagnostics import MxdcError, did_you_mean, note, quoted, warn
-from mxdc.formats.files import PathLike, read_bytes
+from mxdc.formats.files import PathLike
 from mxdc.model.model import Model, as_model
 from mxdc.render.trace import TracedModel, TraceReport
 
@@ -19,8 +18,8 @@ if TYPE_CHECKING:
 class ScriptError(MxdcError):
     """The traced script failed. `traceback` is its own, without mxdc's frames."""
 
-    def __init__(self, message: str, traceback: str = "") -> None:
-        super().__init__("script-failed", message)
+    def __init__(self, message: str, traceback: str = "", help: str | None = None) -> None:
+        super().__init__("script-failed", message, help=help)
         self.traceback = traceback
 
 
@@ -31,12 +30,14 @@ def trace(
     select: str | None = None,
     first_call: bool = False,
     api: Literal[1, 2] | None = None,
+    as_module: bool = False,
 ) -> Model | None:
     """Execute `script` as `__main__` on the stand-in for MXNet, and return its last model, or the one named `select`.
 
+    It may be a notebook, or with `as_module` the name of a module, as `python -m` takes it.
     `first_call` stops the script after the first forward pass. None, with a note, if there is no model to return.
     """
-    return report_trace(script, args, select=select, first_call=first_call, api=api).model
+    return report_trace(script, args, select=select, first_call=first_call, api=api, as_module=as_module).model
 
 
 def report_trace(
@@ -46,31 +47,31 @@ def report_trace(
     select: str | None = None,
     first_call: bool = False,
     api: Literal[1, 2] | None = None,
+    as_module: bool = False,
 ) -> TraceReport:
     """Trace as `trace` does, and also list the script's other models."""
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
     from mxdc.frontend.engine.session import fresh_session
+    from mxdc.frontend.tracing.old_numpy import advice_for
     from mxdc.frontend.tracing.opened_files import watching_files
-    from mxdc.frontend.tracing.script import as_main, own_traceback, wants_numpy_api
+    from mxdc.frontend.tracing.script import Program, as_main, own_traceback
 
     path = os.fspath(script)
-    source = bytes(read_bytes(path))
     try:
-        tree = ast.parse(source, path)
-    except (SyntaxError, ValueError) as error:
-        raise ScriptError(
-            f"`{path}` is not a Python script that can run", own_traceback(error.with_traceback(None))
-        ) from None
+        program = Program(path, as_module)
+    except SyntaxError as error:
+        shown = own_traceback(error.with_traceback(None))
+        raise ScriptError(f"`{path}` is not a Python script that can run", shown) from None
 
     def is_wanted(sighting: Sighting) -> bool:
         return sighting.name == select if select else not sighting.minor
 
-    if api is None and wants_numpy_api(tree):
+    if api is None and program.wants_numpy_api():
         api = 2
     catalogue = Catalogue(is_wanted if first_call else None, select)
-    with fresh_session(api, catalogue), as_main(path, args) as namespace, watching_files() as opened:
+    with fresh_session(api, catalogue), as_main(program, args) as namespace, watching_files() as opened:
         try:
-            exec(compile(tree, os.path.abspath(path), "exec", dont_inherit=True), namespace)
+            program.run(namespace)
         except FirstCallDone:
             note("first-call", "the script was stopped after its first forward pass")
         except SystemExit as ending:
@@ -78,13 +79,23 @@ def report_trace(
                 how = f"status {ending.code}" if isinstance(ending.code, int) else f"the message: {ending.code}"
                 raise ScriptError(f"`{path}` exited with {how}") from None
         except Exception as error:
-            raise ScriptError(f"`{path}` failed with {type(error).__name__}", own_traceback(error)) from error
+            message = f"`{path}` failed with {type(error).__name__}"
+            raise ScriptError(message, own_traceback(error), advice_for(error)) from error
         sightings = catalogue.sightings()
         chosen = _choose(sightings, select)
         model = None if chosen is None else _model(chosen)
     if model is not None:
+        _note_custom_operators(model)
         model = as_model(model.inner.with_files(path, *opened))
     return TraceReport(model, [TracedModel(each.name, each.kind, each.place, each is chosen) for each in sightings])
+
+
+def _note_custom_operators(model: Model) -> None:
+    from mxdc.frontend.mxnet.operator import defining_files
+
+    if files := defining_files(model.graph):
+        message = f"the code of the model's CustomOps is not in the graph, but in {quoted(files)}"
+        note("custom-operator", message, help="other commands need it: pass each file with --load, which executes it")
 
 
 def _choose(sightings: Sequence[Sighting], select: str | None) -> Sighting | None:
@@ -124,12 +135,3 @@ def _model(sighting: Sighting) -> Model | None:
         note("no-model", f"`{sighting.name}` ({sighting.place}) cannot be traced: {reason}")
         return None
     return Model(graph, weights, "the script")
-
-
-def install_mxnet(api: Literal[1, 2] = 1) -> None:
-    """Make `import mxnet` give the stand-in for the rest of the process, as MXNet 1.x or 2.0. Nothing is traced."""
-    if api not in (1, 2):
-        raise MxdcError("usage", f"api must be 1 or 2, but is {api!r}")
-    from mxdc.frontend.tracing.importing import install
-
-    install(api)

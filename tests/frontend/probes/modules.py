@@ -192,6 +192,23 @@ def case_a_forward_around_hybrid_forward_runs_at_every_call():
     return {"results": [net(nd.ones(1)) for _ in range(3)], "calls": calls}
 
 
+def case_a_numpy_operator():
+    class Cube(mx.operator.NumpyOp):
+        def forward(self, in_data, out_data):
+            out_data[0][:] = in_data[0] ** 3
+
+        def backward(self, out_grad, in_data, out_data, in_grad):
+            in_grad[0][:] = 3 * in_data[0] ** 2 * out_grad[0]
+
+    module = ready(mx.mod.Module(classifier(Cube()(data=normalized(), name="cube"))))
+    return {"weights": trained(module, [batch()])[0]}
+
+
+def case_batches_from_a_gluon_loader():
+    batches = mx.contrib.io.DataLoaderIter(gluon.data.DataLoader(gluon.data.ArrayDataset(X, Y), 4))
+    return {"batches": [[each.pad, each.data[0].shape, each.label[0][: 4 - each.pad]] for each in batches]}
+
+
 def case_optimizer_states():
     first, second = (mx.optimizer.get_updater(mx.optimizer.RMSProp(learning_rate=rate)) for rate in (0.1, 0.5))
     weight = nd.ones(2)

@@ -11,6 +11,7 @@ import numpy as np
 from mxdc.arrays import DENSE, Spec, zeros
 from mxdc.diagnostics import quoted
 from mxdc.frontend.arrays.symbol import Symbol, infer_by_name, parse_shape, split_variables
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.catalogue import Binding, assemble, input_names, is_watched
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.gradients import backward
@@ -47,6 +48,7 @@ class Owner:
     states: Callable[[], dict[str, Any]] | None = None  # its statistics, where each device has its own
 
 
+@with_absent_methods
 class Executor:
     def __init__(
         self,

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from mxdc.frontend.arrays.arithmetic import Arithmetic
 from mxdc.frontend.arrays.namespaces import operator_function
-from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.engine.advice import lacking
 from mxdc.frontend.engine.invoke import call, invoke
 from mxdc.frontend.engine.tensor import as_shape
 

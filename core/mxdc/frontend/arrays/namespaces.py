@@ -7,8 +7,8 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from mxdc.frontend.engine.advice import lacking
 from mxdc.frontend.engine.device import Context
-from mxdc.frontend.engine.errors import lacking
 from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.invoke import invoke, make_op
 from mxdc.frontend.engine.states import WritesStates

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from mxdc.arrays import Spec
-from mxdc.diagnostics import MxdcError, did_you_mean
+from mxdc.diagnostics import MxdcError
 from mxdc.ops.base.scope import BadIndex, BadValue, OpError
 
 
@@ -75,10 +75,3 @@ def mxnet_errors(subject: str = "") -> Iterator[None]:
 
 def unsupported(feature: str) -> NotImplementedError:
     return NotImplementedError(f"mxdc's stand-in for MXNet has no {feature}")
-
-
-def lacking(owner: str, name: str, known: Iterable[str] = ()) -> AttributeError:
-    if name.startswith("__"):
-        return AttributeError(name)
-    hint = did_you_mean(name, (each for each in known if not each.startswith("_")))
-    return AttributeError(f"mxdc's stand-in for MXNet has no `{owner}.{name}`" + (f"; {hint}" if hint else ""))

@@ -147,7 +147,7 @@ class Session(threading.local):
         process = self.process
         if process.api == 2 or process.api_is_fixed:
             return
-        frame = _users_frame()
+        frame = users_frame()
         if process.catalogue is not None and _is_installed(frame.f_code.co_filename):
             process.api_is_fixed = True
         elif not only_names_the_type(frame):
@@ -216,9 +216,10 @@ def _is_installed(filename: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(filename.split(os.sep))
 
 
-def _users_frame() -> FrameType:
+def users_frame(skips_importlib: bool = True) -> FrameType:
+    skipped = (*_OURS, "<frozen ") if skips_importlib else _OURS
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith((*_OURS, "<frozen ")):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(skipped):
         frame = frame.f_back
     return frame
 

@@ -1,4 +1,4 @@
-"""A stand-in for the `mxnet` package, on mxdc's operators and executor. docs/tracing.md says what it covers."""
+"""A stand-in for the `mxnet` package, on mxdc's operators and executor. docs/libraries.md says what it covers."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 from mxdc.frontend.arrays.bound_symbol import Executor as _Executor
 from mxdc.frontend.arrays.namespaces import Namespace as _Namespace
+from mxdc.frontend.engine import advice as _advice
 from mxdc.frontend.engine import device as _device
-from mxdc.frontend.engine import errors as _errors
 from mxdc.frontend.engine import session as _session
 from mxdc.frontend.engine.device import Context, Device, cpu, cpu_pinned, current_context, current_device, gpu, num_gpus
 from mxdc.frontend.engine.errors import MXNetError
@@ -87,4 +87,4 @@ def __getattr__(wanted: str) -> Any:
         return "1.9.1" if _session.session.api == 1 else "2.0.0"
     if _SHORT.get(wanted, wanted) in _MODULES.split():
         return import_module(f"{__name__}.{_SHORT.get(wanted, wanted)}")
-    raise _errors.lacking("mxnet", wanted, [*globals(), *_MODULES.split(), *_SHORT])
+    raise _advice.lacking("mxnet", wanted, [*globals(), *_MODULES.split(), *_SHORT])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet import initializer as initializers
@@ -14,6 +15,7 @@ from mxdc.frontend.mxnet.io import NDArrayIter, ResizeIter
 from mxdc.frontend.mxnet.module import Module
 
 
+@with_absent_methods
 class FeedForward:
     def __init__(
         self,

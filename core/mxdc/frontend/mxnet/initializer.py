@@ -12,6 +12,7 @@ import numpy as np
 
 from mxdc.formats.values import without_role
 from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.tensor import array_of, plain
 from mxdc.frontend.mxnet.layout import rest_of
@@ -53,6 +54,7 @@ class InitDesc(str):
         return described
 
 
+@with_absent_methods
 class Initializer:
     def __init__(self, **settings: Any) -> None:
         self._kwargs = settings

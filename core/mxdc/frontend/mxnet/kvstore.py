@@ -9,6 +9,7 @@ import numpy as np
 
 from mxdc.arrays import add_values
 from mxdc.frontend.arrays.bound_symbol import copy_into
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tensor import array_of
@@ -21,6 +22,7 @@ def _by_key(key: Any, value: Any) -> Iterator[tuple[Any, list[Any]]]:
     return ((each, as_list(arrays)) for each, arrays in pairs)
 
 
+@with_absent_methods
 class KVStore:
     rank = 0
     num_workers = 1

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.engine.advice import lacking
 
 _PACKAGE = "mxdc.frontend."
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy
 
 from mxdc.arrays import Array
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import plain
@@ -29,6 +30,7 @@ def check_label_shapes(labels: Any, preds: Any, wrap: bool = False, shape: bool 
     return (as_list(labels), as_list(preds)) if wrap else (labels, preds)
 
 
+@with_absent_methods
 class EvalMetric:
     """A subclass adds to `sum_metric` and `num_inst` in `update`."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import count
 from types import new_class
 from typing import Any, ClassVar
 
@@ -11,10 +12,12 @@ import numpy as np
 from mxdc.arrays import Array
 from mxdc.frontend.engine.device import current_context
 from mxdc.frontend.engine.invoke import forget_operators
-from mxdc.frontend.engine.session import session
+from mxdc.frontend.engine.session import session, users_frame
 from mxdc.frontend.engine.states import WritesStates
 from mxdc.frontend.engine.tensor import array_of, dtype_name
 from mxdc.frontend.mxnet.layout import rest_of
+from mxdc.frontend.mxnet.operators import sym
+from mxdc.ir.graph import Graph
 from mxdc.ir.roles import Role
 from mxdc.ir.shapes import is_known
 from mxdc.ops.base import registry
@@ -67,6 +70,7 @@ class _ScriptOp(Op):
     """Its gradient calls `forward` again on a new instance, so that what that keeps on `self` is there."""
 
     describe: ClassVar[Any] = None
+    file: ClassVar[str] = ""  # the one that registered it
     modal = True
     widens = False
     keeps = ["inputs"]
@@ -145,6 +149,10 @@ def _has_states(prop: Any) -> bool:
         return True
 
 
+def defining_files(graph: Graph) -> list[str]:
+    return sorted({node.op.file for _, node in graph.walk() if isinstance(node.op, _ScriptOp)})
+
+
 def get_all_registered_operators() -> list[str]:
     registry.all_ops()
     return list(REGISTERED)
@@ -155,10 +163,56 @@ def register(reg_name: str) -> Callable[[type], type]:
         bases = (_ScriptOp, WritesStates) if _has_states(prop) else (_ScriptOp,)
         cls: Any = new_class(prop.__name__, bases, {"name": f"Custom:{reg_name}", "internal": True})
         cls.describe = prop
+        cls.file = users_frame().f_code.co_filename
         forget_operators()
         return prop
 
     return decorate
+
+
+class NumpyOp:
+    """The interface from before `CustomOp`. Its `forward` and `backward` write into numpy's arrays."""
+
+    _numbers = count()
+    list_arguments = CustomOpProp.list_arguments
+    list_outputs = CustomOpProp.list_outputs
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        self.need_top_grad_ = need_top_grad
+
+    def infer_shape(self, in_shape: Sequence[Any]) -> tuple[Any, ...]:
+        return in_shape, [in_shape[0]]
+
+    def get_symbol(self, *args: Any, **keywords: Any) -> Any:
+        name = f"{type(self).__name__}{next(self._numbers)}"
+        register(name)(type(name, (_NumpyAdapter,), {"wrapped": self}))
+        return sym.Custom(*args, op_type=name, **keywords)
+
+    __call__ = get_symbol
+
+
+class _NumpyAdapter(CustomOpProp):
+    """It describes a `NumpyOp`, and is its operator too."""
+
+    wrapped: Any
+
+    def __init__(self) -> None:
+        super().__init__(self.wrapped.need_top_grad_)
+        names = ("list_arguments", "list_outputs", "infer_shape")
+        vars(self).update({name: getattr(self.wrapped, name) for name in names})
+
+    def create_operator(self, ctx: Any, in_shapes: Any, in_dtypes: Any) -> Any:
+        return self
+
+    def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
+        self.wrapped.forward(**_in_numpy(in_data=in_data, out_data=out_data))
+
+    def backward(self, req: Any, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any) -> None:
+        self.wrapped.backward(**_in_numpy(out_grad=out_grad, in_data=in_data, out_data=out_data, in_grad=in_grad))
+
+
+def _in_numpy(**groups: Sequence[Any]) -> dict[str, list[Array]]:
+    return {name: [array._writable() for array in arrays] for name, arrays in groups.items()}
 
 
 __getattr__ = rest_of(__name__)

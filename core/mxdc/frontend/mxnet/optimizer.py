@@ -11,6 +11,7 @@ import numpy as np
 from mxdc.arrays import Array
 from mxdc.formats.files import read_bytes
 from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
 from mxdc.frontend.engine.invoke import invoke
 from mxdc.frontend.engine.session import session
@@ -25,6 +26,7 @@ register = _KINDS.register
 create = _KINDS.create
 
 
+@with_absent_methods
 class Optimizer:
     """Subclasses in scripts define `create_state`, and `update` (1.x) or `step` (2.0)."""
 
@@ -175,7 +177,8 @@ class _Builtin(Optimizer):
         vars(self).update(own)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        """The settings are attributes, which a type checker cannot see."""
+        return object.__getattribute__(self, name)
 
     def _state_count(self) -> int:
         return self._STATES

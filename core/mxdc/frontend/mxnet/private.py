@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from mxdc.frontend.arrays.namespaces import Namespace
 from mxdc.frontend.engine.structure import flatten
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.engine.tensor import BaseArray, BaseSymbol
+from mxdc.frontend.mxnet import model
 from mxdc.frontend.mxnet.operators import nd
 
 # ---- Members of classes
@@ -223,6 +225,10 @@ NAMES: dict[str, dict[str, Any]] = {
     "mxnet.base": {
         "NDArrayHandle": ctypes.c_void_p,  # GluonNLP
         "py_str": bytes.decode,  # GluonNLP
+        # MXNet's SSD example imports these, and never uses them.
+        "SymbolHandle": ctypes.c_void_p,
+        "mx_uint": ctypes.c_uint,
+        **dict.fromkeys(("_LIB", "check_call", "c_str_array"), Namespace("mxnet.base._LIB")),
     },
     "mxnet.contrib.amp": {"_amp_initialized": False},  # GluonNLP, Sockeye
     "mxnet.gluon.block": {"_flatten": _flatten, "_regroup": _regroup},  # GluonTS
@@ -233,5 +239,6 @@ NAMES: dict[str, dict[str, Any]] = {
     },
     "mxnet.gluon.model_zoo.model_store": {"_model_sha1": {}},  # GluonNLP adds the hashes of its own files
     "mxnet.gluon.utils": {"_get_repo_url": _get_repo_url, "_get_repo_file_url": _get_repo_file_url},  # GluonNLP
+    "mxnet.module.module": {"load_checkpoint": model.load_checkpoint},  # insightface
     "mxnet.metric": {"ndarray": nd},  # GluonTS
 }

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -12,15 +14,9 @@ import numpy as np
 
 from mxdc.diagnostics import MxdcError
 from mxdc.frontend.engine.session import session
+from mxdc.frontend.tracing.old_numpy import restore_names
 
 STAND_IN = "mxdc.frontend.mxnet"
-
-# MXNet 1.9.1 imports only with numpy below 1.24, so code for it may use these.
-_NUMPY_ALIASES = {
-    "int": int, "float": float, "bool": bool, "complex": complex, "object": object, "str": str, "unicode": str,
-    "float_": np.float64, "NaN": np.nan, "NAN": np.nan, "Inf": np.inf, "infty": np.inf, "PINF": np.inf, "NINF": -np.inf,
-    "product": np.prod, "cumproduct": np.cumprod, "round_": np.round, "alltrue": np.all, "sometrue": np.any,
-}  # fmt: skip
 
 
 class Alias:
@@ -53,14 +49,7 @@ class Alias:
         sys.modules[placeholder.__name__] = placeholder.__spec__.loader_state
 
 
-def add_numpy_aliases() -> list[str]:
-    """Returns the names that numpy lacked."""
-    lacked = [name for name in _NUMPY_ALIASES if name not in vars(np)]
-    vars(np).update({name: _NUMPY_ALIASES[name] for name in lacked})
-    return lacked
-
-
-def install(api: int) -> None:
+def install(api: int) -> Alias:
     imported = sys.modules.get("mxnet")
     if imported is not None and imported.__name__ != STAND_IN:
         raise MxdcError(
@@ -73,6 +62,28 @@ def install(api: int) -> None:
         process.api = api
         session.set_numpy(api == 2, api == 2, session.default_dtype)
     process.api_is_fixed = True
-    add_numpy_aliases()
-    if not any(isinstance(finder, Alias) and finder.name == "mxnet" for finder in sys.meta_path):
-        sys.meta_path.insert(0, Alias("mxnet"))
+    restore_names(np)
+    installed = [finder for finder in sys.meta_path if isinstance(finder, Alias) and finder.name == "mxnet"]
+    if not installed:
+        installed.append(Alias("mxnet"))
+        sys.meta_path.insert(0, installed[0])
+    return installed[0]
+
+
+@contextmanager
+def standing_in() -> Iterator[None]:
+    """Within this, `import mxnet` gives the stand-in, and numpy has its old names."""
+    alias = Alias("mxnet")
+    hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if alias.owns(name)}
+    sys.meta_path.insert(0, alias)
+    before = restore_names(np)
+    try:
+        yield
+    finally:
+        for name in before:
+            delattr(np, name)
+        vars(np).update({name: value for name, value in before.items() if value is not None})
+        sys.meta_path.remove(alias)
+        for name in list(filter(alias.owns, sys.modules)):
+            del sys.modules[name]
+        sys.modules.update(hidden)

@@ -33,11 +33,16 @@ def unknown_operator(subject: Subject) -> Iterator[Found]:
         if isinstance(node.op, Unknown):
             paths.setdefault(node.op.label, []).append(path)
     for label, nodes in paths.items():
-        yield Found(
-            nodes,
-            f"the graph cannot run: `{label}` ({quoted(nodes, 3)}) is not a known operator",
-            "define it, and pass the file with --load",
-        )
+        subject_text = f"`{label}` ({quoted(nodes, 3)})"
+        if ":" in label:
+            yield Found(
+                nodes,
+                f"{subject_text} is a CustomOp, whose code is not in the graph, so later shapes were not checked",
+                "run `mxdc check SCRIPT.py` on the script, or pass the file that registers the operator with --load",
+            )
+        else:
+            message = f"the graph cannot run: {subject_text} is not a known operator"
+            yield Found(nodes, message, "define it, and pass the file with --load")
 
 
 @rule(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.engine.advice import lacking
 from mxdc.frontend.mxnet.gluon.block import Block
 from mxdc.frontend.mxnet.gluon.hybrid import HybridBlock
 from mxdc.frontend.mxnet.gluon.parameter import (

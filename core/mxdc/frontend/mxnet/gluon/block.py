@@ -16,6 +16,7 @@ from typing import Any
 from mxdc.formats.values import without_role
 from mxdc.formats.writing import write_file
 from mxdc.frontend.arrays import array_files
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.catalogue import is_watched
 from mxdc.frontend.engine.errors import mxnet_errors
 from mxdc.frontend.engine.session import NameManager, Prefix, session
@@ -70,6 +71,7 @@ def _blocks_in(value: Any) -> Iterator[Block]:
             yield from _blocks_in(item)
 
 
+@with_absent_methods
 class Block:
     _is_minor = False  # a loss or a data transform is a script's model only if it has no other
     _part_of: str | None = None  # the class of the block that holds this one

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
+from mxdc.frontend.engine.advice import with_absent_methods
 from mxdc.frontend.engine.session import NameManager
 from mxdc.frontend.mxnet import model
 from mxdc.frontend.mxnet.layout import rest_of
@@ -31,6 +32,7 @@ def _of_current(name: str) -> Any:
     return method
 
 
+@with_absent_methods
 class BucketingModule(BaseModule):
     """Each bucket is a `Module`, and all share the weights and the optimizer."""
 

@@ -13,9 +13,10 @@ from unittest.mock import patch
 import numpy as np
 
 from mxdc.frontend.engine.device import Context, current_context
+from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.mxnet.gluon import utils
-from mxdc.frontend.mxnet.io import DataIter, NDArrayIter
+from mxdc.frontend.mxnet.io import DataIter, NDArrayIter, part_of
 
 __all__ = [
     "DummyIter", "default_context", "default_device", "default_dtype", "discard_stderr", "download", "environment",
@@ -97,14 +98,32 @@ def get_mnist(path: str = "data") -> dict[str, Any]:
     return found
 
 
-def get_mnist_iterator(batch_size: int, input_shape: Sequence[int], path: str = "data") -> tuple[Any, ...]:
+def _unpacked(url: str, *files: str) -> None:
+    if missing := [file for file in files if not os.path.exists(file)]:
+        raise MXNetError(f"mxdc downloads nothing, and `{missing[0]}` does not exist", help=f"unpack {url} in `data`")
+
+
+def get_cifar10() -> None:
+    _unpacked("http://data.mxnet.io/mxnet/data/cifar10.zip", "data/cifar/train.rec", "data/cifar/test.rec")
+
+
+def get_mnist_ubyte() -> None:
+    kinds = ("images-idx3", "labels-idx1")
+    files = [f"data/{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in kinds]
+    _unpacked("http://data.mxnet.io/mxnet/data/mnist.zip", *files)
+
+
+def get_mnist_iterator(
+    batch_size: int, input_shape: Sequence[int], num_parts: int = 1, part_index: int = 0, path: str = "data"
+) -> tuple[Any, ...]:
     found = get_mnist(path)
-    return tuple(
-        NDArrayIter(
-            found[f"{part}_data"].reshape(-1, *input_shape), found[f"{part}_label"], batch_size, part == "train"
-        )
-        for part in ("train", "test")
-    )
+
+    def batches(part: str) -> NDArrayIter:
+        images, labels = found[f"{part}_data"].reshape(-1, *input_shape), found[f"{part}_label"]
+        own = part_of(len(labels), num_parts, part_index)
+        return NDArrayIter(images[own], labels[own], batch_size, part == "train")
+
+    return batches("train"), batches("test")
 
 
 class DummyIter(DataIter):

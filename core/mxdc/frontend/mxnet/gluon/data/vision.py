@@ -22,9 +22,11 @@ __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset",
 
 def read_local(folder: str, name: str) -> bytes:
     path = os.path.join(os.path.expanduser(folder), name)
+    if os.path.isfile(path.removesuffix(".gz")):  # `test_utils` keeps MNIST unpacked
+        path = path.removesuffix(".gz")
     if not os.path.isfile(path):
         raise MXNetError(f"mxdc downloads nothing, and `{path}` does not exist", help="put the data set's files there")
-    with (gzip.open if name.endswith(".gz") else open)(path, "rb") as file:
+    with (gzip.open if path.endswith(".gz") else open)(path, "rb") as file:
         return bytes(file.read())
 
 

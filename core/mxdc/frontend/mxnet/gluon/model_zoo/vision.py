@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from mxdc.diagnostics import did_you_mean
-from mxdc.frontend.engine.errors import lacking
+from mxdc.frontend.engine.advice import lacking
 from mxdc.frontend.mxnet.gluon.model_zoo import model_store, networks, resnet
 from mxdc.frontend.mxnet.layout import rest_of
 
