@@ -4,8 +4,9 @@ from pathlib import Path
 
 from mxdc.hazards.find.kernel_faults import UNPROBED
 from mxdc.hazards.find.subgraph_faults import CALLING
+from mxdc.hazards.mxnet.build import MEASURED_RELEASES
 from mxdc.hazards.mxnet.fault_text import BUILDS, condition_text, effect_text, occasion_text
-from mxdc.hazards.mxnet.measured import RELEASES, table
+from mxdc.hazards.mxnet.measured import table
 from mxdc.hazards.repair.forms import equivalent_for
 from mxdc.hazards.rules.operator import rule_for
 from mxdc.ops.base.op import Op
@@ -59,7 +60,7 @@ def row(kernel_fault, with_form):
         f"`{kernel_fault.operator}`",
         effect_text(kernel_fault),
         when,
-        *(release_cell(kernel_fault, release) for release in RELEASES),
+        *(release_cell(kernel_fault, release) for release in MEASURED_RELEASES),
     ]
     if with_form:
         form = equivalent_for(kernel_fault)
@@ -70,7 +71,7 @@ def row(kernel_fault, with_form):
 def section(rule, kernel_faults):
     title, text = SECTIONS[rule]
     with_form = rule == "wrong-gradient"
-    columns = ["Operator", "Its backward", "When", *RELEASES, *(["Repair"] if with_form else [])]
+    columns = ["Operator", "Its backward", "When", *MEASURED_RELEASES, *(["Repair"] if with_form else [])]
     head = [f"| {' | '.join(columns)} |", "|" + "---|" * len(columns)]
     return "\n".join(
         [f"## {title}", "", text, "", *head, *(row(kernel_fault, with_form) for kernel_fault in kernel_faults), ""]

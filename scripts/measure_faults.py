@@ -19,7 +19,8 @@ from measuring.tabulating import Trial, table_line
 
 import mxdc
 import support
-from mxdc.hazards.mxnet.measured import RELEASES, TABLE
+from mxdc.hazards.mxnet.build import MEASURED_RELEASES
+from mxdc.hazards.mxnet.measured import TABLE
 from support.mxnet_gradients import ask_mxnet
 from support.oracle import run_in_mxnet
 
@@ -66,7 +67,7 @@ def main(names):
     if unknown := set(names).difference(bench.op.name for bench in benches):
         sys.exit(f"there is no form to measure of {', '.join(sorted(unknown))}")
     trials = {}
-    for release in RELEASES:
+    for release in MEASURED_RELEASES:
         for trial in trials_in(release, benches):
             trials.setdefault(trial.bench.op.name, {}).setdefault(release, []).append(trial)
     old = map(json.loads, TABLE.read_text().splitlines()) if names else ()

@@ -251,10 +251,42 @@ def takes_run_options(function: Command) -> Command:
 
     @wraps(function)
     def with_options(**options: Any) -> int | None:
-        run_options = mxdc.RunOptions(**{key: options.pop(key) for key in mxdc.RunOptions._fields})
+        run_options = mxdc.RunOptions(**{key: options.pop(key) for key in mxdc.RunOptions._fields if key in options})
         return function(run_options=run_options, **options)
 
     return _plan_flags(with_options)
+
+
+_mxnet_flags = option_group(
+    click.option("--release", metavar="1.8.0", help="Your MXNet. Default: 1.9.1, or 2.0.0b1 for its graphs."),
+    click.option(
+        "--executor",
+        type=click.Choice(["gluon", "module"], case_sensitive=False),
+        help="Default: the script's, or both.",
+    ),
+    click.option("--onednn/--no-onednn", default=None, help="Whether your build has oneDNN. Default: from 1.7 on."),
+    click.option("--mxnet", "python", type=FILE, metavar="PYTHON", help="Also run the model in this Python's MXNet."),
+    click.option("--context", metavar="gpu(0)", help="With --mxnet: the device. Default: cpu."),
+    click.option(
+        "--time-limit",
+        type=click.FloatRange(0, 1e6, min_open=True),
+        metavar="SECONDS",
+        help="With --mxnet: for each step. Default: 600.",
+    ),
+)
+
+
+def takes_mxnet(function: Command) -> Command:
+    """Add the flags that describe the user's MXNet. The command gets `mxnet`, and the rest goes into `run_options`."""
+
+    @wraps(function)
+    def with_mxnet(python: str | None, **options: Any) -> int | None:
+        settings = {key: value for key in ("context", "time_limit") if (value := options.pop(key)) is not None}
+        if settings and python is None:
+            raise mxdc.MxdcError("usage", "--context and --time-limit go with --mxnet PYTHON")
+        return function(mxnet=None if python is None else mxdc.Interpreter(python, **settings), **options)
+
+    return _mxnet_flags(with_mxnet)
 
 
 def read_gradients(heads: str | None, initial: str | None) -> tuple[list[Any] | None, dict[str, Any] | None]:

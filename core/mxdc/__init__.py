@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from mxdc.frontend.projects.scanning import MissingName, ScanReport, UnreadFile
     from mxdc.hazards.coverage import CheckReport
     from mxdc.hazards.emulate.gradients import Emulation
+    from mxdc.hazards.observe.interpreter import Interpreter
     from mxdc.hazards.repair.fixes import Change
     from mxdc.hazards.repair.rounds import Repair
     from mxdc.hazards.rule import Finding, Found, Rule, Subject, rule
@@ -93,6 +94,7 @@ _MODULES = {
     "api.optimize": ("backends", "optimize"),
     "api.params": ("ParamsFile", "open_params"),
     "api.plugins": ("load_plugin",),
+    "api.projects": ("install_mxnet", "python_environment", "scan"),
     "api.repair": ("repair",),
     "api.run": (
         "RunReport",
@@ -107,8 +109,6 @@ _MODULES = {
     ),
     "api.samples": ("Samples", "load_samples", "run_samples"),
     "api.save": ("as_checkpoint",),
-    "api.projects": ("install_mxnet", "python_environment", "scan"),
-    "frontend.projects.scanning": ("MissingName", "ScanReport", "UnreadFile"),
     "api.trace": ("ScriptError", "report_trace", "trace"),
     "api.viz": ("viz",),
     "arrays": ("Csr", "RowSparse"),
@@ -125,8 +125,10 @@ _MODULES = {
     "formats.images": ("ImageOptions",),
     "formats.tables": ("TableOptions",),
     "formats.weights": ("load_params", "save_params"),
+    "frontend.projects.scanning": ("MissingName", "ScanReport", "UnreadFile"),
     "hazards.coverage": ("CheckReport",),
     "hazards.emulate.gradients": ("Emulation",),
+    "hazards.observe.interpreter": ("Interpreter",),
     "hazards.repair.fixes": ("Change",),
     "hazards.repair.rounds": ("Repair",),
     "hazards.rule": ("Finding", "Found", "Rule", "Subject", "rule"),
@@ -176,6 +178,7 @@ __all__ = [
     "Guess",
     "ImageOptions",
     "Inference",
+    "Interpreter",
     "MissingName",
     "Model",
     "MxdcError",

@@ -4,8 +4,9 @@ import numpy as np
 
 from mxdc.arrays import spec_of
 from mxdc.hazards.find.kernel_faults import DECLARED_ZERO
+from mxdc.hazards.mxnet.build import MEASURED_RELEASES, Build
 from mxdc.hazards.mxnet.conditions import Use
-from mxdc.hazards.mxnet.measured import kernel_faults_of, release_for
+from mxdc.hazards.mxnet.measured import kernel_faults_of
 from mxdc.runtime.bind import call_now
 from mxdc.runtime.context import RunContext
 
@@ -33,7 +34,8 @@ def gradient_is_wrong_in_mxnet(example):
         return not set(op.wiring[0]) <= set(op.wiring[1])
     specs = [*map(spec_of, values), *map(spec_of, call_now(op, values, RunContext()))]
     kernel_faults = kernel_faults_of(
-        Use(op, specs, example.training, [True] * op.visible_outputs), release_for(example.dialect)
+        Use(op, specs, example.training, [True] * op.visible_outputs),
+        Build(MEASURED_RELEASES[example.dialect.version >= 20000]),
     )
     return any(kernel_fault.when == "always" and not kernel_fault.stops for kernel_fault in kernel_faults)
 

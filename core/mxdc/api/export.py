@@ -11,6 +11,7 @@ from mxdc.exporters.onnx.result import Export
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import Output
 from mxdc.formats.writing import is_stream
+from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
 from mxdc.model.model import Model
 
 
@@ -43,4 +44,5 @@ def export(
     from mxdc.exporters.onnx.exporting import export_onnx
 
     output = Output(os.fspath(path), used_files=model.inner.bindings.files, force=force)
+    warn_if_mxnet_differs(model.graph, model.inner.facts)
     return export_onnx(model.inner, output, verify, seed, tolerance, opset, keep_layers)

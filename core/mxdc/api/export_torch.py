@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from mxdc.diagnostics import MxdcError
 from mxdc.exporters.pytorch.result import TorchExport
 from mxdc.formats.files import PathLike
+from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
 from mxdc.model.model import Model
 
 
@@ -32,4 +33,5 @@ def export_torch(
             raise MxdcError("missing-extra", message, help="pip install torch safetensors, or leave --verify out")
     from mxdc.exporters.pytorch.exporting import export_source
 
+    warn_if_mxnet_differs(model.graph, model.inner.facts)
     return export_source(model.inner, os.fspath(path), verify, seed, tolerance, force)

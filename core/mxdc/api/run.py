@@ -151,6 +151,7 @@ def report_run(
 ) -> RunReport:
     """Run one batch as `mxdc run` does, and save the outputs, or every node's, to an `.npz` file."""
     from mxdc.formats.npz import write_npz
+    from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
 
     names, files = class_names(labels)
     output = None
@@ -158,6 +159,8 @@ def report_run(
         output = Output(os.fspath(path), used_files=(*model.inner.bindings.files, *files), force=force)
         output.check()
     runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
+    if not train:
+        warn_if_mxnet_differs(model.graph, model.inner.facts)
     outputs, seconds = best_of(repeat, runner.run, on_stage)
     values = activations(model, train=train, seed=seed) if every_node else outputs
     guesses = top_classes(next(iter(outputs.values())), top, names) if top else []

@@ -64,6 +64,7 @@ def run_samples(
 
     With `top`, a row holds the first output's best classes. `labels` are their names, or a file with one on each line.
     """
+    from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
     from mxdc.samples.batches import BatchRun
 
     if batch_size is not None and batch_size < 1:
@@ -74,6 +75,8 @@ def run_samples(
         output = Output(os.fspath(path), used_files=(*samples.inner.model.bindings.files, *files), force=force)
         output.check()
     run = BatchRun(samples.inner, batch_size, train, seed, threads)
+    if not train:
+        warn_if_mxnet_differs(samples.inner.model.graph, samples.inner.model.facts)
     report = SampleReport(keeps_rows=not (output and output.path.lower().endswith(ROW_SUFFIXES)))
 
     def results() -> Iterator[ResultRows]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from mxdc.diagnostics import counted
 from mxdc.hazards.rule import Finding, Subject
 from mxdc.ir.roles import roles_by_place
 from mxdc.json_reports import with_schema
 from mxdc.planning.plan import ADD, NULL, WRITE
+
+if TYPE_CHECKING:
+    from mxdc.hazards.observe.runs import Observation
 
 
 class Coverage(NamedTuple):
@@ -17,6 +21,10 @@ class Coverage(NamedTuple):
     mode: str
     reqs: Mapping[str, Sequence[str]]  # the variables' names, by req
     not_measured: Sequence[str]  # operator names
+    executor: str | None  # None stands for both
+    onednn: bool
+    inputs: Sequence[str]  # the variables that are no weights
+    observed: Mapping[str, str] | None  # with `--mxnet`, what came of the prediction and of the training
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict()
@@ -37,7 +45,17 @@ class CheckReport(NamedTuple):
         )
 
 
-def coverage_of(subject: Subject) -> Coverage:
+def _observed(seen: Observation) -> dict[str, str]:
+    texts = {}
+    for name, step in seen._asdict().items():
+        if step is not None:
+            texts[name] = f"{step.verdict}: {step.detail}" if step.verdict == "not proven" else step.verdict
+            if step.untested:
+                texts[name] += f", but rounding leaves {counted(len(step.untested), 'gradient')} untested"
+    return texts
+
+
+def coverage_of(subject: Subject, seen: Observation | None) -> Coverage:
     plan = subject.plan
     roles = roles_by_place(plan.source)
     reqs: dict[str, list[str]] = {WRITE: [], ADD: [], NULL: []}
@@ -45,9 +63,13 @@ def coverage_of(subject: Subject) -> Coverage:
         if roles[gradient.variable.entry] != "aux":
             reqs[gradient.req].append(gradient.variable.name)
     return Coverage(
-        subject.analysis.outermost.release,
+        subject.build.release,
         "static" if plan.options.static_alloc else "dynamic",
         "training" if plan.options.training else "predict",
         {req: names for req, names in reqs.items() if names},
         list(subject.analysis.unmeasured),
+        subject.build.executor,
+        subject.build.onednn,
+        [node.name for node in plan.source.variables if roles[node.entry] in ("input", "label")],
+        seen and _observed(seen),
     )

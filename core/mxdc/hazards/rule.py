@@ -10,11 +10,13 @@ from typing import Any, NamedTuple, get_args
 from mxdc.diagnostics import MxdcError, Severity
 from mxdc.formats.stored import Stored
 from mxdc.hazards.find.analysis import Analysis
+from mxdc.hazards.mxnet.build import build_for
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import to_optional
 from mxdc.planning.plan import Plan
 from mxdc.planning.subgraphs import inner_plans
 from mxdc.plugin_errors import users_code
+from mxdc.runs.options import RunOptions
 
 
 class Finding(NamedTuple):
@@ -42,10 +44,13 @@ class Subject:
         given: Iterable[str],
         conflict: bool = False,
         whole_graph: Graph | None = None,
+        options: RunOptions | None = None,
     ) -> None:
         self.plan = plan
         self.graph = plan.source
         self.whole_graph = whole_graph or plan.source  # with the nodes that no output needs
+        self.options = options or RunOptions()
+        self.build = build_for(plan.source, self.options)
         self.named = named  # the variable entries whose gradient was asked for by exact name
         self.weights = weights  # None if there is no weights file
         self.given = frozenset(given)  # the names that have a value from elsewhere
@@ -58,7 +63,7 @@ class Subject:
     @cached_property
     def analysis(self) -> Analysis:
         """What MXNet would do with this graph, and where that goes wrong."""
-        return Analysis(self.plan, self.named)
+        return Analysis(self.plan, self.named, self.options)
 
     @cached_property
     def backward_nodes(self) -> list[tuple[str, Plan, Node]]:
@@ -82,6 +87,7 @@ class Found(NamedTuple):
     message: str
     help: str | None = None
     severity: Severity | None = None
+    affects: Sequence[str] = ()  # the outputs or gradients that are predicted to be wrong, which `--mxnet` tests
 
 
 Finder = Callable[[Subject], Iterable[Found]]

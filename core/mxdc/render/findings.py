@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from mxdc.diagnostics import counted, quoted
 from mxdc.hazards.coverage import CheckReport, Coverage
+from mxdc.hazards.mxnet.build import MEASURED_RELEASES, Build
 from mxdc.hazards.rule import Finding, Rule
 from mxdc.render.table import Screen, joined
 
@@ -29,30 +30,44 @@ def coverage_text(coverage: Coverage) -> str:
         f"{req} for {quoted(names) if len(names) <= 3 else counted(len(names), 'variable')}"
         for req, names in coverage.reqs.items()
     ]
+    executor = {"gluon": "a hybridized block", "module": "a Module", None: "a hybridized block or a Module"}
     text = (
-        f"This holds for a hybridized block in MXNet {coverage.release} on a CPU, under {coverage.alloc} allocation, "
+        f"This holds for {executor[coverage.executor]} in MXNet {coverage.release} on a CPU, "
+        f"{'with' if coverage.onednn else 'without'} oneDNN, under {coverage.alloc} allocation, "
         f"in {coverage.mode} mode, with the req {'; '.join(reqs) or 'of no variable'}."
     )
+    if Build(coverage.release).version not in [Build(each).version for each in MEASURED_RELEASES]:
+        text += f" The rules for gradients were measured in {' and '.join(MEASURED_RELEASES)} only."
+    if coverage.observed:
+        text += f" Run in your MXNet: {'; '.join(f'{step} {result}' for step, result in coverage.observed.items())}."
     if coverage.not_measured:
         text += f" The backward of {quoted(coverage.not_measured, 6)} was never measured."
     return text
 
 
-def findings_lines(screen: Screen, report: CheckReport) -> list[str]:
+def _is_routine(finding: Finding, coverage: Coverage) -> bool:
+    """Nearly every model has these notes, and nobody needs to act on them."""
+    if finding.rule == "zero-gradient" and finding.severity == "note":
+        return set(finding.nodes) <= set(coverage.inputs)
+    return finding.rule == "idle-work"
+
+
+def findings_lines(screen: Screen, report: CheckReport, everything: bool) -> list[str]:
+    findings = [each for each in report.findings if everything or not _is_routine(each, report.coverage)]
     seen = Counter[str]()
     sections = []
-    for finding in report.findings:
+    for finding in findings:
         seen[finding.rule] += 1
-        if seen[finding.rule] <= _MOST_PER_RULE:
+        if everything or seen[finding.rule] <= _MOST_PER_RULE:
             sections.append(finding_lines(screen, finding))
     more = [
-        f"{count - _MOST_PER_RULE:,} more of {name}; --json lists all."
+        f"{count - _MOST_PER_RULE:,} more of {name}; --all lists all."
         for name, count in seen.items()
-        if count > _MOST_PER_RULE
+        if count > _MOST_PER_RULE and not everything
     ]
-    counts = Counter[str](finding.severity for finding in report.findings)
+    counts = Counter[str](finding.severity for finding in findings)
     summary = ", ".join(counted(counts[severity], severity) for severity in _STYLES) + "."
-    if report.findings:
+    if findings:
         summary += " `mxdc check --explain RULE` says more."
     return joined([*sections, more, screen.paragraph(summary) + screen.paragraph(coverage_text(report.coverage))])
 

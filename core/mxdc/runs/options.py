@@ -26,6 +26,10 @@ class RunOptions(NamedTuple):
     train: bool | None = None
     grad_req: ByPattern = ()
     grad_stype: ByPattern = ()
+    # The MXNet that `check` and `repair` speak of. Our own results do not depend on these.
+    release: str | None = None  # such as "1.8.0"
+    executor: str | None = None  # "gluon" or "module"
+    onednn: bool | None = None
 
 
 def as_pairs(patterns: ByPattern) -> tuple[tuple[str, str], ...]:
@@ -64,6 +68,8 @@ def following_script(graph: Graph, options: RunOptions) -> RunOptions:
         options = options._replace(static_shape=options.static_alloc and script.allocation == "static_shape")
     if options.train is None:
         options = options._replace(train=script.mode != "predict")
+    if options.executor is None:
+        options = options._replace(executor=script.executor)
     recorded = [(name, req) for name, req in script.reqs.items() if req != WRITE]
     return options._replace(grad_req=(*recorded, *as_pairs(options.grad_req)))
 

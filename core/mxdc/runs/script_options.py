@@ -12,7 +12,17 @@ from mxdc.planning.plan import ADD, NULL, WRITE
 ALLOCATION = "__script_alloc__"
 MODE = "__script_mode__"
 GRAD_REQ = "__script_grad_req__"
-_CHOICES = {ALLOCATION: ("dynamic", "static", "static_shape"), MODE: ("train", "predict"), GRAD_REQ: (NULL, WRITE, ADD)}
+BACKWARD_MODE = "__script_backward_mode__"
+EXECUTOR = "__script_executor__"
+EXECUTORS = ("gluon", "module")
+_MODES = ("train", "predict")
+_CHOICES = {
+    ALLOCATION: ("dynamic", "static", "static_shape"),
+    MODE: _MODES,
+    GRAD_REQ: (NULL, WRITE, ADD),
+    BACKWARD_MODE: _MODES,
+    EXECUTOR: EXECUTORS,
+}
 
 
 class ScriptOptions(NamedTuple):
@@ -21,10 +31,18 @@ class ScriptOptions(NamedTuple):
     allocation: str | None = None
     mode: str | None = None
     reqs: Mapping[str, str] = {}  # by input
+    executor: str | None = None
+    backward_mode: str | None = None  # only if `backward` ran in another mode than the forward pass
 
     def attributes(self, name: str) -> dict[str, str]:
         """Return the attributes to write on the input of this name."""
-        found = {ALLOCATION: self.allocation, MODE: self.mode, GRAD_REQ: self.reqs.get(name)}
+        found = {
+            ALLOCATION: self.allocation,
+            MODE: self.mode,
+            GRAD_REQ: self.reqs.get(name),
+            EXECUTOR: self.executor,
+            BACKWARD_MODE: self.backward_mode,
+        }
         return {key: value for key, value in found.items() if value is not None}
 
 
@@ -40,5 +58,5 @@ def script_options(graph: Graph) -> ScriptOptions:
     found = {
         key: {node.name: _attribute(node, key) for node in graph.variables if key in node.op.text} for key in _CHOICES
     }
-    allocation, mode = (next(iter(found[key].values()), None) for key in (ALLOCATION, MODE))
-    return ScriptOptions(allocation, mode, found[GRAD_REQ])
+    first = {key: next(iter(values.values()), None) for key, values in found.items()}
+    return ScriptOptions(first[ALLOCATION], first[MODE], found[GRAD_REQ], first[EXECUTOR], first[BACKWARD_MODE])

@@ -19,29 +19,31 @@ from mxdc.hazards.find.subgraph_faults import (
     wiring_faults,
 )
 from mxdc.hazards.find.zero_gradients import why_zero
+from mxdc.hazards.mxnet.build import build_for
 from mxdc.hazards.mxnet.call import Fault as Fault
 from mxdc.hazards.mxnet.call import Holder, MxnetCall
 from mxdc.hazards.mxnet.graph import as_mxnet_builds_it
-from mxdc.hazards.mxnet.measured import measurement_of, release_for
+from mxdc.hazards.mxnet.measured import measurement_of
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.planning.plan import Gradient, Plan, PlanOptions
 from mxdc.planning.subgraphs import differentiated_graphs, holder_of, most_steps
+from mxdc.runs.options import RunOptions
 
 
 class Analysis:
     """The faults of one plan. A gradient that is always zero, such as a label's, counts only if it is in `named`."""
 
-    def __init__(self, plan: Plan, named: Collection[int] = ()) -> None:
+    def __init__(self, plan: Plan, named: Collection[int] = (), options: RunOptions | None = None) -> None:
         built = as_mxnet_builds_it(in_mode(plan.source, plan.options.training), plan.facts, plan.options)
         wanted = {
             built.entries[gradient.variable.entry]
             for gradient in plan.gradients
             if gradient.variable.entry in named or not why_zero(plan, gradient)
         }
-        self.outermost = MxnetCall(built, wanted, release_for(plan.source.dialect))
+        self.outermost = MxnetCall(built, wanted, build_for(plan.source, options or RunOptions()))
         self._inner: dict[object, dict[int, MxnetCall]] = {}
         self._faults: dict[MxnetCall, list[Fault]] = {}
 
@@ -61,7 +63,7 @@ class Analysis:
                 options = PlanOptions(allocates_statically(op), call.plan.options.training, inner_reqs)
                 built = as_mxnet_builds_it(graph, facts, options)
                 wanted = {built.entries[entry] for entry, source in fed.items() if source in sources}
-                self._inner[key][index] = MxnetCall(built, wanted, call.release, Holder(call, node, index))
+                self._inner[key][index] = MxnetCall(built, wanted, call.build, Holder(call, node, index))
         return self._inner[key]
 
     def calls_in(self, call: MxnetCall, node: Node) -> list[MxnetCall]:

@@ -85,7 +85,7 @@ def _fault(call: MxnetCall, entry: int, kernel_fault: KernelFault) -> Fault:
 def _measured_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Fault]:
     names = [input_name(op.forward, slot) for slot in range(len(node.outputs))]
     reqs = call.reqs[node.entry : node.outputs.stop]
-    for kernel_fault in kernel_faults_of(_use(call, node, op), call.release):
+    for kernel_fault in kernel_faults_of(_use(call, node, op), call.build):
         if kernel_fault.when == "shared":
             if readers := _later_readers(call, node, op):
                 yield Fault("kernel", node.entry, outputs_of(readers), kernel=kernel_fault)
@@ -112,7 +112,7 @@ def _refusals(call: MxnetCall) -> Iterator[Fault]:
     for node in call.plan.graph.nodes[call.plan.forward_nodes :]:
         op = node.op
         if isinstance(op, Backward):
-            for kernel_fault in kernel_faults_of(_use(call, node, op), call.release):
+            for kernel_fault in kernel_faults_of(_use(call, node, op), call.build):
                 if kernel_fault.effect == "refuses":
                     yield Fault("kernel", node.entry, (), raises=True, kernel=kernel_fault)
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from mxdc.arrays import DENSE
+from mxdc.hazards.mxnet.build import Build
 from mxdc.hazards.mxnet.graph import MxnetGraph
 from mxdc.hazards.mxnet.measured import KernelFault, has_quirk
 from mxdc.ir.graph import Node
@@ -48,12 +49,12 @@ class Holder(NamedTuple):
 class MxnetCall:
     """`wanted` holds the variable entries whose gradients count. MXNet may compute others, and nobody reads them."""
 
-    def __init__(self, built: MxnetGraph, wanted: Collection[int], release: str, holder: Holder | None = None) -> None:
+    def __init__(self, built: MxnetGraph, wanted: Collection[int], build: Build, holder: Holder | None = None) -> None:
         self.plan = built.plan
         self.given = built.given
         self.entries = built.entries
         self.wanted = wanted
-        self.release = release
+        self.build = build
         self.holder = holder
 
     @cached_property
@@ -99,7 +100,8 @@ class MxnetCall:
         """Whether MXNet skips its CachedOp and records the operators one by one."""
         graph = self.plan.source
         operators = len(graph.nodes) - len(graph.variables) + len(graph.heads) - len(set(graph.heads))
-        return self.holder is None and not self.plan.options.static_alloc and operators <= INLINE_LIMIT
+        is_cached_op = self.holder is None and self.build.executor != "module"
+        return is_cached_op and not self.plan.options.static_alloc and operators <= INLINE_LIMIT
 
     @cached_property
     def is_static(self) -> bool:

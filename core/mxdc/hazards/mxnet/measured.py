@@ -8,11 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from mxdc.hazards.mxnet.build import Build
 from mxdc.hazards.mxnet.conditions import CONDITIONS, Use
-from mxdc.ir.graph import Dialect
 from mxdc.ops.base.op import Op
 
-RELEASES = ("1.9.1", "2.0.0b1")
 TABLE = Path(__file__).with_name("measured.jsonl")
 
 # always: under any req. write, add: under that req. without: while the req of `other` is null.
@@ -73,10 +72,6 @@ def table() -> Mapping[str, Measurement]:
     return {line["op"]: parsed(line) for line in lines}
 
 
-def release_for(dialect: Dialect) -> str:
-    return RELEASES[dialect.version >= 20000]
-
-
 def input_name(op: Op, slot: int | None) -> str:
     """An operator of any number of inputs has one row for all but its first."""
     if slot is None:
@@ -93,14 +88,15 @@ def has_quirk(op: Op, quirk: Quirk, slot: int | None = None) -> bool:
     return measurement is not None and input_name(op, slot) in measurement.quirks.get(quirk, ())
 
 
-def kernel_faults_of(use: Use, release: str) -> Iterator[KernelFault]:
-    """Return the faults whose condition this use meets. If `release` cannot run the operator, the other decides."""
+def kernel_faults_of(use: Use, build: Build) -> Iterator[KernelFault]:
+    """Return the faults whose condition this use meets. If its release cannot run the operator, the other decides."""
     measurement = measurement_of(use.op)
     if measurement is None:
         return
+    release = build.measured_release
     if release not in measurement.forms:
         release = next(iter(measurement.forms))
-    kernels = "onednn" if use.specs[0].dtype == "float32" else "plain"  # as in the wheels for Linux
+    kernels = "onednn" if build.onednn and use.specs[0].dtype == "float32" else "plain"
     for kernel_fault in measurement.kernel_faults:
         if release not in kernel_fault.seen or kernel_fault.builds not in ("all", kernels):
             continue

@@ -39,7 +39,10 @@ def with_fixes(model: ModelState, plan: Callable[[ModelState], PlannedModel]) ->
     for _ in range(MOST_ROUNDS):
         planned = plan(model)
         edits = Edits()
-        made = [Fix(call, fault, edits).apply() for call, fault in Analysis(planned.plan, planned.named).faults]
+        made = [
+            Fix(call, fault, edits).apply()
+            for call, fault in Analysis(planned.plan, planned.named, planned.options).faults
+        ]
         if not any(made):
             break
         changes |= dict.fromkeys(filter(None, made))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mxdc.hazards.rule import RULES, Rule
-from mxdc.hazards.rules import control_flow, graph, operator, req, storage, weight  # noqa: F401  (they register their rules)
+from mxdc.hazards.rules import control_flow, graph, observed, operator, output, req, storage, weight  # noqa: F401  (they register their rules)
 
 
 def all_rules() -> dict[str, Rule]:

@@ -48,6 +48,7 @@ def stale_branch(subject: Subject) -> Iterator[Found]:
             f"MXNet gets {gradients_of(hit.victims)} wrong whenever {_part(hit)} runs: it does not write the gradient "
             f"of an input `{name}` that this branch does not read, and what the buffer held is used",
             "compute both branches, and choose with `where`",
+            affects=hit.victims,
         )
 
 
@@ -72,6 +73,7 @@ def lost_state(subject: Subject) -> Iterator[Found]:
             f"MXNet computes {gradients_of(hit.victims)} from memory that was never written: the state of "
             f"`{hit.path}` that starts as `{name}` needs no gradient at first, so it gets none in any step",
             "use `foreach`, or start that state from a value with a gradient",
+            affects=hit.victims,
         )
 
 

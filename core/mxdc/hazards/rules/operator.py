@@ -70,7 +70,7 @@ def kernel_findings(subject: Subject, name: str, advice: Callable[[KernelFault],
             occasion,
         ]
         message = f"{outcome}: the backward of {' '.join(filter(None, words))}. {evidence_text(kernel_fault)}"
-        yield Found([*paths, *victims] if cause else paths, message, advice(kernel_fault))
+        yield Found([*paths, *victims] if cause else paths, message, advice(kernel_fault), affects=victims)
 
 
 @rule(
@@ -101,6 +101,7 @@ def add_ignored(subject: Subject) -> Iterator[Found]:
             f"`{hit.path}` itself, which is copied over the old one although add is asked for, "
             f"{why_add(hit.call, hit.fault)}",
             f"pass `{name}` through `identity` first",
+            affects=hit.victims,
         )
 
 

@@ -50,6 +50,7 @@ def null_shared(subject: Subject) -> Iterator[Found]:
             f"MXNet computes {gradients_of(hit.victims)} from {source}: {how}, and the req null of `{name}` stops it "
             "from being written. In 2.0 this remains only for a parameter under static_shape",
             ways if hit.call.holder else f"use dynamic allocation, {ways}",
+            affects=hit.victims,
         )
 
 
@@ -80,6 +81,7 @@ def add_shared(subject: Subject) -> Iterator[Found]:
             f"MXNet mixes the old gradient of `{name}` into {gradients_of(hit.victims)}: {how}, and that entry is the "
             f"accumulating buffer, {why_add(hit.call, hit.fault)}. 2.0 does the same",
             f"add with broadcast_add{outside}",
+            affects=hit.victims,
         )
 
 
