@@ -298,7 +298,7 @@ run_flags = option_group(
     click.option(
         "--repeat", type=click.IntRange(1), metavar="N", help="Plan once, execute N times, and report the best time."
     ),
-    click.option("--check-finite", is_flag=True, help="Name the first node that makes a NaN or an infinity; exit 1."),
+    click.option("--check-finite", is_flag=True, help="Trace a NaN or an infinity in a result to its cause; exit 1."),
     click.option("--threads", type=int, metavar="N", help="Default: the cores available."),
     click.option("--profile", is_flag=True, help="Show time, multiply-adds and GFLOP/s by node and by operator."),
     seed_option,

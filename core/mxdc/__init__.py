@@ -75,6 +75,7 @@ if TYPE_CHECKING:
     from mxdc.render.backward import BackwardReport
     from mxdc.render.operators import AttributeInfo, OperatorInfo
     from mxdc.render.trace import TracedModel, TraceReport
+    from mxdc.runs.inner_gradients import LayerGradient
     from mxdc.runs.options import RunOptions
     from mxdc.runtime.profile import Cost, Profile
     from mxdc.samples.report import SampleReport
@@ -147,6 +148,7 @@ _MODULES = {
     "render.backward": ("BackwardReport",),
     "render.operators": ("AttributeInfo", "OperatorInfo"),
     "render.trace": ("TraceReport", "TracedModel"),
+    "runs.inner_gradients": ("LayerGradient",),
     "runs.options": ("RunOptions",),
     "runtime.profile": ("Cost", "Profile"),
     "samples.report": ("SampleReport",),
@@ -179,6 +181,7 @@ __all__ = [
     "ImageOptions",
     "Inference",
     "Interpreter",
+    "LayerGradient",
     "MissingName",
     "Model",
     "MxdcError",

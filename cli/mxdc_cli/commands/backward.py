@@ -30,6 +30,10 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 @click.option(
     "--explain", multiple=True, metavar="NAME", help="Say why a variable's gradient, or a node's output, has its req."
 )
+@click.option(
+    "--grad-of", multiple=True, metavar="NODE", help="Show and save the gradient of this node's output; may be a glob."
+)
+@click.option("--layer-grads", is_flag=True, help="Show the size of each layer's gradient.")
 @click.option("--verify", is_flag=True, help="Prove the plan, and compare with central differences; exit 1 on failure.")
 @click.option(
     "--emulate",
@@ -55,6 +59,8 @@ def command(
     initial_grads: str | None,
     plan_only: bool,
     explain: tuple[str, ...],
+    grad_of: tuple[str, ...],
+    layer_grads: bool,
     verify: bool,
     emulate: str | None,
     recompute: bool,
@@ -85,6 +91,8 @@ def command(
         head_grads=heads,
         initial_grads=initial,
         explain=explain,
+        gradient_of=grad_of,
+        layer_gradients=layer_grads,
         plan_only=plan_only,
         check_finite=check_finite,
         verify=verify,

@@ -12,6 +12,7 @@ from mxdc.diagnostics import MxdcError
 from mxdc.formats.files import PathLike
 from mxdc.gc_pause import without_gc
 from mxdc.model.model import Model
+from mxdc.model.names import distinct
 from mxdc.planning.plan import NULL
 from mxdc.planning.planner import make_plan
 from mxdc.render.backward import BackwardReport, BackwardSteps, MeasuredBackward
@@ -153,6 +154,8 @@ def report_backward(
     head_grads: Sequence[Any] | None = None,
     initial_grads: Mapping[str, Any] | None = None,
     explain: Sequence[str] = (),
+    gradient_of: Sequence[str] = (),
+    layer_gradients: bool = False,
     plan_only: bool = False,
     check_finite: bool = False,
     verify: bool = False,
@@ -165,7 +168,7 @@ def report_backward(
 ) -> BackwardReport:
     """Take the steps of `mxdc backward`, whose options these are, and save the gradients to `out`.
 
-    `on_stage` hears which step has begun.
+    `gradient_of` names nodes or their outputs, whose gradients are saved too. `on_stage` hears which step has begun.
     The plan runs unless all that is asked for is an explanation or an emulation, or there is `plan_only`.
     """
     if plan_only and (out or repeat or check_finite or profile):
@@ -174,6 +177,8 @@ def report_backward(
     if emulate and plan.inner.plan.options.saves_memory:
         message = "MXNet's plans do not recompute, so --recompute and --memory-budget cannot go with --emulate"
         raise MxdcError("usage", message)
+    if (gradient_of or layer_gradients) and (plan_only or emulate):
+        raise MxdcError("usage", "--grad-of and --layer-grads cannot go with --plan-only or --emulate")
     planned = plan.inner
     explained = {name: explained_entries(planned.plan, name) for name in explain}
     traded = measured = not_finite = verification = emulation = None
@@ -185,6 +190,13 @@ def report_backward(
     needs_no_run = plan_only or emulate or (explained and not out)
     if repeat or profile or not needs_no_run:
         measured = _measured(planned, head_grads, initial_grads, seed, threads, repeat, profile, on_stage)
+    inner: dict[str, Array] = {}
+    layers = []
+    if gradient_of or layer_gradients:
+        from mxdc.runs.inner_gradients import gradient_sizes, gradients_of
+
+        inner = gradients_of(planned, gradient_of, seed, head_grads) if gradient_of else {}
+        layers = gradient_sizes(planned, seed, head_grads) if layer_gradients else []
     if check_finite:
         from mxdc.runs.non_finite import find_non_finite
 
@@ -198,8 +210,8 @@ def report_backward(
         emulation = emulate_mxnet(
             plan, head_grads=head_grads, initial_grads=initial_grads, seed=seed, plan_only=plan_only
         )
-    report = BackwardReport(
-        BackwardSteps(planned.plan, explained, plan_only, repeat, traded, measured, verification, emulation), not_finite
-    )
-    save_arrays(out, report.gradients)
+    steps = BackwardSteps(planned.plan, explained, plan_only, repeat, traded, measured, verification, emulation)
+    report = BackwardReport(steps, not_finite, inner, layers)
+    arrays = [*report.gradients.items(), *inner.items()]
+    save_arrays(out, dict(zip(distinct(name for name, _ in arrays), (value for _, value in arrays), strict=True)))
     return report

@@ -105,7 +105,7 @@ def first_non_finite(
     head_grads: Sequence[Any] | None = None,
     initial_grads: Mapping[str, Any] | None = None,
 ) -> Diagnostic | None:
-    """Where the first NaN or infinity of a forward pass, or of a plan's forward and backward, comes from."""
+    """Trace a NaN or an infinity in an output, or in a plan's gradients, back to the node that made it."""
     from mxdc.runs.non_finite import find_non_finite
 
     if isinstance(source, Model):

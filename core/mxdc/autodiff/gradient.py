@@ -30,6 +30,7 @@ class FullGraph(NamedTuple):
     head_grads: Sequence[int | None]  # the variable entry for each head that gets a gradient
     gradients: Mapping[int, int]  # by variable entry
     forward_of: Mapping[int, Node]  # by backward node index: the forward node that it differentiates or sums for
+    arriving: Mapping[int, int] = {}  # by forward entry that a gradient reaches: that gradient
 
 
 class Differentiator:
@@ -42,6 +43,7 @@ class Differentiator:
         self.facts = facts.copy()
         self.forward_of: dict[int, Node] = {}
         self.terms: dict[int, list[int]] = {}
+        self.arriving: dict[int, int] = {}
         self.chained: set[int] = set()
         self.backward_ops: dict[tuple[object, ...], Backward] = {}
         self.differentiable: dict[Op, list[bool]] = {}
@@ -72,10 +74,13 @@ class Differentiator:
     def total(self, entry: int) -> int | None:
         """Return the summed gradient of a forward entry, or None if none reaches it."""
         terms = self.terms.pop(entry, None)
-        if terms is None or len(terms) == 1:
-            return terms[0] if terms else None
-        name = f"{self.forward.producers[entry].name}_sum_grad"
-        return self.emit(make("add_n", len(terms), num_args=len(terms)), name, terms, (entry,)).entry
+        if not terms:
+            return None
+        if len(terms) > 1:
+            name = f"{self.forward.producers[entry].name}_sum_grad"
+            terms = [self.emit(make("add_n", len(terms), num_args=len(terms)), name, terms, (entry,)).entry]
+        self.arriving[entry] = terms[0]
+        return terms[0]
 
     def visit(self, node: Node) -> None:
         op = node.op
@@ -175,7 +180,7 @@ def differentiate(
         if not full.readers[gradients[variable]]
     }
     infer_storage(full, work.facts, requested)
-    return FullGraph(full, work.facts, len(graph.nodes), head_grads, gradients, work.forward_of)
+    return FullGraph(full, work.facts, len(graph.nodes), head_grads, gradients, work.forward_of, work.arriving)
 
 
 def gradient_stypes(graph: Graph, inputs: Sequence[Spec], head_stypes: Sequence[str | None]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.arrays import Array
@@ -13,12 +14,14 @@ from mxdc.render.nodes import Selection
 from mxdc.render.plan import explanation_lines, plan_lines
 from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Cell, Screen, Styled, joined
+from mxdc.render.words import matches
 from mxdc.runs.planning import reasons_by_name
 
 if TYPE_CHECKING:
     from mxdc.compare.verification import Verification
     from mxdc.hazards.emulate.gradients import Emulation
     from mxdc.planning.repeats import Trade
+    from mxdc.runs.inner_gradients import LayerGradient
     from mxdc.runtime.profile import Profile, RunMemory
 
 
@@ -44,11 +47,22 @@ class BackwardSteps(NamedTuple):
 
 
 class BackwardReport:
-    """What `report_backward` found. `gradients` are by name, and are MXNet's if it was emulated."""
+    """What `report_backward` found. `gradients` are by name, and are MXNet's if it was emulated.
 
-    def __init__(self, steps: BackwardSteps, not_finite: Diagnostic | None) -> None:
+    `inner_gradients` are those of `gradient_of`, by output name, and `layers` their sizes for `layer_gradients`.
+    """
+
+    def __init__(
+        self,
+        steps: BackwardSteps,
+        not_finite: Diagnostic | None,
+        inner_gradients: dict[str, Array],
+        layers: list[LayerGradient],
+    ) -> None:
         self.inner = steps  # for mxdc's own packages
         self.not_finite = not_finite
+        self.inner_gradients = inner_gradients
+        self.layers = layers
         self.verification = steps.verification
         self.emulation = steps.emulation
         source = steps.emulation or steps.measured
@@ -81,7 +95,22 @@ def backward_json(result: BackwardReport) -> dict[str, Any]:
         described["verify"] = report.verification.to_json()
     if report.emulation:
         described["emulation"] = report.emulation.to_json()
+    if result.inner_gradients:
+        from mxdc.render.values import values_json
+
+        described["inner_gradients"] = values_json(result.inner_gradients)
+    if result.layers:
+        described["layers"] = [layer.to_json() for layer in result.layers]
     return described
+
+
+def _layer_lines(screen: Screen, layers: list[LayerGradient], patterns: Sequence[str]) -> list[str]:
+    rows = [
+        [name, op, *(["none arrives", "", ""] if rms is None else [f"{rms:.3g}", f"{largest:.3g}", f"{zeros:.0%}"])]
+        for name, op, rms, largest, zeros in layers
+        if not patterns or matches(patterns, name, op)
+    ]
+    return screen.table(["gradient of", "operator", "rms", "largest", "zeros"], rows, right=[2, 3, 4])
 
 
 def _verification_lines(screen: Screen, verification: Verification) -> list[str]:
@@ -103,7 +132,13 @@ def backward_lines(screen: Screen, result: BackwardReport, selection: Selection)
 
         comparison, differences = report.emulation.inner
         sections.append(emulation_lines(screen, comparison, differences, selection, ran=not report.plan_only))
-    if report.emulation or report.explained:
+    if result.layers:
+        sections.append(_layer_lines(screen, result.layers, selection.patterns))
+    if result.inner_gradients:
+        from mxdc.render.values import values_table
+
+        sections.append(values_table(screen, "gradient of", result.inner_gradients))
+    if sections or report.explained:
         entries = [entry for each in report.explained.values() for entry in each]
         sections.append(explanation_lines(screen, report.plan, entries))
     elif measured:

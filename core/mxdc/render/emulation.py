@@ -94,6 +94,8 @@ def _difference_lines(screen: Screen, difference: WrongGradient) -> list[str]:
         theirs = "(unknown)"
     elif difference.untouched:
         why = "its buffer is never written"
+    elif difference.error == float("inf"):
+        why = "it has NaNs or infinities in other places"
     else:
         why = f"it is off by {difference.error:.0%}"
     lines = screen.paragraph(f"MXNet's gradient of `{difference.name}` is wrong: {why}", rest="  ", style="red")
@@ -110,8 +112,16 @@ def _verdict(comparison: PlanPair, differences: Sequence[WrongGradient], ran: bo
         sentences.append("MXNet raises, and so gives no gradients at all.")
     elif comparison.faults and ran and not differences:
         sentences.append("With these values the gradients agree; with other inputs or --initial-grads they may not.")
-    elif not comparison.faults and not unmeasured:
+    elif not (comparison.faults or unmeasured or differences or comparison.non_finite):
         sentences.append("MXNet gives the same gradients, as far as its measured faults go.")
+    if comparison.singular:
+        sentences.append(
+            f"At these values, MXNet's formula for the gradient of {quoted(comparison.singular, 4)} is NaN."
+        )
+    if comparison.non_finite:
+        sentences.append(
+            f"`{comparison.non_finite}` gives a NaN or an infinity; how far MXNet spreads it is not emulated."
+        )
     if unmeasured:
         sentences.append(f"MXNet's backward of {quoted(unmeasured, 4)} was never measured, and is not emulated.")
     return " ".join(sentences)

@@ -10,6 +10,7 @@ from mxdc.compare.distance import relative_difference
 from mxdc.compare.tolerances import SAME_KERNELS_TOLERANCES
 from mxdc.hazards.emulate.interpreter import Emulator, Garbage
 from mxdc.hazards.emulate.plan_pair import PlanPair, WrongGradient, compare_with_mxnet, req_in_effect
+from mxdc.hazards.emulate.singular_points import SingularPoints
 from mxdc.hazards.mxnet.call import Fault
 from mxdc.lazy import np
 from mxdc.planning.plan import NULL
@@ -45,6 +46,7 @@ class Emulation:
                 for entry, req in self.inner.comparison.stamped.items()
             ],
             "raises": any(fault.raises for fault in faults),
+            "singular": list(self.inner.comparison.singular),
             "differing": [
                 {"name": each.name, "never_written": each.unwritten is not None, "emulated": each.unmodelled is None}
                 for each in self.inner.differences
@@ -90,21 +92,22 @@ def run_emulation(
     plan_only: bool,
 ) -> Emulation:
     plan = planned.plan
-    comparison = compare_with_mxnet(plan, planned.named)
+    singular = SingularPoints(plan, planned.model.facts)
+    comparison = compare_with_mxnet(singular.plan, planned.named)
     if plan_only:
         return Emulation(comparison, {}, [])
     needed = run_bytes(plan)
-    if comparison.faults:  # MXNet's pass runs too, while our gradients are kept
+    if comparison.faults or singular.plan is not plan:  # MXNet's pass runs too, while our gradients are kept
         needed += 2 * sum(gradient_sizes(plan).values())
     refuse_beyond_memory("emulating MXNet", needed)
     values = starting_values(planned.model, plan, seed)
-    right = run_as_planned(plan, values, seed, head_grads, initial_grads)[1]
+    right = run_as_planned(plan, values, seed, head_grads, initial_grads, observer=singular.observe)[1]
     gradients = named_gradients(plan, right)
-    if not comparison.faults:
-        return Emulation(comparison, gradients, [])
-
-    heads = head_values(plan, head_grads) or [None] * len(plan.head_grads)
-    theirs = _mxnet_gradients(comparison, values, heads, initial_values(plan, initial_grads), seed)
+    theirs = {} if singular.plan is plan else run_as_planned(singular.plan, values, seed, head_grads, initial_grads)[1]
+    theirs = theirs if singular.reached else {}
+    if comparison.faults:
+        heads = head_values(plan, head_grads) or [None] * len(plan.head_grads)
+        theirs |= _mxnet_gradients(comparison, values, heads, initial_values(plan, initial_grads), seed)
     untouched = {fault.owner.variable.name for fault in comparison.faults if fault.owner and _skips(fault)}
     requested = [each.variable for each in plan.gradients if each.req != NULL]
     differences = []
@@ -113,6 +116,7 @@ def run_emulation(
         if entry in theirs and (wrong := _difference(name, right[entry], theirs[entry], variable.name in untouched)):
             differences.append(wrong)
             gradients[name] = wrong.mxnet
+    comparison = comparison._replace(singular=list(singular.reached), non_finite=singular.non_finite)
     return Emulation(comparison, gradients, differences)
 
 

@@ -16,6 +16,8 @@ class PlanPair(NamedTuple):
     analysis: Analysis
     faults: Sequence[Fault]  # by the entries of `ours`
     stamped: dict[int, str]  # by entry, the req that MXNet in effect obeys, where it differs from ours
+    singular: Sequence[str] = ()  # the nodes whose gradient is NaN in MXNet at the values that ran
+    non_finite: str | None = None  # the first backward node whose true result is not finite
 
 
 class WrongGradient(NamedTuple):
