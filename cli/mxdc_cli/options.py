@@ -257,7 +257,7 @@ def takes_run_options(function: Command) -> Command:
     return _plan_flags(with_options)
 
 
-_mxnet_flags = option_group(
+build_flags = option_group(
     click.option("--release", metavar="1.8.0", help="Your MXNet. Default: 1.9.1, or 2.0.0b1 for its graphs."),
     click.option(
         "--executor",
@@ -265,6 +265,8 @@ _mxnet_flags = option_group(
         help="Default: the script's, or both.",
     ),
     click.option("--onednn/--no-onednn", default=None, help="Whether your build has oneDNN. Default: from 1.7 on."),
+)
+_mxnet_flags = option_group(
     click.option("--mxnet", "python", type=FILE, metavar="PYTHON", help="Also run the model in this Python's MXNet."),
     click.option("--context", metavar="gpu(0)", help="With --mxnet: the device. Default: cpu."),
     click.option(
@@ -286,7 +288,7 @@ def takes_mxnet(function: Command) -> Command:
             raise mxdc.MxdcError("usage", "--context and --time-limit go with --mxnet PYTHON")
         return function(mxnet=None if python is None else mxdc.Interpreter(python, **settings), **options)
 
-    return _mxnet_flags(with_mxnet)
+    return build_flags(_mxnet_flags(with_mxnet))
 
 
 def read_gradients(heads: str | None, initial: str | None) -> tuple[list[Any] | None, dict[str, Any] | None]:

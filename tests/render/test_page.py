@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,92 +11,13 @@ import pytest
 import mxdc
 from mxdc.diagnostics import byte_size
 from support import outlines
+from support.browser import box, click, follow, is_whole, names, press, trail
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, embedding_twice, shared_gradient
 
 COLLISIONS = Path(outlines.__file__).with_name("collisions.js").read_text(encoding="utf-8")
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no Chromium on the PATH")
+FIREFOX = shutil.which("firefox") or shutil.which("firefox-esr")
 NASTY = '</script><b>"x'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--disable-background-networking", "--disable-quic"]
-        )
-
-
-@pytest.fixture(scope="module")
-def tab(browser):
-    page = browser.new_page()
-    page.set_default_timeout(20_000)
-    return page
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens a page as a file. Afterwards the console must be clean, and nothing else may have been requested."""
-    complaints = []
-    requests = set()
-    listeners = {
-        "console": lambda message: complaints.append(message.text),
-        "pageerror": lambda error: complaints.append(error.stack),
-        "request": lambda request: requests.add(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    tab.set_viewport_size({"width": 1366, "height": 680})
-    path = tmp_path / "graph.html"
-
-    def open_page(source, **options):
-        mxdc.viz(source, path, **options)
-        tab.goto(path.as_uri())
-        return tab
-
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert complaints == []
-    assert requests == {path.as_uri()}
-
-
-def box(page, name):
-    return page.locator(".box").filter(has=page.get_by_text(name, exact=True)).first
-
-
-def click(locator):
-    """Without Playwright's wait for two still frames, which is most of a test's time."""
-    locator.dispatch_event("click")
-
-
-def follow(page, name):
-    click(page.locator("#panel").get_by_role("button", name=name, exact=True).first)
-
-
-def names(page, selector=".box"):
-    return page.locator(f"#drawing {selector} .name").all_text_contents()
-
-
-def trail(page):
-    return page.locator("#trail button").all_text_contents()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def is_whole(page):
-    drawing = page.locator("#drawing").bounding_box()
-    window = page.locator("#canvas").bounding_box()
-    return all(
-        window[start] <= drawing[start] and drawing[start] + drawing[size] <= window[start] + window[size]
-        for start, size in (("x", "width"), ("y", "height"))
-    )
 
 
 def test_a_click_shows_details_and_lights_up_neighbours(show):
@@ -197,7 +119,7 @@ def test_marks_and_findings_follow_the_allocation(show, cli, opened_static):
     page = show(
         mxdc.plan(mxdc.load("net.json"), static_alloc=opened_static, grad_req={"b": "null"}), emulate_mxnet=True
     )
-    for alloc, flags, marked in (("static", ["--static-alloc"], ["y_backward"]), ("dynamic", [], [])):
+    for alloc, flags, marked in (("static", ["--static-alloc"], ["x", "y_backward"]), ("dynamic", [], [])):
         findings = json.loads(cli("check", "net.json", "--json", "--grad-req", "b=null", *flags).out)["findings"]
         click(page.locator(f"#{alloc}"))
         cards = page.locator(".finding > :first-child").all_text_contents()
@@ -232,6 +154,77 @@ def test_all_buffers_at_a_step_are_listed_sorted_and_linked(show):
     assert page.locator("#chart polygon").count() == 60
     follow(page, "sin1_output")
     assert names(page, ".producer") == ["sin1"]
+
+
+def test_the_list_of_buffers_keeps_its_place(show):
+    page = show(outlines.residual_network(stages=6).model())
+    press(page, "m")
+    row = page.locator("#panel td:first-child button").nth(28)
+    row.scroll_into_view_if_needed()
+    title, name, scroll = page.inner_text("#panel h2"), row.inner_text(), page.evaluate("PANEL.scrollTop")
+    row.click()
+    assert (page.inner_text("#panel h2"), page.evaluate("PANEL.scrollTop")) == (title, scroll)
+    assert scroll > 0
+    assert len(trail(page)) == 2
+    follow(page, "Details")
+    assert page.inner_text("#panel h2").endswith(name)
+    follow(page, "← The list of buffers")
+    assert (page.inner_text("#panel h2"), page.evaluate("PANEL.scrollTop")) == (title, scroll)
+
+
+def test_enter_goes_to_the_exact_name_and_then_the_keys_work_in_the_drawing(show):
+    s = Sketch()
+    x = s.var("data", (2,))
+    for index in (10, 11, 1, *range(12, 50)):
+        x = s.add("sin", x, name=f"op{index}")
+    page = show(s.model())
+    assert names(page, ".block")[0].startswith("op10 … ")
+    for name in ("op10", "op1"):  # A block begins with the one, and earlier nodes with the other.
+        page.fill("#search", name)
+        press(page, "Enter")
+        assert names(page, ".selected") == [name]
+    press(page, "b", "n")
+    assert (page.input_value("#search"), page.get_attribute("#backward", "aria-pressed")) == ("op1", "true")
+    assert page.inner_text("#status").startswith("2 of")
+
+
+def test_a_reload_keeps_the_block_the_node_and_the_switches(show):
+    page = show(outlines.masked_encoder(4).model())
+    click(box(page, "layer2"))
+    press(page, "a", "b")
+    page.reload()
+    assert trail(page) == ["sketch", "layer2"]
+    assert {"Static", "+ Backward"} <= set(page.locator("[aria-pressed=true]").all_text_contents())
+    click(box(page, "query"))
+    page.reload()
+    assert names(page, ".selected") == ["query"]
+    press(page, "a")
+    page.go_back()
+    page.wait_for_function("() => state.container === null")
+    assert page.get_attribute("#dynamic", "aria-pressed") == "true"
+
+
+def test_a_small_window_shows_the_backward_blocks_and_the_whole_trail(show):
+    s = outlines.masked_encoder()
+    unused = [s.add("zeros_like", s.var(f"an_input_without_a_gradient{index}", (1,))) for index in range(3)]
+    s.add("add_n", [len(s.nodes) - 7, 0, 0], *unused, num_args=4)
+    page = show(s.model())
+    page.set_viewport_size({"width": 800, "height": 600})
+    page.click("#backward")
+    window = page.locator("#canvas").bounding_box()
+    layer = page.locator(".box.backward", has_text="layer1").first.bounding_box()
+    assert window["x"] <= layer["x"] <= window["x"] + window["width"] - layer["width"]
+    assert window["y"] <= layer["y"] <= window["y"] + window["height"] - layer["height"]
+
+    s = Sketch()
+    x = s.var("data", (2,))
+    for index in range(40):
+        x = s.add("sin", x, name=f"residualbottleneckwithattentionandsqueezing{index // 20}_sin{index}")
+    page = show(s.model(), focus="residualbottleneckwithattentionandsqueezing1_sin30")
+    for width in (800, 1200):
+        page.set_viewport_size({"width": width, "height": 600})
+        cut = page.locator("#trail button").evaluate_all("all => all.map(each => each.scrollWidth > each.clientWidth)")
+        assert (len(cut) > 1, any(cut)) == (True, False)
 
 
 def test_a_subgraph_shows_its_backward_only_on_request_and_its_finding_leads_there(show):
@@ -301,3 +294,33 @@ def test_a_name_stays_text(show):
     click(box(page, NASTY))
     assert page.inner_text("#panel h2") == NASTY
     assert page.locator("b, img").count() == 0
+
+
+IN_FIREFOX = """<script>
+SEARCH.value = "encoder_layer2_query";
+SEARCH.oninput();
+SEARCH.dispatchEvent(new KeyboardEvent("keydown", {key: "Enter"}));
+for (const id of ["backward", "static", "memory-toggle"]) byId(id).click();
+const texts = selector => [...document.querySelectorAll(selector)].map(each => each.textContent);
+const found = {trail: texts("#trail button"), names: texts("#drawing .name"), bands: texts("#chart polygon").length};
+dump(`found ${JSON.stringify({...found, errors: window.errors, address: location.hash})}\\n`);
+</script>"""
+
+
+@pytest.mark.skipif(FIREFOX is None, reason="there is no Firefox on the PATH")
+def test_the_page_works_in_firefox(tmp_path):
+    path = tmp_path / "graph.html"
+    mxdc.viz(outlines.masked_encoder(4).model(), path)
+    watch = "<head><script>window.errors = []; onerror = text => errors.push(text)</script>"
+    path.write_text(path.read_text("utf-8").replace("<head>", watch, 1) + IN_FIREFOX, "utf-8")
+    profile = tmp_path / "profile"
+    profile.mkdir()
+    settings = ("browser.dom.window.dump.enabled", "network.dns.disabled")  # The second keeps Firefox off the network.
+    (profile / "user.js").write_text("".join(f'user_pref("{name}", true);\n' for name in settings))
+    command = [FIREFOX, "--headless", "--no-remote", "--profile", profile, "--screenshot", tmp_path / "page.png"]
+    done = subprocess.run([*command, path.as_uri()], capture_output=True, text=True, timeout=120, check=True)
+    found = json.loads(re.search(r"^found (.*)", done.stdout, re.MULTILINE)[1])
+    assert (found["errors"], found["trail"]) == ([], ["sketch", "layer2"])
+    assert {"query", "query_backward"} <= set(found["names"])
+    assert found["bands"] > 0
+    assert "alloc=static" in found["address"]

@@ -1,4 +1,5 @@
 import re
+import shutil
 import webbrowser
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +13,15 @@ from support.networks import convnet, embedding_twice, shared_gradient
 from support.outlines import call_with_sparse_input, fused_lstm, loop, masked_encoder, residual_network
 
 NASTY = '</script><b>"x\\N&]'
+DOT = shutil.which("dot")
+
+
+def points_on_a4(path="graph.svg"):
+    """The size of the smallest text, when the picture is scaled to 170 x 257 mm."""
+    root = ElementTree.parse(path).getroot()
+    width, height = (float(root.get(side).removesuffix("pt")) * 25.4 / 72 for side in ("width", "height"))
+    sizes = [float(each.get("font-size")) for each in root.iter("{http://www.w3.org/2000/svg}text")]
+    return min(sizes) * min(170 / width, 257 / height)
 
 
 def texts(path="graph.svg"):
@@ -51,7 +61,74 @@ def test_backward_shows_reqs_in_words_kept_values_as_labels_and_a_legend(cli):
     cli("viz", "--backward", "--grad-req", "x=null")
     assert {"sin0_backward", "skipped", "write", "null", "keeps data", "not computed (dashed)"} <= set(texts())
     cli("viz", "--static-alloc", "--grad-req", "b=null", "--emulate", "mxnet")
-    assert "MXNet: null" in texts()
+    assert {"MXNet: null", "MXNet: wrong"} <= set(texts())
+
+
+@pytest.mark.parametrize("option", ["--dynamic-alloc", "--train-mode"])
+def test_an_option_that_repeats_a_default_still_implies_backward(cli, option):
+    shared_gradient().save(Path("graph.json"))
+    cli("viz", option)
+    assert "sin0_backward" in texts()
+
+
+def test_a_release_is_refused_where_it_would_change_nothing(cli):
+    shared_gradient().save(Path("graph.json"))
+    assert cli("viz", "--release", "1.8.0").status == 2
+
+
+@pytest.mark.skipif(DOT is None, reason="there is no dot on the PATH")
+def test_a_system_dot_draws(monkeypatch, tmp_path):
+    monkeypatch.setattr(layout.shutil, "which", lambda name: DOT)
+    monkeypatch.setattr(layout, "_DRAW_ONE", "raise SystemExit(1)")
+    mxdc.viz(mxdc.plan(masked_encoder().model()), tmp_path / "graph.svg", depth=0)
+    assert "embeddings" in texts(tmp_path / "graph.svg")
+    assert points_on_a4(tmp_path / "graph.svg") >= 6
+
+
+def test_a_folded_block_sums_up_its_reqs_and_its_sparse_values(cli):
+    residual_network().save(Path("graph.json"))
+    second = next(name for name in mxdc.load("graph.json").variable_names if "stage2" in name)
+    cli("viz", "--depth", "0", "--grad-req", "net_stage[12]*=null", "--grad-req", f"{second}=add")
+    sums = ["6 gradients: null", "5 gradients: null", "1 gradient: add", "6 gradients: write"]
+    assert [texts().count(text) for text in sums] == [1, 1, 1, 1]
+    assert not any("holds" in text for text in texts())
+
+    s = masked_encoder(4)
+    next(node for node in s.nodes if node["name"] == "words")["attrs"]["sparse_grad"] = "True"
+    s.save(Path("graph.json"))
+    cli("viz", "--depth", "0", "--backward", "--stype", "words_weight=row_sparse")
+    assert texts().count("holds row_sparse values") == 2
+    assert "1 gradient (row_sparse): write" in texts()
+
+
+def test_a_folded_block_counts_its_wrong_gradients(cli):
+    s = residual_network()
+    s.add("Pooling", [len(s.nodes) - 3, 0, 0], kernel=(2, 2), name="net_pool")
+    s.save(Path("graph.json"))
+    cli("viz", "--depth", "0", "--predict-mode", "--emulate", "mxnet")
+    assert texts().count("MXNet: 6 wrong") == 3
+
+
+def many_ends():
+    """Each of four steps has an input and an output of its own, as in an unrolled RNN."""
+    s = Sketch()
+    state = s.var("first_state", (2,))
+    heads = []
+    for step in range(4):
+        state = s.add("elemwise_mul", state, s.var(f"input_of_step_number{step}", (2,)))
+        heads.append(s.add("tanh", state, name=f"prediction_of_step_number{step}"))
+    return s.model(*heads)
+
+
+@pytest.mark.parametrize("model", [many_ends, lambda: chain(16).model(), lambda: masked_encoder().model()])
+def test_the_option_that_is_named_makes_a_picture_fit_a_page(cli, model):
+    mxdc.save(model(), "graph.json")
+    err = cli("viz", "--backward").err
+    assert points_on_a4() < 6
+    option = re.search(r"(--depth \d) makes it fit", err)[1]
+    assert "A4" not in cli("viz", "--backward", *option.split()).err
+    assert points_on_a4() >= 6
+    assert {"write:", "null:"} <= set(texts())
 
 
 def test_sparse_edges_and_fallbacks_are_told_in_words(cli):
@@ -131,7 +208,7 @@ def test_the_outline_follows_the_names_without_their_shared_prefix(tmp_path):
 
 
 def test_layers_that_the_file_scatters_are_brought_together(tmp_path):
-    assert outline(masked_encoder(), tmp_path) == ["embeddings", *(f"layer{index}" for index in range(12)), "head"]
+    assert outline(masked_encoder(4), tmp_path) == ["embeddings", *(f"layer{index}" for index in range(4)), "head"]
 
 
 def test_without_names_each_residual_unit_is_a_block(tmp_path):

@@ -11,7 +11,7 @@ from mxdc.diagnostics import note, printable
 from mxdc.formats.guard import DefaultName
 from mxdc.render.json_views import written_json
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import force_option, json_option, takes_model, takes_run_options
+from mxdc_cli.options import build_flags, force_option, json_option, takes_model, takes_run_options
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import show, show_json
 
@@ -22,6 +22,7 @@ _PICTURE = Destination(".svg", ".png", ".pdf", ".dot", ".html")
 @takes_model
 @click.option("--backward", is_flag=True, help="Add the backward pass. The options for its plan imply this.")
 @takes_run_options
+@build_flags
 @click.option(
     "--emulate",
     type=click.Choice(["mxnet"], case_sensitive=False),
@@ -30,7 +31,10 @@ _PICTURE = Destination(".svg", ".png", ".pdf", ".dot", ".html")
 @click.option("--weights", is_flag=True, help="Draw weights as nodes, not inside their layers.")
 @click.option("--focus", metavar="NODE", help="Draw only this node's neighbourhood.")
 @click.option(
-    "--depth", type=click.IntRange(0), metavar="N", help="With --focus, its radius; else the levels of blocks to open."
+    "--depth",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The levels of blocks to open; 0 fits an A4 page. With --focus, the radius.",
 )
 @click.option("-o", "out", type=_PICTURE, metavar="FILE", help=".svg, .png, .pdf, .dot or .html. Default: graph.svg.")
 @click.option("--open", "open_after", is_flag=True, help="Open it in a browser; the default is then graph.html.")
@@ -50,6 +54,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Draw the graph, and with --backward its gradients and reqs.
+
+    An .html page also has the findings of `check`, and takes its defaults from a traced script as `check` does.
 
     \b
     Examples:

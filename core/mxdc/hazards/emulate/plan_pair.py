@@ -9,6 +9,7 @@ from mxdc.arrays import Array
 from mxdc.hazards.find.analysis import Analysis
 from mxdc.hazards.mxnet.call import Fault, MxnetCall
 from mxdc.planning.plan import ADD, NULL, WRITE, Plan
+from mxdc.runs.options import RunOptions
 
 
 class PlanPair(NamedTuple):
@@ -43,7 +44,7 @@ def stamped_reqs(call: MxnetCall, faults: Sequence[Fault]) -> dict[int, str]:
     return {entry: req for entry, req in found.items() if req is not None and req != call.plan.reqs[entry]}
 
 
-def compare_with_mxnet(plan: Plan, named: Collection[int] = ()) -> PlanPair:
-    analysis = Analysis(plan, named)
+def compare_with_mxnet(plan: Plan, named: Collection[int] = (), options: RunOptions | None = None) -> PlanPair:
+    analysis = Analysis(plan, named, options)
     faults = analysis.outer_faults()
     return PlanPair(analysis.outermost.plan, analysis, faults, stamped_reqs(analysis.outermost, faults))

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import TypeAlias
 
+from mxdc.arrays import DENSE
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
 from mxdc.ops.math.sums import GradAdd, ZerosLike
@@ -19,12 +21,14 @@ from mxdc.render.picture.scene import Scene
 from mxdc.render.plan import backward_nodes, kept_values
 
 _MOST_KEPT = 6
+WrongGradients: TypeAlias = Mapping[str, Mapping[str, str]]  # by allocation and then by variable name
 
 
 class _BackwardPass:
     """Of the outer graph, or of one subgraph."""
 
-    def __init__(self, scene: Scene, level: Level, plan: Plan) -> None:
+    def __init__(self, scene: Scene, level: Level, plan: Plan, wrong: WrongGradients) -> None:
+        self.wrong = wrong
         self.scene = scene
         self.level = level
         self.plan = plan
@@ -102,14 +106,16 @@ class _BackwardPass:
             self.scene.twins[home] = box
             if plan.runs[node.index]:
                 for title, inner in inner_plans(plan, node):
-                    _BackwardPass(self.scene, self.level.inner[forward.index][title], inner).add()
+                    _BackwardPass(self.scene, self.level.inner[forward.index][title], inner, {}).add()
 
     def _add_gradient(self, gradient: Gradient) -> None:
         value = DrawnValue(self.level, gradient.entry)
         name = gradient.variable.name
+        wrong = {alloc: verdicts[name] for alloc, verdicts in self.wrong.items() if name in verdicts}
         if home := self.level.own_box(gradient.variable.index):
             box = self._place(Box("gradient", home.name, "gradient"), home)
-            box.gradients.append(GradientNote("req", gradient.req, value))
+            box.gradients.append(GradientNote("req", gradient.req, value, wrong))
+            box.differs.update(wrong)
             if gradient.req == NULL:
                 box.marks.add("skipped")
             self._connect(gradient.entry, box)
@@ -118,37 +124,50 @@ class _BackwardPass:
         maker = self.plan.graph.producers[gradient.entry]
         if maker is box.node and isinstance(maker.op, Backward) and not maker.op.forward.subgraphs:
             name = maker.op.outputs[gradient.entry - maker.entry].removesuffix("_grad")
-        box.gradients.append(GradientNote(name, gradient.req, value))
+        box.gradients.append(GradientNote(name, gradient.req, value, wrong))
+        box.differs.update(wrong)
 
 
-def add_backward(scene: Scene, plan: Plan, mxnet: Mapping[int, Mapping[str, str]]) -> None:
+def add_backward(scene: Scene, plan: Plan, mxnet: Mapping[int, Mapping[str, str]], wrong: WrongGradients) -> None:
     """`scene` shows `plan.source`. `mxnet` holds, by entry and allocation, what MXNet does where it differs."""
     scene.outer.mxnet = mxnet
-    _BackwardPass(scene, scene.outer, plan).add()
-    _add_twins(scene)
+    _BackwardPass(scene, scene.outer, plan, wrong).add()
+    summarise_blocks(scene)
 
 
-def _add_twins(scene: Scene) -> None:
-    """Add one box for the backward pass of each block. A subgraph has its backward node for that."""
+def summarise_blocks(scene: Scene) -> None:
+    """Make one box for the backward pass of each block. A subgraph has its backward node for that."""
+    twins = scene.twins = {container: twin for container, twin in scene.twins.items() if not twin.is_summary}
     running: Counter[Box] = Counter()
     skipped: Counter[Box] = Counter()
     for box in scene.boxes:
         if box.beside is None:
             continue
-        for container in ancestors(box):
-            if container not in scene.twins:
-                scene.twins[container] = Box("backward", container.name, "", parent=container.parent, beside=container)
-            twin = scene.twins[container]
+        gradients = box.gradients
+        for container in reversed(ancestors(box)):
+            if container not in twins:
+                twins[container] = Box("backward", container.name, "", parent=container.parent, beside=container)
+            twin = twins[container]
             twin.marks |= box.marks - {"skipped"}
             twin.differs |= box.differs
+            if container.kind == "subgraph":  # its backward node lists the gradients of the graph around it
+                gradients = []
+            twin.gradients += gradients
             if box.kind == "backward":
                 counts = skipped if "skipped" in box.marks else running
                 counts[twin] += 1
-    for twin in scene.twins.values():
-        if twin.node is None:
-            twin.title = "backward"
-            if skipped[twin] and not running[twin]:
-                twin.marks.add("skipped")
-                twin.title = "backward, skipped"
-            elif skipped[twin]:
-                twin.title = "backward, partly skipped"
+    for level in scene.levels:
+        for index, box in level.box_of.items():
+            if box.beside and level.plan and level.plan.runs[index]:
+                stypes = {level.facts.stypes[entry] for entry in level.graph.nodes[index].outputs} - {DENSE}
+                for container in ancestors(box) if stypes else ():
+                    twins[container].stypes |= stypes
+    for container, twin in twins.items():
+        if not twin.is_summary:
+            continue
+        twin.title = {"variable": "gradients", "output": "head gradients"}.get(container.kind, "backward")
+        if skipped[twin] and not running[twin]:
+            twin.marks.add("skipped")
+            twin.title += ", skipped"
+        elif skipped[twin]:
+            twin.title += ", partly skipped"

@@ -6,11 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from mxdc.diagnostics import counted
-from mxdc.render.picture.outliner import MOST_IN_BLOCK, MOST_IN_OVERVIEW, Outliner
+from mxdc.ir.name_blocks import without_prefix
+from mxdc.render.picture.captions import sparse_types
+from mxdc.render.picture.labels import shape_text
+from mxdc.render.picture.outliner import MOST_IN_BLOCK, MOST_IN_OVERVIEW, Outliner, span_name
 from mxdc.render.picture.parts import Box, ancestors
 from mxdc.render.picture.scene import Scene
 
 _MOST_LOOSE_ENDS = 12  # inputs or outputs; if there are more, each goes into the block that it touches
+_MOST_LISTED_ENDS = 4
 
 
 def add_blocks(scene: Scene) -> None:
@@ -33,6 +37,11 @@ def add_blocks(scene: Scene) -> None:
         if box.marks:
             for ancestor in ancestors(box):
                 ancestor.marks |= box.marks
+    for level in scene.levels:
+        for index, box in level.box_of.items():
+            if stypes := sparse_types(level, level.source.nodes[index]):
+                for ancestor in ancestors(box):
+                    ancestor.stypes |= stypes
 
 
 def _contents(leaves: Sequence[Box]) -> str:
@@ -69,3 +78,47 @@ def dissolve_blocks(scene: Scene, depth: int) -> None:
     for box in scene.boxes:
         while box.parent is not None and box.parent in opened:
             box.parent = box.parent.parent
+
+
+def operators_by_piece(scene: Scene) -> dict[Box, list[Box]]:
+    """Return the outer graph's operators in each operator or block of the overview."""
+    found: dict[Box, list[Box]] = {}
+    for box in dict.fromkeys(scene.outer.box_of.values()):
+        if box.is_operator:
+            found.setdefault([*ancestors(box), box][0], []).append(box)
+    return found
+
+
+def _join(scene: Scene, members: Sequence[Box], group: Box) -> None:
+    """Move boxes of the overview into `group`, with the backward boxes that stand beside them."""
+    scene.boxes.insert(scene.boxes.index(members[0]), group)
+    for member in members:
+        group.marks |= member.marks
+        group.stypes |= member.stypes
+    for box in scene.boxes:
+        if box.parent is None and (box in members or box.beside in members):
+            box.parent = group
+    for index, box in scene.outer.box_of.items():
+        if box.parent is group and box.beside is None:
+            group.stypes |= sparse_types(scene.outer, scene.outer.source.nodes[index])
+
+
+def join_pieces(scene: Scene, members: Sequence[Box]) -> None:
+    """Make one block of the overview's operators and blocks, which must not lead out of it and back."""
+    operators = operators_by_piece(scene)
+    title = _contents([leaf for member in members for leaf in operators[member]])
+    if members[0].structure is not None and len({member.structure for member in members}) == 1:
+        title = f"{len(members)} blocks alike, {title}"
+    _join(scene, members, Box("block", span_name(members), title))
+
+
+def join_ends(scene: Scene, members: Sequence[Box], word: str) -> None:
+    """Make one box of the overview's inputs, outputs or weights, which lists the first few."""
+    group = Box(members[0].kind, f"{len(members)} {word}", "", members[0].family)
+    values = {arrow.end if word == "outputs" else arrow.start: arrow.value for arrow in scene.arrows}
+    for box in members[:_MOST_LISTED_ENDS]:
+        name = without_prefix(box.name, scene.prefix).removesuffix("_output")
+        group.lines.append(f"{name} {shape_text(values[box])}" if box in values else name)
+    if len(members) > _MOST_LISTED_ENDS:
+        group.lines.append(f"and {len(members) - _MOST_LISTED_ENDS} more")
+    _join(scene, members, group)

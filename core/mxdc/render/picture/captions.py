@@ -86,3 +86,10 @@ def note_fallback(box: Box, level: Level, node: Node) -> None:
     if text := fallback_text(level.graph, level.facts, node):
         box.marks.add("fallback")
         box.fallbacks.append(text.replace("`", ""))
+
+
+def sparse_types(level: Level, node: Node) -> set[str]:
+    """Return the sparse storage types of the node's outputs, and of the inputs that have no box."""
+    producers = level.graph.producers
+    weights = [entry for entry in node.inputs if not level.own_box(producers[entry].index)]
+    return {level.facts.stypes[entry] for entry in (*node.outputs, *weights)} - {DENSE}

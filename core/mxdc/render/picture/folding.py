@@ -9,6 +9,7 @@ from mxdc.diagnostics import MxdcError, did_you_mean
 from mxdc.ir.name_blocks import without_prefix
 from mxdc.ops.base.backward import Backward
 from mxdc.render.picture.parts import Arrow, Box, Link, VisiblePart, ancestors
+from mxdc.render.picture.paths import DrawnNode, Paths
 from mxdc.render.picture.scene import Scene
 
 MOST_BOXES = 260  # in a picture, unless a depth is asked for
@@ -29,12 +30,12 @@ def linked(arrows: Iterable[tuple[Box, Box, Arrow]]) -> list[Link]:
     return list(links.values())
 
 
-def folded(scene: Scene, depth: int | None) -> VisiblePart:
+def folded(scene: Scene, depth: int) -> VisiblePart:
     """Only `depth` levels of containers are open. The backward nodes of a folded one become a single box."""
     drawn = {}
     for box in scene.boxes:
         chain = ancestors(box)
-        drawn[box] = box if depth is None or len(chain) <= depth else stand_in(scene, box, chain[depth])
+        drawn[box] = box if len(chain) <= depth else stand_in(scene, box, chain[depth])
     links = linked((drawn[arrow.start], drawn[arrow.end], arrow) for arrow in scene.arrows)
     in_sight = [box for box in scene.boxes if drawn[box] is box]
     return VisiblePart(list(dict.fromkeys([*in_sight, *drawn.values()])), links)
@@ -69,6 +70,10 @@ def rows_crossed(part: VisiblePart) -> int:
     return sum(abs(rows[link.start] - rows[link.end]) for link in part.links)
 
 
+def deepest_level(scene: Scene) -> int:
+    return max(len(ancestors(box)) for box in scene.boxes)
+
+
 def fitting_depth(scene: Scene) -> int | None:
     """Return the most levels of containers that can be open in one picture, or None if all can."""
     levels = Counter(len(ancestors(box)) for box in scene.boxes)
@@ -81,9 +86,10 @@ def fitting_depth(scene: Scene) -> int | None:
 
 
 def boxes_named(scene: Scene, name: str) -> list[Box]:
-    """Find boxes by full or shown name. A node that is folded into layers is found as those layers."""
+    """Find boxes by name, path or shown name. A weight that is folded into layers is found as those layers."""
     named = [box for box in scene.boxes if box.kind != "gradient"]
-    found = [box for box in named if box.name == name] or _showing(scene, name)
+    found = [box for box in named if box.name == name]
+    found = found or list(dict.fromkeys(box for node in Paths(scene).find(name) for box in _showing(node)))
     found = found or [box for box in named if without_prefix(box.name, scene.prefix) == name]
     if not found:
         help = did_you_mean(name, (box.name for box in named))
@@ -91,14 +97,12 @@ def boxes_named(scene: Scene, name: str) -> list[Box]:
     return found
 
 
-def _showing(scene: Scene, name: str) -> list[Box]:
-    found = []
-    for level in scene.levels:
-        for node in level.source.nodes:
-            if node.name == name:
-                nodes = [node, *level.source.readers[node.entry]]
-                found += [level.box_of[each.index] for each in nodes if each.index in level.box_of]
-    return list(dict.fromkeys(found))
+def _showing(drawn: DrawnNode) -> list[Box]:
+    level, index = drawn
+    if level.own_box(index) or index >= len(level.source.nodes):
+        return [drawn.box]
+    readers = level.source.readers[level.source.nodes[index].entry]
+    return [drawn.box, *(level.box_of[each.index] for each in readers if each.index in level.box_of)]
 
 
 def around(scene: Scene, centre: Sequence[Box], steps: int) -> VisiblePart:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from mxdc.diagnostics import counted, printable
@@ -56,32 +56,46 @@ def box_rows(box: Box, prefixes: Sequence[str], *, wide: bool) -> list[Row]:
         rows += _wrapped(f"FALLBACK: {text}", "warning", width)
     if "fallback" in box.marks and not box.fallbacks:
         rows.append([span("has a FALLBACK", "warning")])
-    notes = _gradient_rows(box.gradients)
+    if box.stypes:
+        rows.append([span(f"holds {' and '.join(sorted(box.stypes))} values", "sparse")])
+    notes = _summed_gradients(box.gradients) if box.is_summary else _gradient_rows(box.gradients)
     if wide and notes and sum(len(each.text) for row in notes for each in row) <= width:
         return [*rows, [each for row in notes for each in row]]
     return rows + notes
 
 
+def _storage(note: GradientNote) -> str:
+    return f" ({note.value.level.facts.stypes[note.value.entry]})" if note.value.is_sparse else ""
+
+
 def _gradient_rows(notes: Sequence[GradientNote]) -> list[Row]:
-    """Many gradients are counted, but one on which MXNet differs is always named."""
-    is_few = len(notes) <= _MOST_LISTED + 1
-    rows = []
-    counts: Counter[tuple[str, str]] = Counter()
-    for note in notes:
-        storage = f" ({note.value.level.facts.stypes[note.value.entry]})" if note.value.is_sparse else ""
-        if is_few or note.value.mxnet:
-            rows.append([span(f"{note.name}{storage}: {note.req}", note.req), *_mxnet_spans([note.value])])
-        else:
-            counts[storage, note.req] += 1
-    for (storage, req), count in counts.items():
-        rows.append([span(f"{counted(count, 'gradient')}{storage}: {req}", req)])
+    """Many gradients are counted, except that a few on which MXNet differs are still named."""
+    named = notes
+    if len(notes) > _MOST_LISTED + 1:
+        named = [note for note in notes if note.value.mxnet or note.wrong][:_MOST_LISTED]
+    rows = [
+        [span(f"{note.name}{_storage(note)}: {note.req}", note.req), *_mxnet_spans([note.value.mxnet, note.wrong])]
+        for note in named
+    ]
+    return rows + _summed_gradients([note for note in notes if note not in named])
+
+
+def _summed_gradients(notes: Sequence[GradientNote]) -> list[Row]:
+    reqs = Counter((note.req, _storage(note)) for note in notes)
+    rows = [
+        [span(f"{counted(count, 'gradient')}{storage}: {req}", req)]
+        for (req, storage), count in sorted(reqs.items(), reverse=True)
+    ]
+    wrong = Counter(each for note in notes for each in note.wrong.items())
+    if spans := [span(f"MXNet: {count} {what}", "wrong", alloc) for (alloc, what), count in wrong.items()]:
+        rows.append(spans)
     return rows
 
 
-def _mxnet_spans(values: Sequence[DrawnValue]) -> Row:
+def _mxnet_spans(differences: Sequence[Mapping[str, str]]) -> Row:
     by_alloc: dict[str, dict[str, None]] = {}
-    for value in values:
-        for alloc, what in value.mxnet.items():
+    for difference in differences:
+        for alloc, what in difference.items():
             by_alloc.setdefault(alloc, {})[what] = None
     return [span(f"MXNet: {', '.join(whats)}", "wrong", alloc) for alloc, whats in by_alloc.items()]
 
@@ -91,13 +105,18 @@ def shape_text(value: DrawnValue) -> str:
     return f"({shape},)" if shape.isdecimal() else shape
 
 
+def types_text(value: DrawnValue) -> str:
+    facts = value.level.facts
+    return f"{facts.dtypes[value.entry]} {storage_word(facts.stypes[value.entry])}"
+
+
 def link_rows(link: Link, *, wide: bool) -> list[Row]:
     """A line for several values says so."""
     arrows = list({arrow.value: arrow for arrow in link.arrows}.values())
     if len(arrows) > 2:
         reqs = [span(req, req) for req in dict.fromkeys(arrow.req for arrow in arrows) if req]
         what = span(f"{len(arrows)} values", "sparse" if link.is_sparse else "faint")
-        groups = [[*reqs, *_mxnet_spans([arrow.value for arrow in arrows]), what]]
+        groups = [[*reqs, *_mxnet_spans([arrow.value.mxnet for arrow in arrows]), what]]
     else:
         groups = list(map(_arrow_spans, arrows))
     if len(groups) == 2 and groups[0] == groups[1]:
@@ -107,8 +126,6 @@ def link_rows(link: Link, *, wide: bool) -> list[Row]:
 
 def _arrow_spans(arrow: Arrow) -> Row:
     value = arrow.value
-    facts = value.level.facts
     style = "sparse" if value.is_sparse else "faint"
-    types = f"{facts.dtypes[value.entry]} {storage_word(facts.stypes[value.entry])}"
     req = [span(arrow.req, arrow.req)] if arrow.req else []
-    return [*req, *_mxnet_spans([value]), span(shape_text(value), style), span(types, style)]
+    return [*req, *_mxnet_spans([value.mxnet]), span(shape_text(value), style), span(types_text(value), style)]

@@ -207,7 +207,7 @@ class Outliner:
             if structure is None or len(run) == 1:
                 found += run
                 continue
-            found.append(self.block(_span(run), run))
+            found.append(self.block(span_name(run), run))
             found[-1].lines = [f"{len(run)} blocks alike"]
             self.by_position(run, MOST_IN_BLOCK)
         return found
@@ -224,7 +224,7 @@ class Outliner:
             if is_large or len(run) == 1:
                 found += run
             else:
-                found.append(self.block(_span(run), run))
+                found.append(self.block(span_name(run), run))
                 self.by_position(run, MOST_IN_BLOCK)
         return found
 
@@ -239,7 +239,7 @@ class Outliner:
                 ends = range(aim - length // 2, min(aim + length, len(pieces) - 1))
                 borders.append(min((costs[end], abs(end - aim), end) for end in ends)[2])
             runs = [pieces[start:end] for start, end in pairwise([*borders, len(pieces)])]
-            pieces = [self.block(_span(run), run) for run in runs]
+            pieces = [self.block(span_name(run), run) for run in runs]
 
     def unnamed_block(self, members: list[Box], among: Sequence[Box]) -> Box:
         """It is named by a word that nearly all its names have and hardly any others (`3a`), or else by its ends."""
@@ -247,12 +247,12 @@ class Outliner:
         word, count = inside.most_common(1)[0]
         if count >= 0.8 * len(members) and len(among) < 2000 and _words(among)[word] == count and not word.isdecimal():
             return self.block(word, members)
-        return self.block(_span(members), members)
+        return self.block(span_name(members), members)
 
 
 def _words(boxes: Sequence[Box]) -> Counter[str]:
     return Counter(word for box in boxes for word in dict.fromkeys(part.strip("_./") for part in name_parts(box.name)))
 
 
-def _span(pieces: Sequence[Box]) -> str:
+def span_name(pieces: Sequence[Box]) -> str:
     return f"{pieces[0].name.partition(' … ')[0]} … {pieces[-1].name.rpartition(' … ')[2]}"

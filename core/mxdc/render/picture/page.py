@@ -5,18 +5,20 @@ from __future__ import annotations
 import html
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.resources import files
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from mxdc.diagnostics import byte_size, printable
 from mxdc.formats.stored import Stored
-from mxdc.hazards.rule import Finding
+from mxdc.hazards.coverage import CheckReport
 from mxdc.inference.totals import Totals
 from mxdc.planning.plan import NULL, Plan
+from mxdc.render.findings import coverage_text
 from mxdc.render.picture.geometry import lay_out
 from mxdc.render.picture.parts import Box
+from mxdc.render.picture.paths import Paths
 from mxdc.render.picture.scene import Scene
 from mxdc.render.picture.sheets import Sheet, sheets_of
 from mxdc.render.picture.tables import Tables
@@ -25,7 +27,8 @@ from mxdc.render.plan import beside_bytes
 from mxdc.render.words import short_count
 
 _SCRIPTS = (
-    "data", "elements", "sheet", "viewport", "panel", "overview", "details", "search", "chart", "memory", "keys", "main"
+    "data", "elements", "sheet", "viewport", "panel", "findings", "overview", "details", "search", "chart", "memory",
+    "keys", "address", "main",
 )  # fmt: skip
 _GIVEN = ("input", "label")
 _NAMELESS_FILES = ("graph", "symbol", "model", "")
@@ -33,7 +36,7 @@ _NAMELESS_FILES = ("graph", "symbol", "model", "")
 
 class Allocation(NamedTuple):
     plan: Plan
-    findings: Sequence[Finding]
+    report: CheckReport
 
 
 class Opening(NamedTuple):
@@ -130,11 +133,17 @@ def _memory_json(plan: Plan) -> dict[str, Any]:
     }
 
 
-def _findings_json(findings: Sequence[Finding], nodes_by_path: Mapping[str, list[int]]) -> list[dict[str, Any]]:
-    return [
-        each.to_json() | {"nodes": [number for name in each.nodes for number in nodes_by_path.get(name, ())]}
-        for each in findings
-    ]
+def _report_json(report: CheckReport, paths: Paths, tables: Tables) -> dict[str, Any]:
+    """`paths` holds the nodes behind each name that the report lists, or quotes in a message."""
+    names = [name for each in report.findings for name in (*each.nodes, *each.message.split("`")[1::2])]
+    names += [name for variables in report.coverage.reqs.values() for name in variables]
+    return {
+        "findings": [each.to_json() for each in report.findings],
+        "paths": [[name, list(map(tables.node_number, paths.find(name)))] for name in dict.fromkeys(names)],
+        "holdsFor": coverage_text(report.coverage),
+        "reqs": report.coverage.reqs,
+        "wrong": list(report.wrong_gradients.items()),
+    }
 
 
 def _totals_json(scene: Scene, totals: Totals) -> dict[str, Any]:
@@ -159,7 +168,7 @@ def page_html(
 ) -> str:
     """`scene` has its backward pass."""
     tables = Tables(scene)
-    nodes_by_path = tables.nodes_by_path()
+    paths = Paths(scene)
     plan = allocations[opening.alloc].plan
     name = _model_name(scene, scene.outer.source.source)
     data = {
@@ -171,7 +180,7 @@ def page_html(
         "nodes": tables.nodes(),
         "values": tables.values(weights),
         "plans": {
-            alloc: {"memory": _memory_json(each.plan), "findings": _findings_json(each.findings, nodes_by_path)}
+            alloc: {"memory": _memory_json(each.plan), **_report_json(each.report, paths, tables)}
             for alloc, each in allocations.items()
         },
         "opening": {"alloc": opening.alloc, "backward": opening.backward, "focus": tables.box_number(opening.focus)},

@@ -20,8 +20,9 @@ class Level:
 
     source: Graph
     facts: Facts
-    path: str = ""  # of the node that holds it: "loop0/"
-    title: str = ""  # "then", "else"... if that node has several subgraphs
+    # The prefix of its nodes' paths in three spellings, all of which commands print: with the titles of branches
+    # ("cond0/then/loop0/"), with no titles, and with those of loops too ("cond0/then/loop0/body/").
+    paths: tuple[str, str, str] = ("", "", "")
     holder: Box | None = None
     plan: Plan | None = None
     box_of: dict[int, Box] = field(default_factory=dict)  # by node; one that is folded away has its layer's
@@ -55,11 +56,12 @@ class DrawnValue(NamedTuple):
 
 
 class GradientNote(NamedTuple):
-    """A gradient that has no arrow, since its variable has no box."""
+    """A variable's gradient, as the box that writes it lists it."""
 
     name: str
     req: str
     value: DrawnValue
+    wrong: Mapping[str, str]  # by allocation under which MXNet gets it wrong: "wrong" or "can be wrong"
 
 
 @dataclass(eq=False)
@@ -77,11 +79,17 @@ class Box:
     gradients: list[GradientNote] = field(default_factory=list)
     marks: set[str] = field(default_factory=set)  # "fallback", "skipped", "unknown", "focus"
     differs: set[str] = field(default_factory=set)  # the allocations under which MXNet's plan differs here
+    stypes: set[str] = field(default_factory=set)  # for a container: the sparse storage types inside it
     structure: int | None = None  # for a block: equal for the same operators, wired in the same way
 
     @property
     def is_operator(self) -> bool:
         return self.kind in ("operator", "subgraph")
+
+    @property
+    def is_summary(self) -> bool:
+        """Whether it stands for the whole backward pass of a block."""
+        return self.kind == "backward" and self.node is None
 
 
 class Arrow(NamedTuple):

@@ -95,11 +95,11 @@ class Scene:
         assert isinstance(op, HoldsGraphs)
         results: dict[int, list[Box]] = {}
         for (title, graph, facts), slots in zip(inner_facts(node, level.facts), op.wiring, strict=True):
-            inner = Level(graph, facts, f"{level.path}{node.name}/")
-            holder = box
-            if len(op.wiring) > 1:
-                inner.title = title
-                holder = self.add(Box("block", title, "", parent=box))
+            here = f"{node.name}/"
+            titled = f"{here}{title}/" if len(op.wiring) > 1 else here
+            usual, short, full = level.paths
+            inner = Level(graph, facts, (usual + (here if title == "body" else titled), short + here, full + titled))
+            holder = self.add(Box("block", title, "", parent=box)) if len(op.wiring) > 1 else box
             inner.holder = holder
             self.levels.append(inner)
             level.inner.setdefault(node.index, {})[title] = inner

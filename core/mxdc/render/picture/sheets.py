@@ -37,7 +37,7 @@ class _Crossing(NamedTuple):
 
 def sheets_of(scene: Scene) -> list[Sheet]:
     members: dict[Box | None, list[Box]] = {None: []}
-    summaries = [twin for twin in scene.twins.values() if twin.node is None]
+    summaries = [twin for twin in scene.twins.values() if twin.is_summary]
     for box in [*scene.boxes, *summaries]:
         members.setdefault(box.parent, []).append(box)
     within: dict[Box | None, list[tuple[Box, Box, Arrow]]] = {container: [] for container in members}

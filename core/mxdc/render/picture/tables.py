@@ -12,6 +12,7 @@ from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.planning.reasons import Reasons
 from mxdc.render.picture.labels import shape_text
 from mxdc.render.picture.parts import Box, DrawnValue, Level
+from mxdc.render.picture.paths import DrawnNode
 from mxdc.render.picture.scene import Scene
 from mxdc.render.values import statistics
 from mxdc.render.words import operator_word, storage_word
@@ -32,6 +33,9 @@ class Tables:
 
     def box_number(self, box: Box | None) -> int | None:
         return None if box is None else self.box_numbers[box]
+
+    def node_number(self, node: DrawnNode) -> int:
+        return self._first_node[node.level] + node.number
 
     def value_number(self, value: DrawnValue) -> int:
         return self._first_value[value.level] + value.entry
@@ -70,7 +74,7 @@ class Tables:
         is_backward = plan is not None and node.index >= plan.forward_nodes
         described: dict[str, Any] = {
             "name": node.name,
-            "path": level.path,
+            "path": level.paths[0],
             "op": "" if node.is_variable else operator_word(node),
             "box": self.box_number(level.box_of.get(node.index)),
             "dispatch": level.facts.dispatch[node.index],
@@ -123,16 +127,6 @@ class Tables:
                 values[gradient.variable.entry]["gradient"] = self.value_number(DrawnValue(level, gradient.entry))
                 values[gradient.variable.entry]["gradientReq"] = gradient.req
         return values
-
-    def nodes_by_path(self) -> dict[str, list[int]]:
-        """Map each name by which a finding may refer to a node to that node."""
-        found: dict[str, list[int]] = {}
-        for level in self.scene.levels:
-            for node in level.graph.nodes:
-                if node.index in level.box_of:
-                    for path in {level.path + node.name, f"{level.path}{level.title}/{node.name}"}:
-                        found.setdefault(path, []).append(self._first_node[level] + node.index)
-        return found
 
 
 def _continuations(level: Level) -> Iterator[tuple[DrawnValue, DrawnValue]]:

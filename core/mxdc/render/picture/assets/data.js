@@ -35,8 +35,14 @@ for (const node of NODES) {
   for (const {slot, value} of node.inputs) value.readers.push({slot, node});
   for (const {value} of node.outputs) value.producer = node;
 }
-for (const {memory, findings} of Object.values(DATA.plans)) {
-  for (const finding of findings) finding.nodes = finding.nodes.map(number => NODES[number]);
+for (const plan of Object.values(DATA.plans)) {
+  const {memory, findings} = plan;
+  plan.wrong = new Map(plan.wrong);
+  plan.paths = new Map(plan.paths.map(([path, numbers]) => [path, numbers.map(number => NODES[number])]));
+  for (const finding of findings) {
+    finding.paths = finding.nodes;
+    finding.nodes = finding.paths.flatMap(path => plan.paths.get(path));
+  }
   memory.steps = memory.steps.map(number => NODES[number]);
   memory.bufferOf = new Map();
   for (const buffer of memory.buffers) {

@@ -43,6 +43,8 @@ function showNode(node) {
     valueLink(row, value);
     showReq(row, value);
   });
+  const wrong = variables.filter(wrongGradient);
+  definitions("Gradients in MXNet", wrong.map(value => [shortName(value.name), wrongGradient(value), "wrong"]));
   const described = variables.filter(value => value.statistics);
   definitions("Weights", described.map(value => [shortName(value.name), value.statistics]));
   definitions("Attributes", Object.entries(node.attributes ?? {}));
@@ -104,6 +106,10 @@ function showValueFacts(value) {
   listing("Goes on as", value.becomes, valueRow);
   listing("Consumers in the backward pass", value.readers.filter(({node}) => node.backward), readerRow);
   listing(`Gradient: ${value.gradientReq}`, value.gradient ? [value.gradient] : [], valueRow);
+  const variables = value.gradient ? [value] : VALUES.filter(each => each.gradient === value);
+  for (const variable of variables.filter(wrongGradient)) {
+    paragraph(`The gradient of ${variable.name} in MXNet: ${wrongGradient(variable)}`, "wrong");
+  }
   if (value.req) {
     heading("Req");
     showReq(PANEL, value);

@@ -41,10 +41,11 @@ const SHORTCUTS = {
   "/": () => SEARCH.select(),
   Backspace: () => byId("up").click(),
   b: () => byId(state.backward ? "forward" : "backward").click(),
-  a: () => byId(state.alloc === "static" ? "dynamic" : "static").click(),
+  a: () => byId(otherAllocation()).click(),
   m: () => byId("memory-toggle").click(),
   p: () => byId("panel-toggle").click(),
   d: switchFocus,
+  n: event => stepThroughMatches(event.shiftKey),
   "+": () => byId("zoom-in").click(),
   "=": () => byId("zoom-in").click(),
   "-": () => byId("zoom-out").click(),
@@ -67,7 +68,7 @@ window.onkeydown = event => {
   const action = actionFor(event);
   if (action) {
     event.preventDefault();
-    action();
+    action(event);
   }
 };
 

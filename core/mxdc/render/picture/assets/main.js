@@ -2,10 +2,10 @@
 
 function showSubject() {
   const {box, values, search, buffers} = state.subject;
-  if (box) showBox(box);
+  if (buffers) showBuffers();
+  else if (box) showBox(box);
   else if (values) showValues(values);
   else if (search) showMatches();
-  else if (buffers) showBuffers();
   else showOverview();
 }
 
@@ -25,6 +25,7 @@ function refresh() {
     "panel-toggle": !PANEL.hidden,
   };
   for (const [id, isPressed] of Object.entries(pressed)) byId(id).setAttribute("aria-pressed", isPressed);
+  saveAddress();
 }
 
 function tell(subject) {
@@ -54,9 +55,10 @@ function showTrail() {
 /** A new sheet is a step in the browser's history. */
 function showSheet(container, backward, isNewStep = true) {
   const hadFocus = CANVAS.contains(document.activeElement) || byId("trail").contains(document.activeElement);
-  if (isNewStep && container !== state.container) history.pushState(container?.number ?? null, "");
+  const isOther = container !== state.container;
   state.container = container;
   state.backward = backward;
+  if (isNewStep && isOther) saveAddress(true);
   drawSheet();
   showTrail();
   fitLegibly();
@@ -161,10 +163,16 @@ byId("panel-toggle").onclick = () => setPanel(PANEL.hidden);
 byId("fit").onclick = fitWhole;
 byId("zoom-in").onclick = () => zoom(1.25);
 byId("zoom-out").onclick = () => zoom(0.8);
-window.onpopstate = event => openBox(BOXES[event.state] ?? null, false);
+window.onpopstate = event => followAddress(event.state === null);
 new ResizeObserver(afterResize).observe(byId("stage"));
 
+for (const [alloc, {findings}] of Object.entries(DATA.plans)) {
+  const serious = findings.filter(isSerious);
+  byId(alloc).title = severitiesText(serious);
+  if (serious.length) byId(alloc).className = `has-${serious[0].severity}`;
+}
+const hasAddress = location.hash !== "";
+followAddress(true);
 chart.step = currentPlan().memory.peak;
 frameChart(Infinity);
-openBox(null);
-if (DATA.opening.focus !== null) goToBox(BOXES[DATA.opening.focus]);
+if (DATA.opening.focus !== null && !hasAddress) goToBox(BOXES[DATA.opening.focus]);

@@ -10,6 +10,7 @@ const COLUMNS = {
 const EMULATED = "This is our plan for the graph as MXNet builds it, with equal nodes merged.";
 
 const sorting = {column: "size", direction: -1};
+const bufferList = {scroll: 0, chosen: null}; // kept while the panel shows something else
 
 function memoryRows(memory) {
   return [
@@ -45,7 +46,22 @@ function chooseStep(step) {
   chart.step = Math.max(Math.min(step, currentPlan().memory.steps.length - 1), 0);
   if (chart.step < chart.first || chart.step >= chart.first + chart.count) frameChart(chart.count);
   byId("memory").hidden = false;
+  bufferList.chosen = null;
   tell({buffers: true});
+}
+
+function backToBuffers() {
+  tell({buffers: true, values: bufferList.chosen ? [bufferList.chosen] : []});
+  PANEL.scrollTop = bufferList.scroll;
+  PANEL.querySelector(".chosen button")?.focus({preventScroll: true});
+}
+
+/** The drawing goes to the value, and the list stays. */
+function chooseBuffer(value) {
+  Object.assign(bufferList, {scroll: PANEL.scrollTop, chosen: value});
+  state.subject = {buffers: true};
+  if (value.producer.box) bringIntoSight(value.producer.box);
+  backToBuffers();
 }
 
 /** A buffer holds one value after another: this is the latest at the chosen step. */
@@ -91,7 +107,17 @@ function showBuffers() {
   const compare = (a, b) => (typeof a === "string" ? a.localeCompare(b, "en", {numeric: true}) : a - b);
   for (const buffer of alive.sort((a, b) => sorting.direction * compare(key(a), key(b)))) {
     const row = element(table, "tr");
-    valueLink(element(row, "td"), heldValue(buffer));
+    const value = heldValue(buffer);
+    const cell = element(row, "td");
+    link(cell, shortName(value.name), () => chooseBuffer(value));
+    if (value === bufferList.chosen) {
+      row.className = "chosen";
+      link(element(cell, "p"), "Details", () => goToValue(value));
+    }
     for (const text of [bytes(buffer.size), buffer.first + 1, buffer.last + 1]) element(row, "td", {}, text);
   }
 }
+
+PANEL.onscroll = () => {
+  if (state.subject.buffers) bufferList.scroll = PANEL.scrollTop;
+};

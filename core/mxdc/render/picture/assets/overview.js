@@ -9,6 +9,7 @@ const LEGEND = [
   ["unfilled box", "the backward pass, which runs up"],
   ["dotted box", "a node outside the open block"],
   ["dot", "a finding of mxdc check"],
+  ["red", "a gradient that MXNet gets wrong", "wrong"],
 ];
 
 const KEYS = [
@@ -16,16 +17,18 @@ const KEYS = [
   ["Enter", "open a block, or show a node"],
   ["Backspace", "up one level"],
   ["D", "to the details, and back"],
-  ["/", "search"],
+  ["/, N", "search, next match"],
   ["Esc", "back to this summary"],
   ["B, A, M, P", "backward, allocation, memory, panel"],
   ["+, −, 0", "zoom and fit; also Ctrl + scroll"],
 ];
 
 function showOverview() {
-  const {memory, findings} = currentPlan();
+  const {memory} = currentPlan();
   startPanel(DATA.name);
   paragraph("Click a node or a line for details; ▸ opens a block.");
+  const isUrgent = Object.values(DATA.plans).some(plan => plan.findings.some(isSerious));
+  if (isUrgent) showVerdict();
   listing("Inputs", DATA.inputs.map(number => VALUES[number]), valueRow);
   listing("Outputs", DATA.outputs.map(number => VALUES[number]), valueRow);
   definitions("Totals", DATA.totals);
@@ -37,7 +40,7 @@ function showOverview() {
   if (memory.uncounted) paragraph(uncountedText(memory), "warning");
   if (DATA.emulated) paragraph(EMULATED);
   link(paragraph(""), "List the buffers at the peak", () => chooseStep(memory.peak));
-  findingCards(findings);
+  if (!isUrgent) showVerdict();
   definitions("Legend", LEGEND);
   if (DATA.prefix) paragraph(`Names are shown without ${DATA.prefix} before them.`);
   definitions("Keys", KEYS);

@@ -7,6 +7,7 @@ function startPanel(title) {
   PANEL.replaceChildren();
   const close = element(PANEL, "button", {class: "close", "aria-label": "Close the panel"}, "×");
   close.onclick = () => setPanel(false);
+  if (!byId("memory").hidden && !state.subject.buffers) link(paragraph(""), "← The list of buffers", backToBuffers);
   element(PANEL, "h2", {}, title);
 }
 
@@ -69,20 +70,9 @@ function valueRow(row, value) {
   aside(row, describe(value));
 }
 
-/** Messages put names between backticks. */
-function message(parent, text) {
+/** Messages put names between backticks. `fill(code, name)` writes one. */
+function message(parent, text, fill = (code, name) => code.append(name)) {
   const line = element(parent, "p");
-  text.split("`").forEach((part, index) => element(line, index % 2 ? "code" : "span", {}, part));
-}
-
-function findingCards(findings) {
-  listing("Findings", findings, (card, finding) => {
-    card.className = "finding";
-    card.dataset.severity = finding.severity;
-    const title = `${finding.severity}: ${finding.rule}`;
-    if (finding.nodes.length) link(card, title, () => goToBox(finding.nodes[0].box));
-    else element(card, "strong", {}, title);
-    message(card, finding.message);
-    if (finding.help) message(card, finding.help);
-  });
+  text.split("`").forEach((part, index) => (index % 2 ? fill(element(line, "code"), part) : line.append(part)));
+  return line;
 }

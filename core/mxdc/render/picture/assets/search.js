@@ -13,10 +13,20 @@ function valueWords(value) {
   const words = [value.producer.path + value.name, value.stype, value.dtype];
   if (value.stype !== "dense") words.push("sparse");
   if (value.mxnet?.[state.alloc]) words.push("mxnet");
+  if (wrongGradient(value)) words.push("mxnet", "wrong");
   return words;
 }
 
-/** Every word of the query must be part of something said about the match. */
+/** A node or value that has the query as its whole name or path comes first, and then such a block. */
+function rank(match, query) {
+  const {name} = match.value ?? match.node ?? match.box;
+  const names = [name, shortName(name), (match.node?.path ?? "") + name];
+  if (names.includes(query)) return match.node ? 0 : 1;
+  if (names.some(each => each.toLowerCase() === query.toLowerCase())) return 2;
+  return match.box.beside ? 4 : 3;
+}
+
+/** Every word of the query must be part of something said about the match, unless a finding has it as a path. */
 function findMatches(query) {
   const wanted = query.toLowerCase().split(/\s+/).filter(Boolean);
   if (!wanted.length) return [];
@@ -36,8 +46,12 @@ function findMatches(query) {
       if (isUsed && fits(valueWords(value))) matches.push({box: node.box, node, value});
     }
   }
-  const isBackward = match => Boolean(match.box.beside);
-  return [...matches.filter(match => !isBackward(match)), ...matches.filter(isBackward)];
+  const path = query.trim();
+  const ranked = matches.map(match => [rank(match, path), match]).sort((a, b) => a[0] - b[0]);
+  const isListed = node => ranked.some(([place, match]) => place === 0 && match.node === node);
+  const named = (currentPlan().paths.get(path) ?? []).filter(node => !isListed(node));
+  const others = ranked.map(([, match]) => match).filter(match => !named.includes(match.node));
+  return [...named.map(node => ({box: node.box, node})), ...others];
 }
 
 function goToMatch(match) {
@@ -47,7 +61,7 @@ function goToMatch(match) {
 
 function showMatches() {
   startPanel(`${state.matches.length.toLocaleString("en")} found`);
-  if (state.matches.length) paragraph("Enter goes to the next one, and ↓ into this list.");
+  if (state.matches.length) paragraph("Enter goes to the first one, N to the next, and ↓ into this list.");
   else paragraph("Try part of a name, an operator, a dtype, csr, row_sparse, fallback or skipped.");
   listing(null, state.matches, (row, match) => {
     if (match.value) {
@@ -59,6 +73,7 @@ function showMatches() {
       boxRow(row, match.box);
     }
   });
+  findingCards(currentPlan().findings.filter(finding => finding.paths.includes(SEARCH.value.trim())));
 }
 
 let matchNumber = -1;
@@ -69,13 +84,21 @@ SEARCH.oninput = () => {
   tell(SEARCH.value.trim() ? {search: true} : {});
 };
 
-SEARCH.onkeydown = event => {
+/** The keys then work in the drawing. */
+function stepThroughMatches(goesBack) {
   const count = state.matches.length;
   if (!count) return;
+  matchNumber = goesBack ? (Math.max(matchNumber, 0) + count - 1) % count : (matchNumber + 1) % count;
+  const match = state.matches[matchNumber];
+  goToMatch(match);
+  spotOf(match.box).element.focus({preventScroll: true});
+  announce(`${matchNumber + 1} of ${count}${count > 1 ? "; N goes to the next" : ""}`);
+}
+
+SEARCH.onkeydown = event => {
+  if (!state.matches.length) return;
   if (event.key === "Enter") {
-    matchNumber = event.shiftKey ? (Math.max(matchNumber, 0) + count - 1) % count : (matchNumber + 1) % count;
-    goToMatch(state.matches[matchNumber]);
-    announce(`${matchNumber + 1} of ${count}`);
+    stepThroughMatches(event.shiftKey);
   } else if (event.key === "ArrowDown") {
     event.preventDefault();
     tell({search: true});

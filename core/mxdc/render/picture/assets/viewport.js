@@ -28,7 +28,7 @@ function fitWhole() {
   showAtScale(fittingScale().whole);
 }
 
-/** All of the sheet or, where that could not be read, its top: of the backward pass, if that is shown. */
+/** All of the sheet or, where that could not be read, the top of its main column: the backward one, if that is shown. */
 function fitLegibly() {
   const {across, whole} = fittingScale();
   if (whole >= SMALLEST_WHOLE) {
@@ -37,10 +37,13 @@ function fitLegibly() {
     showAtScale(Math.min(across, 0.9));
   } else {
     const backward = sheet.spots.filter(spot => spot.box?.kind === "backward");
-    const candidates = backward.length ? backward : sheet.spots;
-    const first = candidates.reduce((top, spot) => (centreOf(spot).y < centreOf(top).y ? spot : top));
+    const centres = (backward.length ? backward : sheet.spots).map(centreOf).sort((a, b) => a.x - b.x);
+    const {x: median} = centres[Math.floor(centres.length / 2)];
     const half = (CANVAS.clientWidth / 2 - MARGIN) / LEGIBLE_SCALE;
-    showAtScale(LEGIBLE_SCALE, Math.min(Math.max(centreOf(first).x, half), sheet.width - half));
+    const column = centres.filter(({x}) => Math.abs(x - median) <= Math.max(half / 2, 0));
+    const top = Math.min(...column.map(({y}) => y));
+    showAtScale(LEGIBLE_SCALE, Math.min(Math.max(median, half), sheet.width - half));
+    moveView({y: Math.min(view.y, CANVAS.clientHeight / 4 - top * LEGIBLE_SCALE)});
   }
   view.isUntouched = true;
 }
