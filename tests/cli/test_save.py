@@ -81,3 +81,113 @@ def test_infer_names_the_release_that_wrote_the_file(cli, attrs, release):
     Path("graph.json").write_text(json.dumps({"nodes": nodes, "heads": [[0, 0, 0]], "attrs": attrs}))
     assert json.loads(cli("infer", "--json").out)["mxnet_version"] == release
     assert (release or "not stated") in cli("infer").out
+
+
+def spelled(size, steps=3):
+    """An unrolled network whose reshapes spell out the batch: (batch, steps, 2) becomes time-major rows, and back."""
+    s = Sketch()
+    rows = s.add("Reshape", s.add("SwapAxis", s.var("data", (size, steps, 2)), dim1=0, dim2=1), shape=(steps * size, 2))
+    scores = s.add(
+        "Reshape", s.add("FullyConnected", rows, s.var("w"), num_hidden=4, no_bias=True), shape=(steps, size, 4)
+    )
+    s.add("Reshape", s.add("softmax", s.add("SwapAxis", scores, dim1=0, dim2=1)), shape=(size, -1), name="out")
+    mxdc.save(mxdc.Model(s.model().graph, {"w": W}), "fixed-symbol.json")
+
+
+W = np.random.default_rng(0).normal(size=(4, 2)).astype("float32")
+SERIES = np.random.default_rng(1).normal(size=(5, 3, 2)).astype("float32")
+SHARES = (np.exp(SERIES @ W.T) / np.exp(SERIES @ W.T).sum(-1, keepdims=True)).reshape(5, 12)
+
+
+@pytest.mark.parametrize("size", [1, 3, 6])
+def test_a_spelled_out_batch_is_freed_by_save_run_and_export(cli, size):
+    import onnxruntime
+
+    spelled(size)
+    assert cli("save", "fixed", "--shape", "data=?,3,2", "-o", "free-symbol.json").status == 0
+    np.testing.assert_allclose(output(mxdc.load("free"), data=SERIES), SHARES, rtol=1e-5)
+    np.savetxt("rows.csv", SERIES.reshape(5, 6), delimiter=",")
+    assert cli("run", "fixed", "--input", "data=rows.csv", "--batch-size", "4", "-o", "out.npz").status == 0
+    np.testing.assert_allclose(np.load("out.npz")["out_output"], SHARES, rtol=1e-5)
+    assert cli("export", "fixed", "--shape", "data=?,3,2", "-o", "free.onnx").status == 0
+    np.testing.assert_allclose(
+        onnxruntime.InferenceSession("free.onnx").run(None, {"data": SERIES})[0], SHARES, rtol=1e-5
+    )
+
+
+def test_a_batch_whose_samples_mix_is_not_freed(cli):
+    s = Sketch()
+    s.add("softmax", s.add("Reshape", s.var("data"), shape=(6, 2)), axis=0, name="across")
+    s.save(Path("graph.json"))
+    Path("rows.csv").write_text("1,2\n" * 5)
+    for command in (["save", "--shape", "data=?,2", "-o", "free.json"], ["run", "--input", "data=rows.csv"]):
+        done = cli(*command)
+        assert done.status == 2 and "`across`" in done.err
+    assert "`across`" in cli("export", "--shape", "data=?,2", "-o", "fixed.onnx").err
+
+
+@pytest.mark.parametrize(("dtype", "of_batch_norm"), [("float16", "float32"), ("float64", "float64")])
+def test_the_float_type_changes(cli, dtype, of_batch_norm):
+    assert "agree" in cli("save", STROKES, "--dtype", f"data={dtype}", "-o", "new-symbol.json").err
+    weights = mxdc.load_params("new-0000.params")
+    assert (weights["arg:conv1_weight"].dtype, weights["aux:norm1_running_var"].dtype) == (dtype, of_batch_norm)
+    result = output(mxdc.load("new"), data=X.astype(dtype))
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, output(mxdc.load(STROKES), data=X), atol=2e-2)
+
+
+def lookup(scale=1):
+    """A table of 3,000 rows that is stored sparse, read by index and in the way of a factorization machine."""
+    s = Sketch()
+    table = s.var("table")
+    rows = s.add("_contrib_SparseEmbedding", s.var("data", (2,)), table, input_dim=3000, output_dim=2)
+    total = s.add("sum", s.add("_square_sum", table, axis=1, keepdims=True))
+    s.add("broadcast_mul", rows, total)
+    weight = mxdc.RowSparse(scale * np.float32([[1, 2], [0, 1]]), [5, 2999], (3000, 2))
+    mxdc.save(mxdc.Model(s.model().graph, {"table": weight}), "sparse-symbol.json")
+    np.save("ids.npy", np.float32([2999, 5]))
+    return "save", "sparse", "--input", "data=ids.npy", "--stype", "table=default", "-o", "dense-symbol.json"
+
+
+def test_sparse_weights_become_dense_and_indices_keep_their_type(cli):
+    assert cli(*lookup(), "--dtype", "*=float16").status == 0
+    assert mxdc.load_params("dense-0000.params")["arg:table"].dtype == "float16"
+    assert output(mxdc.load("dense"), data=np.load("ids.npy")).tolist() == [[0, 6], [6, 12]]
+
+
+@pytest.mark.parametrize(("scale", "message"), [(1e5, "does not fit"), (100, "other outputs")])
+def test_an_edit_that_changes_the_outputs_writes_nothing(cli, scale, message):
+    done = cli(*lookup(scale), "--dtype", "table=float16")
+    assert done.status == 2 and message in done.err and not Path("dense-symbol.json").exists()
+
+
+PREDICT = """
+import mxnet as mx, numpy as np
+for name in ("free", "half", "double", "dense"):
+    symbol, args, aux = mx.model.load_checkpoint(name, 0)
+    x = np.load(name + ".npy")
+    executor = symbol.simple_bind(mx.cpu(), data=x.shape, grad_req="null")
+    executor.copy_params_from(args, aux)
+    np.save(name + "-out.npy", executor.forward(data=x)[0].asnumpy())
+"""
+
+
+@pytest.mark.oracle
+def test_mxnet_runs_the_edited_checkpoints(cli):
+    spelled(6)
+    cli("save", "fixed", "--shape", "data=?,3,2", "-o", "free-symbol.json")
+    cli("save", STROKES, "--dtype", "data=float64", "-o", "double-symbol.json")
+    cli(*lookup())
+    s = Sketch()  # MXNet has no float16 product on a CPU.
+    s.add("BatchNorm", s.add("elemwise_mul", s.var("data", (5, 12)), s.var("w")), *map(s.var, "gbmv"))
+    ones = np.ones(12, "float32")
+    mxdc.save(mxdc.Model(s.model().graph, {"w": SHARES} | dict.fromkeys("gbmv", ones)), "norm-symbol.json")
+    cli("save", "norm", "--dtype", "data=float16", "-o", "half-symbol.json")
+    inputs = {"free": SERIES, "half": SHARES, "double": X, "dense": np.load("ids.npy")}
+    for name, value in inputs.items():
+        np.save(f"{name}.npy", value)
+    run_in_mxnet(PREDICT, cwd=Path.cwd())
+    np.testing.assert_allclose(np.load("free-out.npy"), SHARES, rtol=1e-5)
+    np.testing.assert_allclose(np.load("half-out.npy"), SHARES**2, atol=3e-3)
+    np.testing.assert_allclose(np.load("double-out.npy"), output(mxdc.load(STROKES), data=X), atol=1e-5)
+    assert np.load("dense-out.npy").tolist() == [[0, 6], [6, 12]]

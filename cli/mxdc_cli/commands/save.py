@@ -26,16 +26,27 @@ from mxdc_cli.terminal import show_json, show_lines
 def command(
     graph: str | None, out: str, renames: tuple[tuple[str, str], ...], force: bool, as_json: bool, request: ModelRequest
 ) -> None:
-    """Write a checkpoint that MXNet loads and can train: cut, renamed, and with unique names.
+    """Write a checkpoint that MXNet loads and can train: cut, renamed or converted.
 
     \b
     Examples:
       mxdc save resnet --output flatten0 -o features-symbol.json
       mxdc save model.tar.gz --rename data=image -o model-symbol.json
+      mxdc save model --shape 'data=?,3,224,224' -o any-batch-symbol.json
+      mxdc save model --dtype data=float16 -o half-symbol.json
+      mxdc save model --stype '*_weight=default' -o dense-symbol.json
     """
     is_described = request.shapes or request.dtypes or request.stypes or request.input_files or request.named_inputs
-    if is_described and not request.match_weights:
-        raise MxdcError("usage", "shapes, dtypes and input values are not saved; here they only help --match-weights")
+    is_edit = (
+        any(list(shape).count(None) == 1 for _, shape in request.shapes)
+        or any(dtype.startswith("float") for _, dtype in request.dtypes)
+        or any(stype == "default" for _, stype in request.stypes)
+    )
+    if is_described and not (is_edit or request.match_weights):
+        advice = (
+            "a shape with one ? frees the batch size, a float --dtype converts, and --stype NAME=default makes dense"
+        )
+        raise MxdcError("usage", "these shapes, types or values would change nothing in the checkpoint", help=advice)
     if len(dict(renames)) < len(set(renames)):
         raise MxdcError("usage", "--rename gives one node two new names")
     with showing_progress("saving"):

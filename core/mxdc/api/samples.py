@@ -76,11 +76,12 @@ def run_samples(
         output.check()
     run = BatchRun(samples.inner, batch_size, train, seed, threads)
     if not train:
-        warn_if_mxnet_differs(samples.inner.model.graph, samples.inner.model.facts)
-    report = SampleReport(keeps_rows=not (output and output.path.lower().endswith(ROW_SUFFIXES)))
+        report = SampleReport(keeps_rows=not (output and output.path.lower().endswith(ROW_SUFFIXES)))
 
     def results() -> Iterator[ResultRows]:
         for rows in run:
+            if not report.count:
+                warn_if_mxnet_differs(run.latest_model.graph, run.latest_model.facts)
             scores = next(iter(rows.outputs.values()))
             guesses = top_classes(scores if scores.ndim > 1 else scores[:, None], top, names) if top else []
             ranked = rows._replace(top=guesses)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from mxdc.compare.checkpoint_edits import with_edits
 from mxdc.compare.tolerances import is_quantized
 from mxdc.diagnostics import note
 from mxdc.ir.builder import extract
@@ -15,7 +16,11 @@ from mxdc.passes.inline import inline_subgraphs
 
 
 def as_checkpoint(model: Model, rename: Mapping[str, str] | None = None) -> Model:
-    """Return the model as `mxdc save` writes it: with subgraphs opened, unique names, and old names made new."""
+    """Return the model as `mxdc save` writes it: with subgraphs opened, unique names, and old names made new.
+
+    What `Model.given` said becomes an edit: a shape with an unknown size frees that batch size, a float dtype converts
+    the whole model, and the storage type `default` makes a variable dense. The result is compared with the original.
+    """
     state = model.inner
     opened = inline_subgraphs(state.graph, predicting=True)
     if opened is not state.graph:
@@ -29,4 +34,4 @@ def as_checkpoint(model: Model, rename: Mapping[str, str] | None = None) -> Mode
     lacking = [node for node in stored if node.name not in state.bindings.weights]
     if lacking and state.bindings.weights_source is not None:
         raise missing_weights(state, lacking)
-    return as_model(renamed(with_unique_names(state), rename or {}))
+    return as_model(renamed(with_edits(with_unique_names(state)), rename or {}))

@@ -14,6 +14,7 @@ from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.state import ModelState
+from mxdc.runs.spelled_batch import find_spelled_batch, open_batches
 from mxdc.runtime.refusals import refuse_beyond_memory
 
 
@@ -21,6 +22,19 @@ class Prepared(NamedTuple):
     shapes_only: ModelState  # the model with shapes and dtypes in place of its given inputs
     inputs: list[Node]  # the variables that the export takes as inputs
     sizes: DynamicSizes
+
+
+def with_batch_freed(model: ModelState) -> ModelState:
+    """If the user left the batch dynamic and reshapes spell it out, free it where that is proven right."""
+    shapes = open_batches(model)
+    spelled = find_spelled_batch(model, shapes, must_be_fixed=True) if shapes else None
+    if spelled and not spelled.freed and all(shape[0] is UNKNOWN for shape in shapes.values()):
+        note(
+            "fixed-batch",
+            f"the batch size of {spelled.size:,} cannot be made free: {spelled.obstacle}",
+            help=f"give {spelled.size} in place of the ?, or export an earlier part with --output NODE",
+        )
+    return spelled.freed if spelled and spelled.freed else model
 
 
 def prepare(model: ModelState, nodes: Sequence[Node], conversion: type[Conversion[Any]]) -> Prepared:

@@ -42,21 +42,21 @@ Axes = list[BatchAxis | None]  # None stands for a value that is the same for al
 
 class MayMixSamples(Exception):
     def __init__(self, node: Node) -> None:
-        self.node = node
+        super().__init__(f"`{node.name}` ({node.op.spelling})")
 
 
-def output_batch_axes(
+def batch_axes(
     graph: Graph, facts: Mapping[int, Facts], inputs: Mapping[int, BatchAxis], arbitrary: Container[int] = ()
-) -> Axes:
-    """Return where each output holds the samples, or raise `MayMixSamples`.
+) -> dict[int, BatchAxis | None]:
+    """Return where each entry holds the samples, or raise `MayMixSamples`.
 
-    `facts` are by batch size, and the proof is made at the first, which must be above 1. `inputs` are by entry.
+    `facts` are by batch size, and the proof is made at the first. At 1 it is only a guess. `inputs` are by entry.
     `arbitrary` are the entries of variables that get random values, and so may grow with the batch.
     """
     size, first = next(iter(facts.items()))
     found: dict[int, BatchAxis | None] = dict(inputs)
     for node in graph.nodes:
-        if node.entry in arbitrary or isinstance(node.op, Filled):
+        if node.entry in arbitrary or (isinstance(node.op, Filled) and size > 1):
             found[node.entry] = _growing_axis(node.entry, facts)
         elif any(map(found.get, node.inputs)):
             found.update(zip(node.outputs, _through(node, facts, list(map(found.get, node.inputs))), strict=False))
@@ -68,7 +68,7 @@ def output_batch_axes(
                     expected = with_size(shape, batch.axis, shape[batch.axis] // size * other_size)
                 if other.shapes[entry] != expected:
                     raise MayMixSamples(node)
-    return [found.get(head) for head in graph.heads]
+    return found
 
 
 def _growing_axis(entry: int, facts: Mapping[int, Facts]) -> BatchAxis | None:
@@ -115,11 +115,14 @@ def _fits(batch: BatchAxis | None, axis: int | None, shape: Shape) -> bool:
 
 def _reshaped(node: Node, batch: BatchAxis, source: Shape, result: Shape, size: int) -> BatchAxis:
     before = prod(source[: batch.axis]) * batch.outer
+    fitting = []
     for axis in range(len(result) if prod(result) else 0):
         outer, rest = divmod(before, prod(result[:axis]))
         if not rest and result[axis] % (outer * size) == 0:
-            return BatchAxis(axis, outer)
-    raise MayMixSamples(node)
+            fitting.append(BatchAxis(axis, outer))
+    if not fitting:
+        raise MayMixSamples(node)
+    return min(fitting, key=lambda each: result[each.axis] != size)  # Only a batch of 1 fits several.
 
 
 def _through_subgraph(
@@ -134,7 +137,8 @@ def _through_subgraph(
             inputs[variable.entry] = batch._replace(axis=batch.axis - (source in op.sliced))
     if any(given[len(op.wiring[0]) :]):
         raise MayMixSamples(node)
-    results = output_batch_axes(body, {size: next(inner_facts(node, each))[2] for size, each in facts.items()}, inputs)
+    found = batch_axes(body, {size: next(inner_facts(node, each))[2] for size, each in facts.items()}, inputs)
+    results = list(map(found.get, body.heads))
     if any(given[state] != results[output] for state, output in op.carried.items()):
         raise MayMixSamples(node)
     stacked = op.num_out_data if isinstance(op, Foreach) else 0

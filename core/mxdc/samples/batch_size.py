@@ -7,12 +7,14 @@ from functools import cache
 from typing import NamedTuple
 
 from mxdc.arrays import Spec
-from mxdc.diagnostics import MxdcError, byte_size, counted, listening, note, quoted, warn
+from mxdc.diagnostics import MxdcError, byte_size, counted, note, quoted, warn
 from mxdc.formats.stored import Stored
-from mxdc.inference.batch_axes import Axes, BatchAxis, MayMixSamples, output_batch_axes
+from mxdc.inference.batch_axes import Axes, BatchAxis, MayMixSamples, batch_axes
 from mxdc.ir.builder import in_mode
 from mxdc.ir.facts import Facts
+from mxdc.ir.shapes import UNKNOWN
 from mxdc.model.state import ModelState
+from mxdc.runs.spelled_batch import SpelledBatch, facts_if_any, find_spelled_batch, random_inputs
 
 # By default, a batch ends at whichever of these comes first.
 _USUAL_SAMPLES = 256
@@ -34,7 +36,7 @@ class BatchTrials:
     """Infers a model at several batch sizes. `specs` describe one sample of each input that holds samples."""
 
     def __init__(self, model: ModelState, specs: Mapping[str, Spec], train: bool) -> None:
-        self._model = model
+        self.model = model
         self.specs = specs
         self._graph = in_mode(model.graph, train)
         self._facts = cache(self._infer)
@@ -42,41 +44,42 @@ class BatchTrials:
 
     def _infer(self, size: int) -> Facts | None:
         specs = {name: spec._replace(shape=(size, *spec.shape[1:])) for name, spec in self.specs.items()}
-        try:
-            with listening(lambda _: None):
-                return self._model.given({name: Stored(spec, tuple, name) for name, spec in specs.items()}).facts
-        except MxdcError:
-            return None
+        return facts_if_any(self.model.given({name: Stored(spec, tuple, name) for name, spec in specs.items()}))
 
     def accepts(self, size: int) -> bool:
         return self._facts(size) is not None
 
-    def require_rows(self, total: int) -> None:
+    def output_without_rows(self, total: int) -> str | None:
         """A second size is tried, since an output's first axis may be as long as the batch by chance."""
         for size in (total, total + 1):
-            for name, head in zip(self._model.output_names, self._model.graph.heads, strict=True):
+            for name, head in zip(self.model.output_names, self.model.graph.heads, strict=True):
                 if (facts := self._facts(size)) and (facts.shapes[head] or ())[:1] != (size,):
-                    message = f"`{name}` has no row for each of the {total:,} samples in {quoted(self.specs)}"
-                    advice = f"{EACH_ALONE}; --repeat 1 runs one batch, and gives the outputs as they are"
-                    raise MxdcError("usage", message, help=advice)
+                    return name
+        return None
+
+    def spelled_batch(self, total: int) -> SpelledBatch | None:
+        """Look for one unless the graph as it is gives a row for each sample, at this size and at others."""
+        is_flexible = self.accepts(total) and self.accepts(2 * total)
+        if self.free_axes(total) or (is_flexible and (total == 1 or not self.output_without_rows(total))):
+            return None
+        shapes = {name: (UNKNOWN, *spec.shape[1:]) for name, spec in self.specs.items()}
+        typed = self.model.given({name: Stored(spec, tuple, name) for name, spec in self.specs.items()})
+        found = find_spelled_batch(typed, shapes, must_be_fixed=not is_flexible)
+        return found._replace(freed=self.model.with_graph(found.freed.graph)) if found and found.freed else found
 
     def proven_axes(self, *sizes: int) -> Axes | None:
         """Return the outputs' batch axes if the samples stay independent, in the same way, at all these sizes."""
         facts = {size: found for size in sizes if (found := self._facts(size))}
         if len(facts) < len(set(sizes)):
             return None
-        model = self._model
+        model = self.model
         inputs = {node.entry: BatchAxis(0) for node in model.graph.variables if node.name in self.specs}
-        random = {
-            node.entry
-            for node in model.graph.variables
-            if model.roles[node.entry] in ("input", "label") and not model.bindings.value_of(node.name)
-        }
         try:
-            return output_batch_axes(self._graph, facts, inputs, random.difference(inputs))
+            axes = batch_axes(self._graph, facts, inputs, random_inputs(model, inputs))
         except MayMixSamples as error:
-            self.obstacle = f"`{error.node.name}` ({error.node.op.spelling})"
+            self.obstacle = str(error)
             return None
+        return list(map(axes.get, model.graph.heads))
 
     def free_axes(self, total: int) -> Axes | None:
         """Return the batch axes if batches of any size give what one batch of all `total` samples would."""
@@ -84,7 +87,7 @@ class BatchTrials:
 
 
 def choose_batching(trials: BatchTrials, total: int, asked: int | None, stated: int | None, largest: int) -> Batching:
-    """`stated` is the size in --shape. `largest` is the most bytes that run as one batch without being asked."""
+    """`stated` is the size in --shape or in the graph. At most `largest` bytes run as one batch unless asked."""
     sample_bytes = max(sum(spec.nbytes for spec in trials.specs.values() if spec.stype == "default"), 1)
     if axes := trials.free_axes(total):
         count = min(asked or max(min(_USUAL_SAMPLES, USUAL_BYTES // sample_bytes), 1), total)
@@ -98,8 +101,11 @@ def choose_batching(trials: BatchTrials, total: int, asked: int | None, stated: 
         if asked == 1:
             warn("each-alone", f"each sample runs by itself, but {reason}, so one batch of all may give other results")
             return Batching(BatchSize(1, True), None)
-        if not axes:
-            trials.require_rows(total)
+        if not axes and (output := trials.output_without_rows(total)):
+            message = f"`{output}` has no row for each of the {total:,} samples in {quoted(trials.specs)}"
+            raise MxdcError(
+                "usage", message, help=f"{EACH_ALONE}; --repeat 1 gives the outputs of one batch as they are"
+            )
         if asked and asked < total:
             raise _refusal(f"no batches of {asked:,} are made, since {reason}", total)
         if not asked and total * sample_bytes > largest:
@@ -109,6 +115,10 @@ def choose_batching(trials: BatchTrials, total: int, asked: int | None, stated: 
         return Batching(BatchSize(total, False), axes)
 
     size = asked or stated or 1
+    if asked and stated and not trials.accepts(asked) and trials.accepts(stated):
+        raise MxdcError(
+            "usage", f"this graph takes {counted(stated, 'sample')} at a time", help="leave out --batch-size"
+        )
     if size == 1 or not trials.accepts(size):  # The run reports a size that does not fit.
         return Batching(BatchSize(size if total > 1 else 1, True), None)
     if axes := trials.proven_axes(size):

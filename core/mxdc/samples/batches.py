@@ -11,6 +11,7 @@ from mxdc.formats.result_rows import ResultRows
 from mxdc.inference.batch_axes import BatchAxis
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.lazy import np
+from mxdc.model.state import ModelState
 from mxdc.runs.planning import prediction_of
 from mxdc.runs.runner import ModelRunner
 from mxdc.samples.batch_size import EACH_ALONE, USUAL_BYTES, Batching, BatchTrials, choose_batching
@@ -82,7 +83,13 @@ class BatchRun:
         self._seed = seed
         self._threads = threads
         self._runner: tuple[object, ModelRunner] | None = None  # only the latest, with the shapes that it is for
-        self._batchings: dict[object, tuple[Batching, list[str]]] = {}  # by sample shapes, with the inputs to split
+        self._batchings: dict[object, tuple[Batching, BatchTrials]] = {}  # by sample shapes
+
+    @property
+    def latest_model(self) -> ModelState:
+        """The model at the shapes of the batch that ran last."""
+        assert self._runner is not None
+        return self._runner[1].model
 
     def _aligned_rows(self) -> Iterator[_Rows]:
         """Sources read blocks of different lengths, so this takes from each as much as the shortest has left."""
@@ -102,32 +109,37 @@ class BatchRun:
             left = {name: block.after(length) for name, block in blocks.items() if block.length > length}
             done += length
 
-    def _choose(self, rows: _Rows) -> tuple[Batching, list[str]]:
+    def _choose(self, rows: _Rows) -> tuple[Batching, BatchTrials]:
         specs = {name: spec_of(value) for name, value in rows.part(0, 1).values.items()}
         trials = BatchTrials(self._model, specs, self._train)
         if len(self._main_sources) < len(specs) and not trials.free_axes(self.count):
             # An array may be as long as the samples by chance, as keys are that every query is compared with.
             fewer = BatchTrials(self._model, {name: specs[name] for name in self._main_sources}, self._train)
             trials = fewer if fewer.free_axes(self.count) else trials
+        spelled = trials.spelled_batch(self.count)
+        if spelled and spelled.freed:
+            trials = BatchTrials(spelled.freed, trials.specs, self._train)
+        stated = spelled.size if spelled else self._stated_size
         has_images = any(isinstance(source, ImageSamples) for source in self._sources.values())
         largest = USUAL_BYTES if has_images else LARGEST_BATCH  # An image's activations dwarf its pixels.
-        return choose_batching(trials, self.count, self._asked_size, self._stated_size, largest), list(trials.specs)
+        return choose_batching(trials, self.count, self._asked_size, stated, largest), trials
 
-    def _outputs(self, values: Mapping[str, Array], size: int) -> Mapping[str, Array]:
+    def _outputs(self, model: ModelState, values: Mapping[str, Array], size: int) -> Mapping[str, Array]:
         key = [(name, value.shape) for name, value in values.items()]
         if self._runner is None or self._runner[0] != key:
             self._runner = None  # Its buffers must be gone before the next are made.
-            planned = prediction_of(self._model.given(values), self._train)
+            planned = prediction_of(model.given(values), self._train)
             self._runner = key, ModelRunner(planned, self._seed, self._threads, repeats=self.count > size)
             self._seed += 1  # Each runner counts its calls from 0, and must not draw the same numbers again.
         return self._runner[1].run(values)
 
     def _results(self, batch: list[_Rows]) -> ResultRows:
-        (limit, axes), inputs = self._batchings[batch[0].sample_shapes]
+        (limit, axes), trials = self._batchings[batch[0].sample_shapes]
         names = [name for rows in batch for name in rows.names]
         size = limit.count if limit.is_fixed else len(names)
         padded = batch + [batch[0].part(0, 1)] * (size - len(names))
-        outputs = self._outputs({name: _joined([rows.values[name] for rows in padded]) for name in inputs}, size)
+        values = {name: _joined([rows.values[name] for rows in padded]) for name in trials.specs}
+        outputs = self._outputs(trials.model, values, size)
         results = {}
         for index, (name, output) in enumerate(outputs.items()):
             value = np.asarray(to_dense(output))

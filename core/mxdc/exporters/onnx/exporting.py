@@ -12,7 +12,7 @@ from mxdc.exporters.onnx.document import build_document
 from mxdc.exporters.onnx.opsets import check_opset
 from mxdc.exporters.onnx.result import Export
 from mxdc.exporters.onnx.values import Value
-from mxdc.exporters.preparation import prepare
+from mxdc.exporters.preparation import prepare, with_batch_freed
 from mxdc.formats.guard import Output
 from mxdc.ir.shapes import to_optional
 from mxdc.model.state import ModelState
@@ -25,6 +25,7 @@ def export_onnx(
     check_opset(opset)
     output.check()
     check_tolerance(tolerance)
+    model = with_batch_freed(model)
     prepared = prepare(model, needed_nodes(model.graph), OnnxConversion)
     document = build_document(prepared, opset, keep_layers)
     if verify:

@@ -9,7 +9,7 @@ from math import prod
 from mxdc.arrays import DENSE
 from mxdc.compare.tolerances import check_tolerance
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
-from mxdc.exporters.preparation import prepare
+from mxdc.exporters.preparation import prepare, with_batch_freed
 from mxdc.exporters.pytorch.convert import TorchConversion
 from mxdc.exporters.pytorch.draft import Draft, Operand
 from mxdc.exporters.pytorch.losses import without_losses
@@ -62,6 +62,7 @@ def draft_of(model: ModelState, seed: int) -> tuple[ModelState, ModelState, Draf
     """Return the model that the module stands for, the same with shapes in place of its inputs, and the draft."""
     if (opened := inline_subgraphs(model.graph)) is not model.graph:
         model = model.with_graph(extract(opened))
+    model = with_batch_freed(model)
     graph, remarks = without_losses(model.graph, model.facts)
     model = _with_all_weights(model.with_graph(graph), seed)
     prepared = prepare(model, graph.nodes, TorchConversion)

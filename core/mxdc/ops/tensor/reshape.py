@@ -86,6 +86,11 @@ class CodedReshape(View):
         except (IndexError, ValueError):
             raise OpError(f"the shape {shape_text(shape)} cannot be reshaped to {shape_text(self.recipe)}") from None
 
+    def reshaping_to(self, sizes: Shape) -> Op:
+        """Return this operator with a recipe of plain sizes, of which one may be -1."""
+        key = "shape" if "shape" in self.attributes() else "newshape"
+        return self.with_text({key: str(sizes)} | ({"reverse": "False"} if self.backwards else {}))
+
     def _follow(self, recipe: list[int], sizes: list[int]) -> Shape:
         result: list[int] = []
         # The dimensions that codes carry over cancel out, so -1 can be known even when they are not.
