@@ -139,3 +139,9 @@ def test_an_inner_gradient_has_the_dropout_mask_of_the_run():
     s.add("Dropout", s.add("_mul_scalar", s.var("x", (64,)), scalar=1, name="inner"))
     report = mxdc.report_backward(mxdc.plan(s.model()), gradient_of=["inner"], seed=3)
     np.testing.assert_array_equal(report.inner_gradients["inner_output"], report.gradients["x"])
+
+
+def test_a_state_whose_shape_only_inference_tells_is_traced_too():
+    s = Sketch()
+    s.add("log", s.add("elemwise_add", s.var("x"), s.add("_zeros", shape=(0, 2))), name="logarithm")
+    assert "`logarithm`" in mxdc.first_non_finite(planned(s, x=[[1, -1]])).message

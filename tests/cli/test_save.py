@@ -161,6 +161,19 @@ def test_an_edit_that_changes_the_outputs_writes_nothing(cli, scale, message):
     assert done.status == 2 and message in done.err and not Path("dense-symbol.json").exists()
 
 
+def test_half_precision_with_a_zero_state_and_a_mask_made_from_indices(cli):
+    s = Sketch()
+    ids = s.var("data", (2, 1))
+    rows = s.add("Embedding", ids, s.var("table"), input_dim=3000, output_dim=1)
+    masked = s.add("broadcast_mul", s.add("Flatten", rows), s.add("_greater_scalar", ids, scalar=2998))
+    s.add("elemwise_add", masked, s.add("_zeros", shape=(0, 1)))
+    mxdc.save(mxdc.Model(s.model().graph, {"table": np.float32(np.arange(3000)[:, None] % 2 + 1)}), "net-symbol.json")
+    np.save("ids.npy", np.float32([[2998], [2999]]))
+    assert cli("save", "net", "--input", "data=ids.npy", "--dtype", "data=float16", "-o", "half.json").status == 0
+    result = output(mxdc.load("half.json"), data=np.load("ids.npy"))
+    assert (result.dtype, result.tolist()) == ("float16", [[0], [2]])
+
+
 PREDICT = """
 import mxnet as mx, numpy as np
 for name in ("free", "half", "double", "dense"):

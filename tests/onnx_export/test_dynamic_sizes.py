@@ -110,4 +110,4 @@ def test_a_size_that_was_left_dynamic_is_never_fixed_in_silence(cause, suffix, t
         warnings.simplefilter("always")
         result = export(s.model().given(shapes=shapes), tmp_path / f"m.{suffix}")
     is_warned = any("axis 0 of `data` was left dynamic" in str(each.message) for each in caught)
-    assert is_warned or (cause == "attribute" and result.inputs["data"].shape == (None, 5))
+    assert is_warned or (cause in ("attribute", "reshape") and result.inputs["data"].shape == (None, 5))

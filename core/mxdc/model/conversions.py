@@ -7,14 +7,15 @@ from collections.abc import Collection, Container
 from mxdc.arrays import DENSE, FLOATS, to_dense
 from mxdc.diagnostics import MxdcError
 from mxdc.formats.stored import Stored, cast_checked
-from mxdc.inference.solver import Failure
-from mxdc.inference.solving import solve_dtypes
+from mxdc.inference.solver import Failure, Rules
+from mxdc.inference.solving import DTYPES
 from mxdc.ir.builder import Rewriter, map_ops
 from mxdc.ir.graph import Graph, Node
 from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Variable
 from mxdc.ops.base.registry import make
+from mxdc.ops.base.scope import OpError
 from mxdc.ops.math.reduce import SquareSum
 from mxdc.ops.math.sorting import Ranking
 from mxdc.ops.nn.embedding import Embedding
@@ -44,28 +45,63 @@ def _retyped(graph: Graph, dtype: str, kept: Container[int] = ()) -> Graph:
     return map_ops(graph, retyped)
 
 
+def _with_casts(graph: Graph, known: dict[int, str], dtype: str) -> tuple[Graph, dict[str, str]]:
+    """Give the other variables the type that their readers call for, and cast where a kept type meets the new one.
+
+    Return the graph, and each variable's dtype by name. Beside float16 data, BatchNorm's weights stay float32.
+    """
+    rules = Rules[str](DTYPES)
+    new = Rewriter(graph)
+    found: dict[int, str] = {}  # by new entry
+
+    def derive(op: Op, inputs: list[int]) -> list[str | None]:
+        if not any(map(found.get, inputs)):
+            found.update(dict.fromkeys(inputs, dtype))
+        facts = [*map(found.get, inputs), *[None] * len(op.outputs)]
+        for position, fact in rules.derive(op, facts.copy()):
+            facts[position] = fact
+        return facts
+
+    for node in graph.nodes:
+        inputs = [new[entry] for entry in node.inputs]
+        if node.is_variable:
+            entry = new.copy(node).entry
+            found |= {entry: known[node.entry]} if node.entry in known else {}
+            continue
+        try:
+            facts = derive(node.op, inputs)
+        except (OpError, Failure):
+            for index in node.op.sharing_dtype():
+                if found.get(inputs[index]) in FLOATS - {dtype}:
+                    cast = make("Cast", 1, graph.dialect, dtype=dtype)
+                    inputs[index] = new.add(cast, f"{node.name}_cast{index}", [inputs[index]], node.origin).entry
+                    found[inputs[index]] = dtype
+            try:
+                facts = derive(node.op, inputs)
+            except (OpError, Failure):
+                message = f"`{node.name}` ({node.op.spelling}) does not take {dtype}"
+                raise MxdcError("dtype-conflict", message, place=graph.place(node)) from None
+        added = new.add(node.op, node.name, inputs, node.origin)
+        new.entries.update(zip(node.outputs, added.outputs, strict=True))
+        found.update((entry, fact or dtype) for entry, fact in zip((*inputs, *added.outputs), facts, strict=True))
+    return new.result(), {node.name: found.get(new[node.entry], dtype) for node in graph.variables}
+
+
 def with_float_type(model: ModelState, dtype: str, indices: Container[int]) -> ModelState:
     """Return the model in `dtype`. The entries in `indices` keep theirs, since float16 counts only up to 2,048."""
-    graph = _retyped(model.graph, dtype, indices)
     old = model.facts.dtypes
-    floats = [node for node in graph.variables if old[node.entry] in FLOATS and node.entry not in indices]
-    inputs = {node.entry: dtype for node in floats if model.roles[node.entry] in ("input", "label")}
-    others = {node.entry: old[node.entry] for node in graph.variables if node not in floats}
-    try:  # The weights follow from the inputs: beside float16 data, BatchNorm's stay float32.
-        solved = solve_dtypes(graph, {entry: (each, "") for entry, each in (others | inputs).items()}).table
-    except Failure:
-        raise MxdcError("dtype-conflict", f"this graph's operators do not all take {dtype}") from None
-    new = {node.entry: solved[node.entry] or dtype for node in floats}
-    dtypes = {node.name: new[node.entry] for node in floats}
+    variables = model.graph.variables
+    kept = {node.entry: old[node.entry] for node in variables if old[node.entry] not in FLOATS or node.entry in indices}
+    inputs = {entry: dtype for entry, role in model.roles.items() if role in ("input", "label")}
+    graph, dtypes = _with_casts(_retyped(model.graph, dtype, indices), inputs | kept, dtype)
 
     def declared(node: Node) -> Op:
-        return (
-            node.op.declaring(dtype=new[node.entry]) if node.entry in new and isinstance(node.op, Variable) else node.op
-        )
+        return node.op.declaring(dtype=dtypes[node.name]) if isinstance(node.op, Variable) else node.op
 
     weights = {
-        name: Stored.of(cast_checked(stored.read(), dtypes[name], f"the weight `{name}`")) if name in dtypes else stored
+        name: Stored.of(cast_checked(stored.read(), dtypes[name], f"the weight `{name}`"))
         for name, stored in model.bindings.weights.items()
+        if name in dtypes
     }
     return model.with_graph(map_ops(graph, declared), weights).given(dtypes=dtypes)
 

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from mxdc.arrays import Array, Spec, Unread, to_dtype
+from mxdc.arrays import DENSE, Array, Spec, Unread, to_dense, to_dtype
 from mxdc.diagnostics import MxdcError
+from mxdc.ir.facts import SPARSE_KERNEL
 from mxdc.ir.graph import Node
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
 from mxdc.ops.base.scope import OpError
-from mxdc.planning.plan import Plan
+from mxdc.planning.plan import WRITE, Plan
 from mxdc.runs.starting_values import head_values, variable_values
-from mxdc.runtime.bind import call_now
+from mxdc.runtime.bind import bind, call_now
 from mxdc.runtime.context import RunContext
 from mxdc.runtime.refusals import refuse_unless_runnable
 
@@ -54,10 +55,20 @@ class StepwiseRun:
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> list[Array | None]:
         facts = self._plan.facts
+        wanted = self._wanted(node)
         planned = facts.stypes[node.entry : node.outputs.stop], facts.dispatch[node.index]
         try:
             with np.errstate(all="ignore"):
-                return call_now(node.op, inputs, self._context, self._wanted(node), planned)
+                specs = [spec for entry in node.outputs if (spec := facts.spec(entry)) and spec.stype == DENSE]
+                if len(specs) == len(node.outputs) and facts.dispatch[node.index] != SPARSE_KERNEL:
+                    # The inputs alone may not tell the shape, as that of an RNN's zero state.
+                    out = [
+                        np.empty(spec.shape, spec.dtype) if is_wanted else None
+                        for spec, is_wanted in zip(specs, wanted, strict=True)
+                    ]
+                    bind(node.op, list(map(to_dense, inputs)), out, [WRITE] * len(out), self._context)()
+                    return out
+                return call_now(node.op, inputs, self._context, wanted, planned)
         except OpError as error:
             message = f"`{node.name}` ({node.op.spelling}): {error}"
             raise MxdcError("invalid-input", message, place=self._plan.graph.place(node), help=error.help) from None

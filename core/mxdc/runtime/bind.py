@@ -21,7 +21,7 @@ def bind(
     op: Op, inputs: Sequence[Array], buffers: Sequence[Array | None], reqs: Sequence[str], context: Context
 ) -> BoundCall:
     """Bind a call for dense inputs and outputs of known shape. An output whose req is null has the buffer None."""
-    if type(op).bind is not Op.bind and not _has_half(inputs) and not _has_half(buffers):
+    if type(op).bind is not Op.bind and not (inputs and (_has_half(inputs) or _has_half(buffers))):
         out = [np.empty_like(buffer) if req == ADD else buffer for buffer, req in zip(buffers, reqs, strict=True)]
         call = op.bind(inputs, out, context)
         if call is not None:
