@@ -13,12 +13,13 @@ TESTS = Path(__file__).parents[1] / "tests"
 sys.path.insert(0, str(TESTS))
 
 from mxdc.diagnostics import MxdcError
+from mxdc.hazards.mxnet.build import MEASURED_RELEASES
 from mxdc.ops.base.registry import find
 from mxdc.ops.base.scope import OpError
 from support import recordings
 from support.comparable import draws_numbers, gradient_is_wrong_in_mxnet, outputs_are_comparable
 from support.differential import run_in_mxdc, run_in_release, run_trials
-from support.oracle import PYTHONS, run_in_mxnet
+from support.oracle import run_in_mxnet
 from support.recordings import Recording, checksum, departures, leaving_out, summary
 
 
@@ -93,7 +94,7 @@ def record_results(names):
 def record_defaults():
     """A line for each of our operators, or two where the releases or its names differ."""
     lines = {}
-    for release in PYTHONS:
+    for release in MEASURED_RELEASES:
         declared = json.loads(run_in_mxnet(TESTS / "support" / "mxnet_worker.py", "defaults", release=release))
         for name, defaults in declared.items():
             op = find(name)

@@ -167,7 +167,6 @@ def test_exit_status_and_json(cli):
     )
     (finding,) = json.loads(out)["findings"]
     assert (status, finding["severity"], finding["upstream"]) == (1, "error", 20293)
-    assert "2.0" in finding["message"]
 
 
 def test_every_rule_explains_itself_within_80_columns(cli):

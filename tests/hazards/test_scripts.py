@@ -52,7 +52,7 @@ def test_check_takes_the_defaults_of_the_last_recorded_call(cli, script):
     assert "as in the script: static allocation, the req null for `data`" in " ".join(err.split())
     reqs = {"write": ["w"], "null": ["data"]}
     holds_for = {"release": "1.9.1", "alloc": "static", "mode": "training", "reqs": reqs, "not_measured": []}
-    assert report["holds_for"] == holds_for
+    assert report["holds_for"] == holds_for | {"executor": "gluon", "onednn": True, "observed": None}
 
 
 @pytest.mark.parametrize("options", [["--dynamic-alloc"], ["--grad-req", "d*=write"]])

@@ -8,7 +8,17 @@ import shutil
 import subprocess
 from pathlib import Path
 
-PYTHONS = {"1.9.1": "3.11", "2.0.0b1": "3.9"}
+_RECENT = ["numpy==1.23.5", "scipy<1.14"]
+# By release of MXNet, its Python and the packages beside it. The pip of Python 3.6 does not find old versions itself.
+SETUPS = {
+    "1.6.0": (
+        "3.6",
+        ["numpy<1.20", "requests<2.28", "urllib3<1.27", "idna<3.4", "charset-normalizer<2.1", "certifi<2023"],
+    ),
+    "1.8.0.post0": ("3.8", _RECENT),
+    "1.9.1": ("3.11", _RECENT),
+    "2.0.0b1": ("3.9", _RECENT),
+}
 ROOT = Path(os.environ.get("MXDC_ORACLES", Path(__file__).parents[2] / ".oracles"))
 
 
@@ -25,9 +35,9 @@ def oracle_python(release="1.9.1"):
     folder = ROOT / f"mxnet-{release}"
     python = folder / "bin" / "python"
     if not (folder / "ready").exists():
-        subprocess.run([_base_python(PYTHONS[release]), "-m", "venv", folder], check=True)
-        packages = [f"mxnet=={release}", "numpy==1.23.5", "scipy<1.14"]
-        subprocess.run([python, "-m", "pip", "install", "--quiet", *packages], check=True)
+        version, packages = SETUPS[release]
+        subprocess.run([_base_python(version), "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", f"mxnet=={release}", *packages], check=True)
         (folder / "ready").touch()
     return python
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext, redirect_stdout, suppress
 from typing import Literal
 
 import click
 
-from mxdc import report_trace, save
+import mxdc
+from mxdc import Model, report_trace, save
+from mxdc.diagnostics import MxdcError, listening, note, quoted
 from mxdc.formats.guard import DefaultName
 from mxdc.render.trace import trace_json, trace_lines
 from mxdc_cli.destination import Destination
@@ -16,6 +19,19 @@ from mxdc_cli.model_request import load_plugins
 from mxdc_cli.options import FILE, force_option, json_option, load_option
 from mxdc_cli.scripts import showing_script_errors
 from mxdc_cli.terminal import screen, show, show_json
+
+_MOST_CHECKED = 5000  # nodes
+
+
+def _point_to_check(model: Model, path: str) -> None:
+    """A graph that is too large to check in a moment, or that cannot be planned, is left to `check` itself."""
+    if len(model.graph.nodes) > _MOST_CHECKED:
+        return
+    rules = {}
+    with listening(lambda _: None), suppress(MxdcError):
+        rules = {finding.rule: None for finding in mxdc.check(model) if finding.severity == "error"}
+    if rules:
+        note("check", f"`mxdc check {shlex.quote(path)}` finds an error in this model: {quoted(rules)}")
 
 
 @click.command("trace")
@@ -66,3 +82,5 @@ def command(
         show_json(trace_json(traced, files))
     elif lines := trace_lines(screen(), traced, files):
         show("\n".join(lines))
+    if traced.model is not None:
+        _point_to_check(traced.model, out)

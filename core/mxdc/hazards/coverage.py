@@ -23,11 +23,11 @@ class Coverage(NamedTuple):
     not_measured: Sequence[str]  # operator names
     executor: str | None  # None stands for both
     onednn: bool
-    inputs: Sequence[str]  # the variables that are no weights
+    inputs: Sequence[str]  # the variables that are no weights, for the text alone
     observed: Mapping[str, str] | None  # with `--mxnet`, what came of the prediction and of the training
 
     def to_json(self) -> dict[str, Any]:
-        return self._asdict()
+        return {key: value for key, value in self._asdict().items() if key != "inputs"}
 
 
 class CheckReport(NamedTuple):
@@ -62,6 +62,7 @@ def coverage_of(subject: Subject, seen: Observation | None) -> Coverage:
     for gradient in plan.gradients:
         if roles[gradient.variable.entry] != "aux":
             reqs[gradient.req].append(gradient.variable.name)
+    inputs = [node.name for node in plan.source.variables if roles[node.entry] in ("input", "label")]
     return Coverage(
         subject.build.release,
         "static" if plan.options.static_alloc else "dynamic",
@@ -70,6 +71,6 @@ def coverage_of(subject: Subject, seen: Observation | None) -> Coverage:
         list(subject.analysis.unmeasured),
         subject.build.executor,
         subject.build.onednn,
-        [node.name for node in plan.source.variables if roles[node.entry] in ("input", "label")],
+        [name for name in inputs if name not in (subject.weights or ())],
         seen and _observed(seen),
     )

@@ -23,6 +23,8 @@ _WHAT_MXNET_DOES = {
     "head-alias": "never copies this head gradient into the buffer of `{owner}`",
     "head-overwrites": "write: it copies this head gradient over the old gradient of `{owner}`",
     "cycle": "makes this sum wait for itself, and raises or runs its nodes out of order",
+    "stale-sum": "spoils this sum once the block has predicted",
+    "backward-mode": "uses the formula of the other mode, in which the script calls `backward()`",
     "stale-branch": "null in a branch that does not read this input, so the buffer keeps what it held",
     "lost-state": "null in every step, so each step reads a state's gradient that was never written",
     "fused": "gives zeros, as it fused this node for prediction",

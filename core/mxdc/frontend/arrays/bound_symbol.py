@@ -21,6 +21,8 @@ from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tape import Leaf, link_of
 from mxdc.frontend.engine.tensor import BaseArray, array_of, dtype_name, plain
+from mxdc.frontend.tracing.script_options import with_script_options
+from mxdc.runs.script_options import ScriptOptions
 
 
 def _by_name(given: Any, names: Sequence[str], what: str, optional: bool = False) -> dict[str, Any]:
@@ -97,7 +99,9 @@ class Executor:
                 return Binding(node.name, array._spec)
             return Binding.weight(node.name, array._data(), req)
 
-        return assemble(self._symbol._heads, binding)
+        reqs = {name: self._reqs[name] for name in inputs if trains and name in self._reqs}
+        options = ScriptOptions(reqs=reqs, executor="module")
+        return with_script_options(assemble(self._symbol._heads, binding), options, inputs)
 
     @property
     def arg_arrays(self) -> list[Any]:

@@ -30,6 +30,7 @@ from mxdc.frontend.engine.structure import as_list
 from mxdc.frontend.engine.tape import History, Leaf, Link, Step, link_of, run_op
 from mxdc.frontend.engine.tensor import BaseArray, array_of, wrap
 from mxdc.frontend.engine.values import Contents
+from mxdc.frontend.tracing.script_options import note_backward
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Graph
@@ -86,7 +87,8 @@ def _first_order(history: History, heads: Sequence[BaseArray], head_grads: Any, 
 
 
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:
-    """Each step is differentiated in the mode in which it ran."""
+    """Each step is differentiated in the mode in which it ran. MXNet's are not, which `check` is told of."""
+    note_backward(train_mode)
     heads = as_list(heads)
     history = History(heads)
     leaves: dict[Link, Leaf] = {(leaf, 0): leaf for leaf in history.leaves if leaf.req != "null"}
@@ -106,6 +108,7 @@ def grad(
     train_mode: bool = True,
 ) -> Any:
     """Return the gradients as a list of new arrays. Under deferred compute they become nodes of the recording."""
+    note_backward(train_mode)
     heads = as_list(heads)
     arrays = as_list(variables)
     if session.recorder is not None and session.recorder.deferred:

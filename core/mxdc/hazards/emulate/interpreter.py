@@ -164,7 +164,7 @@ class Emulator:
                 if source is None or isinstance(result, Garbage):
                     return self._garbage(entry)
                 return self._reshaped(self._value(source), result)
-            if fault.kind == "cycle":
+            if fault.kind in ("cycle", "stale-sum", "backward-mode"):
                 return self._garbage(entry, is_unwritten=False)
             if fault.kernel is not None and not fault.raises and fault.kernel.effect != "spoils":
                 return self._faulty(node, entry, fault, result)

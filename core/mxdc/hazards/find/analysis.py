@@ -22,7 +22,7 @@ from mxdc.hazards.find.zero_gradients import why_zero
 from mxdc.hazards.mxnet.build import build_for
 from mxdc.hazards.mxnet.call import Fault as Fault
 from mxdc.hazards.mxnet.call import Holder, MxnetCall
-from mxdc.hazards.mxnet.graph import as_mxnet_builds_it
+from mxdc.hazards.mxnet.graph import as_mxnet_builds_it, passes_gradients
 from mxdc.hazards.mxnet.measured import measurement_of
 from mxdc.ir.builder import in_mode
 from mxdc.ir.graph import Node
@@ -86,7 +86,7 @@ class Analysis:
         """Return the call's faults that stop MXNet or reach a wanted gradient."""
         if call not in self._faults:
             found = [*req_faults(call), *kernel_faults(call), *self._subgraph_faults(call)]
-            self._faults[call] = [each for each in found if not each.spoiled or call.matters.intersection(each.spoiled)]
+            self._faults[call] = [each for each in found if not each.spoiled or _reaches_a_gradient(call, each)]
         return self._faults[call]
 
     def _subgraph_faults(self, call: MxnetCall) -> Iterator[Fault]:
@@ -136,6 +136,15 @@ class Analysis:
                     inside[entry] = inside.get(entry, False) or fault.raises
         lifted = [Fault("inside", entry, (entry,), raises=raises) for entry, raises in inside.items()]
         return [*self.faults_in(self.outermost), *lifted]
+
+
+def _reaches_a_gradient(call: MxnetCall, fault: Fault) -> bool:
+    """A CustomOp that makes labels ignores their gradient, so that way is not followed through an unknown operator."""
+    maker = call.plan.graph.producers[fault.entry]
+    is_of_one_input = fault.kernel is not None and fault.spoiled == (fault.entry,)
+    if is_of_one_input and not passes_gradients(call.forward_of(fault.entry).op)[fault.entry - maker.entry]:
+        return not call.surely_matters.isdisjoint(fault.spoiled)
+    return not call.matters.isdisjoint(fault.spoiled)
 
 
 def _outermost_node(call: MxnetCall) -> Node:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any
 
 from mxdc.arrays import CSR
 from mxdc.hazards.mxnet.call import Fault, MxnetCall, outputs_of, shares_its_input
 from mxdc.hazards.mxnet.conditions import Use
 from mxdc.hazards.mxnet.measured import KernelFault, has_quirk, input_name, kernel_faults_of
 from mxdc.ir.graph import Node
+from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.base.backward import Backward
+from mxdc.ops.nn.normalization import BatchNormalizing
 from mxdc.planning.plan import ADD, NULL, WRITE
 
 # The measuring tool cannot show these faults. It feeds dense float32 values, runs nothing else between forward and
@@ -20,7 +24,9 @@ DECLARED_ZERO = {
     name: KernelFault(name, "always", "zero", "", "", "", "all", {})
     for name in ("_npi_eig", "_npi_eigvals", "_npi_interp")
 }
-UNPROBED = (LAST_WITHOUT_LENGTHS, CSR_OPERAND, *DECLARED_ZERO.values())
+WHERE_OF_A_NUMBER = KernelFault("_npi_where_rscalar", "always", "wrong", "x", "", "unbroadcast", "all", {})
+SPLIT_BLOCK = KernelFault("Concat", "always", "raises", "", "", "split block", "onednn", {})
+UNPROBED = (LAST_WITHOUT_LENGTHS, CSR_OPERAND, WHERE_OF_A_NUMBER, SPLIT_BLOCK, *DECLARED_ZERO.values())
 
 
 def sharing_a_buffer(call: MxnetCall, entry: int) -> set[int]:
@@ -96,12 +102,33 @@ def _measured_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Faul
                 yield _fault(call, entry, kernel_fault)
 
 
+def _splits_a_block(call: MxnetCall, node: Node, op: Backward) -> bool:
+    """oneDNN cannot take a part of the incoming gradient that starts inside a block of channels."""
+    concat: Any = op.forward
+    block = call.channel_blocks[node.inputs[0]]
+    if not block or concat.dim != 1:
+        return False
+    sizes = [spec.shape[1] for spec in op.specs[: len(node.outputs) - 1]]
+    return UNKNOWN not in sizes and any(start % block for start in accumulate(sizes))
+
+
+def _mode_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Fault]:
+    """BatchNorm's backward takes its formula from the mode of `backward()`, but its statistics from forward."""
+    if call.build.switches_mode and isinstance(op.forward, BatchNormalizing) and not op.forward.use_global_stats:
+        yield Fault("backward-mode", node.entry, (node.entry,))
+
+
 def _unprobed_faults(call: MxnetCall, node: Node, op: Backward) -> Iterator[Fault]:
     if op.forward.name == "SequenceLast" and len(node.outputs) == 1:
         yield _fault(call, node.entry, LAST_WITHOUT_LENGTHS)
     if kernel_fault := DECLARED_ZERO.get(op.forward.name):
         yield from (_fault(call, entry, kernel_fault) for entry in node.outputs)
-    if op.forward.name == "dot":
+    if op.forward.name == "_npi_where_rscalar" and not call.build.is_release_2:
+        if call.reqs[node.entry + 1] == WRITE and op.specs[1].shape == op.specs[2].shape:
+            yield _fault(call, node.entry + 1, WHERE_OF_A_NUMBER)
+    elif op.forward.name == "Concat" and call.build.onednn and _splits_a_block(call, node, op):
+        yield Fault("kernel", node.entry, (), raises=True, kernel=SPLIT_BLOCK)
+    elif op.forward.name == "dot":
         for entry, spec in zip(node.outputs, op.specs, strict=False):
             if spec.stype == CSR:
                 yield _fault(call, entry, CSR_OPERAND)
@@ -123,3 +150,4 @@ def kernel_faults(call: MxnetCall) -> Iterator[Fault]:
         if isinstance(node.op, Backward):
             yield from _measured_faults(call, node, node.op)
             yield from _unprobed_faults(call, node, node.op)
+            yield from _mode_faults(call, node, node.op)

@@ -59,7 +59,7 @@ def _ownership_faults(call: MxnetCall, gradient: Gradient) -> Iterator[Fault]:
     elif readers := call.readers(entry):
         if gradient.req == ADD:
             yield Fault("add-shared", entry, outputs_of(readers), gradient)
-        elif gradient.req == NULL and call.is_static and not _is_right_by_luck(call, entry):
+        elif gradient.req == NULL and call.stamps_null and not _is_right_by_luck(call, entry):
             yield Fault("null-shared", entry, outputs_of(readers), gradient)
 
 
@@ -104,3 +104,5 @@ def req_faults(call: MxnetCall) -> Iterator[Fault]:
     for last, terms in long_sums(call.plan):
         if _waits_for_itself(call.plan, terms):
             yield Fault("cycle", last.entry, (last.entry,))
+        elif call.build.is_release_2 and call.holder is None and any(term in call.sums_by_term for term in terms):
+            yield Fault("stale-sum", last.entry, (last.entry,))

@@ -1,4 +1,4 @@
-"""Which MXNet a finding is about: its release, its executor, and whether it has oneDNN."""
+"""Which MXNet a finding is about: its release, whether it has oneDNN, and how it is called."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mxdc.diagnostics import MxdcError
 from mxdc.ir.graph import Graph
 from mxdc.runs.options import RunOptions
-from mxdc.runs.script_options import EXECUTORS
+from mxdc.runs.script_options import EXECUTORS, script_options
 
 MEASURED_RELEASES = ("1.9.1", "2.0.0b1")
 _FIRST_WHEEL_WITH_ONEDNN = (1, 7)
@@ -18,6 +18,8 @@ class Build(NamedTuple):
     release: str
     onednn: bool = True
     executor: str | None = None  # None stands for both
+    static_shape: bool = False
+    switches_mode: bool = False  # The script calls `backward()` in another mode than its forward pass.
 
     @property
     def version(self) -> tuple[int, int]:
@@ -42,4 +44,9 @@ def build_for(graph: Graph, options: RunOptions) -> Build:
         raise MxdcError("usage", f"the executor is `{options.executor}`, but must be {' or '.join(EXECUTORS)}")
     build = Build(options.release or MEASURED_RELEASES[graph.dialect.version >= 20000], executor=options.executor)
     has_onednn = build.version >= _FIRST_WHEEL_WITH_ONEDNN
-    return build._replace(onednn=has_onednn if options.onednn is None else options.onednn)
+    script = script_options(graph)
+    return build._replace(
+        onednn=has_onednn if options.onednn is None else options.onednn,
+        static_shape=bool(options.static_shape),
+        switches_mode=script.backward_mode is not None and (options.train is not False) == (script.mode == "train"),
+    )

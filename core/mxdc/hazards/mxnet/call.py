@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 from mxdc.arrays import DENSE
 from mxdc.hazards.mxnet.build import Build
 from mxdc.hazards.mxnet.graph import MxnetGraph
+from mxdc.hazards.mxnet.layouts import channel_blocks
 from mxdc.hazards.mxnet.measured import KernelFault, has_quirk
 from mxdc.ir.graph import Node
 from mxdc.ops.base.backward import Backward
+from mxdc.ops.base.placeholders import Unknown
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
 
 INLINE_LIMIT = 2
 
 Kind = Literal[
     # These kinds concern who owns an entry, and how terms are summed.
-    "null-shared", "add-shared", "head-alias", "head-overwrites", "inlined-head", "cycle",
+    "null-shared", "add-shared", "head-alias", "head-overwrites", "inlined-head", "cycle", "stale-sum",
     # This kind concerns one operator's backward, as `kernel` describes it.
-    "kernel",
+    "kernel", "backward-mode",
     # These concern subgraph operators. In an outer graph, "inside" stands for the faults of an inner one.
     "stale-branch", "lost-state", "unused-head", "condition-input", "untyped-head", "inner-state",
     "fused", "inside",
@@ -112,6 +114,16 @@ class MxnetCall:
         )
 
     @cached_property
+    def stamps_null(self) -> bool:
+        """Whether a variable's req of null also stops its entry from being written for other readers."""
+        is_live = not self.build.is_release_2 or (self.build.static_shape and self.holder is None)
+        return self.is_static and is_live
+
+    @cached_property
+    def channel_blocks(self) -> list[int]:
+        return channel_blocks(self.plan)
+
+    @cached_property
     def running(self) -> list[Node]:
         """The backward nodes that MXNet runs."""
         return [node for node in self.plan.graph.nodes[self.plan.forward_nodes :] if self.plan.runs[node.index]]
@@ -129,7 +141,7 @@ class MxnetCall:
             for term in self.sums_by_term:
                 reqs[term] = ADD
         for gradient in self.plan.gradients:
-            if gradient.req != NULL or self.is_static:
+            if gradient.req != NULL or self.stamps_null:
                 reqs[gradient.entry] = gradient.req
         return reqs
 
@@ -148,8 +160,21 @@ class MxnetCall:
     @cached_property
     def matters(self) -> set[int]:
         """The entries that a wanted gradient is computed from."""
+        return self._feeding(self.running)
+
+    @cached_property
+    def surely_matters(self) -> set[int]:
+        """The same, but without what passes through an operator of which we know nothing."""
+        known = [
+            node
+            for node in self.running
+            if not isinstance(self.forward_of(node.entry).op, Unknown) or not isinstance(node.op, Backward)
+        ]
+        return self._feeding(known)
+
+    def _feeding(self, nodes: Sequence[Node]) -> set[int]:
         found = {each.entry for each in self.owners.values() if each.variable.entry in self.wanted}
-        for node in reversed(self.running):
+        for node in reversed(nodes):
             if not found.isdisjoint(node.outputs):
                 found.update(node.inputs)
         return found

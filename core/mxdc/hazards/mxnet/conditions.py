@@ -153,6 +153,10 @@ CONDITIONS = {
         lambda use: not use.op.use_sequence_length,
     ),
     "csr operand": Condition(("dot",), "", "for a csr operand", lambda use: CSR in (spec.stype for spec in use.specs)),
+    "unbroadcast": Condition(("_npi_where_rscalar",), "", "in 1.x, if the array is not broadcast,", lambda use: True),
+    "split block": Condition(
+        ("Concat",), "", "with a join inside a block of 8 channels, or with AVX-512 of 16,", lambda use: True
+    ),
     "unweighted": Condition(("_npi_average",), "shared", "without weights", lambda use: not use.op.weighted),
     "first axis": Condition(
         ("take",), "without", "along the first axis", lambda use: use.op.axis in (0, -use.specs[0].ndim)

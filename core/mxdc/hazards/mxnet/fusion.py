@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from mxdc.arrays import DENSE
@@ -22,6 +23,7 @@ class Chain(NamedTuple):
 
     nodes: Sequence[Node]
     leaking: Sequence[Node]
+    doubled: Node | None  # the node that the chain adds to itself
 
 
 class _Wiring:
@@ -141,7 +143,8 @@ class _Pass:
         self.taken.update(nodes)
         wiring = self.wiring
         leaking = [node for node in nodes[:-1] if node in wiring.heads or len(wiring.readers[node]) > 1]
-        return Chain(nodes, leaking)
+        doubled = next((node for node, reader in pairwise(nodes) if wiring.inputs[reader] == [node, node]), None)
+        return Chain(nodes, leaking, doubled)
 
     def _grown(self, seed: Node, selector: _Selector, hidden: set[Node]) -> list[Node]:
         chosen = [seed]

@@ -27,7 +27,6 @@ from mxdc.planning.plan import ADD, NULL, Plan
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import PlannedModel, forward_plan, plan_backward
-from mxdc.runs.script_options import script_options
 from mxdc.runs.starting_values import head_values, initial_values
 
 
@@ -212,11 +211,10 @@ def _observe_training(
         arrays[f"old{places[name]}"] = old
         if each.req == ADD:
             ours[name] = ours[name] + old
-    backward_mode = script_options(graph).backward_mode
     job = _job(model, planned.options, build.executor == "module", wanted) | {
         "step": "train",
         "training": plan.options.training,
-        "backward_training": plan.options.training if backward_mode is None else backward_mode == "train",
+        "backward_training": plan.options.training != build.switches_mode,
     }
     _, found = ask(mxnet, job, graph, arrays)
 

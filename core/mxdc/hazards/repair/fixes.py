@@ -29,6 +29,7 @@ _REASONS = {
     "head-overwrites": "its gradient is a head gradient itself, which MXNet copies where it should add",
     "inlined-head": "MXNet records so small a graph node by node, and raises for an output without a gradient",
     "cycle": "the sum of its eight or more gradient terms waits for itself",
+    "stale-sum": "2.0 spoils a sum of eight or more gradient terms once the block has predicted",
     "stale-branch": "MXNet does not write the gradient of an input that the branch taken does not read",
     "lost-state": "a state that starts without a gradient gets none in any step",
     "unused-head": "MXNet raises for an output that passes no gradient back",
@@ -39,6 +40,7 @@ _REASONS = {
 _RULES = {
     "head-overwrites": "add-ignored",
     "cycle": "long-sum",
+    "stale-sum": "long-sum",
     "fused": "wrong-gradient",
     **dict.fromkeys(("unused-head", "untyped-head", "condition-input"), "backward-raises"),
 }
@@ -80,6 +82,7 @@ class Fix:
         fixes = {
             "inlined-head": lambda: self._own_node(self.plan.source.variables[0]),
             "cycle": lambda: self._split_sum(self.maker),
+            "stale-sum": lambda: self._split_sum(self.maker),
             "fused": lambda: self._replace(UNFUSED),
             "stale-branch": self._take_in,
             "condition-input": self._take_in,

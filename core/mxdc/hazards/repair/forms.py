@@ -39,6 +39,11 @@ def _times_one(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequen
     return [new.emit("_mul_scalar", new.apply(op, *inputs).entry, scalar=1)]
 
 
+def _sliced_whole(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
+    """The backward of a slice writes a new array in the plain layout, which one that works in place would not."""
+    return [new.emit("slice_axis", new.apply(op, *inputs).entry, axis=0, begin=0, end=None)]
+
+
 def _selu(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     elu = new.emit("LeakyReLU", inputs[0], act_type="elu", slope=SELU_ALPHA)
     return [new.emit("_mul_scalar", elu, scalar=SELU_SCALE)]
@@ -184,6 +189,8 @@ def _blend(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[S
 def _number_as_array(new: RepairBuilder, op: Any, inputs: Sequence[int], specs: Sequence[Spec]) -> list[int]:
     *condition, array = inputs
     number = new.emit("_plus_scalar", new.emit("zeros_like", array), scalar=op.scalar)
+    if op.name == "_npi_where_rscalar":
+        return [new.emit("_npi_where", *condition, array, number)]
     return [new.emit("_npi_where" if condition else "_npi_arctan2", *condition, number, array)]
 
 
@@ -235,6 +242,8 @@ _EQUIVALENTS = {
     ),
     ("_npi_rarctan2_scalar", "always", ""): Equivalent("`arctan2` of two arrays", _number_as_array),
     ("_npi_where_lscalar", "always", ""): Equivalent("`where` of two arrays", _number_as_array),
+    ("_npi_where_rscalar", "always", "unbroadcast"): Equivalent("`where` of two arrays", _number_as_array),
+    ("Concat", "always", "split block"): Equivalent("the same, and a `slice_axis` that takes all of it", _sliced_whole),
     ("_npi_var", "always", ""): _SPREAD,
     ("_npi_std", "always", ""): _SPREAD,
     ("_npi_rot90", "always", "quarter turn"): Equivalent("`reverse` and `swapaxes`", _quarter_turn),

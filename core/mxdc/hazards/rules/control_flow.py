@@ -86,6 +86,7 @@ def lost_state(subject: Subject) -> Iterator[Found]:
     It cannot infer storage types for a loop or a branch with an output that passes no gradient back, or whose gradient
     goes straight to an input, for one that holds a BatchNorm, nor for a `while_loop` whose condition reads an input
     that the body does not. A few operators have no gradient at all, or raise for that of their indices.
+    oneDNN raises or crashes in the backward of a Concat whose join falls inside a block of channels.
 
     Example:
         y = cond(flag, lambda: floor(h), lambda: h * 2)
@@ -93,6 +94,8 @@ def lost_state(subject: Subject) -> Iterator[Found]:
 )
 def backward_raises(subject: Subject) -> Iterator[Found]:
     def advice(kernel_fault: KernelFault) -> str:
+        if kernel_fault.condition == "split block":
+            return "give every part but the last a multiple of 16 channels, or run `mxdc repair`"
         return (
             "put BlockGrad after it"
             if kernel_fault.effect == "refuses"

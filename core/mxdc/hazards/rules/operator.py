@@ -19,6 +19,7 @@ _ADVICE = {
     "overhang": "pad the input so that the last window fits, or compute in float64",
     "instances": "use `softmax`",
     "no lengths": "give the lengths, or take the last step with `slice_axis`",
+    "unbroadcast": "make the number an array",
     "csr operand": "give that operand the req null, or make it dense",
     "inner batch axis": "broadcast it first",
     "statistics": "take the statistics from `moments`, or put BlockGrad after them",
@@ -191,4 +192,32 @@ def not_measured(subject: Subject) -> Iterator[Found]:
             [path for paths in found.values() for path in paths],
             f"MXNet's backward of {quoted(found, 6)} was never measured, so its faults are not looked for",
             "compare MXNet's gradient with that of `mxdc backward`",
+        )
+
+
+@rule(
+    "backward-mode",
+    "error",
+    """
+    The script calls `backward()` in another mode than its forward pass.
+
+    `backward()` defaults to training mode, whatever `record` was told. BatchNorm then applies the gradient of batch
+    statistics to a pass that used the moving ones, or the reverse. Saliency maps run into this.
+
+    Example:
+        with autograd.record(train_mode=False):
+            y = net(x)
+        y.backward()
+    """,
+)
+def backward_mode(subject: Subject) -> Iterator[Found]:
+    if found := list(hits(subject, "backward-mode")):
+        paths = [hit.path for hit in reversed(found)]
+        victims = list(dict.fromkeys(victim for hit in found for victim in hit.victims))
+        yield Found(
+            paths,
+            f"MXNet gets {gradients_of(victims)} wrong: `backward()` runs in another mode than the forward pass, and "
+            f"the backward of {quoted(paths, 3)} follows that mode",
+            f"write `backward(train_mode={subject.plan.options.training})`",
+            affects=victims,
         )

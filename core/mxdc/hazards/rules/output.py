@@ -12,6 +12,10 @@ from mxdc.hazards.rule import Found, Subject, rule
 _REPAIR = "or run `mxdc repair --inference`"
 # By kind of fault: what MXNet does at {nodes}, and the way round it.
 _TEXTS = {
+    "doubled": (
+        "it fuses {nodes} with the sum of that value and itself, and raises for lack of a second operand",
+        f"set MXNET_DISABLE_MKLDNN_FUSE_CONV_SUM=1, {_REPAIR}",
+    ),
     "norm-axis": (
         "it folds the BatchNorm after {nodes} into the filters, although that normalizes another axis",
         f"set MXNET_DISABLE_MKLDNN_FUSE_CONV_BN=1, {_REPAIR}",
@@ -58,7 +62,7 @@ def _cause_and_help(faults: Sequence[OutputFault]) -> tuple[str, str]:
     value inside such a chain has another reader, mostly a residual sum. All readers then get one and the same value.
     A plain hybridized block is not fused, so for a traced one this is a note.
 
-    Three kernels are wrong under any executor: SoftmaxOutput on more than two axes, an RNN that is given lengths, and
+    Three kernels are wrong under any executor: SoftmaxOutput on four axes, an RNN that is given lengths, and
     an int8 convolution that is fused with an int8 shortcut and a ReLU. Loops and branches are not searched.
 
     Example:
@@ -77,11 +81,10 @@ def wrong_output(subject: Subject) -> Iterator[Found]:
         outputs = [graph.producers[head].name for head in graph.heads if head in spoiled]
         cause, advice = _cause_and_help(faults)
         nodes = list(dict.fromkeys(node.name for fault in faults for node in (fault.node, *fault.chain)))
+        outcome = f"MXNet {'fails on' if faults[0].kind == 'doubled' else 'miscomputes'} {quoted(outputs, 3)}: {cause}"
         if not faults[0].needs_binding:
-            yield Found(nodes, f"MXNet gets {quoted(outputs, 3)} wrong: {cause}", advice, affects=outputs)
+            yield Found(nodes, outcome, advice, affects=outputs)
         elif build.executor == "gluon":
-            message = f"a Gluon block is not affected, but bound for inference, MXNet gets {quoted(outputs, 3)} wrong"
-            yield Found(nodes, f"{message}: {cause}", advice, "note")
+            yield Found(nodes, f"a Gluon block is not affected, but bound for inference, {outcome}", advice, "note")
         else:
-            message = f"bound for inference, as by `Module.predict`, MXNet gets {quoted(outputs, 3)} wrong: {cause}"
-            yield Found(nodes, message, advice, affects=outputs)
+            yield Found(nodes, f"bound for inference, as by `Module.predict`, {outcome}", advice, affects=outputs)

@@ -48,7 +48,7 @@ def null_shared(subject: Subject) -> Iterator[Found]:
         yield Found(
             nodes,
             f"MXNet computes {gradients_of(hit.victims)} from {source}: {how}, and the req null of `{name}` stops it "
-            "from being written. In 2.0 this remains only for a parameter under static_shape",
+            "from being written",
             ways if hit.call.holder else f"use dynamic allocation, {ways}",
             affects=hit.victims,
         )
@@ -144,6 +144,7 @@ def inlined_head(subject: Subject) -> Iterator[Found]:
     MXNet then raises `control dep not found in graph`, or runs nodes out of order and gives a wrong sum.
 
     Without a cycle, static allocation still spoils a rare sum whose terms have other readers. That is only a note.
+    In 2.0 it spoils every such sum, as for a weight that is used eight times, after the first validation pass.
 
     Example:
         y = sin(x); repeat 8 times: y = (y + x) + x * k
@@ -157,6 +158,17 @@ def long_sum(subject: Subject) -> Iterator[Found]:
             "MXNet raises `control dep not found in graph`, or gives a wrong gradient: the sum of eight or more "
             f"terms for {quoted(cyclic, 4)} waits for itself",
             "set MXNET_EXEC_INPLACE_GRAD_SUM_CAP above the number of terms",
+        )
+    if stale := list(hits(subject, "stale-sum")):
+        paths = [hit.path for hit in stale]
+        victims = list(dict.fromkeys(victim for hit in stale for victim in hit.victims))
+        yield Found(
+            paths,
+            f"once the block has predicted, as in a validation pass, MXNet 2.0 gets {gradients_of(victims)} wrong: "
+            f"under static allocation it spoils the sum of eight or more terms for {quoted(paths, 4)}",
+            "set MXNET_EXEC_INPLACE_GRAD_SUM_CAP above the number of terms, or use dynamic allocation",
+            "error",
+            victims,
         )
     risky = []
     for call in subject.analysis.calls:
