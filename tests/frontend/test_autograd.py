@@ -103,3 +103,28 @@ def test_a_recorded_assignment_takes_new_axes(key):
     with mx.autograd.record():
         target[key] = source
     np.testing.assert_array_equal(target.asnumpy(), expected)
+
+
+@pytest.mark.parametrize("active", [False, True])
+def test_a_custom_operators_backward_sees_what_its_forward_drew(active):
+    class Masked(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.mask = mx.nd.random.uniform(shape=in_data[0].shape)
+            self.assign(out_data[0], req[0], in_data[0] * self.mask)
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], out_grad[0] * self.mask)
+
+    @mx.operator.register("masked")
+    class MaskedProp(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Masked()
+
+    net = mx.gluon.nn.HybridLambda(lambda F, x: F.Custom(F.Custom(x, op_type="masked"), op_type="masked"))
+    net.hybridize(active)
+    x = mx.nd.ones(5)
+    x.attach_grad()
+    with mx.autograd.record():
+        y = net(x)
+    y.backward()
+    np.testing.assert_allclose(x.grad.asnumpy(), y.asnumpy(), rtol=1e-6)

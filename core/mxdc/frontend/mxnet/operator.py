@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from types import new_class
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,8 @@ from mxdc.ops.base import registry
 from mxdc.ops.base.context import Given
 from mxdc.ops.base.op import REGISTERED, Op
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+
+_CALLS_KEPT = 16  # for each operator; a network may use one at several places
 
 
 class CustomOp:
@@ -66,11 +69,23 @@ class CustomOpProp:
         raise NotImplementedError
 
 
+class _Call(NamedTuple):
+    """One call of `forward`, with the instance and its arrays as they were afterwards."""
+
+    attributes: Mapping[str, str]
+    given: list[Array]  # the arguments as they were before it
+    instance: Any
+    inputs: list[Any]
+    outputs: list[Any]
+    states: list[Any]
+
+
 class _ScriptOp(Op):
-    """Its gradient calls `forward` again on a new instance, so that what that keeps on `self` is there."""
+    """`backward` goes to the instance that ran `forward`. If that is no longer kept, a new one runs `forward` again."""
 
     describe: ClassVar[Any] = None
     file: ClassVar[str] = ""  # the one that registered it
+    waiting: ClassVar[deque[_Call]]  # the last calls in training mode, which have had no `backward` yet
     modal = True
     widens = False
     keeps = ["inputs"]
@@ -110,8 +125,7 @@ class _ScriptOp(Op):
         for index, fact in enumerate([*outputs, *states]):
             s.output(convert(fact), index)
 
-    def _forward(self, inputs: Sequence[Array]) -> tuple[Any, list[Any], list[Any], list[Any]]:
-        """The instance, and its inputs, outputs and states after the call."""
+    def _forward(self, inputs: Sequence[Array]) -> _Call:
         arrays = [array_of(x.copy()) for x in inputs]
         given = arrays[: self.argument_count]
         states = arrays[self.argument_count :]
@@ -120,17 +134,29 @@ class _ScriptOp(Op):
         described = zip(self.prop.infer_shape(shapes)[1], self.prop.infer_type(dtypes)[1], strict=True)
         outputs = [array_of(np.zeros(*each)) for each in described]
         instance = self.prop.create_operator(current_context(), shapes, dtypes)
+        before = [x._snapshot().get() for x in given]
         instance.forward(self.training, ["write"] * len(outputs), given, outputs, states)
-        return instance, given, outputs, states
+        return _Call(self.text, before, instance, given, outputs, states)
+
+    def _call_behind(self, inputs: Sequence[Array]) -> _Call:
+        for call in reversed(self.waiting.copy()):
+            pairs = zip(call.given, inputs, strict=False)
+            if call.attributes == self.text and all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
+                del self.waiting[next(index for index, each in enumerate(self.waiting) if each is call)]
+                return call
+        return self._forward(inputs)
 
     def compute(self, *inputs: Array) -> Array:
         with session.untracked():
-            _, _, outputs, states = self._forward(inputs)
-            return [array._data() for array in (*outputs, *states)]
+            call = self._forward(inputs)
+            if not self.training:
+                return [array._data() for array in (*call.outputs, *call.states)]
+            self.waiting.append(call)
+            return [array.asnumpy() for array in (*call.outputs, *call.states)]
 
     def gradient(self, g: Given) -> Array:
         with session.untracked():
-            instance, inputs, outputs, states = self._forward(g.inputs)
+            _, _, instance, inputs, outputs, states = self._call_behind(g.inputs)
             before = [state.asnumpy() for state in states]
             grads = [array_of(np.zeros_like(x._data())) for x in inputs]
             dys = [array_of(dy.copy()) for dy in g.dys[: len(outputs)]]
@@ -163,6 +189,7 @@ def register(reg_name: str) -> Callable[[type], type]:
         bases = (_ScriptOp, WritesStates) if _has_states(prop) else (_ScriptOp,)
         cls: Any = new_class(prop.__name__, bases, {"name": f"Custom:{reg_name}", "internal": True})
         cls.describe = prop
+        cls.waiting = deque(maxlen=_CALLS_KEPT)
         cls.file = users_frame().f_code.co_filename
         forget_operators()
         return prop
