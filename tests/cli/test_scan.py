@@ -71,7 +71,7 @@ def test_clean_code_exits_with_0_and_no_code_is_an_error(cli):
         ("import mxnet; mxnet.library", AttributeError),
         ("from mxnet import library", ImportError),
         ("import mxnet.contrib.onnx", ImportError),
-        ("from mxnet.symbol import WarpCTC", ImportError),
+        ("from mxnet.symbol import CaffeOp", ImportError),
         ("from mxnet import gluon; gluon.nn.Dense(1).register_op_hook(print)", AttributeError),
     ],
 )

@@ -230,3 +230,11 @@ def test_only_the_scripts_own_modules_switch_to_2_and_only_before_a_block(folder
 
     body = f"import sys\nsys.path.append('{folder}')\n{before}\nimport plots\ndel sys.modules['plots']\n"
     traced(f"{body}plots.npx.set_np()\nassert mx.__version__ == '{version}' and np.int is int")
+
+
+def test_numpy_is_as_in_mxnets_time_only_while_the_script_runs():
+    before = np.save, np.fromstring
+    rows = "[numpy.ones(1), numpy.fromstring('1 2', sep=' ')]"
+    traced(f"from collections import Mapping\nimport numpy\nnumpy.save('rows.npy', {rows})")
+    assert [len(row) for row in np.load("rows.npy", allow_pickle=True)] == [1, 2]
+    assert (np.save, np.fromstring) == before

@@ -52,7 +52,7 @@ def report_trace(
     """Trace as `trace` does, and also list the script's other models."""
     from mxdc.frontend.engine.catalogue import Catalogue, FirstCallDone
     from mxdc.frontend.engine.session import fresh_session
-    from mxdc.frontend.tracing.old_numpy import advice_for
+    from mxdc.frontend.tracing.old_names import advice_for
     from mxdc.frontend.tracing.opened_files import watching_files
     from mxdc.frontend.tracing.script import Program, as_main, own_traceback
 

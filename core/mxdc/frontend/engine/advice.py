@@ -36,7 +36,6 @@ _FOR_NAMES = {
     ),
     "io.ImageRecord*": "use `mx.io.ImageRecordIter`",
     "*Caffe* metric.Torch torch th": "this needs a build of MXNet with that plugin; use MXNet's own layers",
-    "*.WarpCTC": "use `CTCLoss`",
     "kvstore.* kvstore_server": "everything runs in one process; use the kvstore `local` or `device`",
     "model._*kvstore* model._update_params* executor_manager.* module.base_module._* module.executor_group._*": (
         "subclass `mx.mod.Module` instead of copying it; its `_exec_group` has each device's arrays"

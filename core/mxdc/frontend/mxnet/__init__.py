@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing.pool  # noqa: F401 - Sockeye names it without importing it, since MXNet does that
 from importlib import import_module
 from typing import Any
 

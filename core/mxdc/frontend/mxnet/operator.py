@@ -139,7 +139,7 @@ class _ScriptOp(Op):
         return _Call(self.text, before, instance, given, outputs, states)
 
     def _call_behind(self, inputs: Sequence[Array]) -> _Call:
-        for call in reversed(self.waiting.copy()):
+        for call in list(self.waiting)[::-1]:
             pairs = zip(call.given, inputs, strict=False)
             if call.attributes == self.text and all(np.array_equal(*pair, equal_nan=True) for pair in pairs):
                 del self.waiting[next(index for index, each in enumerate(self.waiting) if each is call)]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any
 
-from mxdc.frontend.tracing import old_numpy
+from mxdc.frontend.tracing import old_names
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 
@@ -38,19 +39,20 @@ class _FirstUse:
 
             def execute_and_restore(numpy: ModuleType) -> None:
                 execute(numpy)
-                old_numpy.restore_names(numpy)
+                old_names.restore_numpy(numpy)
 
             loader.exec_module = execute_and_restore
         return spec
 
 
+def _advise() -> None:
+    """It runs at exit, and not as `sys.excepthook`, since projects replace that."""
+    error = getattr(sys, "last_value", None)
+    if error is not None and (advice := old_names.advice_for(error)):
+        print(f"   = help: {advice}", file=sys.stderr)
+
+
 def install_on_first_use(api: int) -> None:
     sys.meta_path.insert(0, _FirstUse(api))
-    show = sys.excepthook
-
-    def show_with_advice(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        show(kind, error, trace)
-        if advice := old_numpy.advice_for(error):
-            print(f"   = help: {advice}", file=sys.stderr)
-
-    sys.excepthook = show_with_advice
+    old_names.restore_collections()
+    atexit.register(_advise)

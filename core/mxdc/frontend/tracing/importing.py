@@ -14,7 +14,7 @@ import numpy as np
 
 from mxdc.diagnostics import MxdcError
 from mxdc.frontend.engine.session import session
-from mxdc.frontend.tracing.old_numpy import restore_names
+from mxdc.frontend.tracing.old_names import restore_collections, restore_numpy
 
 STAND_IN = "mxdc.frontend.mxnet"
 
@@ -62,7 +62,8 @@ def install(api: int) -> Alias:
         process.api = api
         session.set_numpy(api == 2, api == 2, session.default_dtype)
     process.api_is_fixed = True
-    restore_names(np)
+    restore_numpy(np)
+    restore_collections()
     installed = [finder for finder in sys.meta_path if isinstance(finder, Alias) and finder.name == "mxnet"]
     if not installed:
         installed.append(Alias("mxnet"))
@@ -72,17 +73,16 @@ def install(api: int) -> Alias:
 
 @contextmanager
 def standing_in() -> Iterator[None]:
-    """Within this, `import mxnet` gives the stand-in, and numpy has its old names."""
+    """Within this, `import mxnet` gives the stand-in, and numpy and `collections` have their old names."""
     alias = Alias("mxnet")
     hidden = {name: sys.modules.pop(name) for name in list(sys.modules) if alias.owns(name)}
     sys.meta_path.insert(0, alias)
-    before = restore_names(np)
+    undoing = restore_numpy(np), restore_collections()
     try:
         yield
     finally:
-        for name in before:
-            delattr(np, name)
-        vars(np).update({name: value for name, value in before.items() if value is not None})
+        for undo in undoing:
+            undo()
         sys.meta_path.remove(alias)
         for name in list(filter(alias.owns, sys.modules)):
             del sys.modules[name]

@@ -20,8 +20,8 @@ from mxdc.frontend.mxnet.io import DataIter, NDArrayIter, part_of
 
 __all__ = [
     "DummyIter", "default_context", "default_device", "default_dtype", "discard_stderr", "download", "environment",
-    "get_mnist", "get_mnist_iterator", "has_tvm_ops", "is_op_runnable", "list_gpus", "retry", "set_default_context",
-    "set_default_device",
+    "get_cifar10", "get_mnist", "get_mnist_iterator", "get_mnist_ubyte", "has_tvm_ops", "is_op_runnable", "list_gpus",
+    "retry", "set_default_context", "set_default_device",
 ]  # fmt: skip
 
 default_context = default_device = current_context
