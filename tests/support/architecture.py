@@ -36,6 +36,7 @@ ROWS = [
 RANK = {name: rank for rank, row in enumerate(ROWS) for name in row}
 DOCUMENTED_BY_PYTHON = {"_replace", "_asdict", "_fields", "_make", "_getframe"}
 PLUMBING = ("mxdc.formats.guard", "mxdc.formats.writing", "mxdc.gc_pause")
+IN_REAL_MXNET = "mxdc.hazards.observe.worker"
 STAND_IN = "mxdc.frontend.mxnet"
 
 
@@ -142,7 +143,7 @@ def private_accesses(sources):
     for module, node in sources.all_of(ast.ImportFrom):
         if not node.level and is_within(node.module, "mxdc") and package_of(node.module) != package_of(module):
             found += [(module, alias.name) for alias in node.names if _is_private(alias.name)]
-    return [(module, what) for module, what in found if not is_within(module, STAND_IN, "mxdc.mxnet")]
+    return [(module, what) for module, what in found if not is_within(module, STAND_IN, "mxdc.mxnet", IN_REAL_MXNET)]
 
 
 def _is_operator(node):
