@@ -111,7 +111,9 @@ def test_the_recorded_hazards_are_on_the_page(cli, without_layout):
 @pytest.mark.parametrize(("options", "is_wrong"), [([], True), (["--no-onednn"], False)])
 def test_a_wrong_output_is_on_the_page_for_the_build_that_has_it(cli, without_layout, options, is_wrong):
     s = Sketch()
-    s.add("SoftmaxOutput", s.var("x", (2, 3, 4)), s.var("label"))
+    x = s.var("x", (1, 4, 5, 5))
+    a, b = (s.add("Convolution", x, s.var(name), kernel=(1, 1), num_filter=4, no_bias=True) for name in "vw")
+    s.add("elemwise_add", s.add("elemwise_add", a, b), s.add("Activation", b, act_type="relu"))
     s.save(Path("graph.json"))
     findings, _ = assert_same_story(cli, "graph.json", *options)
     assert ("wrong-output" in [each["rule"] for each in findings]) == is_wrong
