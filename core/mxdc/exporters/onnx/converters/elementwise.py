@@ -92,8 +92,8 @@ def _unary(name: str, call: Call, x: Value) -> Value:
 
 _SPELLINGS = {cls.name for cls in all_ops() if not cls.random}  # `_npi_gamma` is a sampler
 for _name in (*_EXACT, *_REAL):
-    _forms = _SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}", f"_contrib_{_name}_ste"}
-    converts(*_forms, keeps_half=_name in _SAFE_IN_HALF)(partial(_unary, _name))
+    for _form in _SPELLINGS & {_name, f"_npi_{_name}", f"_npx_{_name}", f"_contrib_{_name}_ste"}:
+        converts(_form, keeps_half=_name in _SAFE_IN_HALF)(partial(_unary, _name))
 
 
 @converts(Activation, keeps_half=True)
