@@ -15,12 +15,15 @@ OUTPUT = re.compile(r"(<!-- output of: mxdc (.*) -->\n```text\n)(?s:.*?)```")
 
 def mxdc(folder, *args):
     command, settings = [sys.executable, "-m", "mxdc_cli", *map(str, args)], os.environ | {"COLUMNS": "80"}
-    return subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True, check=True).stdout
+    done = subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr  # 1 is for a finding
+    return done.stdout
 
 
 def current_readme(folder):
     """Leaves the traced graph in `folder`."""
     mxdc(folder, "trace", ROOT / "samples" / "shared_gradient.py")
+    shutil.copytree(ROOT / "samples", Path(folder, "samples"))
     text = (ROOT / "README.md").read_text(encoding="utf-8")
     return OUTPUT.sub(lambda found: f"{found[1]}{mxdc(folder, *shlex.split(found[2]))}```", text)
 

@@ -51,7 +51,11 @@ def _gist(text: str) -> str:
     """MXNet's messages carry a C++ stack, which is of no use here."""
     lines = [line.strip() for line in text.splitlines()]
     kept = [line for line in lines if line and not line.startswith(("[bt]", "Stack trace", "File ", "Traceback"))]
-    return " ".join(kept).replace("Traceback (most recent call last): ", "")[:_MOST_QUOTED]
+    return (
+        " ".join(kept)
+        .replace("MXNetError: MXNetError:", "MXNetError:")
+        .replace("Traceback (most recent call last): ", "")[:_MOST_QUOTED]
+    )
 
 
 def _ending(done: subprocess.CompletedProcess[str]) -> str:

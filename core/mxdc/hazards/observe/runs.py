@@ -211,7 +211,8 @@ def _observe_training(
         arrays[f"old{places[name]}"] = old
         if each.req == ADD:
             ours[name] = ours[name] + old
-    job = _job(model, planned.options, build.executor == "module", wanted) | {
+    binds = build.executor == "module" and not build.is_release_2
+    job = _job(model, planned.options, binds, wanted) | {
         "step": "train",
         "training": plan.options.training,
         "backward_training": plan.options.training != build.switches_mode,

@@ -49,11 +49,12 @@ class Network:
                 self.array(f"old{index}", variable["grad_stype"]).copyto(self.gradients[name])
 
     def bound(self) -> Any:
-        bind = getattr(self.symbol, "bind", None) or self.symbol._bind
         arguments = {name: self.values[name] for name in self.symbol.list_arguments()}
         states = {name: self.values[name] for name in self.symbol.list_auxiliary_states()}
         reqs = {name: self.reqs[name] for name in arguments} if self.gradients else "null"
-        return bind(self.context, arguments, args_grad=self.gradients or None, grad_req=reqs, aux_states=states)
+        return self.symbol.bind(
+            self.context, arguments, args_grad=self.gradients or None, grad_req=reqs, aux_states=states
+        )
 
     def cached(self, symbol: Any) -> Any:
         """Return a function that calls a CachedOp with the flags that Gluon gives it."""
