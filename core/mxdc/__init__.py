@@ -48,6 +48,8 @@ if TYPE_CHECKING:
     from mxdc.exporters.onnx.registry import Call, converts
     from mxdc.exporters.onnx.result import Export
     from mxdc.exporters.onnx.values import Value
+    from mxdc.exporters.pytorch.draft import Operand
+    from mxdc.exporters.pytorch.registry import TorchCall, converts_to_torch
     from mxdc.exporters.pytorch.result import GradientTrial, TorchExport
     from mxdc.exporters.registry import Refusal
     from mxdc.formats.images import ImageOptions
@@ -121,6 +123,8 @@ _MODULES = {
     "exporters.onnx.registry": ("Call", "converts"),
     "exporters.onnx.result": ("Export",),
     "exporters.onnx.values": ("Value",),
+    "exporters.pytorch.draft": ("Operand",),
+    "exporters.pytorch.registry": ("TorchCall", "converts_to_torch"),
     "exporters.pytorch.result": ("GradientTrial", "TorchExport"),
     "exporters.registry": ("Refusal",),
     "formats.images": ("ImageOptions",),
@@ -189,6 +193,7 @@ __all__ = [
     "NeededInput",
     "Op",
     "OpError",
+    "Operand",
     "OperatorInfo",
     "Optimization",
     "ParamsFile",
@@ -211,6 +216,7 @@ __all__ = [
     "Subject",
     "TableOptions",
     "TensorInfo",
+    "TorchCall",
     "TorchExport",
     "TraceReport",
     "TracedModel",
@@ -225,6 +231,7 @@ __all__ = [
     "backward",
     "check",
     "converts",
+    "converts_to_torch",
     "diff",
     "emulate_mxnet",
     "export",

@@ -1,5 +1,7 @@
 """Each converter over its operator's own examples: PyTorch's outputs and gradients against ours."""
 
+import runpy
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import find
 from support.examples import Example, all_examples
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
 
 
@@ -30,13 +32,13 @@ def with_ties(value):
     return np.round(value) if value.dtype.kind == "f" else value
 
 
-def export(example, values, path, given=()):
+def export(example, values, path, given=(), verify=True):
     """All inputs but `given` are weights, so that each float gets a gradient."""
     stored = {f"x{index}": Stored.of(to_dense(value)) for index, value in enumerate(values)}
     inputs = {f"x{index}": stored.pop(f"x{index}") for index in given}
     model = ModelState(example.graph(), Bindings(weights=stored, weights_source="the example", inputs=inputs))
     try:
-        return mxdc.export_torch(as_model(model), path / "model.py", verify=True)
+        return mxdc.export_torch(as_model(model), path / "model.py", verify=verify)
     except mxdc.MxdcError as error:
         if error.diagnostic.code in ("cannot-export", "cannot-verify"):
             pytest.skip(str(error.diagnostic.labels))
@@ -84,3 +86,44 @@ def test_roi_align_keeps_a_nan_out_of_the_bins_that_do_not_read_it(tmp_path):
     rois = np.float32([[0, 0, 0, 3, 3]])
     example = Example("_contrib_ROIAlign", [image, rois], {"pooled_size": (2, 2), "spatial_scale": 1})
     assert export(example, [image, rois], tmp_path, given=[0, 1]).trials[0].difference < 1e-6
+
+
+# These loop over, or select by, the values of their inputs.
+VALUE_DEPENDENT = (
+    "box_nms",
+    "MultiBoxDetection",
+    "Proposal",
+    "ROI",
+    "boolean_mask",
+    "nonzero",
+    "advanced_indexing",
+    "_cond",
+    "CTCLoss",
+)
+
+
+def converter_function(example):
+    function = CONVERTERS.find(find(example.op_name))
+    return function and getattr(function.function, "func", function.function)
+
+
+ONE_FOR_EACH_CONVERTER = {converter_function(example): example for example in EXAMPLES}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
+@pytest.mark.parametrize(
+    "example",
+    [each for each in ONE_FOR_EACH_CONVERTER.values() if not any(name in each.op_name for name in VALUE_DEPENDENT)],
+    ids=lambda example: example.label,
+)
+def test_it_is_scripted_and_exported(example, tmp_path):
+    values = [to_dense(value) for value in example.values()]
+    export(example, values, tmp_path, given=range(min(len(values), 1)), verify=False)
+    file = runpy.run_path(str(tmp_path / "model.py"))
+    module = file["load"]()
+    inputs = tuple(torch.from_numpy(values[int(name[1:])].copy()) for name in file["INPUTS"])
+    results = []
+    for form in (module, torch.jit.script(module), torch.export.export(module, inputs).module()):
+        torch.manual_seed(0)
+        results.append(form(*inputs))
+    torch.testing.assert_close(results[1:], results[:1] * 2, equal_nan=True)

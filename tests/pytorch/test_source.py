@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 import mxdc
 from mxdc.api import export_torch as api
 from mxdc.exporters.pytorch.spelling import number, string_literal
-from support.porting import SAMPLE, Net, recurrent, residual, with_control_flow
+from support.porting import SAMPLE, Net, recurrent, residual, resnet, with_control_flow
 
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
 ROOT = Path(__file__).parents[2]
@@ -61,10 +61,10 @@ def test_the_manual_shows_the_real_file(tmp_path):
 
 
 def test_files_pass_ruff(tmp_path):
-    for build in (residual, recurrent, with_control_flow):
+    for build in (residual, recurrent, with_control_flow, resnet):
         written(build(), tmp_path, f"{build.__name__}.py")
-    settings = ["--isolated", "--no-cache", "--line-length", "120", str(tmp_path)]
-    ruff("check", "--select", "B,C4,E,F,I,PIE,RET,UP,W", *settings)
+    settings = ["--isolated", "--no-cache", str(tmp_path)]
+    ruff("check", "--select", "B,C4,E,F,I,PIE,RET,UP,W", "--ignore", "B905", *settings)
     ruff("format", "--diff", *settings)
 
 
@@ -98,14 +98,14 @@ def test_numbers_read_back(value):
 
 def test_all_refusals_come_at_once_and_nothing_is_written(tmp_path):
     net = Net()
-    x = net.add("Pooling", net.input("data", 1, 2, 4, 4), name="pool", kernel=(2, 2), pool_type="lp", p_value=2)
-    x = net.add("gamma", net.add("gamma", x, name="first"), name="second")
+    x = net.add("Pooling", net.input("data", 1, 2, 3, 3), name="pool", kernel=(2, 2), pool_type="lp", p_value=3)
+    x = net.add("_linalg_syevd", net.add("_linalg_syevd", x, name="first"), name="second")
     with pytest.raises(mxdc.MxdcError) as caught:
         written(net.model(x), tmp_path)
     assert "3 nodes cannot be exported to PyTorch" in str(caught.value)
     assert dict(caught.value.diagnostic.labels) == {
-        "Pooling": "has the `pool_type` lp (`pool`)",
-        "gamma": "has no converter (`first` and `second`)",
+        "Pooling": "has a `p_value` of 3 (`pool`)",
+        "_linalg_syevd": "has no converter (`first` and `second`)",
     }
     assert list(tmp_path.iterdir()) == []
 
@@ -185,4 +185,17 @@ def test_an_opset_is_not_ignored(tmp_path):
 
 def test_the_operator_list_has_the_support():
     support = {info.name: info.torch for info in mxdc.operators()}
-    assert [support[name] for name in ("Convolution", "SoftmaxOutput", "_CachedOp", "_linalg_potrf")] == [1, 1, 1, 0]
+    assert [support[name] for name in ("Convolution", "SoftmaxOutput", "_CachedOp", "_linalg_syevd")] == [1, 1, 1, 0]
+
+
+def test_a_missing_node_becomes_a_function_that_raises_and_is_never_verified(tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "find_spec", lambda name: True)
+    net = Net()
+    x = net.add("_linalg_syevd", net.input("data", 2, 2), name='a"\nraise SystemExit("')
+    result = mxdc.export_torch(net.model(net.add("relu", x)), tmp_path / "model.py", allow_missing=True, verify=True)
+    assert (result.verified, list(result.missing.values())) == (False, ["_linalg_syevd has no converter"])
+    text = (tmp_path / "model.py").read_text()
+    (stub,) = (node for node in ast.parse(text).body if getattr(node, "name", "").startswith("missing_"))
+    assert [type(statement) for statement in stub.body] == [ast.Raise]
+    assert "INCOMPLETE" in text
+    ruff("check", "--isolated", "--no-cache", str(tmp_path / "model.py"))

@@ -1,16 +1,16 @@
 """The written module in PyTorch: it trains as the graph does, and a wrong one is caught."""
 
 import json
-import re
 import runpy
 
 import numpy as np
 import pytest
 
 import mxdc
-from mxdc.exporters.pytorch import registry
+from mxdc.exporters.pytorch import losses, registry
 from mxdc.exporters.pytorch.spelling import MODULE_MEMBERS
 from mxdc.exporters.registry import Converter
+from mxdc.ops.base.registry import find
 from mxdc.render.torch_export import failed_proof
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.planning import plan_backward
@@ -92,7 +92,9 @@ def test_what_is_frozen_stays_frozen(ported):
     module = file["load"]().train()
     assert [key for key, each in module.named_parameters() if not each.requires_grad] == ["stem.weight", "fixed.weight"]
     assert module.fixed.weight.tolist() == [1, 1, 1]
-    assert [module.fixed.training, module.still.training, file["Model"]().still.training] == [True, False, False]
+    before = [layer.running_mean.clone() for layer in (module.fixed, module.still)]
+    module(torch.randn(4, 2, 6, 6))
+    assert [module.fixed.running_mean.equal(before[0]), module.still.running_mean.equal(before[1])] == [False, True]
     assert file["LR_MULT"] == {"body.weight": 2}
 
 
@@ -122,6 +124,8 @@ LOSSES = [
     ("MakeLoss", (4, 3), None, {"normalization": "batch", "grad_scale": 2}),
     ("MakeLoss", (4, 3), None, {"normalization": "valid", "valid_thresh": 0.1}),
     ("make_loss", (4, 3), None, {}),
+    ("SVMOutput", (4, 3), (4,), {"margin": 0.3, "regularization_coefficient": 2}),
+    ("SVMOutput", (4, 3), (4,), {"use_linear": True}),
 ]
 
 
@@ -136,12 +140,72 @@ def test_the_named_loss_has_the_heads_gradient(op_name, shape, label_shape, attr
     model = net.model(net.add(op_name, *inputs, **attrs)).given(labels)
     plan = plan_backward(model.inner, mxdc.RunOptions()).plan
     _, expected = run_as_planned(plan, starting_values(model.inner, plan, 0), 0)
-    (remark,) = mxdc.export_torch(model, tmp_path / "model.py").remarks
-    module = runpy.run_path(str(tmp_path / "model.py"))["load"]()
-    names = {name: torch.from_numpy(value) for name, value in labels.items()}
-    names |= {"F": torch.nn.functional, "output": module(), "logits": module.logits}
-    eval(re.search("`(.*)`", remark)[1], names).backward()
+    result = mxdc.export_torch(model, tmp_path / "model.py", verify=True)
+    assert (result.gradients[-1].of_loss, result.gradients[-1].first) == (True, None)
+    file = runpy.run_path(str(tmp_path / "model.py"))
+    module = file["load"]()
+    file["loss"](module(return_logits=True), *map(torch.from_numpy, labels.values())).backward()
     np.testing.assert_allclose(module.logits.grad, expected[inputs[0]], atol=1e-6)
+
+
+def two_heads():
+    net = Net()
+    x = net.add(
+        "FullyConnected",
+        net.input("data", 2, 1),
+        net.weight("fc_weight", 1, 1),
+        net.weight("fc_bias", 1),
+        name="fc",
+        num_hidden=1,
+    )
+    net.weights |= {"fc_weight": np.float32([[1]]), "fc_bias": np.float32([0])}
+    kind = net.add("LogisticRegressionOutput", x, net.input("kind_label", 2), name="kind")
+    return net.model(net.add("BlockGrad", x), kind, net.add("LinearRegressionOutput", x, net.input("size_label", 2)))
+
+
+def test_the_loss_learns_from_a_confident_mistake(ported):
+    file = ported(two_heads())
+    data = torch.tensor([[200.0], [-200.0]], requires_grad=True)
+    file["loss"](file["load"]()(data, return_logits=True), torch.tensor([0.0, 1.0]), data.detach() - 3).backward()
+    assert data.grad.tolist() == [[1 + 3], [-1 + 3]]
+
+
+def test_a_loss_that_saturates_is_not_verified(verified, monkeypatch):
+    saturating = 'F.binary_cross_entropy(logits.sigmoid(), label.view_as(logits), reduction="sum")'
+    assert verified(two_heads()).verified
+    monkeypatch.setitem(losses._REGRESSIONS, find("LogisticRegressionOutput"), saturating)
+    assert "`kind`" in failed_proof(verified(two_heads())).message
+
+
+def test_the_optimizers_groups_decay_what_module_decays(ported):
+    net = Net()
+    x = net.norm(net.conv(net.input("data", 2, 2, 3, 3), "conv", 2, 2, __lr_mult__=2), "norm", 2, fix_gamma=False)
+    x = net.add("broadcast_add", x, net.weight("shift", 1))
+    x = net.add(
+        "FullyConnected", x, net.weight("fc_weight", 1, 18), net.weight("fc_bias", 1, __wd_mult__=1), num_hidden=1
+    )
+    file = ported(net.model(x))
+    module = file["load"]()
+    keys = {parameter: key for key, parameter in module.named_parameters()}
+    groups = torch.optim.SGD(file["parameter_groups"](module, 0.5, 0.25)).param_groups
+    assert {keys[each]: (group["lr"], group["weight_decay"]) for group in groups for each in group["params"]} == {
+        "conv.weight": (1, 0.25), "norm.weight": (0.5, 0.25), "norm.bias": (0.5, 0), "shift": (0.5, 0),
+        "fc.weight": (0.5, 0.25), "fc.bias": (0.5, 0.25),
+    }  # fmt: skip
+
+
+def test_the_module_follows_its_dtype_and_device(ported):
+    module = ported(recurrent())["load"]()
+    assert module.double()(torch.zeros(2, 6, dtype=torch.int64)).dtype == torch.float64
+    assert module.to("meta")(torch.zeros(2, 6, device="meta")).is_meta
+
+
+def test_a_larger_embedding_gets_its_new_rows(ported):
+    net = Net()
+    x = net.add("Embedding", net.input("data", 1), net.weight("embed_weight", 5, 1), input_dim=5, output_dim=1)
+    module = ported(net.model(x))["load"]()
+    module.embed.weight = torch.nn.Parameter(torch.arange(8.0)[:, None])
+    assert module(torch.tensor([7, 9])).tolist() == [[7], [7]]
 
 
 def spoil(monkeypatch, name, function):
@@ -178,3 +242,14 @@ def test_without_parameters_no_gradient_is_claimed(verified):
 
 def test_no_layer_can_hide_a_member_of_a_module():
     assert {name for name in dir(torch.nn.Module()) if not name.startswith("_")} <= MODULE_MEMBERS
+
+
+def test_a_users_converter_is_used_and_must_return_an_expression(verified, monkeypatch):
+    monkeypatch.setattr(registry.CONVERTERS, "_users", {})
+    net = Net()
+    model = net.model(net.add("_linalg_syevd", net.weight("matrix", 1, 1)) + 1)
+    mxdc.converts_to_torch("_linalg_syevd")(lambda call, x: [f"torch.ones_like({x})", f"{x}[0]"])
+    assert verified(model).verified
+    mxdc.converts_to_torch("_linalg_syevd")(lambda call, x: f"{x} +")
+    with pytest.raises(mxdc.MxdcError, match="the converter of `_linalg_syevd`"):
+        verified(model)

@@ -1,5 +1,6 @@
 """Small models with weights, for the tests of the export to PyTorch."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -102,3 +103,53 @@ def with_control_flow():
         "_cond", net.input("flag", 1), loop, name="chosen", subgraphs=graphs, num_args=5, num_outputs=1, **places
     )
     return net.model(chosen, loop + 1)
+
+
+def resnet():
+    """Two stages of basic units, which are named as Gluon names them."""
+    net = Net()
+    counts = Counter()
+
+    def conv_norm(x, stage, inputs, outputs, size, stride):
+        number = counts[stage]
+        counts[stage] += 1
+        weight = net.weight(f"{stage}conv{number}_weight", outputs, inputs, size, size)
+        window = {"kernel": (size, size), "pad": (size // 2,) * 2, "stride": (stride, stride)}
+        x = net.add("Convolution", x, weight, name=f"{stage}conv{number}", num_filter=outputs, no_bias=True, **window)
+        return net.norm(x, f"{stage}norm{number}", outputs, fix_gamma=False, eps=1e-5)
+
+    x = net.add("relu", conv_norm(net.input("data", 2, 3, 8, 8), "", 3, 4, 3, 1), name="relu")
+    for stage, inputs, outputs in [*[("stage1_", 4, 4)] * 3, ("stage2_", 4, 8), ("stage2_", 8, 8)]:
+        y = conv_norm(x, stage, inputs, outputs, 3, outputs // inputs)
+        y = conv_norm(net.add("relu", y, name=f"{stage}relu{counts[stage]}"), stage, outputs, outputs, 3, 1)
+        x = x if inputs == outputs else conv_norm(x, stage, inputs, outputs, 1, 2)
+        x = net.add("relu", net.add("elemwise_add", y, x), name=f"{stage}relu{counts[stage]}")
+    x = net.add("Pooling", x, name="pool", global_pool=True, pool_type="avg")
+    return net.model(
+        net.add("FullyConnected", x, net.weight("fc_weight", 5, 8), net.weight("fc_bias", 5), name="fc", num_hidden=5)
+    )
+
+
+def unrolled(length, layers, result, sliced):
+    """Stacked gated cells with two states. In `layers`, "f" goes forward and "b" goes back."""
+    net = Net()
+    data = net.input("data", 2, length, 3)
+    if sliced:
+        steps = [net.add("Flatten", net.add("slice_axis", data, axis=1, begin=t, end=t + 1)) for t in range(length)]
+    else:
+        first = net.add("SliceChannel", data, num_outputs=length, squeeze_axis=True)
+        steps = list(range(first, first + length))
+    for layer, direction in enumerate(layers):
+        weights = [net.weight(f"cell{layer}_{name}_weight", 6, 3) for name in ("i2h", "h2h")]
+        state = memory = net.add("_zeros", shape=(0, 3))
+        for t in range(length)[:: 1 if direction == "f" else -1]:
+            parts = [
+                net.add("FullyConnected", *pair, num_hidden=6, no_bias=True)
+                for pair in zip((steps[t], state), weights, strict=True)
+            ]
+            gate = net.add("SliceChannel", net.add("elemwise_add", *parts), num_outputs=2)
+            memory = net.add("elemwise_add", net.add("elemwise_mul", net.add("sigmoid", gate), memory), gate + 1)
+            state = net.add("tanh", memory)
+            steps[t] = net.add("Dropout", state, p=0.1)
+    chosen = {"all": steps, "last": steps[-1:], "every third": steps[2::3]}[result]
+    return net.model(net.add("Concat", *(net.add("expand_dims", each, axis=1) for each in chosen)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from mxdc import Model, export, export_torch
+from mxdc import Model, TorchExport, export, export_torch
 from mxdc.diagnostics import MxdcError
 from mxdc.render.export import export_lines, failed_trial
 from mxdc.render.torch_export import failed_proof, torch_export_lines
@@ -13,12 +13,13 @@ from mxdc_cli.options import force_option, json_option, seed_option, takes_model
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
 
-def _export_torch(
-    model: Model, out: str, verify: bool, tolerance: float | None, seed: int, force: bool, as_json: bool
-) -> int:
-    if click.get_current_context().get_parameter_source("opset") != click.core.ParameterSource.DEFAULT:
-        raise MxdcError("usage", f"--opset is for ONNX, and `{out}` is PyTorch source")
-    result = export_torch(model, out, verify=verify, seed=seed, tolerance=tolerance, force=force)
+def _refuse_options(names: list[str], reason: str) -> None:
+    for name in names:
+        if click.get_current_context().get_parameter_source(name) != click.core.ParameterSource.DEFAULT:
+            raise MxdcError("usage", f"--{name.replace('_', '-')} is for {reason}")
+
+
+def _show_torch(result: TorchExport, as_json: bool) -> int:
     if as_json:
         show_json(result.to_json())
     else:
@@ -41,6 +42,8 @@ def _export_torch(
 @click.option("--tolerance", type=float, metavar="X", help="For --verify: relative. Default: 1e-3 in float32.")
 @click.option("--opset", type=int, default=18, metavar="N", help="ONNX's operator set, from 11 to 21. Default: 18.")
 @click.option("--keep-layers", is_flag=True, help="Do not fold BatchNorm into the layer before it.")
+@click.option("--flat", is_flag=True, help="For PyTorch: one class with all layers, and no blocks or loops.")
+@click.option("--allow-missing", is_flag=True, help="For PyTorch: write a function that raises for each node left.")
 @takes_model
 @seed_option
 @force_option
@@ -52,6 +55,8 @@ def command(
     tolerance: float | None,
     opset: int,
     keep_layers: bool,
+    flat: bool,
+    allow_missing: bool,
     seed: int,
     force: bool,
     as_json: bool,
@@ -68,7 +73,19 @@ def command(
       mxdc export model --shape data=2,3,224,224 -o model.py --verify
     """
     if out.lower().endswith(".py"):
-        return _export_torch(model, out, verify, tolerance, seed, force, as_json)
+        _refuse_options(["opset"], f"ONNX, and `{out}` is PyTorch source")
+        ported = export_torch(
+            model,
+            out,
+            verify=verify,
+            seed=seed,
+            tolerance=tolerance,
+            force=force,
+            flat=flat,
+            allow_missing=allow_missing,
+        )
+        return _show_torch(ported, as_json)
+    _refuse_options(["flat", "allow_missing"], f"PyTorch source, and `{out}` is ONNX")
     result = export(
         model, out, verify=verify, seed=seed, tolerance=tolerance, opset=opset, keep_layers=keep_layers, force=force
     )

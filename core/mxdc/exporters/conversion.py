@@ -11,14 +11,13 @@ from mxdc.exporters.registry import Converter, Refusal, Registry, Tensor
 from mxdc.inference.subgraphs import inner_facts
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
-from mxdc.ir.shapes import Shape, is_known
+from mxdc.ir.shapes import is_known
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.placeholders import Unknown
 from mxdc.ops.base.scope import OpError
 
 Refused: TypeAlias = dict[tuple[str, str], list[str]]  # the paths of the nodes, by operator and reason
 UNPROVEN_SIZE = "has a size that is not proven to follow from an input; give fixed shapes"
-_ADVICE = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
 
 
 def operator_label(op: Op) -> str:
@@ -32,6 +31,7 @@ class Conversion(ABC, Generic[Tensor]):
     receiver: ClassVar[str]  # what takes the model's inputs, as messages name it
     missing_output: ClassVar[str]  # the refusal for an output that the converter does not return
     converters: ClassVar[Registry]
+    advice: ClassVar[str] = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
 
     def __init__(self) -> None:
         self.refused: Refused = {}
@@ -48,14 +48,14 @@ class Conversion(ABC, Generic[Tensor]):
         return node.inputs[: converter and converter.reads]
 
     @classmethod
-    def report(cls, graph: Graph, refused: Refused, advice: str = _ADVICE) -> None:
+    def report(cls, graph: Graph, refused: Refused, advice: str = "") -> None:
         if refused:
             raise MxdcError(
                 "cannot-export",
                 f"{counted(sum(map(len, refused.values())), 'node')} cannot be exported to {cls.target}",
                 place=graph.source,
                 labels=[(name, f"{why} ({quoted(paths, 2)})") for (name, why), paths in refused.items()],
-                help=advice,
+                help=advice or cls.advice,
             )
 
     @abstractmethod
@@ -63,8 +63,8 @@ class Conversion(ABC, Generic[Tensor]):
         """Return the nodes to convert, each after those that it reads."""
 
     @abstractmethod
-    def _stand_in(self, shape: Shape, dtype: str) -> Tensor:
-        """Return an output for a refused node, so that the walk can go on."""
+    def _left_out(self, node: Node, facts: Facts, values: Mapping[int, Tensor], reason: str) -> list[Tensor]:
+        """Return outputs for a refused node, so that the walk can go on."""
 
     @abstractmethod
     def _apply(self, converter: Converter, node: Node, facts: Facts, values: Mapping[int, Tensor]) -> list[Tensor]:
@@ -84,7 +84,7 @@ class Conversion(ABC, Generic[Tensor]):
                 raise Refusal(self.missing_output)
         except (Refusal, OpError) as refusal:
             self.refused.setdefault((operator_label(node.op), str(refusal)), []).append(self._path(node))
-            return self._stand_ins(node, facts)
+            return self._left_out(node, facts, values, str(refusal))
         return outputs
 
     def _convert(self, node: Node, facts: Facts, values: Mapping[int, Tensor]) -> list[Tensor]:
@@ -94,16 +94,13 @@ class Conversion(ABC, Generic[Tensor]):
         inputs = node.inputs[: converter.reads]
         if any(facts.shapes[entry] is None for entry in (*inputs, *node.outputs)):
             if self.refused:  # a rank that an earlier refusal hides is not a cause of its own
-                return self._stand_ins(node, facts)
+                return self._left_out(node, facts, values, "has a rank that an earlier missing node hides")
             raise Refusal("has a rank that only a run can tell")
         if converter.floats_only and "float" not in facts.dtypes[inputs[0]]:
             raise Refusal(f"exports for floats only, and its input is {facts.dtypes[inputs[0]]}")
         if converter.fixed_sizes and not all(is_known(facts.shapes[entry]) for entry in inputs):
             raise Refusal("needs fixed sizes")
         return self._apply(converter, node, facts, values)
-
-    def _stand_ins(self, node: Node, facts: Facts) -> list[Tensor]:
-        return [self._stand_in(facts.shapes[entry] or (), facts.dtypes[entry]) for entry in node.outputs]
 
     def _path(self, node: Node) -> str:
         return "/".join(each.name for each in (*self._inside, node) if each.name)

@@ -61,11 +61,15 @@ class Converter(NamedTuple):
 
 
 class Registry:
-    """The converters of one target. The built-in ones live in `package`, and each returns one or more `result_type`."""
+    """The converters of one target. The built-in ones live in `package`.
 
-    def __init__(self, package: str, result_type: type) -> None:
+    Each returns one or more `result_type`. `check` raises if such a result of a user's converter is of no use.
+    """
+
+    def __init__(self, package: str, result_type: type, check: Callable[[Any], object] = id) -> None:
         self._package = package
         self._result_type = result_type
+        self._check = check
         self._built_in: dict[type[Op] | str, Converter] = {}
         self._users: dict[type[Op], Converter] = {}
 
@@ -104,6 +108,8 @@ class Registry:
             values = result if isinstance(result, list | tuple) else [result]
             if not values or not all(isinstance(value, self._result_type) for value in values):
                 raise TypeError(f"it must return a {self._result_type.__name__} or a list of them, not {result!r:.60}")
+            for value in values:
+                self._check(value)
         return result
 
     @cached_property

@@ -98,7 +98,7 @@ def read_safetensors(data: Bytes, name: str) -> dict[str, Stored]:
     return {owner: whole.get(owner) or parts[key] for key, owner in owners.items()}
 
 
-def write_safetensors(file: BinaryIO, arrays: Mapping[str, Stored]) -> None:
+def write_safetensors(file: BinaryIO, arrays: Mapping[str, Stored], metadata: Mapping[str, str] | None = None) -> None:
     parts: list[tuple[str, Array, str]] = []
     sparse = {}
     for key, stored in arrays.items():
@@ -109,7 +109,7 @@ def write_safetensors(file: BinaryIO, arrays: Mapping[str, Stored]) -> None:
         sparse[key] = {"stype": value.stype, "shape": list(map(int, value.shape))}
         parts += [(f"{key}/data", value.data, stored.spec.dtype), (f"{key}/indices", value.indices, "int64")]
         parts += [(f"{key}/indptr", value.indptr, "int64")] if isinstance(value, Csr) else []
-    header: dict[str, Any] = {_METADATA: {_SPARSE: json.dumps(sparse)} if sparse else {}}
+    header: dict[str, Any] = {_METADATA: {**(metadata or {}), **({_SPARSE: json.dumps(sparse)} if sparse else {})}}
     for key, value, dtype in parts:
         if key in header:
             raise MxdcError("cannot-write", f"safetensors cannot hold the name `{key}`, which is taken")

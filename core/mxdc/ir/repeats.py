@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
 from operator import eq
 from typing import NamedTuple
 
@@ -22,6 +22,18 @@ class Repeat(NamedTuple):
     @property
     def end(self) -> int:
         return self.start + self.period * self.copies
+
+
+def cut_widths(count: int, lives: Iterable[tuple[int, int]]) -> list[int]:
+    """Return how many values cross the border before each of `count` nodes, and the one after the last.
+
+    `lives` holds each value's producer, which is -1 for an input, and its last reader.
+    """
+    changes = [0 for _ in range(count + 1)]
+    for producer, reader in lives:
+        changes[producer + 1] += 1
+        changes[reader + 1] -= 1
+    return list(accumulate(changes))
 
 
 def find_repeats(kinds: Sequence[Hashable], cut_costs: Sequence[float]) -> list[Repeat]:

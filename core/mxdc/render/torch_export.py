@@ -18,7 +18,7 @@ def _gradient_lines(screen: Screen, result: TorchExport) -> list[str]:
         [
             verdict_on(trial.first),
             f"{trial.difference:.1g}",
-            "train" if trial.training else "eval",
+            "loss()" if trial.of_loss else "train" if trial.training else "eval",
             f"{trial.parameters:,}, of which {trial.nonzero:,} are not zero",
         ]
         for trial in result.gradients
@@ -29,7 +29,7 @@ def _gradient_lines(screen: Screen, result: TorchExport) -> list[str]:
 def torch_export_lines(screen: Screen, result: TorchExport) -> list[str]:
     weights = byte_size(result.weight_bytes)
     ending = f"Wrote {' and '.join(result.files)}: {weights} of weights, in which {result.trainable:,} values train."
-    if not result.trials:
+    if not result.trials and not result.missing:
         ending += " --verify checks outputs and gradients."
     return joined(
         [
@@ -52,5 +52,7 @@ def failed_proof(result: TorchExport) -> Diagnostic | None:
         return Diagnostic("error", "gradients-differ", message, help="the cause is in that layer or in one after it")
     if doubts := outputs + gradients:
         message = f"{named(doubts[0])} could not be verified: {doubts[0].detail}"
-        return Diagnostic("error", "not-proven", message, help="give a real input with --input NAME=FILE")
+        return Diagnostic(
+            "error", "not-proven", message, help=None if result.missing else "give a real input with --input NAME=FILE"
+        )
     return None

@@ -91,8 +91,8 @@ class OnnxConversion(Conversion[Value]):
     def _order(self, graph: Graph) -> list[Node]:
         return needed_nodes(graph)
 
-    def _stand_in(self, shape: Shape, dtype: str) -> Value:
-        return Value(self.builder, shape, dtype)
+    def _left_out(self, node: Node, facts: Facts, values: Mapping[int, Value], reason: str) -> list[Value]:
+        return [Value(self.builder, facts.shapes[entry] or (), facts.dtypes[entry]) for entry in node.outputs]
 
     def _visit(self, graph: Graph, node: Node, facts: Facts, values: Mapping[int, Value]) -> list[Value]:
         """The step that gives the first output takes the node's name, and those that lead to it take longer ones."""

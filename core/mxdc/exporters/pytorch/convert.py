@@ -12,12 +12,13 @@ from mxdc.compare.dynamic_sizes import DynamicSizes
 from mxdc.diagnostics import MxdcError
 from mxdc.exporters.conversion import UNPROVEN_SIZE, Conversion
 from mxdc.exporters.preparation import Prepared
-from mxdc.exporters.pytorch.draft import LOGITS, Draft, Operand
+from mxdc.exporters.pytorch.draft import FIXED_SIZE, Draft, Operand
 from mxdc.exporters.pytorch.losses import is_loss_head
-from mxdc.exporters.pytorch.members import Weight
+from mxdc.exporters.pytorch.members import Owner, Weight
 from mxdc.exporters.pytorch.ordering import argument_order, reading_order
 from mxdc.exporters.pytorch.registry import CONVERTERS, Call
-from mxdc.exporters.pytorch.spelling import NUMBERED
+from mxdc.exporters.pytorch.spelling import NUMBERED, Identifiers, call_of
+from mxdc.exporters.pytorch.stubs import stub_lines
 from mxdc.exporters.registry import Converter, Refusal
 from mxdc.inference.solving import solve_shapes
 from mxdc.ir.facts import Facts
@@ -26,7 +27,6 @@ from mxdc.ir.name_blocks import shared_prefix
 from mxdc.ir.shapes import UNKNOWN, Shape
 from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
-from mxdc.ops.nn.softmax import Softmax, SoftmaxActivation
 from mxdc.ops.tensor.join import Concat
 from mxdc.ops.tensor.reshape import View
 
@@ -48,6 +48,10 @@ def _multiplier(node: Node, key: str) -> float:
         raise MxdcError("bad-graph", f"`{node.name}`: its `{key}` is {text!r:.80}, but must be a number") from None
 
 
+def _owners(node: Node) -> tuple[Owner, ...]:
+    return tuple(Owner(*part.partition(":")[::2]) for part in node.op.text.get("__script_blocks__", "").split())
+
+
 def _weight(model: ModelState, node: Node) -> Weight:
     is_frozen = node.op.text.get("__grad_req__") == "null"
     return Weight(
@@ -56,7 +60,8 @@ def _weight(model: ModelState, node: Node) -> Weight:
         model.facts.dtypes[node.entry],
         is_state=model.roles[node.entry] == "aux" or bool(_GLUON_CONSTANT.fullmatch(node.op.text.get("__init__", ""))),
         lr_mult=0 if is_frozen else _multiplier(node, "lr_mult"),
-        wd_mult=_multiplier(node, "wd_mult"),
+        wd_mult=_multiplier(node, "wd_mult") if {"wd_mult", "__wd_mult__"} & node.op.text.keys() else None,
+        owners=_owners(node),
     )
 
 
@@ -74,6 +79,7 @@ class TorchConversion(Conversion[Operand]):
     receiver = "`forward`"
     missing_output = "has an output in use that PyTorch does not give"
     converters = CONVERTERS
+    advice = "--allow-missing writes a function that raises for each, and --output NODE exports the part before them"
 
     def __init__(self, prepared: Prepared) -> None:
         super().__init__()
@@ -81,15 +87,19 @@ class TorchConversion(Conversion[Operand]):
         self._inputs = prepared.inputs
         weights = [name for name in model.variable_names if name in model.bindings.weights]
         is_one_layer = len({name.rpartition("_")[0] for name in weights}) < 3
-        self._draft = Draft("" if is_one_layer else shared_prefix(weights))
+        # Where most layers are only numbered in a container, as in a model zoo, the weights' names say more.
+        layers = [owners[-1].attribute for node in model.graph.variables if (owners := _owners(node))]
+        script_names = 2 * sum(name.isidentifier() for name in layers) > len(layers)
+        self._draft = Draft("" if is_one_layer else shared_prefix(weights), script_names)
+        self._stub_names = Identifiers(())
 
     @classmethod
     def obstacle(cls, op: Op) -> str | None:
         why = super().obstacle(op)
         return "is a loss head inside a subgraph" if why and is_loss_head(type(op)) else why
 
-    def draft(self) -> Draft:
-        """Raises `MxdcError` with every node that cannot be written."""
+    def draft(self, logits: Mapping[int, int]) -> Draft:
+        """`logits` holds entries by output. The nodes that cannot be written are in `refused`, and have stubs."""
         graph = self._model.graph
         draft = self._draft
         by_name: dict[str, Operand] = {}  # variables of one name are one variable
@@ -100,13 +110,18 @@ class TorchConversion(Conversion[Operand]):
         draft.inputs = {name: draft.inputs[name] for name in argument_order(list(draft.inputs))}
         draft.outputs = self.walk(graph, self._model.facts, draft.entries)
         draft.heads = graph.heads
-        self.report(graph, self.refused)
+        draft.logits = {index: draft.entries[entry] for index, entry in logits.items()}
+        draft.roles |= {x.code: "logits" for x in draft.logits.values() if x not in draft.outputs}
         return draft
 
     def _variable(self, node: Node) -> Operand:
         facts = self._model.facts
         draft = self._draft
-        operand = Operand(draft.placeholder(node.name), facts.shapes[node.entry] or (), facts.dtypes[node.entry])
+        operand = Operand(
+            draft.placeholder(node.op.text.get("__script_argument__", node.name)),
+            facts.shapes[node.entry] or (),
+            facts.dtypes[node.entry],
+        )
         if facts.stypes[node.entry] != DENSE:
             draft.remark("Sparse arrays are dense here.", node.name)
         if node.name not in self._model.bindings.weights:
@@ -116,15 +131,18 @@ class TorchConversion(Conversion[Operand]):
         return replace(operand, weight=weight, joined=(weight,), is_learned=weight.is_trained)
 
     def _order(self, graph: Graph) -> Iterable[Node]:
-        return reading_order(graph)
+        return reading_order(graph, self._model.bindings.weights)
 
-    def _stand_in(self, shape: Shape, dtype: str) -> Operand:
-        return Operand("None", shape, dtype)
-
-    def _visit(self, graph: Graph, node: Node, facts: Facts, values: Mapping[int, Operand]) -> list[Operand]:
-        if isinstance(node.op, Softmax | SoftmaxActivation) and node.entry in graph.heads:
-            self._draft.roles[values[node.inputs[0]].code] = LOGITS
-        return super()._visit(graph, node, facts, values)
+    def _left_out(self, node: Node, facts: Facts, values: Mapping[int, Operand], reason: str) -> list[Operand]:
+        inputs = [values[entry] for entry in node.inputs]
+        results = [
+            Operand(self._draft.placeholder(node.name), facts.shapes[entry] or (), facts.dtypes[entry])
+            for entry in node.outputs
+        ]
+        name = self._stub_names.new(f"missing_{Identifiers((), self._draft.prefix).stem(node.name, 40)}")
+        self._draft.stubs.append(stub_lines(name, node, facts, reason))
+        self._draft.add(f"{', '.join(map(str, results))} = {call_of(name, *inputs)}")
+        return results
 
     def _apply(self, converter: Converter, node: Node, facts: Facts, values: Mapping[int, Operand]) -> list[Operand]:
         for entry in (*node.inputs, *node.outputs):
@@ -181,5 +199,5 @@ class TorchConversion(Conversion[Operand]):
                 return dim if factor == 1 else f"{dim} * {factor}"
         if size is UNKNOWN:
             raise Refusal(UNPROVEN_SIZE)
-        self._draft.remark("A size that MXNet infers is fixed at the value that it had in the export.", node.name)
+        self._draft.remark(FIXED_SIZE, node.name)
         return str(size)

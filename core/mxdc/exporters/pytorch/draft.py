@@ -8,11 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from mxdc.arrays import FLOATS
+from mxdc.exporters.pytorch.losses import Loss
 from mxdc.exporters.pytorch.members import Members, Weight
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN, Shape
 
-LOGITS = "logits"  # the role of what a last softmax reads, which is what a loss wants
+DEVICE = "DEVICE"  # It stands for the device of the module's weights.
+FIXED_SIZE = "A size that MXNet infers is fixed at the value that it had in the export."
 
 
 @dataclass(frozen=True)
@@ -55,15 +58,22 @@ class Operand:
         return self.code if dtype == self.dtype else cast(self.code, dtype)
 
 
+def dtype_code(dtype: str) -> str:
+    """A float's dtype is symbolic, so that the module can follow `.to(dtype)`."""
+    return dtype.upper() if dtype in FLOATS else f"torch.{dtype}"
+
+
 def cast(code: str, dtype: str) -> str:
-    method = {"float32": "float", "float16": "half", "float64": "double", "int64": "long", "bool": "bool"}.get(dtype)
-    return f"({code}).{method}()" if method else f"({code}).to(torch.{dtype})"
+    method = {"int64": "long", "int32": "int"}.get(dtype)
+    if dtype == "bool":  # TorchScript has no `bool()` method.
+        return f"(({code}) != 0)"
+    return f"({code}).{method}()" if method else f"({code}).to({dtype_code(dtype)})"
 
 
 class Draft:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, script_names: bool) -> None:
         self.prefix = prefix  # with which nearly all names begin
-        self.members = Members(prefix)
+        self.members = Members(prefix, script_names)
         self.statements: list[ast.stmt] = []
         self.hints: dict[str, str] = {}  # by placeholder, the name in the graph
         self.roles: dict[str, str] = {}  # by placeholder, what a value is to its reader: weight, mask...
@@ -73,17 +83,23 @@ class Draft:
         self.heads: Sequence[int] = ()  # the entries that they stand for
         self.entries: dict[int, Operand] = {}  # of the outermost graph
         self.remarks: dict[str, list[str]] = {}  # by difference from MXNet, the nodes that it concerns
+        self.named: set[str] = set()  # the placeholders that never share a variable with another
+        self.logits: dict[int, Operand] = {}  # by output, what its softmax, sigmoid or loss head reads
+        self.losses: list[Loss] = []
+        self.stubs: list[list[str]] = []  # the functions that stand for the nodes that could not be written
 
-    def placeholder(self, hint: str) -> str:
+    def placeholder(self, hint: str, is_tensor: bool = True) -> str:
         code = f"_{len(self.hints)}"
         self.hints[code] = hint
+        if not is_tensor:  # In TorchScript, a variable keeps its type.
+            self.named.add(code)
         return code
 
     def add(self, statement: str) -> None:
         self.statements += ast.parse(statement).body
 
-    def assign(self, hint: str, expression: str) -> str:
-        code = self.placeholder(hint)
+    def assign(self, hint: str, expression: str, is_tensor: bool = True) -> str:
+        code = self.placeholder(hint, is_tensor)
         self.add(f"{code} = {expression}")
         return code
 
@@ -98,7 +114,7 @@ class Draft:
 
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
-        """`for ...`, `if ...`, or `else` after an `if`."""
+        """The header is `for ...`, `if ...`, or `else` after an `if`."""
         if header != "else":
             self.add(f"{header}: pass")
         statement = self.statements[-1]

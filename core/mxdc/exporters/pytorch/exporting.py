@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import os
 from functools import partial
 from math import prod
 
 from mxdc.arrays import DENSE
+from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.tolerances import check_tolerance
+from mxdc.compare.trials import Trial
 from mxdc.diagnostics import MxdcError, counted, note, quoted, warn
+from mxdc.exporters.conversion import Refused
 from mxdc.exporters.preparation import prepare, with_batch_freed
 from mxdc.exporters.pytorch.convert import TorchConversion
 from mxdc.exporters.pytorch.draft import Draft, Operand
 from mxdc.exporters.pytorch.losses import without_losses
+from mxdc.exporters.pytorch.optimizer import has_factors
 from mxdc.exporters.pytorch.result import TorchExport
-from mxdc.exporters.pytorch.source import SourceFile, settle_weights
+from mxdc.exporters.pytorch.source import NAMES_KEY, SourceFile
+from mxdc.exporters.pytorch.structure.layout import flat_layout, structured_layout
+from mxdc.exporters.pytorch.tidying import settle_weights
 from mxdc.formats.guard import Output
 from mxdc.formats.safetensors import write_safetensors
 from mxdc.formats.stored import Stored
@@ -49,28 +56,30 @@ def _with_all_weights(model: ModelState, seed: int) -> ModelState:
     return model.with_bindings(bindings._replace(weights=drawn, weights_source="random values"))
 
 
-def _remark_on_multipliers(draft: Draft) -> None:
-    weights = {weight_slice.weight.name: weight_slice.weight for weight_slice in draft.members.weight_slices.values()}
+def _remark_on_factors(draft: Draft) -> None:
+    weights = {each.weight.name: each.weight for each in draft.members.weight_slices.values()}
     for name, weight in weights.items():
-        if weight.is_trained and (weight.lr_mult, weight.wd_mult) != (1, 1):
-            draft.remark(
-                "A module cannot carry `lr_mult` or `wd_mult`: give LR_MULT or WD_MULT to the optimizer.", name
-            )
+        if has_factors(weight):
+            draft.remark("The learning rate or the weight decay has a factor: use `parameter_groups()`.", name)
 
 
-def draft_of(model: ModelState, seed: int) -> tuple[ModelState, ModelState, Draft]:
+def draft_of(model: ModelState, seed: int, allow_missing: bool) -> tuple[ModelState, ModelState, Draft, Refused]:
     """Return the model that the module stands for, the same with shapes in place of its inputs, and the draft."""
     if (opened := inline_subgraphs(model.graph)) is not model.graph:
         model = model.with_graph(extract(opened))
     model = with_batch_freed(model)
-    graph, remarks = without_losses(model.graph, model.facts)
-    model = _with_all_weights(model.with_graph(graph), seed)
-    prepared = prepare(model, graph.nodes, TorchConversion)
-    draft = TorchConversion(prepared).draft()
-    draft.remarks = remarks | draft.remarks
+    predicting = without_losses(model.graph, model.facts)
+    model = _with_all_weights(model.with_graph(predicting.graph), seed)
+    prepared = prepare(model, model.graph.nodes, TorchConversion)
+    conversion = TorchConversion(prepared)
+    draft = conversion.draft(predicting.logits)
+    if not allow_missing:
+        conversion.report(model.graph, conversion.refused)
+    draft.losses = predicting.losses
+    draft.remarks = predicting.remarks | draft.remarks
     settle_weights(draft)
-    _remark_on_multipliers(draft)
-    return model, prepared.shapes_only, draft
+    _remark_on_factors(draft)
+    return model, prepared.shapes_only, draft, conversion.refused
 
 
 def _info(operand: Operand) -> TensorInfo:
@@ -78,26 +87,45 @@ def _info(operand: Operand) -> TensorInfo:
 
 
 def export_source(
-    model: ModelState, path: str, verify: bool, seed: int, tolerance: float | None, force: bool
+    model: ModelState,
+    path: str,
+    verify: bool,
+    seed: int,
+    tolerance: float | None,
+    force: bool,
+    flat: bool,
+    allow_missing: bool,
 ) -> TorchExport:
     weights_path = os.path.splitext(path)[0] + ".safetensors"
     if is_stream(path) or path == weights_path:
         raise MxdcError("usage", f"`{path}` must be a plain file that ends in .py, since the weights go beside it")
     check_tolerance(tolerance)
-    model, shapes_only, draft = draft_of(model, seed)
-    if verify:
+    model, shapes_only, draft, refused = draft_of(model, seed, allow_missing)
+    layout = flat_layout(draft) if flat else structured_layout(draft)
+    missing = {path: f"{name} {why}" for (name, why), paths in refused.items() for path in paths}
+    if verify and not missing:
         from mxdc.exporters.pytorch.proof import TorchProof
 
-        proof = TorchProof(model, shapes_only, draft, seed, tolerance)
-    arrays = draft.members.arrays()
-    text = SourceFile(draft, os.path.basename(weights_path)).text()
+        proof = TorchProof(model, shapes_only, draft, layout, seed, tolerance)
+    arrays = {layout.key(key): value for key, value in draft.members.arrays().items()}
+    source = SourceFile(draft, layout, os.path.basename(weights_path))
+    text = source.text()
+    metadata = {NAMES_KEY: json.dumps(source.names)} if source.stores_names else {}
     output = Output(path, weights_path, model.bindings.files, force, is_source=True)
     output.write(
-        lambda stamp: f"{text}\n\n{_STAMP_COMMENT}\n# {stamp}\n".encode(), partial(write_safetensors, arrays=arrays)
+        lambda stamp: f"{text}\n\n{_STAMP_COMMENT}\n# {stamp}\n".encode(),
+        partial(write_safetensors, arrays=arrays, metadata=metadata),
     )
     for remark, nodes in draft.remarks.items():
         note("training-differs", f"{quoted(nodes, 2)}: {remark.removesuffix('.')}")
-    trials, gradients = proof.run(path, weights_path) if verify else ([], [])
+    if missing:
+        message = f"`{path}` cannot run until you write {counted(len(draft.stubs), 'function')} named `missing_...`"
+        warn("incomplete", message, help=f"then check it with `mxdc diff MODEL {path}:Model`")
+    trials, gradients = proof.run(path) if verify and not missing else ([], [])
+    if verify and missing:
+        trials = [
+            Trial({}, 0.0, Difference(UNINFORMATIVE, next(iter(missing)), "it was not ported, so nothing was run"))
+        ]
     weight_slices = draft.members.weight_slices.values()
     return TorchExport(
         files=[path, weights_path],
@@ -108,4 +136,5 @@ def export_source(
         remarks=draft.remarks,
         trials=trials,
         gradients=gradients,
+        missing=missing,
     )

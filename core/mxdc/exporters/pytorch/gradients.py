@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import distance, norm
+from mxdc.compare.distributions import random_entries
 from mxdc.compare.gradients import gradient_distances, in_float64_with_values, last_differing_layer, noise_floor
 from mxdc.compare.result import UNINFORMATIVE, Difference
+from mxdc.compare.survey import layer_values
 from mxdc.compare.tolerances import FLOAT_TOLERANCES
+from mxdc.exporters.pytorch.losses import Loss
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.pytorch.result import GradientTrial
+from mxdc.ir.builder import GraphBuilder
+from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.lazy import np
+from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
+from mxdc.ops.base.registry import make
+from mxdc.ops.nn.loss import SoftmaxOutput
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import plan_backward
@@ -25,8 +33,50 @@ if TYPE_CHECKING:
 _TOLERANCE = FLOAT_TOLERANCES["float64"]
 
 
+_LARGE_LOGIT = 50  # In float64, a sigmoid rounds to 1 from 37 on.
+
+
+class Trainable(Protocol):
+    def backward(
+        self, feed: Mapping[str, Array], head_grads: Sequence[Array], training: bool
+    ) -> tuple[list[Array], dict[str, Array | None]]:
+        """Run in float64 without dropout. Return the outputs, and by key the gradient of each parameter that trains."""
+
+
+def try_loss(losses: Sequence[Loss], exported: TorchCandidate, seed: int) -> GradientTrial:
+    """Compare the gradient of the file's `loss()` with each head's own, at small logits and at large ones."""
+    trials = [_try_loss_at(scale, losses, exported, seed) for scale in (1, _LARGE_LOGIT, -_LARGE_LOGIT)]
+    return max(trials, key=lambda trial: trial.difference)
+
+
+def _try_loss_at(scale: float, losses: Sequence[Loss], exported: TorchCandidate, seed: int) -> GradientTrial:
+    rng = np.random.default_rng(seed)
+    logits, ours = {}, {}
+    labels: dict[str, Array] = {}
+    for each in losses:
+        builder = GraphBuilder(each.node.op.dialect)
+        names = ["logits", "label"][: len(each.shapes)]
+        head = builder.add(each.node.op, each.node.name, [builder.add(make("null"), name).entry for name in names])
+        shapes = [tuple(2 if size is UNKNOWN else size for size in shape) for shape in each.shapes]
+        values = {"logits": rng.uniform(1, 3, shapes[0]) * rng.choice([-scale, scale], shapes[0])}
+        if each.label:
+            values["label"] = labels.setdefault(each.label, rng.integers(2, size=shapes[1]) * 1.0)
+            if isinstance(each.node.op, SoftmaxOutput) and shapes[0] == shapes[1]:  # A soft label is a distribution.
+                values["label"] = labels[each.label] = each.node.op.compute(rng.standard_normal(shapes[1]), None)
+        model = ModelState(builder.finish([head.entry]), Bindings()).given(values)
+        plan = plan_backward(model, RunOptions(grad_req=[("*", "null"), ("logits", "write")])).plan
+        (ours[each.output],) = run_as_planned(plan, starting_values(model, plan, seed), seed)[1].values()
+        logits[each.output] = values["logits"]
+    theirs = exported.loss_gradients(logits, labels.values())
+    sizes = [distance(ours[each.output], theirs[each.output]) for each in losses]
+    node = losses[sizes.index(max(sizes))].node
+    detail = f"the gradient of `loss()` differs from its own by {max(sizes):.2g} of its size"
+    first = Difference("gradient", node.name, detail, node.op.spelling) if max(sizes) > _TOLERANCE else None
+    return GradientTrial(True, len(losses), sum(bool(each.any()) for each in ours.values()), max(sizes), first, True)
+
+
 def try_gradients(
-    model: ModelState, exported: TorchCandidate, weight_slices: Mapping[str, WeightSlice], seed: int, training: bool
+    model: ModelState, exported: Trainable, weight_slices: Mapping[str, WeightSlice], seed: int, training: bool
 ) -> GradientTrial:
     """`weight_slices` are the parameters that should train, by key."""
     wide, values = in_float64_with_values(model, seed)
@@ -37,7 +87,14 @@ def try_gradients(
     starts = starting_values(wide, plan, seed)
     rng = np.random.default_rng(seed)
     facts = wide.facts
-    head_grads = [rng.standard_normal(facts.shapes[head] or ()).astype(facts.dtypes[head]) for head in graph.heads]
+    shapes = {head: facts.shapes[head] for head in graph.heads}
+    if not all(map(is_known, shapes.values())):  # Only a run tells how much a mask selects.
+        shapes = {head: value.shape for head, value in layer_values(wide, seed, only_heads=True).items()}
+    head_grads = [rng.standard_normal(shapes[head] or ()).astype(facts.dtypes[head]) for head in graph.heads]
+    drawn = random_entries(graph)  # The two sides sample differently, so nothing flows back from a sample.
+    head_grads = [
+        np.zeros_like(each) if head in drawn else each for head, each in zip(graph.heads, head_grads, strict=True)
+    ]
     outputs, by_entry = run_as_planned(plan, starts, seed, head_grads)
     by_name: dict[str, Array] = {}
     for node in graph.variables:
@@ -56,6 +113,7 @@ def try_gradients(
         name = weight_slices[key].weight.name
         distances[name] = max(size, distances.get(name, 0))
     output_distances = dict(zip(graph.heads, map(distance, outputs, their_outputs), strict=True))
+    output_distances = {head: size for head, size in output_distances.items() if head not in drawn}
 
     first = None
     if differing := {name: size for name, size in distances.items() if size > _TOLERANCE}:

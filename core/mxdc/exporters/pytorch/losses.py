@@ -1,21 +1,31 @@
-"""Loss heads become their predictions, and a remark names the loss that has the same gradient."""
+"""Loss heads become their predictions, and the file gets a `loss()` that has their gradient."""
 
 from __future__ import annotations
 
-from mxdc.exporters.pytorch.spelling import call_of, number
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mxdc.exporters.pytorch.printing import INDENT, code_lines, wrapped
+from mxdc.exporters.pytorch.spelling import GLOBAL_NAMES, Identifiers, call_of, number
 from mxdc.ir.builder import Rewriter, extract
 from mxdc.ir.facts import Facts
 from mxdc.ir.graph import Graph, Node
+from mxdc.ir.shapes import Shape
 from mxdc.ops.base.op import Op
+from mxdc.ops.base.registry import find
 from mxdc.ops.nn import loss
+from mxdc.ops.nn.activation import Activation
 from mxdc.ops.nn.sequence_losses import WarpCTC
+from mxdc.ops.nn.softmax import Softmax, SoftmaxActivation
 from mxdc.passes.prediction import add_prediction
 
 LOSS_HEADS = (loss.SoftmaxOutput, loss.Regression, loss.SVMOutput, loss.OwnLoss, WarpCTC)
+_LABEL = re.compile(r"\blabel\b")
 _REGRESSIONS: dict[type[Op], str] = {
-    loss.LinearRegressionOutput: '0.5 * F.mse_loss(output, label.view_as(output), reduction="sum")',
-    loss.MAERegressionOutput: 'F.l1_loss(output, label.view_as(output), reduction="sum")',
-    loss.LogisticRegressionOutput: 'F.binary_cross_entropy(output, label.view_as(output), reduction="sum")',
+    loss.LinearRegressionOutput: '0.5 * F.mse_loss(logits, label.view_as(logits), reduction="sum")',
+    loss.MAERegressionOutput: 'F.l1_loss(logits, label.view_as(logits), reduction="sum")',
+    loss.LogisticRegressionOutput: 'F.binary_cross_entropy_with_logits(logits, label.view_as(logits), reduction="sum")',
 }
 
 
@@ -47,40 +57,120 @@ def _cross_entropy(op: loss.SoftmaxOutput, rank: int, has_soft_labels: bool) -> 
     return f"{text} / len({logits})" if op.normalization == "batch" else text
 
 
-def matching_loss(node: Node, facts: Facts) -> str:
-    """A sentence."""
+def _hinge(op: loss.SVMOutput) -> str:
+    sides = "(2 * F.one_hot(label.long(), logits.shape[-1]).view_as(logits) - 1)"
+    shortfall = f"F.relu({number(op.margin)} - {sides} * logits)"
+    return f"{number(op.regularization_coefficient)} * {shortfall}{'' if op.use_linear else '.square()'}.sum()"
+
+
+def _ctc(op: WarpCTC) -> str:
+    steps = f"logits.view({op.input_length}, -1, logits.shape[1])"
+    rows = f"label.view(-1, {op.label_length})"  # Its padding may be anywhere, so it is moved to the end.
+    return f"ctc_loss({steps}, {rows}.gather(1, ({rows} == 0).argsort(dim=1, stable=True)), blank=0).sum()"
+
+
+def _formula(node: Node, facts: Facts) -> str | None:
+    """Return the loss in terms of `logits`, which is what the head reads, and of `label`."""
     op = node.op
-    if isinstance(op, loss.SVMOutput) or (isinstance(op, loss.SoftmaxOutput) and op.out_grad):
-        return f"{op.name} became its prediction. None of PyTorch's losses has its gradient."
-    ending = ""
     if isinstance(op, loss.SoftmaxOutput):
         shape = facts.shapes[node.entry]
         formula = _cross_entropy(op, len(shape or ()), facts.shapes[node.inputs[1]] == shape)
-        ending = ", where logits is the input of the softmax, or output.log()"
-    elif isinstance(op, WarpCTC):
-        steps = f"output.log().view({op.input_length}, -1, output.shape[1])"
-        formula = f'F.ctc_loss({steps}, label[label != 0], input_lengths, label_lengths, reduction="sum")'
     elif isinstance(op, loss.Regression):
-        formula = f"{_REGRESSIONS[type(op)]} / output[0].numel()"
+        formula = f"{_REGRESSIONS[type(op)]} / logits[0].numel()"
+    elif isinstance(op, loss.SVMOutput | WarpCTC):
+        return _hinge(op) if isinstance(op, loss.SVMOutput) else _ctc(op)
     elif isinstance(op, loss.MakeLoss) and op.normalization == "batch":
-        formula = "output.sum() / len(output)"
+        formula = "logits.sum() / logits[..., 0].numel()"
     elif isinstance(op, loss.MakeLoss) and op.normalization == "valid":
-        formula = f"output.sum() / (output > {number(op.valid_thresh)}).sum().clamp(min=1)"
+        formula = f"logits.sum() / (logits > {number(op.valid_thresh)}).sum().clamp(min=1)"
     else:
-        formula = "output.sum()"
+        formula = "logits.sum()"
+    if isinstance(op, loss.SoftmaxOutput) and op.out_grad:
+        return None
     if isinstance(op, loss.SoftmaxOutput | loss.Regression | loss.MakeLoss) and op.grad_scale != 1:
-        formula = f"{number(op.grad_scale)} * {formula}"
-    return f"{op.name} became its prediction. The matching loss is `{formula}`{ending}."
+        return f"{number(op.grad_scale)} * {formula}"
+    return formula
 
 
-def without_losses(graph: Graph, facts: Facts) -> tuple[Graph, dict[str, list[str]]]:
-    """The graph, in which labels are gone too, and by remark the nodes that it concerns."""
+class Loss(NamedTuple):
+    """A loss head that is an output of the graph."""
+
+    node: Node
+    output: int
+    formula: str
+    label: str | None  # the name of the argument of `loss()`
+    shapes: list[Shape]  # of the node's inputs
+
+
+class WithoutLosses(NamedTuple):
+    graph: Graph  # It has no labels either.
+    remarks: dict[str, list[str]]  # by text, the nodes that it concerns
+    losses: list[Loss]
+    logits: dict[int, int]  # by output, the entry that its loss head, softmax or sigmoid reads
+
+
+def _is_probability(op: Op) -> bool:
+    is_softmax = isinstance(op, SoftmaxActivation) or (
+        isinstance(op, Softmax) and op.scale == 1 and len(op.inputs) == 1
+    )
+    return is_softmax or type(op) is find("sigmoid") or (isinstance(op, Activation) and op.act_type == "sigmoid")
+
+
+def _remark(node: Node, formula: str | None, is_output: bool) -> str:
+    if formula is None:
+        return f"{node.op.name} became its prediction. No loss has its gradient, so `loss()` leaves it out."
+    ending = "" if is_output else ", where logits is its input. It is no output, so `loss()` leaves it out"
+    return f"{node.op.name} became its prediction. The matching loss is `{formula}`{ending}."
+
+
+def without_losses(graph: Graph, facts: Facts) -> WithoutLosses:
     new = Rewriter(graph)
     remarks: dict[str, list[str]] = {}
+    losses = []
+    labels: dict[int, str] = {}
+    identifiers = Identifiers([*GLOBAL_NAMES, "outputs", "total", "logits"])
     for node in graph.nodes:
-        if is_loss_head(type(node.op)):
-            new.replace(node.entry, add_prediction(new, node, facts))
-            remarks.setdefault(matching_loss(node, facts), []).append(node.name)
-        else:
+        if not is_loss_head(type(node.op)):
             new.copy(node)
-    return (extract(new.result()) if remarks else graph), remarks
+            continue
+        new.replace(node.entry, add_prediction(new, node, facts))
+        formula = _formula(node, facts)
+        remarks.setdefault(_remark(node, formula, node.entry in graph.heads), []).append(node.name)
+        if formula and node.entry in graph.heads:
+            for entry in set(node.inputs[1:]).difference(labels):
+                source = graph.producers[entry]
+                labels[entry] = identifiers.new(source.name if source.is_variable else f"{node.name}_label")
+            shapes = [facts.shapes[entry] or () for entry in node.inputs]
+            losses.append(Loss(node, graph.heads.index(node.entry), formula, labels.get(node.inputs[-1]), shapes))
+    ends = {index: graph.producers[head] for index, head in enumerate(graph.heads)}
+    ends = {index: node for index, node in ends.items() if is_loss_head(type(node.op)) or _is_probability(node.op)}
+    # Taking out the unused nodes renumbers the entries, so the logits go through it as further heads.
+    both = extract(new.finish([new[entry] for entry in (*graph.heads, *(node.inputs[0] for node in ends.values()))]))
+    logits = dict(zip(ends, both.heads[len(graph.heads) :], strict=True))
+    if not remarks:
+        return WithoutLosses(graph, {}, [], {index: node.inputs[0] for index, node in ends.items()})
+    return WithoutLosses(extract(new.result()), remarks, losses, logits)
+
+
+def loss_lines(losses: Sequence[Loss], output_count: int) -> list[str]:
+    """Return the function `loss`, which takes what `forward` returns with `return_logits`, and the labels."""
+    if not losses:
+        return []
+    if output_count == 1:
+        arguments = ["logits: Tensor", *["label: Tensor"] * bool(losses[0].label)]
+        body = [f"return {losses[0].formula}"]
+    else:
+        labels = dict.fromkeys(f"{each.label}: Tensor" for each in losses if each.label)
+        arguments = ["outputs: tuple[Tensor, ...]", *labels]
+        body = []
+        for each in losses:
+            body += [
+                f"logits = outputs[{each.output}]",
+                f"total {'+=' if body else '='} {re.sub(_LABEL, str(each.label), each.formula)}",
+            ]
+        body.append("return total")
+    return [
+        *wrapped(f"def loss({', '.join(arguments)}) -> Tensor:", ""),
+        f'{INDENT}"""It has MXNet\'s gradient. Call the model with `return_logits=True` for it."""',
+        *code_lines("\n".join(body), INDENT),
+    ]

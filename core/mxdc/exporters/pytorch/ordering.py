@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from mxdc.ir.graph import Graph, Node
 
 _SIDE_BRANCH = 8  # an input that is this many layers shallower than another is worked out after it
 
 
-def reading_order(graph: Graph) -> Iterator[Node]:
-    """Depth first, but the trunk before the masks and constants that join it, so these stand where they are used."""
+def reading_order(graph: Graph, weights: Container[str]) -> Iterator[Node]:
+    """Go depth first, but take the trunk before the masks and constants that join it, which then stand by their use."""
     depths = [0 for _ in graph.nodes]
+    learned: set[int] = set()  # the nodes that depend on a weight
     for node in graph.nodes:
+        if (node.is_variable and node.name in weights) or any(
+            graph.producers[entry].index in learned for entry in node.inputs
+        ):
+            learned.add(node.index)
         depths[node.index] = max((depths[graph.producers[entry].index] + 1 for entry in node.inputs), default=0)
     seen: set[int] = set()
     stack = [(graph.producers[head], False) for head in reversed(graph.heads)]
@@ -25,8 +30,7 @@ def reading_order(graph: Graph) -> Iterator[Node]:
             seen.add(node.index)
             sources = [graph.producers[entry] for entry in node.inputs]
             trunk = depths[node.index] - _SIDE_BRANCH
-            ordered = [source for source in sources if depths[source.index] >= trunk]
-            ordered += [source for source in sources if depths[source.index] < trunk]
+            ordered = sorted(sources, key=lambda source: (depths[source.index] < trunk, source.index not in learned))
             stack += [(node, True), *((source, False) for source in reversed(ordered))]
 
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from math import prod
 
+from mxdc.compare.distributions import random_entries
 from mxdc.compare.dynamic_sizes import DynamicSizes
+from mxdc.compare.gradients import without_randomness
 from mxdc.compare.trials import Trial, refuse_too_large_to_verify, trial_models, try_export
 from mxdc.diagnostics import MxdcError, note, quoted, warn
 from mxdc.exporters.pytorch.draft import Draft
-from mxdc.exporters.pytorch.gradients import try_gradients
+from mxdc.exporters.pytorch.gradients import try_gradients, try_loss
 from mxdc.exporters.pytorch.result import GradientTrial
 from mxdc.exporters.pytorch.running import TorchCandidate
+from mxdc.exporters.pytorch.structure.layout import Layout
 from mxdc.model.state import ModelState
 from mxdc.ops.nn.dropout import Dropout
 from mxdc.ops.nn.normalization import BatchNormalizing
@@ -31,7 +34,13 @@ class TorchProof:
     """Making one refuses what cannot be verified, before any file is written."""
 
     def __init__(
-        self, model: ModelState, shapes_only: ModelState, draft: Draft, seed: int, tolerance: float | None
+        self,
+        model: ModelState,
+        shapes_only: ModelState,
+        draft: Draft,
+        layout: Layout,
+        seed: int,
+        tolerance: float | None,
     ) -> None:
         graph = model.graph
         self._nodes = dict(graph.walk())
@@ -46,20 +55,30 @@ class TorchProof:
         weights = sum(stored.spec.nbytes for stored in shapes_only.bindings.weights.values())
         refuse_too_large_to_verify(self._models, _WEIGHT_COPIES * weights)
         self._draft = draft
+        self._layout = layout
         self._seed = seed
         self._tolerance = tolerance
 
-    def run(self, path: str, weights_path: str) -> tuple[list[Trial], list[GradientTrial]]:
-        exported = TorchCandidate(self._draft, path, weights_path)
+    def run(self, path: str) -> tuple[list[Trial], list[GradientTrial]]:
+        exported = TorchCandidate(self._draft, path)
         trials = try_export(self._models, exported, self._seed, self._tolerance)
         if any(trial.verdict == "differs" for trial in trials):
             return trials, []
-        return trials, self._gradients(exported)
+        losses = [try_loss(self._draft.losses, exported, self._seed)] if self._draft.losses else []
+        return trials, self._gradients(exported) + losses
 
     def _gradients(self, exported: TorchCandidate) -> list[GradientTrial]:
-        weight_slices = {key: each for key, each in self._draft.members.weight_slices.items() if each.weight.is_trained}
+        weight_slices = {
+            self._layout.key(key): each
+            for key, each in self._draft.members.weight_slices.items()
+            if each.weight.is_trained
+        }
         if not weight_slices:
             warn("no-gradients", "the module has no parameter that trains, so no gradient was compared")
+            return []
+        graph = self._models[0].graph
+        if random_entries(without_randomness(graph)).issuperset(graph.heads):
+            warn("no-gradients", "every output is sampled, so no gradient was compared")
             return []
         found = [try_gradients(self._models[0], exported, weight_slices, self._seed, training=False)]
         ops = [node.op for node in self._nodes.values()]

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import ast
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from mxdc.arrays import Array
-from mxdc.exporters.pytorch.draft import Draft, Operand
+from mxdc.exporters.pytorch.draft import Draft, Operand, cast
 from mxdc.exporters.pytorch.losses import is_loss_head
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.registry import BaseCall, Registry, SomeOp
+from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.base.op import Op
 
-CONVERTERS = Registry("mxdc.exporters.pytorch.converters", str)
-converts = CONVERTERS.converts
+CONVERTERS = Registry("mxdc.exporters.pytorch.converters", str, partial(ast.parse, mode="eval"))
+converts = converts_to_torch = CONVERTERS.converts
 
 
 def exports_to_torch(cls: type[Op]) -> bool:
@@ -34,13 +37,12 @@ class Call(BaseCall[Operand, SomeOp]):
         constructor: str,
         slots: Mapping[str, WeightSlice] | None = None,
         constants: Mapping[str, Array] | None = None,
-        always_predicts: bool = False,
     ) -> str:
         members = self.draft.members
-        return "self." + members.layer(self.name, constructor, slots or {}, constants or {}, always_predicts)
+        return "self." + members.layer(self.name, constructor, slots or {}, constants or {})
 
     def slots(self, **operands: Operand | None) -> dict[str, WeightSlice] | None:
-        """These inputs as the weights of a layer; None if one is computed or given, so that a function must do."""
+        """Return these inputs as a layer's weights, or None if one is computed or given, so that a function must do."""
         found = {}
         for slot, operand in operands.items():
             if operand is None:
@@ -50,20 +52,37 @@ class Call(BaseCall[Operand, SomeOp]):
             found[slot] = WeightSlice(operand.weight, operand.shape)
         return found if all(map(self.draft.members.fits, found.values())) else None
 
-    def let(self, role: str, expression: str) -> str:
-        """A variable, for what is used twice."""
-        return self.draft.assign(f"{self.name}_{role}", expression)
+    def let(self, role: str, expression: str, is_tensor: bool = True) -> str:
+        """Return a variable, for a value that is used twice."""
+        return self.draft.assign(f"{self.name}_{role}", expression, is_tensor)
 
-    def unpack(self, expression: str, count: int) -> list[str]:
-        codes = [self.draft.placeholder(f"{self.name}_{index}") for index in range(count)]
+    def unpack(self, expression: str, parts: int | Sequence[str]) -> list[str]:
+        """Return a variable for each of several results. `parts` is their number, or their names."""
+        if isinstance(parts, int):
+            codes = [self.draft.placeholder(f"{self.name}_{index}") for index in range(parts)]
+        else:
+            codes = [self.draft.placeholder(role) for role in parts]
+            self.draft.roles.update(zip(codes, parts, strict=True))
         self.draft.add(f"{', '.join(codes)}, = {expression}")
         return codes
 
     def remark(self, text: str) -> None:
-        """How training differs from MXNet's. The command prints it, and the file has it as a comment."""
+        """Say how training differs from MXNet's. The command prints it, and the file has it as a comment."""
         self.draft.remark(text, self.name)
 
-    @property
-    def device(self) -> str | None:
-        first = next(iter(self.draft.inputs.values()), None)
-        return None if first is None else f"{first}.device"
+    def with_rank(self, result: str, rank: int) -> str:
+        """Classic MXNet has no 0-d arrays, so a result of rank 0 may have to become a vector."""
+        return f"({result}).reshape(1)" if self.shape and not rank else result
+
+    def in_dtype(self, total: str) -> str:
+        """PyTorch accumulates integers in int64."""
+        return total if "float" in self.dtype or self.dtype == "int64" else cast(total, self.dtype)
+
+    def output_dims(self) -> list[object]:
+        """Return the sizes of a node without inputs. Those that it does not state follow from its readers."""
+        stated = None if self.op.inputs else self.op.output_shape()
+        sizes = stated if isinstance(stated, tuple) else self.shape if self.op.inputs else [UNKNOWN] * len(self.shape)
+        return [self.inferred_size(axis) if size is UNKNOWN else size for axis, size in enumerate(sizes)]
+
+
+TorchCall = Call  # This is its public name, since `Call` is that of ONNX.

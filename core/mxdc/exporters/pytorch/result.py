@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from mxdc.compare.result import Difference
@@ -18,6 +19,7 @@ class GradientTrial(NamedTuple):
     nonzero: int  # those of them whose gradient is more than rounding, so that agreement tells something
     difference: float  # the largest relative L2 distance of an output or a gradient
     first: Difference | None  # what differs first, or why nothing is proven
+    of_loss: bool = False  # whether it is the gradient of `loss()` at large logits, and not that of the module
 
     def to_json(self) -> dict[str, Any]:
         first = self.first and self.first._asdict()
@@ -35,6 +37,7 @@ class TorchExport(NamedTuple):
     remarks: dict[str, list[str]]  # by difference from training in MXNet, the nodes that it concerns
     trials: list[Trial]
     gradients: list[GradientTrial]
+    missing: Mapping[str, str] = {}  # by node, why it has a function that raises
 
     @property
     def verified(self) -> bool | None:

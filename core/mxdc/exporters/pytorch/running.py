@@ -1,11 +1,11 @@
-"""Running a written module. This is the only place that imports torch."""
+"""Runs torch modules. Only this file and `user_module.py` import torch."""
 
 from __future__ import annotations
 
-import ast
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,13 @@ import torch
 
 from mxdc.arrays import Array, to_dense
 from mxdc.diagnostics import MxdcError
-from mxdc.exporters.pytorch.draft import Draft
+from mxdc.exporters.pytorch.draft import Draft, Operand
 from mxdc.exporters.pytorch.source import SourceFile
-
-_WIDER = {"float16": "float64", "float32": "float64", "half": "double", "float": "double"}
+from mxdc.exporters.pytorch.structure.layout import flat_layout
 
 
 @contextmanager
-def _reporting_failure() -> Iterator[None]:
+def reporting_failure() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -29,80 +28,95 @@ def _reporting_failure() -> Iterator[None]:
         raise MxdcError("torch-failed", f"the module fails in PyTorch: {error}") from None
 
 
-def _loaded(text: str, path: str, in_float64: bool) -> Any:
-    """`text` is our own writing. In float64, its casts to narrower floats are widened too."""
-    tree = ast.parse(text)
-    if in_float64:
-        members = {node for node in ast.walk(tree) if isinstance(node, ast.Attribute) and node.attr in _WIDER}
-        for node in members:
-            if ast.unparse(node.value) != "self":
-                node.attr = _WIDER[node.attr]
-    namespace: dict[str, Any] = {"__file__": str(Path(path).absolute()), "__name__": "exported"}
-    exec(compile(tree, path, "exec"), namespace)
-    module = namespace["load"]()
-    return module.double() if in_float64 else module
+def as_tensor(array: Array) -> Any:
+    return torch.from_numpy(to_dense(array).copy())
 
 
-def _called(module: Any, arrays: Sequence[Array]) -> list[Any]:
-    result = module(*(torch.from_numpy(to_dense(array).copy()) for array in arrays))
-    return list(result) if isinstance(result, tuple) else [result]
+def as_array(tensor: Any) -> Array:
+    return tensor.detach().to_dense().numpy()
 
 
-def _as_array(tensor: Any) -> Array:
-    return tensor.detach().numpy()
+def flattened(result: Any) -> list[Any]:
+    """Return the tensors in what a module returned, in order."""
+    if isinstance(result, Mapping | tuple | list):
+        return [
+            each for part in (result.values() if isinstance(result, Mapping) else result) for each in flattened(part)
+        ]
+    return [result] if isinstance(result, torch.Tensor) else []
+
+
+def set_mode(module: Any, training: bool) -> None:
+    """Layers that draw random numbers stay off, since the two sides would draw different ones."""
+    module.train(training)
+    for layer in module.modules():
+        if "Dropout" in type(layer).__name__ or isinstance(layer, torch.nn.RReLU):
+            layer.eval()
+        elif isinstance(layer, torch.nn.RNNBase | torch.nn.MultiheadAttention):
+            layer.dropout = 0.0
+
+
+def parameter_gradients(module: Any, outputs: Sequence[Any], head_grads: Sequence[Array]) -> dict[str, Array | None]:
+    """Go backward, and return the gradient of each parameter that trains, by key."""
+    for output, gradient in zip(outputs, head_grads, strict=True):
+        if output.requires_grad and gradient.any():
+            output.backward(as_tensor(gradient).reshape(output.shape), retain_graph=True)
+    parameters = module.named_parameters(remove_duplicate=False)
+    return {key: None if each.grad is None else as_array(each.grad) for key, each in parameters if each.requires_grad}
 
 
 class TorchCandidate:
     """The written files, as `compare` takes them."""
 
-    def __init__(self, draft: Draft, path: str, weights_path: str) -> None:
+    def __init__(self, draft: Draft, path: str) -> None:
         self.input_names: Sequence[str] = list(draft.inputs)
         self.comparable: Collection[int] = draft.entries
         self._draft = draft
         self._path = path
-        self._weights_name = Path(weights_path).name
-        self._text = Path(path).read_text(encoding="utf-8")
+        self._file = self._executed(Path(path).read_text(encoding="utf-8"))
 
-    def _predicted(self, text: str, feed: Mapping[str, Array]) -> list[Array]:
-        with _reporting_failure(), torch.no_grad():
-            module = _loaded(text, self._path, in_float64=False)
-            return list(map(_as_array, _called(module, [feed[name] for name in self.input_names])))
+    def _executed(self, text: str) -> dict[str, Any]:
+        """`text` is our own writing."""
+        namespace: dict[str, Any] = {"__file__": str(Path(self._path).absolute()), "__name__": "exported"}
+        exec(compile(text, self._path, "exec"), namespace)
+        return namespace
+
+    @cached_property
+    def _module(self) -> Any:
+        return self._file["load"]()
+
+    def _recording(self, results: Sequence[Operand]) -> Any:
+        """Return the flat form of the module, which can return any inner value."""
+        module = self._executed(SourceFile(self._draft, flat_layout(self._draft, results), "unused").text())["Model"]()
+        weights = {key: as_tensor(stored.load()) for key, stored in self._draft.members.arrays().items()}
+        module.load_state_dict(weights, strict=False)  # A tied weight has only one of its keys.
+        return module.eval()
+
+    def _called(self, module: Any, feed: Mapping[str, Array]) -> list[Any]:
+        return flattened(module(*(as_tensor(feed[name]) for name in self.input_names)))
 
     def run(self, feed: Mapping[str, Array], entries: Collection[int] = ()) -> dict[int, Array]:
         draft = self._draft
-        if not entries:
-            return dict(zip(draft.heads, self._predicted(self._text, feed), strict=True))
         wanted = {entry: operand for entry, operand in draft.entries.items() if entry in entries}
-        wanted |= dict(zip(draft.heads, draft.outputs, strict=True))
-        text = SourceFile(draft, self._weights_name, list(wanted.values())).text()
-        return dict(zip(wanted, self._predicted(text, feed), strict=True))
+        with reporting_failure(), torch.no_grad():
+            values = dict(zip(draft.heads, self._called(self._module, feed), strict=True))
+            if wanted:
+                inner = self._called(self._recording(list(wanted.values())), feed)
+                values = dict(zip(wanted, inner, strict=True)) | values
+        return {entry: as_array(value) for entry, value in values.items()}
 
     def backward(
         self, feed: Mapping[str, Array], head_grads: Sequence[Array], training: bool
     ) -> tuple[list[Array], dict[str, Array | None]]:
-        """In float64 and with nothing random: the outputs, and by key the gradient of each parameter that trains."""
-        default = torch.get_default_dtype()
-        torch.set_default_dtype(torch.float64)
-        try:
-            with _reporting_failure():
-                module = _loaded(self._text, self._path, in_float64=True)
-                _set_mode(module, training)
-                outputs = _called(module, [feed[name] for name in self.input_names])
-                for output, gradient in zip(outputs, head_grads, strict=True):
-                    if output.requires_grad:
-                        output.backward(torch.from_numpy(gradient).reshape(output.shape), retain_graph=True)
-        finally:
-            torch.set_default_dtype(default)
-        parameters = module.named_parameters(remove_duplicate=False)
-        gradients = {key: each.grad for key, each in parameters if each.requires_grad}
-        arrays = {key: None if each is None else _as_array(each) for key, each in gradients.items()}
-        return list(map(_as_array, outputs)), arrays
+        with reporting_failure():
+            module = self._file["load"]().double()
+            set_mode(module, training)
+            outputs = self._called(module, feed)
+            return list(map(as_array, outputs)), parameter_gradients(module, outputs, head_grads)
 
-
-def _set_mode(module: Any, training: bool) -> None:
-    module.train(training)
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.Dropout | torch.nn.RReLU):
-            layer.eval()
-        elif isinstance(layer, torch.nn.RNNBase):
-            layer.dropout = 0.0
+    def loss_gradients(self, logits: Mapping[int, Array], labels: Iterable[Array]) -> dict[int, Array]:
+        """Return the gradient of the file's `loss()`, by output."""
+        tensors = {index: as_tensor(value).requires_grad_() for index, value in logits.items()}
+        outputs = [tensors.get(index) for index in range(len(self._draft.outputs))]
+        with reporting_failure():
+            self._file["loss"](outputs if outputs[1:] else outputs[0], *map(as_tensor, labels)).backward()
+        return {index: as_array(tensor.grad) for index, tensor in tensors.items()}

@@ -28,6 +28,16 @@ MODULE_MEMBERS = frozenset(
 )
 # What a variable's name would hide, and the letters that linters take for digits.
 GLOBAL_NAMES = frozenset([*dir(builtins), "self", "torch", "nn", "F", "Tensor", "math", "l", "I", "O"])
+# What a class's name would hide.
+FILE_NAMES = frozenset(
+    ["Model", "Path", "WEIGHTS", "INPUTS", "NAMES", "METADATA", "LR_MULT", "WD_MULT", "load", "loss", "json"]
+)
+PLACEHOLDER = re.compile(r"\b_\d+\b")
+
+
+def local_name(name: str) -> str:
+    """Drop the numbered blocks with which a name begins: `encoder0_cell1_query_weight` is `query_weight`."""
+    return re.sub(r"^.*\d_+(?=[A-Za-z])", "", name.removesuffix("_fwd"))
 
 
 class Identifiers:
@@ -39,7 +49,7 @@ class Identifiers:
         self._last_number: dict[str, int] = {}
 
     def stem(self, name: str, longest: int = _LONGEST_NAME) -> str:
-        """The last words of the name, as many as fit."""
+        """Return the last words of the name, as many as fit."""
         words = re.findall("[A-Za-z0-9]+", without_prefix(name, self._prefix).removesuffix("_fwd")) or ["unnamed"]
         kept = [words.pop()[-_LONGEST_NAME:]]
         for word in reversed(words):
@@ -47,6 +57,7 @@ class Identifiers:
                 break
             kept.insert(0, word)
         stem = "_".join(kept)
+        stem = stem.lower() if re.fullmatch(r"FLOAT\d\d|DEVICE", stem) else stem  # These are symbolic in a draft.
         return f"n{stem}" if stem[0].isdigit() else stem
 
     def new(self, name: str, longest: int = _LONGEST_NAME) -> str:
@@ -65,7 +76,7 @@ def string_literal(text: str) -> str:
 
 
 def number(value: float) -> str:
-    """Safe as an operand anywhere. Brackets that are not needed go when the statement is printed."""
+    """The text is safe as an operand anywhere. Brackets that are not needed go when the statement is printed."""
     if isnan(value):
         return "torch.nan"
     text = repr(abs(value)) if isfinite(value) else "torch.inf"
@@ -74,15 +85,32 @@ def number(value: float) -> str:
     return f"(-{text})" if value < 0 else text
 
 
+def real(value: float) -> str:
+    """TorchScript takes no integer for an argument that is a float."""
+    return re.sub(r"^(\(?-?\d+)(\)?)$", r"\1.0\2", number(value))
+
+
+def list_of_reals(values: Iterable[float]) -> str:
+    return f"[{', '.join(map(real, values))}]"
+
+
 def tuple_of(items: Iterable[object]) -> str:
     texts = list(map(str, items))
     return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"
 
 
 def one_or_all(sizes: Iterable[int]) -> str:
-    """`3` for (3, 3), as PyTorch's layers take it."""
+    """Return `3` for (3, 3), as PyTorch's layers take it."""
     listed = list(sizes)
     return str(listed[0]) if len(set(listed)) == 1 else tuple_of(listed)
+
+
+def reshaped(x: object, dims: Iterable[object]) -> str:
+    return f"{x}.reshape({', '.join(map(str, dims)) or '()'})"
+
+
+def moved(x: object, source: int, destination: int) -> str:
+    return str(x) if source == destination else f"{x}.movedim({source}, {destination})"
 
 
 def call_of(function: str, *arguments: object, **options: object) -> str:
@@ -93,5 +121,5 @@ def call_of(function: str, *arguments: object, **options: object) -> str:
 
 
 def unless(value: object, default: object) -> object:
-    """None for PyTorch's default, so that `call_of` leaves the option out."""
+    """Return None for PyTorch's default, so that `call_of` leaves the option out."""
     return None if str(value) == str(default) else value

@@ -17,7 +17,7 @@ from mxdc.ir.name_blocks import (
     named_runs,
     shared_prefix,
 )
-from mxdc.ir.repeats import Repeat, find_repeats
+from mxdc.ir.repeats import Repeat, cut_widths, find_repeats
 from mxdc.ops.nn.embedding import Embedding
 from mxdc.render.picture.parts import Box, ancestors
 from mxdc.render.picture.scene import Scene
@@ -61,11 +61,7 @@ class Outliner:
         """Before each piece and after the last: how many operators' results cross there."""
         place = {leaf: index for index, piece in enumerate(pieces) for leaf in self.leaves([piece])}
         last_read = {source: index for leaf, index in place.items() for source in self.sources.get(leaf, ())}
-        changes = [0 for _ in range(len(pieces) + 1)]
-        for source, index in last_read.items():
-            changes[place.get(source, -1) + 1] += 1
-            changes[index + 1] -= 1
-        return list(accumulate(changes))
+        return cut_widths(len(pieces), ((place.get(source, -1), index) for source, index in last_read.items()))
 
     def cut_costs(self, pieces: Sequence[Box]) -> list[float]:
         """Among equally narrow places: an activation or a norm belongs to the layer before it, and pooling ends it."""

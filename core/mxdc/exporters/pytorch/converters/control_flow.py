@@ -46,15 +46,15 @@ def foreach(call: Call[Foreach], *inputs: Operand) -> list[str]:
     sequences = []
     for source in op.sliced:
         x = inputs[source]
-        sequences.append(str(x) if x.ndim > 1 else f"{x}[:, None]")
+        sequences.append(f"{x}.unbind()" if x.ndim > 1 else f"{x}.split(1)")
         seen[source] = Operand(draft.placeholder(f"{call.name}_row"), row_shape(x.shape), x.dtype)
     states = {head: draft.placeholder(f"{call.name}_state") for head in range(op.num_out_data, op.num_outputs)}
     for source, head in op.carried.items():
         draft.add(f"{states[head]} = {inputs[source]}")
         seen[source] = replace(inputs[source], code=states[head], weight=None, joined=())
-    stacks = [call.let("outputs", "[]") for _ in range(op.num_out_data)]
+    stacks = [call.let("outputs", "[]", is_tensor=False) for _ in range(op.num_out_data)]
     rows = ", ".join(str(seen[source]) for source in op.sliced)
-    steps = sequences[0] if len(sequences) == 1 else f"zip({', '.join(sequences)}, strict=True)"
+    steps = sequences[0] if len(sequences) == 1 else f"zip({', '.join(sequences)})"
     with draft.block(f"for {rows} in {steps}"):
         heads = call.subgraph(0, seen)
         for stack, row in zip(stacks, heads, strict=False):

@@ -8,13 +8,15 @@ from mxdc.exporters.pytorch.converters.shapes import cut
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.pytorch.registry import Call, converts
-from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.spelling import call_of, one_or_all, real, tuple_of, unless
 from mxdc.ops.common.axes import axes_of
 from mxdc.ops.nn.convolution import Convolution, ConvolutionLayer, Deconvolution
 from mxdc.ops.nn.dense import FullyConnected
 from mxdc.ops.nn.dropout import Dropout
 from mxdc.ops.nn.embedding import Embedding
 from mxdc.ops.nn.leaky_relu import LeakyReLU, slope_shape
+from mxdc.ops.nn.sequence_losses import CTCLoss
+from mxdc.ops.vision.patches import DeformableConvolution
 
 
 def dtype_option(x: Operand) -> object:
@@ -86,13 +88,13 @@ def deconvolution(call: Call[Deconvolution], x: Operand, weight: Operand, bias: 
 @converts(Embedding)
 def embedding(call: Call[Embedding], indices: Operand, weight: Operand) -> str:
     op = call.op
-    rows = f"{indices.to('int64')}.clamp(0, {op.input_dim - 1})"
+    rows = indices.to("int64")
     if op.makes_sparse:
         call.remark("The gradient is dense here, so momentum and weight decay also move rows that a batch leaves out.")
     if slots := call.slots(weight=weight):
         layer = call.layer(call_of("nn.Embedding", op.input_dim, op.output_dim, dtype=dtype_option(weight)), slots)
-        return f"{layer}({rows})"
-    return f"F.embedding({rows}, {weight})"
+        return f"{layer}({rows}.clamp(0, len({layer}.weight) - 1))"
+    return f"F.embedding({rows}.clamp(0, len({weight}) - 1), {weight})"
 
 
 def _prelu(call: Call, x: Operand, gamma: Operand) -> str:
@@ -115,8 +117,8 @@ def leaky(call: Call[LeakyReLU], x: Operand, gamma: Operand | None = None) -> st
     if op.act_type in ("gelu", "selu"):
         return f"F.{op.act_type}({x})"
     if op.act_type == "rrelu":
-        return f"{call.layer(call_of('nn.RReLU', number(op.lower_bound), number(op.upper_bound)))}({x})"
-    return call_of("F.elu" if op.act_type == "elu" else "F.leaky_relu", x, number(op.slope))
+        return f"{call.layer(call_of('nn.RReLU', real(op.lower_bound), real(op.upper_bound)))}({x})"
+    return call_of("F.elu" if op.act_type == "elu" else "F.leaky_relu", x, real(op.slope))
 
 
 @converts(Dropout, floats_only=True)
@@ -129,7 +131,23 @@ def dropout(call: Call[Dropout], x: Operand) -> str:
         shared = axes_of(op.axes, x.ndim)
         dropped = f"torch.ones_like({cut(x, dict.fromkeys(shared, ':1'))})"
     if op.mode == "always":
-        dropped = f"F.dropout({dropped}, {number(op.p)}, training=True)"
+        dropped = f"F.dropout({dropped}, {real(op.p)}, training=True)"
     else:
-        dropped = f"{call.layer(call_of('nn.Dropout', number(op.p)))}({dropped})"
+        dropped = f"{call.layer(call_of('nn.Dropout', real(op.p)))}({dropped})"
     return f"{x} * {dropped}" if op.axes else dropped
+
+
+@converts(DeformableConvolution, floats_only=True)
+def deformable_convolution(call: Call[DeformableConvolution], *inputs: Operand) -> str:
+    op = call.op
+    _, stride, dilation, padding = map(list, op.window)
+    weight, bias = inputs[op.weight_index], "None" if op.no_bias else inputs[-1]
+    options = {"stride": stride, "padding": padding, "dilation": dilation}
+    mask = inputs[2] if "mask" in op.inputs else None
+    return call_of("deformable_convolution", *inputs[:2], weight, bias, **options, mask=mask)
+
+
+@converts(CTCLoss, floats_only=True)
+def ctc_loss(call: Call[CTCLoss], x: Operand, label: Operand, *lengths: Operand) -> str:
+    given = dict(zip(call.op.inputs[2:], lengths, strict=True))
+    return call_of("ctc_loss", x, label, blank=call.op.first_symbol - 1, **given)

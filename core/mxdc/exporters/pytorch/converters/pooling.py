@@ -7,7 +7,7 @@ from math import prod
 from mxdc.exporters.pytorch.converters.layers import dtype_option
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.registry import Call, converts
-from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, real, tuple_of, unless
 from mxdc.exporters.registry import Refusal
 from mxdc.ops.nn.pooling import Pooling
 from mxdc.ops.vision.resize import BilinearResize, UpSampling
@@ -56,7 +56,7 @@ def _averages(call: Call[Pooling], x: str) -> str:
     counted = _padded(op, f"torch.ones_like({x})")
     if counts_padding and any(op.pad):
         counted = call_of(
-            "F.pad", f"torch.ones_like({x})", [pad for pad in reversed(op.pad) for _ in range(2)], value=1
+            "F.pad", f"torch.ones_like({x})", [pad for pad in reversed(op.pad) for _ in range(2)], value=1.0
         )
         if _rounds_up(op):
             counted = call_of("pad_for_pooling", counted, list(op.kernel), list(op.stride), [0 for _ in op.pad])
@@ -65,7 +65,7 @@ def _averages(call: Call[Pooling], x: str) -> str:
 
 
 def _global(call: Call[Pooling], x: str, rank: int) -> str:
-    if call.op.pool_type == "sum":
+    if call.op.pool_type in ("sum", "lp"):
         return f"{x}.sum({one_or_all(range(2, 2 + rank))}, keepdim=True)"
     return f"{call.layer(f'nn.Adaptive{call.op.pool_type.title()}Pool{rank}d(1)')}({x})"
 
@@ -76,20 +76,25 @@ def _windows(call: Call[Pooling], x: str) -> str:
         raise Refusal("has the convention `same`")
     if op.pool_type == "avg":
         return _averages(call, x)
-    if op.pool_type == "sum":
+    if op.pool_type in ("sum", "lp"):
         return f"{_over_windows(op, 'avg', _padded(op, x))} * {prod(op.kernel)}"
     if _is_plain(op):
         return _plain_layer(call, "Max", x)
-    return _over_windows(op, "max", _padded(op, x, f"torch.finfo({x}.dtype).min"))
+    return _over_windows(op, "max", _padded(op, x, "-torch.inf")) + ".nan_to_num(torch.nan, torch.inf)"
 
 
-@converts("Pooling", floats_only=True)
+@converts(Pooling, floats_only=True)
 def pooling(call: Call[Pooling], x: Operand) -> str:
     op = call.op
-    if op.pool_type == "lp":
-        raise Refusal("has the `pool_type` lp")
+    if op.pool_type == "lp" and op.p_value == 3:
+        raise Refusal("has a `p_value` of 3")
+    if op.first_version and not op.global_pool and (any(op.pad) or op.pooling_convention != "valid"):
+        raise Refusal("pads in the way of the first version")
     data = call.let("input", f"{x}.movedim(-1, 1)") if op.channels_last else str(x)
+    power = op.p_value if op.pool_type == "lp" else 1
+    data = data if power == 1 else f"({data} ** {power})"
     result = _global(call, data, x.ndim - 2) if op.global_pool else _windows(call, data)
+    result = result if power == 1 else f"({result}) ** (1 / {power})"
     return f"({result}).movedim(1, -1)" if op.channels_last else result
 
 
@@ -103,6 +108,9 @@ def bilinear_resize(call: Call[BilinearResize], x: Operand, like: Operand | None
     op = call.op
     if like is not None:
         size = f"{like}.shape[2:]"
+    elif op.mode.startswith("to_"):
+        sign, parity = "+" if op.mode.endswith("up") else "-", " + 1" * ("odd" in op.mode)
+        size = tuple_of(f"{dim} {sign} ({dim}{parity}) % 2" for dim in x.dims[2:])
     elif op.mode != "size":
         raise Refusal(f"has the mode `{op.mode}`")
     elif op.scale_height is None:
@@ -129,7 +137,7 @@ def upsampling(call: Call[UpSampling], x: Operand, *others: Operand) -> str:
             constructor = call_of("nn.ConvTranspose2d", *sizes, **options, bias=False, dtype=dtype_option(weight))
             return f"{call.layer(constructor, slots)}({x})"
         return call_of("F.conv_transpose2d", x, weight, **options)
-    enlarged = f"F.interpolate({x}, scale_factor={op.scale})"
+    enlarged = f"F.interpolate({x}, scale_factor={real(op.scale)})"
     if not others:
         return enlarged
     first = call.let("first", enlarged)

@@ -9,7 +9,7 @@ from mxdc.exporters.pytorch.converters.layers import dtype_option
 from mxdc.exporters.pytorch.draft import Operand
 from mxdc.exporters.pytorch.members import Weight, WeightSlice
 from mxdc.exporters.pytorch.registry import Call, converts
-from mxdc.exporters.pytorch.spelling import call_of, number, unless
+from mxdc.exporters.pytorch.spelling import call_of, moved, real, unless
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import Shape
 from mxdc.ops.nn.recurrent import RNN
@@ -54,7 +54,7 @@ def _constructor(op: RNN, features: int, parameters: Operand) -> str:
         op.state_size,
         num_layers=unless(op.num_layers, 1),
         nonlinearity='"relu"' if op.mode == "rnn_relu" else None,
-        dropout=number(op.p) if op.random else None,
+        dropout=real(op.p) if op.random else None,
         bidirectional=op.bidirectional or None,
         proj_size=op.projection_size,
         dtype=dtype_option(parameters),
@@ -75,8 +75,10 @@ def rnn(call: Call[RNN], x: Operand, parameters: Operand, *states: Operand) -> l
     weight_slices = _slices(layout, parameters.joined)
     if not weight_slices or not all(map(call.draft.members.fits, weight_slices.values())):
         shapes = [shape for shape in layout.values() if len(shape) == 2]
-        weights = call.let("weights", f"rnn_weights({parameters}, {shapes}, {3 if op.projection_size else 2})")
-        settings = ("True", op.num_layers, number(op.p), "self.training", op.bidirectional, "False")
+        weights = call.let(
+            "weights", f"rnn_weights({parameters}, {shapes}, {3 if op.projection_size else 2})", is_tensor=False
+        )
+        settings = ("True", op.num_layers, real(op.p), "self.training", op.bidirectional, "False")
         return call.unpack(call_of(f"torch.{op.mode}", x, first_states, weights, *settings), 1 + len(states))
     layer = call.layer(_constructor(op, x.size(2), parameters), weight_slices)
     if not op.state_outputs:
@@ -91,7 +93,9 @@ def rnn(call: Call[RNN], x: Operand, parameters: Operand, *states: Operand) -> l
 def sequence_mask(call: Call[SequenceMask], x: Operand, lengths: Operand | None = None) -> str:
     if lengths is None:
         return str(x)
-    return call_of("sequence_mask", x, lengths, dim=call.op.axis, value=unless(number(call.op.value), 0))
+    axis = call.op.axis
+    masked = call_of("sequence_mask", moved(x, axis, 0), lengths, value=unless(real(call.op.value), 0.0))
+    return moved(masked, 0, axis)
 
 
 @converts("SequenceReverse")
@@ -104,5 +108,5 @@ def sequence_last(call: Call[SequenceLast], x: Operand, lengths: Operand | None 
     if lengths is None:
         return f"{x}[:, -1]" if call.op.axis else f"{x}[-1]"
     last = f"{lengths.to('int64')} - 1"
-    samples = f"torch.arange(len({lengths}))"
+    samples = f"torch.arange({lengths}.shape[0], device={x}.device)"
     return f"{x}[{samples}, {last}]" if call.op.axis else f"{x}[{last}, {samples}]"

@@ -1,46 +1,93 @@
-"""Reductions and matrix products."""
+"""Reductions, norms and running sums."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
 from mxdc.exporters.pytorch.draft import Operand, cast
 from mxdc.exporters.pytorch.registry import Call, converts
-from mxdc.exporters.pytorch.spelling import call_of, one_or_all
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, real
 from mxdc.exporters.registry import Refusal
-from mxdc.ops.math.matmul import BatchDot, Dot
-from mxdc.ops.math.reduce import Folding, NumpyFolding, Position
-from mxdc.ops.nn.attention import SelfAttentionScores, SelfAttentionValues
+from mxdc.ops.math.numpy_math import Diff
+from mxdc.ops.math.reduce import NumpyFolding, Position, Reduction
+from mxdc.ops.math.statistics import AllClose, Cumsum, Moments, NumpyNorm, Variance
+
+Axes = Sequence[int]
 
 
-def _at_least_a_vector(call: Call, result: str, rank: int) -> str:
-    """Classic MXNet has no 0-d arrays."""
-    return f"({result}).reshape(1)" if call.shape and not rank else result
+def _along(method: str, x: object, axes: Axes, keeps: bool) -> str:
+    return call_of(f"{x}.{method}", one_or_all(axes), keepdim=keeps or None)
 
 
-@converts("sum mean max min _npi_sum _npi_mean _npi_max _npi_min")
-def reduction(call: Call[Folding], x: Operand) -> str:
+def _extreme(kind: str, call: Call, x: Operand, axes: Axes, keeps: bool) -> str:
+    if not x.is_float:
+        return _along(f"a{kind}", x, axes, keeps)
+    sign = "-" if kind == "min" else ""
+    return sign + call_of("max_with_ties", f"{sign}{x}", list(axes), keepdim=keeps or None)
+
+
+def _sum(call: Call, x: Operand, axes: Axes, keeps: bool) -> str:
+    return call.in_dtype(_along("sum", x.to(call.dtype), axes, keeps))
+
+
+def _product(call: Call, x: Operand, axes: Axes, keeps: bool) -> str:
+    steps = "".join("." + call_of("prod", axis, keepdim=keeps or None) for axis in sorted(axes, reverse=True))
+    return call.in_dtype(x.to(call.dtype) + steps)
+
+
+def _without_nan(neutral: int, x: Operand) -> Operand:
+    return replace(x, code=f"{x}.masked_fill({x}.isnan(), {neutral})")
+
+
+def _variance(method: str, call: Call[Variance], x: Operand, axes: Axes, keeps: bool) -> str:
+    return call_of(f"{x.to(call.dtype)}.{method}", list(axes), correction=call.op.ddof, keepdim=keeps or None)
+
+
+def _vector_norm(power: float, call: Call, x: Operand, axes: Axes, keeps: bool) -> str:
+    return call_of("torch.linalg.vector_norm", x.to(call.dtype), number(power), list(axes), keepdim=keeps or None)
+
+
+def _numpy_norm(call: Call[NumpyNorm], x: Operand, axes: Axes, keeps: bool) -> str:
+    if call.op.norm_kind(tuple(axes)) != "vector":
+        raise Refusal("is a matrix norm other than Frobenius's")
+    return _vector_norm(call.op.norm_power, call, x, axes, keeps)
+
+
+_FOLDS: dict[str, Callable[[Call, Operand, Axes, bool], str]] = {
+    "sum _npi_sum": _sum,
+    "prod _npi_prod": _product,
+    "nansum": lambda call, x, *where: _sum(call, _without_nan(0, x), *where),
+    "nanprod": lambda call, x, *where: _product(call, _without_nan(1, x), *where),
+    "max _npi_max": partial(_extreme, "max"),
+    "min _npi_min": partial(_extreme, "min"),
+    "_square_sum": lambda call, x, *where: _along("sum", f"{x}.square()", *where),
+    "_npi_all _npi_any": lambda call, x, *where: _along(call.op.test, x.to("bool"), *where),
+}
+_STATISTICS: dict[str, Callable[[Call, Operand, Axes, bool], str]] = {
+    "mean _npi_mean": lambda call, x, *where: _along("mean", x.to(call.dtype), *where),
+    "_npi_var": partial(_variance, "var"),
+    "_npi_std": partial(_variance, "std"),
+    "norm": lambda call, x, *where: _vector_norm(call.op.ord, call, x, *where),
+    "_npi_norm": _numpy_norm,
+}
+
+
+def _reduction(function: Callable[[Call, Operand, Axes, bool], str], call: Call[Reduction], x: Operand) -> str:
     op = call.op
-    kind = op.name.removeprefix("_npi_")
     if isinstance(op, NumpyFolding) and op.initial is not None:
         raise Refusal("has an `initial` value")
-    if "float" not in call.dtype and (kind == "mean" or x.is_float):
+    if "float" not in call.dtype and call.dtype != "bool" and (x.is_float or function in _STATISTICS.values()):
         raise Refusal(f"exports for floats only, and its result is {call.dtype}")
-    axes = op.axes(x.ndim)
-    data = x.to(call.dtype)
-    if not axes:
-        return _at_least_a_vector(call, data, x.ndim)
-    dims = one_or_all(axes)
-    keepdim = op.keepdims or None
-    if kind in ("sum", "mean"):
-        result = call_of(f"{data}.{kind}", dims, keepdim=keepdim)
-    elif not x.is_float:
-        result = call_of(f"{data}.a{kind}", dims, keepdim=keepdim)
-    elif kind == "max":
-        result = call_of("max_with_ties", data, dims, keepdim=keepdim)
-    else:
-        result = "-" + call_of("max_with_ties", f"-{data}", dims, keepdim=keepdim)
-    if kind == "sum" and "float" not in call.dtype and call.dtype != "int64":
-        result = cast(result, call.dtype)
-    return _at_least_a_vector(call, result, x.ndim if op.keepdims else x.ndim - len(axes))
+    if axes := op.axes(x.ndim):
+        return call.with_rank(function(call, x, axes, op.keepdims), x.ndim if op.keepdims else x.ndim - len(axes))
+    # PyTorch reduces over all axes when it is given none.
+    return call.with_rank(function(call, Operand(f"{x}[None]", (1, *x.shape), x.dtype), [0], False), x.ndim)
+
+
+for _names, _function in (_FOLDS | _STATISTICS).items():
+    converts(_names)(partial(_reduction, _function))
 
 
 @converts(Position, floats_only=True)
@@ -49,42 +96,40 @@ def position(call: Call[Position], x: Operand) -> str:
     result = call_of(f"{x}.{op.extreme}", op.axis, keepdim=op.keepdims or None)
     if call.dtype != "int64":
         result = cast(result, call.dtype)
-    return _at_least_a_vector(call, result, x.ndim if op.keepdims else x.ndim - len(op.axes(x.ndim)))
+    return call.with_rank(result, x.ndim if op.keepdims else x.ndim - len(op.axes(x.ndim)))
 
 
-def _transposed(x: Operand, turn: bool) -> str:
-    return f"{x}.mT" if turn else str(x)
+@converts("argmax_channel", floats_only=True)
+def argmax_channel(call: Call, x: Operand) -> str:
+    return cast(f"{x}.argmax(1)", call.dtype)
 
 
-@converts(Dot, floats_only=True)
-def dot(call: Call[Dot], a: Operand, b: Operand) -> str:
+@converts(Moments, floats_only=True)
+def moments(call: Call[Moments], x: Operand) -> list[str]:
+    axes = call.op.chosen_axes(x.ndim)
+    both = call_of("torch.var_mean", x, list(axes), correction=0, keepdim=call.op.keepdims or None)
+    rank = x.ndim if call.op.keepdims else x.ndim - len(axes)
+    return [call.with_rank(each, rank) for each in reversed(call.unpack(both, ["variance", "mean"]))]
+
+
+@converts(Cumsum)
+def cumsum(call: Call[Cumsum], x: Operand) -> str:
+    flatten = ".flatten()" if call.op.axis is None or not x.ndim else ""
+    return call.in_dtype(f"{x.to(call.dtype)}{flatten}.cumsum({call.op.axis or 0})")
+
+
+@converts(Diff)
+def difference(call: Call[Diff], x: Operand) -> str:
+    return f"{x}.diff({call.op.n}, {call.op.axis})"
+
+
+@converts("all_finite multi_all_finite")
+def all_finite(call: Call, *values: Operand) -> str:
+    return call.with_rank(cast(" & ".join(f"{x}.isfinite().all()" for x in values), call.dtype), 0)
+
+
+@converts(AllClose, floats_only=True)
+def allclose(call: Call[AllClose], a: Operand, b: Operand) -> str:
     op = call.op
-    if a.ndim == b.ndim == 2:
-        return f"{_transposed(a, op.transpose_a)} @ {_transposed(b, op.transpose_b)}"
-    axes = ([0 if op.transpose_a else a.ndim - 1], [b.ndim - 1 if op.transpose_b else 0])
-    return _at_least_a_vector(call, f"torch.tensordot({a}, {b}, {axes})", a.ndim + b.ndim - 2)
-
-
-@converts(BatchDot, floats_only=True)
-def batch_dot(call: Call[BatchDot], a: Operand, b: Operand) -> str:
-    return f"{_transposed(a, call.op.transpose_a)} @ {_transposed(b, call.op.transpose_b)}"
-
-
-@converts("_npi_matmul", floats_only=True)
-def matmul(call: Call, a: Operand, b: Operand) -> str:
-    return f"{a.to(call.dtype)} @ {b.to(call.dtype)}"
-
-
-@converts("_contrib_div_sqrt_dim", floats_only=True)
-def div_sqrt_dim(call: Call, x: Operand) -> str:
-    return f"{x} / math.sqrt({x}.shape[-1])"
-
-
-@converts(SelfAttentionScores, floats_only=True)
-def attention_scores(call: Call[SelfAttentionScores], packed: Operand) -> str:
-    return f"attention_scores({packed}, heads={call.op.heads})"
-
-
-@converts(SelfAttentionValues, floats_only=True)
-def attended_values(call: Call[SelfAttentionValues], packed: Operand, attention: Operand) -> str:
-    return f"attended_values({packed}, {attention}, heads={call.op.heads})"
+    close = call_of("torch.isclose", a, b, real(op.rtol), real(op.atol), op.equal_nan)
+    return call.with_rank(cast(f"{close}.all()", call.dtype), 0)

@@ -2,32 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import pairwise
 
-from mxdc.exporters.pytorch.draft import Operand
+from mxdc.exporters.pytorch.draft import FIXED_SIZE, Operand
 from mxdc.exporters.pytorch.registry import Call, converts
-from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, tuple_of, unless
+from mxdc.exporters.pytorch.spelling import call_of, number, one_or_all, real, reshaped, tuple_of, unless
 from mxdc.exporters.registry import Refusal
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.ops.common.axes import at_least, axes_of, axis_of
-from mxdc.ops.tensor.join import Concat, Join, Split, SplitAt
-from mxdc.ops.tensor.padding import Crop, Pad
+from mxdc.ops.tensor.join import Concat, Join, Split, SplitAt, Stack
+from mxdc.ops.tensor.padding import Crop, Padding
 from mxdc.ops.tensor.repeat import (
-    BroadcastAxis,
+    AtLeast,
+    Blocks,
     Broadcasting,
-    BroadcastLike,
-    BroadcastTo,
     RepeatElements,
+    Repeats,
     Reverse,
+    Roll,
+    Rotate,
     Tile,
 )
 from mxdc.ops.tensor.reshape import CodedReshape, ExpandDims, NumpySqueeze, Permutation, ReshapeLike
-from mxdc.ops.tensor.slicing import Slice, SliceAxis, SliceLike
-
-
-def reshaped(x: object, dims: Sequence[object]) -> str:
-    return f"{x}.reshape({', '.join(map(str, dims)) or '()'})"
+from mxdc.ops.tensor.slicing import Slice, SliceAssign, SliceAssignScalar, SliceAxis, SliceLike
 
 
 def _followed(codes: Mapping[int, str], recipe: list[int], dims: list[str]) -> list[str]:
@@ -130,18 +128,21 @@ def transpose(call: Call[Permutation], x: Operand) -> str:
     return call_of(f"{x}.transpose", *moved) if len(moved) == 2 else call_of(f"{x}.permute", *order)
 
 
-@converts("Concat _npi_concatenate _rnn_param_concat stack")
+@converts(Join)
 def join(call: Call[Join], *values: Operand) -> str:
+    op = call.op
     parts = [x.to(call.dtype) for x in values]
-    if isinstance(call.op, Concat) and call.op.dim is None:
+    if not isinstance(op, Concat | Stack):
+        return f"torch.{op.name.removeprefix('_npi_')}([{', '.join(parts)}])"
+    if isinstance(op, Concat) and op.dim is None:
         parts = [f"{part}.flatten()" for part in parts]
-    if call.op.name != "stack" and len(parts) == 1:
+    if isinstance(op, Concat) and len(parts) == 1:
         return parts[0]
-    function = "torch.stack" if call.op.name == "stack" else "torch.cat"
-    return call_of(function, f"[{', '.join(parts)}]", dim=unless(call.op.join_axis(len(call.shape)), 0))
+    function = "torch.stack" if isinstance(op, Stack) else "torch.cat"
+    return call_of(function, f"[{', '.join(parts)}]", dim=unless(op.join_axis(len(call.shape)), 0))
 
 
-@converts("SliceChannel _split_v2")
+@converts(Split)
 def split(call: Call[Split], x: Operand) -> list[str]:
     op = call.op
     axis = op.split_axis(x.ndim)
@@ -159,7 +160,7 @@ def split(call: Call[Split], x: Operand) -> list[str]:
 
 
 def _range(begin: object, end: object, step: int | None = None) -> str:
-    text = f"{begin or ''}:{'' if end is None else end}"
+    text = f"{begin or ('' if end is None else 0)}:{'' if end is None else end}"
     return text if step in (None, 1) else f"{text}:{step}"
 
 
@@ -204,12 +205,12 @@ def crop(call: Call[Crop], x: Operand, like: Operand | None = None) -> str:
     op = call.op
     ranges = {}
     for axis, size, offset in zip((2, 3), op.h_w if like is None else like.dims[2:], op.offset, strict=True):
-        start = call.let("start", f"({x.dims[axis]} - {size}) // 2") if op.center_crop else offset
+        start = call.let("start", f"({x.dims[axis]} - {size}) // 2", is_tensor=False) if op.center_crop else offset
         ranges[axis] = _range(start, f"{start} + {size}" if start else size)
     return cut(x, ranges)
 
 
-@converts(BroadcastTo, BroadcastAxis, BroadcastLike)
+@converts(Broadcasting)
 def broadcast(call: Call[Broadcasting], x: Operand, *like: Operand) -> str:
     dims = call.op.target((-1,) * x.ndim, *(other.dims for other in like))
     if like and dims == like[0].dims:
@@ -234,17 +235,65 @@ def reverse(call: Call[Reverse], x: Operand) -> str:
     return f"{x}.flip({one_or_all(axes)})" if axes else str(x)
 
 
-@converts(Pad, floats_only=True)
-def pad(call: Call[Pad], x: Operand) -> str:
+@converts(Padding, floats_only=True)
+def pad(call: Call[Padding], x: Operand) -> str:
     op = call.op
     widths = op.widths(x.ndim)
-    margins = tuple_of(width for pair in reversed(widths[2:]) for width in pair)
-    if any(map(any, widths[:2])):
-        raise Refusal("pads the batch or the channels")
+    first = min((axis for axis, pair in enumerate(widths) if any(pair)), default=0)
     if op.mode == "constant":
-        return call_of("F.pad", x, margins, value=unless(number(op.constant_value), 0))
+        margins = [width for pair in reversed(widths[first:]) for width in pair]
+        return call_of("F.pad", x, margins, value=unless(real(op.constant_value), 0.0))
+    if op.mode not in ("edge", "reflect") or x.ndim - first > 3:
+        raise Refusal(f"pads {x.ndim - first} axes in the mode `{op.mode}`")
     if op.mode == "reflect" and any(
         size is not UNKNOWN and max(pair) >= size for pair, size in zip(widths, x.shape, strict=True)
     ):
         raise Refusal("reflects more than the size of its input")
-    return call_of("F.pad", x, margins, mode='"replicate"' if op.mode == "edge" else '"reflect"')
+    first = min(first, 2)  # PyTorch needs one or two axes before those that it pads.
+    margins = [width for pair in reversed(widths[first:]) for width in pair]
+    mode = '"replicate"' if op.mode == "edge" else '"reflect"'
+    return (
+        call_of("F.pad", x, margins, mode=mode) if first else call_of("F.pad", f"{x}[None]", margins, mode=mode) + "[0]"
+    )
+
+
+@converts(Blocks)
+def blocks(call: Call[Blocks], x: Operand) -> str:
+    return f"{call.op.name}({x}, {call.op.block_size})"
+
+
+@converts(Roll)
+def roll(call: Call[Roll], x: Operand) -> str:
+    axes = call.op.axis
+    if axes is None:
+        return f"{x}.roll({call.op.shift[0]})"
+    return f"{x}.roll({list(call.op.shift * len(axes))[: len(axes)]}, {list(axes)})"
+
+
+@converts(Rotate)
+def rotate(call: Call[Rotate], x: Operand) -> str:
+    return f"{x}.rot90({call.op.k}, {list(call.op.plane_axes(x.ndim))})"
+
+
+@converts(Repeats)
+def repeats(call: Call[Repeats], x: Operand) -> str:
+    counts = call.op.repeats
+    data = x if x.ndim else f"{x}.reshape(1)"
+    if len(counts) == 1:
+        return call_of(f"{data}.repeat_interleave", counts[0], dim=call.op.axis)
+    each = f"torch.tensor({list(counts)}, device={x}.device)"
+    return call_of(f"{data}.repeat_interleave", each, dim=call.op.axis, output_size=sum(counts))
+
+
+@converts(AtLeast)
+def at_least_rank(call: Call[AtLeast], *values: Operand) -> list[str]:
+    return [f"torch.{call.op.name.removeprefix('_npi_')}({x})" for x in values]
+
+
+@converts(SliceAssign, SliceAssignScalar, fixed_sizes=True)
+def assign_slice(call: Call[SliceAssign | SliceAssignScalar], x: Operand, values: Operand | None = None) -> str:
+    op = call.op
+    call.remark(FIXED_SIZE)
+    spans = [range(size)[part] for size, part in zip(x.shape, op.window(x.shape), strict=False)]
+    new = f"{x}.new_full((), {number(op.scalar)})" if isinstance(op, SliceAssignScalar) else values
+    return f"with_slice({x}, {new}, {[(span.start, len(span), span.step) for span in spans]})"

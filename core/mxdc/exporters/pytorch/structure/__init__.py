@@ -1,0 +1,1 @@
+"""Finds the loops, blocks and stages in a flat list of statements."""
