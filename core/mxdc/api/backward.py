@@ -21,6 +21,7 @@ from mxdc.render.nodes import Selection
 from mxdc.render.plan import plan_lines
 from mxdc.render.plan_json import plan_json
 from mxdc.render.table import Screen
+from mxdc.runs.frozen import warn_of_frozen
 from mxdc.runs.options import ByPattern, RunOptions, combined, note_script_differs
 from mxdc.runs.planning import PlannedModel, explained_entries, plan_backward, reasons_by_name
 from mxdc.runs.timing import OnStage, best_of
@@ -84,7 +85,9 @@ def plan(
         grad_stype=grad_stype,
     )
     note_script_differs(model.graph, options)
-    return BackwardPlan(plan_backward(model.inner, options, recompute, memory_budget))
+    planned = plan_backward(model.inner, options, recompute, memory_budget)
+    warn_of_frozen(model.inner, [planned.plan.options.training])
+    return BackwardPlan(planned)
 
 
 def verify(

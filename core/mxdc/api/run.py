@@ -13,6 +13,7 @@ from mxdc.formats.guard import Output
 from mxdc.formats.result_rows import guess_json
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
+from mxdc.runs.frozen import warn_of_frozen
 from mxdc.runs.planning import forward_plan, prediction_of
 from mxdc.runs.runner import ModelRunner
 from mxdc.runs.timing import OnStage
@@ -45,6 +46,8 @@ class Runner:
         repeats: bool = True,
     ) -> None:
         planned = prediction_of(source.inner, train) if isinstance(source, Model) else source.inner
+        if isinstance(source, Model):
+            warn_of_frozen(source.inner, [train])
         self.inner = ModelRunner(planned, seed, threads, repeats)  # for mxdc's own packages
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:

@@ -11,13 +11,15 @@ from mxdc.compare.distance import distance
 from mxdc.compare.distributions import differing_distributions, last_deterministic_entries, random_entries
 from mxdc.compare.evidence import NOT_FINITE, Evidence, is_discontinuous
 from mxdc.compare.layerwise import difference_past_ties, differing_layers, evidence_of, unproven_outputs
-from mxdc.compare.result import UNINFORMATIVE, Difference, Verdict, verdict_of
+from mxdc.compare.result import FROZEN_DOUBT, UNINFORMATIVE, Difference, Verdict, verdict_of
 from mxdc.compare.survey import survey_layers
 from mxdc.compare.tolerances import tolerance_for
 from mxdc.diagnostics import note, quoted
+from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
 from mxdc.runs.as_planned import trial_inputs
+from mxdc.runs.frozen import frozen_in
 
 # Inner values are fetched only to locate a difference in the outputs, or are always fetched and listed beside one, or
 # each of them decides the verdict.
@@ -164,3 +166,11 @@ def _output_distance(
     """Return the largest distance of an output, or None if only blank outputs were compared."""
     distances = {head: distance(ours[head], theirs[head]) for head in heads if head in theirs}
     return max((size for head, size in distances.items() if size or head not in evidence.blank), default=None)
+
+
+def frozen_doubt(reference: ModelState, input_shapes: Mapping[str, Shape], training: bool = False) -> Difference | None:
+    """Return why agreement with a traced graph, at these sizes and in this mode, says nothing of its script."""
+    frozen = frozen_in(reference.graph)
+    doubt = frozen.at_sizes(input_shapes) or frozen.in_mode(training)
+    output = reference.graph.producers[reference.graph.heads[0]]
+    return Difference(UNINFORMATIVE, output.name, FROZEN_DOUBT + doubt, output.op.spelling) if doubt else None

@@ -8,6 +8,7 @@ from mxdc.json_reports import json_distance, with_schema
 
 Verdict: TypeAlias = Literal["agrees", "differs", "not proven"]
 UNINFORMATIVE = "uninformative"  # the kind of finding for an output whose agreement proves nothing
+FROZEN_DOUBT = "it agrees with the graph, but "
 
 
 class Difference(NamedTuple):
@@ -21,6 +22,11 @@ class Difference(NamedTuple):
     detail: str
     op: str | None = None
     relative: float | None = None  # the L2 distance over the first one's norm; None if that is not finite
+
+
+def is_frozen_doubt(doubt: Difference) -> bool:
+    """Tell whether it is about what a trace froze, so that no other input would settle it."""
+    return FROZEN_DOUBT in doubt.detail
 
 
 def verdict_of(first: Difference | None) -> Verdict:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mxdc.compare.candidates import Candidate
 from mxdc.compare.dynamic_sizes import DynamicSizes
-from mxdc.compare.proof import compare
+from mxdc.compare.proof import compare, frozen_doubt
 from mxdc.compare.result import Difference, Verdict, verdict_of
 from mxdc.diagnostics import MxdcError, counted, quoted, warn
 from mxdc.ir.shapes import Shape, is_known
@@ -74,4 +74,7 @@ def try_export(models: Sequence[ModelState], exported: Candidate, seed: int, tol
             if blank := len(outcomes) - len(informative):
                 warn("not-proven", f"at {counted(blank, 'other set')} of sizes, an output carries no information")
             break
-    return [Trial(each.input_shapes, each.distance or 0.0, each.first) for each in informative or outcomes]
+    return [
+        Trial(each.input_shapes, each.distance or 0.0, each.first or frozen_doubt(models[0], each.input_shapes))
+        for each in informative or outcomes
+    ]

@@ -31,6 +31,7 @@ class Conversion(ABC, Generic[Tensor]):
     receiver: ClassVar[str]  # what takes the model's inputs, as messages name it
     missing_output: ClassVar[str]  # the refusal for an output that the converter does not return
     converters: ClassVar[Registry]
+    modes: ClassVar[Sequence[bool]] = (False,)  # in which the result is used; true is training
     advice: ClassVar[str] = "--output NODE exports the part before them; `mxdc ops` shows which operators export"
 
     def __init__(self) -> None:

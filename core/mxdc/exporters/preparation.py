@@ -14,6 +14,7 @@ from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, is_known
 from mxdc.model.missing import missing_weights, needed_inputs
 from mxdc.model.state import ModelState
+from mxdc.runs.frozen import warn_of_frozen
 from mxdc.runs.spelled_batch import find_spelled_batch, open_batches
 from mxdc.runtime.refusals import refuse_beyond_memory
 
@@ -45,6 +46,7 @@ def prepare(model: ModelState, nodes: Sequence[Node], conversion: type[Conversio
         _refuse_unconvertible(model.graph, nodes, conversion)  # an unknown operator is the likelier cause
     _check_inputs(model, shapes_only, inputs, conversion.receiver)
     _refuse_too_large(shapes_only)
+    warn_of_frozen(shapes_only, conversion.modes, with_values=True)
     sizes = DynamicSizes(model.graph, shapes_only.facts, inputs)
     _warn_of_fixed_sizes(shapes_only, inputs, sizes)
     return Prepared(shapes_only, inputs, sizes)

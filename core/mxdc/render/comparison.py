@@ -7,7 +7,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from mxdc.arrays import DENSE, ITEM_SIZES, Csr, Sparse
-from mxdc.compare.result import UNINFORMATIVE
+from mxdc.compare.result import UNINFORMATIVE, is_frozen_doubt
 from mxdc.diagnostics import byte_size, counted
 from mxdc.formats.stored import Stored
 from mxdc.render.export import named
@@ -34,6 +34,7 @@ def comparison_lines(screen: Screen, result: Comparison, show_all: bool) -> list
     if result.first.kind == UNINFORMATIVE:
         headline = f"Not proven: {named(result.first)} carries no information on this input."
         headline += " Give a real one with --input NAME=FILE."
+        headline = "Not proven: the graph may not be the script." if is_frozen_doubt(result.first) else headline
     shown = result.differences if show_all else result.differences[:_MOST_ROWS]
     table = screen.table(["where", "what", ""], [[each.name, each.kind, each.detail] for each in shown])
     if hidden := len(result.differences) - len(shown):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from mxdc.compare.result import UNINFORMATIVE, verdict_of
+from mxdc.compare.result import UNINFORMATIVE, is_frozen_doubt, verdict_of
 from mxdc.diagnostics import Diagnostic, byte_size, counted
 from mxdc.ir.shapes import from_optional
 from mxdc.render.table import Cell, Screen, Styled, joined
@@ -70,5 +70,10 @@ def failed_trial(result: Export, path: str) -> Diagnostic | None:
         return Diagnostic("error", "outputs-differ", message, help=advice)
     if found:
         message = f"{named(found[0])} could not be verified: {found[0].detail}"
-        return Diagnostic("error", "not-proven", message, help="give a real input with --input NAME=FILE")
+        return Diagnostic(
+            "error",
+            "not-proven",
+            message,
+            help=None if is_frozen_doubt(found[0]) else "give a real input with --input NAME=FILE",
+        )
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mxdc.compare.result import UNINFORMATIVE
+from mxdc.compare.result import UNINFORMATIVE, is_frozen_doubt
 from mxdc.diagnostics import Diagnostic, byte_size
 from mxdc.render.export import named, tensor_lines, trial_lines, verdict_on
 from mxdc.render.table import Cell, Screen, joined
@@ -53,6 +53,9 @@ def failed_proof(result: TorchExport) -> Diagnostic | None:
     if doubts := outputs + gradients:
         message = f"{named(doubts[0])} could not be verified: {doubts[0].detail}"
         return Diagnostic(
-            "error", "not-proven", message, help=None if result.missing else "give a real input with --input NAME=FILE"
+            "error",
+            "not-proven",
+            message,
+            help=None if result.missing or is_frozen_doubt(doubts[0]) else "give a real input with --input NAME=FILE",
         )
     return None

@@ -82,12 +82,13 @@ class ClassSource:
         self._markers: list[str] = []
         self._has_logits = bool(logits)
         written = self._with_placement(_with_logits(module.statements, logits))
+        fixed = {code: name for code, name in (arguments or {}).items() if (code, name) != (module.inputs[0], "x")}
         self.names: dict[str, str] = {}
         for _ in range(2):  # What fits on a line depends on the names, and the names on the lines.
             statements = deepcopy(written)
             statements = tidying.Chaining(statements, module.members, draft.roles, self.names).chained(statements)
             identifiers = Identifiers([*GLOBAL_NAMES, *helper_sources(), RETURN_LOGITS], draft.prefix)
-            self.names = {code: identifiers.new(name) for code, name in (arguments or {}).items()}
+            self.names = {code: identifiers.new(name) for code, name in fixed.items()}
             unnamed = [code for code in module.inputs if code not in self.names]
             self.names |= tidying.variable_names(unnamed, statements, draft, identifiers)
         self._statements = statements

@@ -29,6 +29,7 @@ from mxdc.model.state import ModelState
 from mxdc.ops.base.op import Op
 from mxdc.ops.tensor.join import Concat
 from mxdc.ops.tensor.reshape import View
+from mxdc.runs.script_options import ARGUMENT, BLOCKS
 
 _GLUON_CONSTANT = re.compile(r"Constant_(.*_)?\d+")  # its initializer's name is all that a saved graph tells of one
 # A variable that an operator reads as one of these inputs is named after it.
@@ -49,7 +50,7 @@ def _multiplier(node: Node, key: str) -> float:
 
 
 def _owners(node: Node) -> tuple[Owner, ...]:
-    return tuple(Owner(*part.partition(":")[::2]) for part in node.op.text.get("__script_blocks__", "").split())
+    return tuple(Owner(*part.partition(":")[::2]) for part in node.op.text.get(BLOCKS, "").split())
 
 
 def _weight(model: ModelState, node: Node) -> Weight:
@@ -79,6 +80,7 @@ class TorchConversion(Conversion[Operand]):
     receiver = "`forward`"
     missing_output = "has an output in use that PyTorch does not give"
     converters = CONVERTERS
+    modes = (False, True)
     advice = "--allow-missing writes a function that raises for each, and --output NODE exports the part before them"
 
     def __init__(self, prepared: Prepared) -> None:
@@ -118,7 +120,7 @@ class TorchConversion(Conversion[Operand]):
         facts = self._model.facts
         draft = self._draft
         operand = Operand(
-            draft.placeholder(node.op.text.get("__script_argument__", node.name)),
+            draft.placeholder(node.op.text.get(ARGUMENT, node.name)),
             facts.shapes[node.entry] or (),
             facts.dtypes[node.entry],
         )

@@ -85,6 +85,7 @@ class Draft:
         self.remarks: dict[str, list[str]] = {}  # by difference from MXNet, the nodes that it concerns
         self.named: set[str] = set()  # the placeholders that never share a variable with another
         self.logits: dict[int, Operand] = {}  # by output, what its softmax, sigmoid or loss head reads
+        self.frozen: list[str] = []  # where the traced graph may not be the script
         self.losses: list[Loss] = []
         self.stubs: list[list[str]] = []  # the functions that stand for the nodes that could not be written
 

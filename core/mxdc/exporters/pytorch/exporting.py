@@ -32,6 +32,7 @@ from mxdc.ir.shapes import to_optional
 from mxdc.model.state import ModelState
 from mxdc.model.tensors import TensorInfo
 from mxdc.passes.inline import inline_subgraphs
+from mxdc.runs.frozen import frozen_in
 from mxdc.runs.starting_values import random_value, value_domains
 
 _STAMP_COMMENT = "# By these checksums, mxdc sees edits to this file or its weights, and keeps them."
@@ -77,6 +78,7 @@ def draft_of(model: ModelState, seed: int, allow_missing: bool) -> tuple[ModelSt
         conversion.report(model.graph, conversion.refused)
     draft.losses = predicting.losses
     draft.remarks = predicting.remarks | draft.remarks
+    draft.frozen = frozen_in(model.graph).summary()
     settle_weights(draft)
     _remark_on_factors(draft)
     return model, prepared.shapes_only, draft, conversion.refused

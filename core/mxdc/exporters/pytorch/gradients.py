@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import inf
+from math import inf, prod
 from typing import TYPE_CHECKING, Protocol
 
 from mxdc.arrays import Array, to_dense
 from mxdc.compare.distance import distance, norm
 from mxdc.compare.distributions import random_entries
-from mxdc.compare.gradients import gradient_distances, in_float64_with_values, last_differing_layer, noise_floor
+from mxdc.compare.gradients import (
+    gradient_distances,
+    in_float64_with_values,
+    last_differing_layer,
+    noise_floor,
+    without_randomness,
+)
+from mxdc.compare.proof import frozen_doubt
 from mxdc.compare.result import UNINFORMATIVE, Difference
 from mxdc.compare.survey import layer_values
 from mxdc.compare.tolerances import FLOAT_TOLERANCES
+from mxdc.diagnostics import note, warn
 from mxdc.exporters.pytorch.losses import Loss
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.pytorch.result import GradientTrial
@@ -23,6 +31,7 @@ from mxdc.model.bindings import Bindings
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import make
 from mxdc.ops.nn.loss import SoftmaxOutput
+from mxdc.ops.nn.normalization import BatchNormalizing
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import plan_backward
@@ -75,10 +84,50 @@ def _try_loss_at(scale: float, losses: Sequence[Loss], exported: TorchCandidate,
     return GradientTrial(True, len(losses), sum(bool(each.any()) for each in ours.values()), max(sizes), first, True)
 
 
-def try_gradients(
-    model: ModelState, exported: Trainable, weight_slices: Mapping[str, WeightSlice], seed: int, training: bool
+def _normalizes_single_values(model: ModelState) -> bool:
+    """PyTorch's BatchNorm refuses to train on one value to a channel."""
+    return any(
+        prod(model.facts.shapes[node.entry] or ()) == prod(model.facts.shapes[node.inputs[1]] or ())
+        for node in model.graph.nodes
+        if isinstance(node.op, BatchNormalizing) and not node.op.use_global_stats
+    )
+
+
+def gradient_trials(
+    models: Sequence[ModelState],
+    module: Trainable,
+    trained: Mapping[str, WeightSlice],
+    seed: int,
+    tolerance: float | None = None,
+) -> list[GradientTrial]:
+    """Compare the gradients in prediction, and with BatchNorm in training too. `trained` is by the module's keys."""
+    graph = models[0].graph
+    if not trained or random_entries(without_randomness(graph)).issuperset(graph.heads):
+        reason = "every output is sampled" if trained else "the module has no parameter that trains"
+        warn("no-gradients", f"{reason}, so no gradient was compared")
+        return []
+    limit = _TOLERANCE if tolerance is None else tolerance
+    found = [_try_gradients(models[0], module, trained, seed, False, limit)]
+    ops = [node.op for _, node in graph.walk()]
+    if any(isinstance(op, BatchNormalizing) for op in ops):
+        if fitting := [model for model in models if not _normalizes_single_values(model)]:
+            found.append(_try_gradients(fitting[0], module, trained, seed, True, limit))
+        else:
+            message = "training was not compared: PyTorch's BatchNorm needs more than one value to a channel"
+            warn("not-compared", message, help="give a batch of 2 or more")
+    if any(op.random for op in ops):
+        note("not-compared", "dropout and random slopes were off for the comparison, since the two draw differently")
+    return found
+
+
+def _try_gradients(
+    model: ModelState,
+    exported: Trainable,
+    weight_slices: Mapping[str, WeightSlice],
+    seed: int,
+    training: bool,
+    limit: float,
 ) -> GradientTrial:
-    """`weight_slices` are the parameters that should train, by key."""
     wide, values = in_float64_with_values(model, seed)
     graph = wide.graph
     names = {weight_slice.weight.name for weight_slice in weight_slices.values()}
@@ -116,13 +165,14 @@ def try_gradients(
     output_distances = {head: size for head, size in output_distances.items() if head not in drawn}
 
     first = None
-    if differing := {name: size for name, size in distances.items() if size > _TOLERANCE}:
+    if differing := {name: size for name, size in distances.items() if size > limit}:
         first = last_differing_layer(graph, differing)
-    elif heads := [graph.producers[head] for head, size in output_distances.items() if size > _TOLERANCE]:
+    elif heads := [graph.producers[head] for head, size in output_distances.items() if size > limit]:
         first = Difference("value", heads[0].name, "its values differ in float64", heads[0].op.spelling)
     elif not nonzero:
         detail = "every gradient is zero or not finite, so their agreement proves nothing"
         first = Difference(UNINFORMATIVE, graph.producers[graph.heads[0]].name, detail)
+    first = first or frozen_doubt(model, {name: value.shape for name, value in values.items()}, training)
     return GradientTrial(
         training, len(weight_slices), nonzero, max(*distances.values(), *output_distances.values(), 0), first
     )

@@ -1,4 +1,4 @@
-"""Runs torch modules. Only this file and `user_module.py` import torch."""
+"""Runs torch modules. Only this file and `diff/user_module.py` import torch."""
 
 from __future__ import annotations
 

@@ -86,6 +86,10 @@ class SourceFile:
         lines = ['"""A model ported from MXNet by mxdc. `load()` gives it with its weights."""']
         if self._draft.stubs:
             lines += ["", "# INCOMPLETE: each function named `missing_...` raises until you write it."]
+        if self._draft.frozen:
+            lines += ["", "# The graph was traced from one call, so check these against the script:"]
+        for text in self._draft.frozen:
+            lines += comment_lines(f"{string_literal(text[0].upper() + text[1:])[1:-1]}.", "# - ", "#   ")
         if self._draft.remarks:
             lines += ["", "# Where training differs from MXNet:"]
         for text, nodes in self._draft.remarks.items():

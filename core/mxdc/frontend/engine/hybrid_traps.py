@@ -6,6 +6,20 @@ import sys
 from typing import Any
 
 from mxdc.frontend.engine.session import is_ours, origin, session
+from mxdc.runs.frozen import Read
+
+_SIZE_METHODS = ("size", "__len__", "__iter__")
+
+
+def freezes(kind: str) -> None:
+    """Note that the running line has read something, so that the graph holds only for what it was told."""
+    if session.frozen is not None:
+        session.frozen[Read(kind, origin())] = None
+
+
+def reads_mode(answer: bool) -> bool:
+    freezes("train" if answer else "predict")
+    return answer
 
 
 def _is_scripts_own() -> bool:
@@ -44,10 +58,16 @@ def indexes_symbol(outputs: int) -> None:
 def reads_size(array: Any) -> None:
     """Gluon 1 never traces a `forward`, and a hybridized function is traced again for each shape."""
     recorder = session.recorder
-    if recorder is None or not _is_scripts_own() or not hasattr(session.block, "hybrid_forward"):
+    entry = recorder and recorder.find(array)
+    if not recorder or not entry or not entry[0].varies:
         return
-    entry = recorder.find(array)
-    if entry is not None and entry[0].varies and not (recorder.deferred and session.api == 1):
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_name in _SIZE_METHODS and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    if is_ours(frame.f_code.co_filename) or frame.f_code.co_name == "infer_shape":  # That only makes weights.
+        return
+    freezes("size")
+    if _is_scripts_own() and hasattr(session.block, "hybrid_forward") and not (recorder.deferred and session.api == 1):
         _warn(
             "a size is read from an array's shape: the graph keeps this call's number for inputs of every size",
             "if it can change, use `reshape` with -1, or `reshape_like`, `broadcast_like` or `slice_like`",

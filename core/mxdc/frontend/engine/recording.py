@@ -11,6 +11,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from mxdc.frontend.engine.errors import MXNetError
+from mxdc.frontend.engine.hybrid_traps import freezes
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, variable
 from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.tensor import BaseArray
@@ -94,6 +95,7 @@ class Recorder:
         """Note that Python has read a value, so the recording may hold only for this value."""
         entry = self.find(array)
         if entry[0].varies if entry else array._parameter is not None:
+            freezes("value")
             self.bakes(how)
 
     def bakes(self, how: str) -> None:

@@ -23,6 +23,7 @@ from mxdc.runtime.context import RunContext
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Catalogue
     from mxdc.frontend.engine.recording import Recorder
+    from mxdc.runs.frozen import Read
 
 _OURS = (os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep, contextlib.__file__)
 _VERSIONS = {1: 10901, 2: 20000}
@@ -103,6 +104,7 @@ class Session(threading.local):
         self.training = False
         self.seems_recording = False  # a block that was called under `record` is being traced, with no tape
         self.recorder: Recorder | None = None  # records operators as nodes
+        self.frozen: dict[Read, None] | None = None  # what the call that is being traced has read, in order
         self.scope_recorder: Recorder | None = None  # the one behind `_deferred_compute.context`
         self.scope_names = NameManager()
         self.catalogue = process.catalogue  # the models seen, while a script is traced

@@ -10,6 +10,7 @@ from typing import Any
 from mxdc.arrays import Array, Spec, zeros
 from mxdc.frontend.arrays.ndarray import NDArray
 from mxdc.frontend.engine.gradients import backward, grad
+from mxdc.frontend.engine.hybrid_traps import reads_mode
 from mxdc.frontend.engine.invoke import is_taped
 from mxdc.frontend.engine.nodes import Entry, from_graph, variable
 from mxdc.frontend.engine.session import session
@@ -26,11 +27,11 @@ __all__ = [
 
 
 def is_recording() -> bool:
-    return session.recording or session.seems_recording
+    return reads_mode(session.recording or session.seems_recording)
 
 
 def is_training() -> bool:
-    return session.training
+    return reads_mode(session.training)
 
 
 def set_recording(is_recording: bool) -> bool:

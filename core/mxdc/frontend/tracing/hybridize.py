@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, update_wrapper
+from itertools import takewhile
 from operator import methodcaller
 from typing import Any, NamedTuple
 
@@ -19,9 +20,11 @@ from mxdc.frontend.engine.session import Prefix, session
 from mxdc.frontend.engine.structure import flatten, regroup
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.engine.tensor import BaseArray, symbol_of, wrap
+from mxdc.frontend.tracing.script_facts import with_script_facts
 from mxdc.frontend.tracing.script_options import as_the_script_runs_it
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known
+from mxdc.runs.frozen import Read
 
 PROGRAMS_KEPT = 32  # per block or function; the least recently used goes first
 
@@ -54,6 +57,7 @@ class HybridProgram(NamedTuple):
     backends: int = 0  # how many have been applied
     added: Mapping[str, Any] = {}  # the parameters that backends have made, by name
     calls_data: bool = False  # it was traced with symbols, so what a parameter's `data` does is not in the graph
+    frozen: Mapping[Read, None] = {}  # what its trace read
 
     @property
     def graph(self) -> Graph:
@@ -64,6 +68,8 @@ class HybridProgram(NamedTuple):
         return {node.name: source for node, source in pairs if not isinstance(source, int)}
 
     def __call__(self, arrays: Sequence[BaseArray], tuples: type = list) -> Any:
+        if session.frozen is not None:
+            session.frozen.update(self.frozen)
         device = arrays[0]._device if arrays else None
         value_of = methodcaller("_value" if self.calls_data else "_array", device)
         inputs = [arrays[source] if isinstance(source, int) else value_of(source) for source in self.sources]
@@ -146,7 +152,8 @@ def trace_program(
 ) -> HybridProgram:
     inputs = subject.inputs(len(arrays))
     recorder = Recorder(deferred=True)
-    with session.using(path="", paths={}):
+    frozen: dict[Read, None] = {}
+    with session.using(path="", paths={}, frozen=frozen):
         heads, result_layout = (on_symbols if symbolic else partial(_deferred, recorder))(
             function, inputs, arrays, layout
         )
@@ -169,7 +176,9 @@ def trace_program(
     graph = assemble(heads, binding).graph
     only_for = circumstances(arrays) if recorder.bakes_shapes else None
     sources = [node.source for node in nodes]
-    return HybridProgram(GraphFunction(graph, **flags), sources, result_layout, only_for, calls_data=symbolic)
+    return HybridProgram(
+        GraphFunction(graph, **flags), sources, result_layout, only_for, calls_data=symbolic, frozen=frozen
+    )
 
 
 def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
@@ -190,12 +199,16 @@ def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], ar
     for array, node in zip(arrays, inputs, strict=True):
         recorder.declare(array, node)
     specs = [array._spec for array in arrays]
-    with session.using(recorder=recorder):
+    frozen: dict[Read, None] = {}
+    with session.using(recorder=recorder, frozen=frozen):
         result = function(*args, **keywords)
     heads = [recorder.entry(array) for array in flatten(result)[0] if not array._symbolic]
     recorder.let_go()
     assert session.catalogue is not None
+    shapes = {node.name: spec.shape for node, spec in zip(inputs, specs, strict=True)}
+    plain = len(list(takewhile(lambda each: isinstance(each, BaseArray), args)))
     build = partial(_traced, model, recorder, heads, specs)
+    build = partial(with_script_facts, build, model.owner, model.parameter_names, shapes, plain, list(frozen))
     session.catalogue.add(
         model.owner,
         model.name,

@@ -1,0 +1,1 @@
+"""Holds a torch module that a person wrote or edited against the MXNet model."""
