@@ -13,7 +13,7 @@ from mxdc.render.samples import sample_lines
 from mxdc.render.table import joined
 from mxdc.render.values import guesses_table, values_table
 from mxdc_cli.destination import Destination
-from mxdc_cli.options import FILE, force_option, json_option, run_flags, takes_samples
+from mxdc_cli.options import FILE, Assignment, force_option, json_option, run_flags, takes_samples
 from mxdc_cli.progress import stage
 from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_json, show_lines
 
@@ -25,6 +25,14 @@ from mxdc_cli.terminal import FOUND_SOMETHING, screen, show_diagnostic, show_jso
 @click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N best classes of the first output.")
 @click.option("--labels", type=FILE, metavar="FILE", help="Class names for --top, one on each line.")
 @click.option("--batch-size", type=click.IntRange(1), metavar="N", help="Go through the samples N at a time.")
+@click.option("--backend", metavar="NAME", help="The engine: numpy (the default) or onnxruntime.")
+@click.option(
+    "--option",
+    "options",
+    multiple=True,
+    type=Assignment("KEY=VALUE", from_left=True),
+    help="For the backend, such as providers=CUDAExecutionProvider.",
+)
 @click.option(
     "-o",
     "out",
@@ -42,6 +50,8 @@ def command(
     top: int | None,
     labels: str | None,
     batch_size: int | None,
+    backend: str | None,
+    options: tuple[tuple[str, str], ...],
     out: str | None,
     force: bool,
     repeat: int | None,
@@ -66,6 +76,7 @@ def command(
         message = "--all, --repeat, --check-finite and --profile look at one batch"
         raise MxdcError("usage", message, help="leave out --batch-size, and write to an .npz file")
     common: dict[str, Any] = {"top": top, "labels": labels, "train": train, "seed": seed, "threads": threads}
+    common |= {"backend": backend, "backend_options": dict(options)}
     if needs_samples or (inputs.is_streamed and not needs_one_batch):
         summary = run_samples(inputs, out, batch_size=batch_size, force=force, on_stage=stage, **common)
         if as_json:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.arrays import Array, Sparse
-from mxdc.diagnostics import Diagnostic
+from mxdc.diagnostics import Diagnostic, MxdcError
 from mxdc.formats.files import PathLike
 from mxdc.formats.guard import Output
 from mxdc.formats.result_rows import guess_json
 from mxdc.model.model import Model
 from mxdc.model.names import distinct
+from mxdc.passes.backends.engines import engine_named
 from mxdc.runs.frozen import warn_of_frozen
 from mxdc.runs.planning import forward_plan, prediction_of
 from mxdc.runs.runner import ModelRunner
@@ -34,6 +35,9 @@ class Runner:
 
     A runner of a `Model` lays the weights out once, so pass a changed weight in `inputs` and never change its array
     in place. `repeats=False` skips that, for a single call. `threads` defaults to the cores available.
+
+    With `backend="onnxruntime"`, that engine runs the nodes of a prediction that export to ONNX. The one key of
+    `backend_options` is `providers`, a list of its execution providers.
     """
 
     def __init__(
@@ -44,11 +48,19 @@ class Runner:
         seed: int = 0,
         threads: int | None = None,
         repeats: bool = True,
+        backend: str | None = None,
+        backend_options: Mapping[str, object] | None = None,
     ) -> None:
+        engine = engine_named(backend, backend_options)
         planned = prediction_of(source.inner, train) if isinstance(source, Model) else source.inner
         if isinstance(source, Model):
             warn_of_frozen(source.inner, [train])
-        self.inner = ModelRunner(planned, seed, threads, repeats)  # for mxdc's own packages
+        self.inner = ModelRunner(planned, seed, threads, repeats, engine)  # for mxdc's own packages
+
+    @property
+    def placement(self) -> dict[str, list[str]]:
+        """The names of the operator nodes that each engine runs, for the latest inputs."""
+        return self.inner.placement()
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
         """The outputs by name. `inputs` replace the model's values from this call on, and may have other shapes."""
@@ -124,6 +136,7 @@ class RunReport(NamedTuple):
     top: list[list[Guess]]
     profile: Profile | None
     non_finite: Diagnostic | None
+    placement: Mapping[str, Sequence[str]] = {}  # see `Runner.placement`; empty unless a backend was asked for
 
     def to_json(self) -> dict[str, Any]:
         from mxdc.render.values import values_json
@@ -133,6 +146,8 @@ class RunReport(NamedTuple):
             report["top"] = [list(map(guess_json, guesses)) for guesses in self.top]
         if self.profile:
             report["profile"] = self.profile.to_json()
+        if self.placement:
+            report["placement"] = self.placement
         return report
 
 
@@ -151,17 +166,31 @@ def report_run(
     threads: int | None = None,
     force: bool = False,
     on_stage: OnStage = lambda text, done=0, total=None: None,
+    backend: str | None = None,
+    backend_options: Mapping[str, object] | None = None,
 ) -> RunReport:
     """Run one batch as `mxdc run` does, and save the outputs, or every node's, to an `.npz` file."""
     from mxdc.formats.npz import write_npz
     from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
 
+    if engine_named(backend, backend_options) and (every_node or check_finite):
+        message = f"--all and --check-finite look at each node on numpy, and cannot look inside `{backend}`"
+        raise MxdcError("usage", message, help="leave out --backend")
     names, files = class_names(labels)
     output = None
     if path is not None:
         output = Output(os.fspath(path), used_files=(*model.inner.bindings.files, *files), force=force)
         output.check()
-    runner = Runner(model, train=train, seed=seed, threads=threads, repeats=(repeat or 1) > 1)
+    repeats = (repeat or 1) > 1
+    runner = Runner(
+        model,
+        train=train,
+        seed=seed,
+        threads=threads,
+        repeats=repeats,
+        backend=backend,
+        backend_options=backend_options,
+    )
     if not train:
         warn_if_mxnet_differs(model.graph, model.inner.facts)
     outputs, seconds = best_of(repeat, runner.run, on_stage)
@@ -171,4 +200,4 @@ def report_run(
         output.write(lambda _: lambda file: write_npz(file, values))
     costs = profile(runner, repeat=repeat or 1) if with_profile else None
     non_finite = first_non_finite(model, train=train, seed=seed) if check_finite else None
-    return RunReport(values, seconds, guesses, costs, non_finite)
+    return RunReport(values, seconds, guesses, costs, non_finite, runner.placement if backend else {})

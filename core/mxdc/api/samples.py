@@ -59,12 +59,15 @@ def run_samples(
     threads: int | None = None,
     force: bool = False,
     on_stage: OnStage | None = None,
+    backend: str | None = None,
+    backend_options: Mapping[str, object] | None = None,
 ) -> SampleReport:
     """Run the samples batch by batch, and write a row for each to a `.csv`, `.jsonl` or `.npz` file.
 
     With `top`, a row holds the first output's best classes. `labels` are their names, or a file with one on each line.
     """
     from mxdc.hazards.find.output_faults import warn_if_mxnet_differs
+    from mxdc.passes.backends.engines import engine_named
     from mxdc.samples.batches import BatchRun
 
     if batch_size is not None and batch_size < 1:
@@ -74,7 +77,7 @@ def run_samples(
     if path is not None:
         output = Output(os.fspath(path), used_files=(*samples.inner.model.bindings.files, *files), force=force)
         output.check()
-    run = BatchRun(samples.inner, batch_size, train, seed, threads)
+    run = BatchRun(samples.inner, batch_size, train, seed, threads, engine_named(backend, backend_options))
     if not train:
         report = SampleReport(keeps_rows=not (output and output.path.lower().endswith(ROW_SUFFIXES)))
 

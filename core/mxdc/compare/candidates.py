@@ -10,6 +10,9 @@ from mxdc.compare.survey import survey_layers
 from mxdc.formats.stored import Stored
 from mxdc.ir.graph import Graph
 from mxdc.model.state import ModelState
+from mxdc.passes.backends.engines import has_delegations
+from mxdc.runs.planning import prediction_of
+from mxdc.runs.runner import ModelRunner
 
 
 class Candidate(Protocol):
@@ -41,6 +44,9 @@ class OtherModel:
         model = self._model.given({own: feed[name] for name, own in self._names.items() if name in feed})
         wanted = {entry: own for entry, own in self._layers.items() if entry in entries} | self._outputs
         values = survey_layers(model, self._seed, set(wanted.values())).values
+        if has_delegations(model.graph):  # the survey watches each node, so it ran the groups on numpy
+            outputs = ModelRunner(prediction_of(model), self._seed, None, repeats=False).run().values()
+            values = {**values, **dict(zip(model.graph.heads, map(to_dense, outputs), strict=True))}
         return {entry: values[own] for entry, own in wanted.items() if own in values}
 
 

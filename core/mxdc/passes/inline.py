@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mxdc.ir.builder import Rewriter
 from mxdc.ir.graph import Graph
 from mxdc.ops.base.op import Op
@@ -14,14 +16,16 @@ def _is_plain_call(op: Op) -> bool:
     return isinstance(op, SubgraphOp) and not op.in_int8 and op.modal == inner_is_modal
 
 
-def inline_subgraphs(graph: Graph, predicting: bool = False) -> Graph:
+def inline_subgraphs(graph: Graph, predicting: bool = False, only: Callable[[Op], object] = bool) -> Graph:
     """`graph` with its `_CachedOp` nodes and their kin replaced by their contents, at any depth outside control flow.
 
     All variables stay, in order, extra inputs too. If `predicting`, nodes that never train are opened as well.
+    Only operators for which `only` is true are opened.
     """
 
     def opens(op: Op) -> bool:
-        return _is_plain_call(op) or (predicting and isinstance(op, SubgraphOp) and not op.in_int8)
+        can_open = _is_plain_call(op) or (predicting and isinstance(op, SubgraphOp) and not op.in_int8)
+        return can_open and bool(only(op))
 
     if not any(map(opens, graph.ops)):
         return graph
@@ -30,7 +34,7 @@ def inline_subgraphs(graph: Graph, predicting: bool = False) -> Graph:
         if not opens(node.op):
             new.copy(node)
             continue
-        body = inline_subgraphs(node.op.subgraphs[0], predicting)
+        body = inline_subgraphs(node.op.subgraphs[0], predicting, only)
         outer = node.op.subgraphs[0]
         position = {variable.index: index for index, variable in enumerate(outer.arguments)}
         entries = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any
@@ -10,6 +11,8 @@ from mxdc.arrays import Array, to_stype
 from mxdc.diagnostics import MxdcError, note
 from mxdc.formats.stored import Stored, cast_checked
 from mxdc.ir.graph import Node
+from mxdc.ops.graphs.call import ONNXRUNTIME
+from mxdc.passes.backends.engines import NUMPY, Engine, has_delegations, without_delegations
 from mxdc.planning.plan import Plan
 from mxdc.runs.planning import PlannedModel
 from mxdc.runs.starting_values import head_values, initial_values, named_gradients, variable_values
@@ -21,7 +24,9 @@ _MOST_THREADS = 1024
 
 
 class ModelRunner:
-    def __init__(self, planned: PlannedModel, seed: int, threads: int | None, repeats: bool) -> None:
+    def __init__(
+        self, planned: PlannedModel, seed: int, threads: int | None, repeats: bool, engine: Engine | None = None
+    ) -> None:
         if threads is not None and not 1 <= threads <= _MOST_THREADS:
             raise MxdcError("usage", f"the number of threads is {threads}, but must be from 1 to {_MOST_THREADS}")
         self.model = planned.model
@@ -31,15 +36,17 @@ class ModelRunner:
         self._seed = seed
         self._calls = 0
         self._values = variable_values(self.model, plan.facts, plan.needed_variables(), seed)
-        roles = self.model.roles if repeats and plan.options.reqs is None else {}
+        if engine and (plan.options.training or plan.options.reqs is not None):
+            note("stays-on-numpy", f"`{engine.name}` makes predictions only, so numpy runs this")
+        keeps_weights = repeats or engine or has_delegations(plan.source)
+        roles = self.model.roles if keeps_weights and plan.options.reqs is None else {}
         constant = [
             node.entry
             for node in plan.needed_variables()
             if roles.get(node.entry) in ("weight", "aux") and node.name not in self.model.bindings.inputs
         ]
-        self.op = CachedOp(
-            plan.source, plan.options, bool(planned.options.static_shape), plan, constant=constant, threads=threads
-        )
+        is_fixed = bool(planned.options.static_shape)
+        self.op = CachedOp(plan.source, plan.options, is_fixed, plan, constant=constant, threads=threads, engine=engine)
 
     def run(self, inputs: Mapping[str, Any] | None = None) -> dict[str, Array]:
         call = self._forward(inputs)
@@ -84,6 +91,14 @@ class ModelRunner:
     def running_plan(self) -> Plan:
         """The plan of the rewritten graph, or the user's if nothing is rewritten."""
         return self.op.prepare(self._values).plan
+
+    def placement(self) -> dict[str, list[str]]:
+        graph = self.running_plan().graph
+        groups = [graph.nodes[index].op.subgraphs[0] for index in self.op.sessions]
+        handed = [node.name for group in groups for node in group.nodes if not node.is_variable]
+        own = without_delegations(self.plan.source)
+        left = Counter(node.name for node in own.nodes if not node.is_variable) - Counter(handed)
+        return {NUMPY: list(left.elements())} | ({ONNXRUNTIME: handed} if handed else {})
 
     def memory(self) -> RunMemory:
         """The workspace is known only after a call."""

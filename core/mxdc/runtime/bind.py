@@ -14,6 +14,7 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.evaluation import evaluate
 from mxdc.ops.base.op import BoundCall, Op, in_order
+from mxdc.passes.backends.engines import Session
 from mxdc.planning.plan import ADD, WRITE
 
 
@@ -47,6 +48,14 @@ def _run_plain(
     for index, (buffer, req) in enumerate(zip(buffers, reqs, strict=True)):
         if buffer is not None:
             store(buffer, results[index], req)
+
+
+def run_session(
+    session: Session, inputs: Sequence[Array], buffers: Sequence[Array | None], reqs: Sequence[str]
+) -> None:
+    for buffer, result, req in zip(buffers, session.run(inputs), reqs, strict=True):
+        if buffer is not None:
+            store(buffer, result, req)
 
 
 def store(buffer: Array, result: Array, req: str) -> None:

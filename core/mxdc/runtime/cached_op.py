@@ -11,6 +11,7 @@ from mxdc.diagnostics import MxdcError
 from mxdc.inference.infer import infer_from_specs
 from mxdc.ir.graph import Graph
 from mxdc.ir.shapes import is_known, shape_text
+from mxdc.passes.backends.engines import Engine, Session
 from mxdc.planning.plan import Plan, PlanOptions
 from mxdc.planning.planner import replanned
 from mxdc.runtime.compile import Compiled, compiled
@@ -18,6 +19,7 @@ from mxdc.runtime.context import RunContext, make_executor
 from mxdc.runtime.executor import Executor, Observer
 from mxdc.runtime.program import Program, prepared_values
 from mxdc.runtime.refusals import refuse_unless_runnable
+from mxdc.runtime.sessions import open_sessions, partitioned
 from mxdc.runtime.threads import Threads
 from mxdc.runtime.workspace import Workspace
 
@@ -69,12 +71,15 @@ class CachedOp:
         constant: Collection[int] = (),
         refolds: bool = False,
         threads: int | None = None,
+        engine: Engine | None = None,
     ) -> None:
         """`plan`, if given, serves for as long as the values fit it.
 
         The caller promises not to change the arrays of the `constant` variables in place, so that they can be folded
         and laid out once. One for which it passes another array is no longer taken as constant; if it `refolds`,
         only when that happens in two calls in a row.
+
+        With an `engine`, a prediction is partitioned for it first.
         """
         if static_shape and not options.static_alloc:
             raise MxdcError("usage", "static_alloc must be True when static_shape is True")
@@ -82,6 +87,8 @@ class CachedOp:
         self.options = options
         self.static_shape = static_shape
         self.prepared: dict[int, Array] = {}  # the laid-out weights, by the program's variable entries
+        self.sessions: dict[int, Session] = {}  # by the program's nodes that another engine runs
+        self._engine = None if options.training or options.reqs is not None else engine
         self.workspace = Workspace()  # of the last call
         self._compiled = None if plan is None else Compiled.of_plan(plan)
         self._specs: dict[int, Spec] | None = None  # of the last call
@@ -112,6 +119,7 @@ class CachedOp:
         program = self.prepare(values)
         executor = self._idle.pop() if self._idle else self._new_executor(program.plan)
         executor.observer = self._observer
+        executor.sessions = self.sessions
         executor.context.key = key
         executor.context.threads = self._threads.own
         self.workspace = executor.context.workspace
@@ -157,12 +165,25 @@ class CachedOp:
             self._folded = {entry: values[entry] for entry in self._constant if not isinstance(values[entry], Spec)}
             self._forget_executors()
             self.prepared = {}
+            self.sessions = {}
             self._program = None  # until its weights are ready
-            program = self._compiled.program(self._folded)
+            program = self._running(self._compiled).program(self._folded)
             self.prepared = prepared_values(program, self._folded, RunContext) if program.precomputed else {}
+            self.sessions = open_sessions(program.plan, self._folded | self.prepared, self._asked_threads)
             self._threads = Threads.for_plan(program.plan, self._asked_threads)
             self._program = program
         return self._program
+
+    def _running(self, own: Compiled) -> Compiled:
+        if self._engine is None:
+            return own
+        return compiled(partitioned(self.graph, self._engine, own.specs, self._folded), self.options, own.specs)
+
+    def held(self) -> dict[int, int]:
+        """Return the bytes of each thing that it keeps alive, by identity, since the weights' layouts are shared."""
+        buffers = self.workspace.size + (self._program.plan.memory.planned if self._program else 0)
+        shared = (*self.prepared.values(), *self.sessions.values())
+        return {id(self): buffers} | {id(each): each.nbytes for each in shared}
 
     def _compiled_for(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> Compiled:
         if self._compiled is not None:

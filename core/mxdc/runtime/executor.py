@@ -30,8 +30,9 @@ from mxdc.lazy import np
 from mxdc.ops.base.context import Context
 from mxdc.ops.base.op import BoundCall
 from mxdc.ops.base.scope import OpError
+from mxdc.passes.backends.engines import Session
 from mxdc.planning.plan import ADD, INPLACE, NULL, WRITE, Gradient, Plan
-from mxdc.runtime.bind import bind, call_now, store
+from mxdc.runtime.bind import bind, call_now, run_session, store
 from mxdc.runtime.workspace import Workspace, aligned_bytes, aligned_empty, view_of
 
 # Called after each node with the values by entry and the seconds it took. Buffers are reused: copy what you keep.
@@ -57,6 +58,7 @@ class Executor:
         self.context = context
         self.poison = poison
         self.observer = observer
+        self.sessions: Mapping[int, Session] = {}  # by node: another engine runs it. Set them before the first call.
         self.values: list[Array] = [None] * plan.graph.entry_count
         self.new_states: dict[int, Array] = {}  # by variable entry, if the plan updates states
         running = [node for node in plan.graph.nodes if plan.runs[node.index]]
@@ -167,6 +169,8 @@ class Executor:
         if self._is_late(node):
             return partial(self._run_late, node)
         out = [None if req == NULL else self.values[entry] for entry, req in enumerate(reqs, node.entry)]
+        if session := self.sessions.get(node.index):
+            return partial(run_session, session, self._inputs(node), out, reqs)
         return bind(node.op, self._inputs(node), out, reqs, self.context)
 
     def _run_late(self, node: Node) -> None:

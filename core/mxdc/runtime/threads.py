@@ -31,6 +31,11 @@ def default_threads() -> int:
     return cores
 
 
+def thread_count(asked: int | None, work: int) -> int:
+    """Return how many threads should share this many multiply-adds."""
+    return 1 if work < _LEAST_WORK else asked or min(default_threads(), MOST_BY_DEFAULT)
+
+
 @cache
 def _helpers(count: int, process: int) -> ThreadPoolExecutor:
     """`process` is part of the key because a forked child has none of its parent's threads."""

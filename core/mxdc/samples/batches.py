@@ -12,6 +12,7 @@ from mxdc.inference.batch_axes import BatchAxis
 from mxdc.ir.shapes import UNKNOWN
 from mxdc.lazy import np
 from mxdc.model.state import ModelState
+from mxdc.passes.backends.engines import Engine
 from mxdc.runs.planning import prediction_of
 from mxdc.runs.runner import ModelRunner
 from mxdc.samples.batch_size import EACH_ALONE, USUAL_BYTES, Batching, BatchTrials, choose_batching
@@ -69,7 +70,9 @@ def _find_sources(inputs: OpenedInputs) -> tuple[dict[str, SampleSource], dict[s
 class BatchRun:
     """Iterating gives the results of each batch. They live in buffers that the next batch overwrites."""
 
-    def __init__(self, inputs: OpenedInputs, size: int | None, train: bool, seed: int, threads: int | None) -> None:
+    def __init__(
+        self, inputs: OpenedInputs, size: int | None, train: bool, seed: int, threads: int | None, engine: Engine | None
+    ) -> None:
         self._main_sources, equally_long = _find_sources(inputs)
         self._sources = self._main_sources | equally_long
         self.count = next(iter(self._sources.values())).count
@@ -82,6 +85,7 @@ class BatchRun:
         self._train = train
         self._seed = seed
         self._threads = threads
+        self._engine = engine
         self._runner: tuple[object, ModelRunner] | None = None  # only the latest, with the shapes that it is for
         self._batchings: dict[object, tuple[Batching, BatchTrials]] = {}  # by sample shapes
 
@@ -129,7 +133,7 @@ class BatchRun:
         if self._runner is None or self._runner[0] != key:
             self._runner = None  # Its buffers must be gone before the next are made.
             planned = prediction_of(model.given(values), self._train)
-            self._runner = key, ModelRunner(planned, self._seed, self._threads, repeats=self.count > size)
+            self._runner = key, ModelRunner(planned, self._seed, self._threads, self.count > size, self._engine)
             self._seed += 1  # Each runner counts its calls from 0, and must not draw the same numbers again.
         return self._runner[1].run(values)
 

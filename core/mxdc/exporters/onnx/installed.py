@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from importlib.util import find_spec
 
 from mxdc.diagnostics import MxdcError
 
 
 def require_onnx(purpose: str, *modules: str) -> None:
+    """Call this before importing them."""
+    # onnxruntime's telemetry starts a thread on import, for which a forked worker waits for ever when it exits.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     for module in modules:
         if find_spec(module) is None:
             message = f"{purpose} needs the package `{module}`"

@@ -48,6 +48,17 @@ def _with_outputs(path: str, names: Collection[str]) -> bytes:
     return bytes(model.SerializeToString())
 
 
+def quiet_options() -> Any:
+    """Errors reach us as exceptions, so onnxruntime need not print them."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    return options
+
+
+def reason_of(error: Exception) -> str:
+    return " ".join(str(error).split())[:500]
+
+
 class OnnxFile:
     """It keeps the names, and at most one session."""
 
@@ -65,9 +76,8 @@ class OnnxFile:
 
     def run(self, inputs: Mapping[str, Array], inner: Collection[str] = ()) -> dict[str, Array]:
         """The outputs and the values `inner`, by name."""
-        options = onnxruntime.SessionOptions()
+        options = quiet_options()
         source: str | bytes = self.path
-        options.log_severity_level = _FATAL_ONLY
         added = [name for name in dict.fromkeys(inner) if name not in self.outputs]
         session = None if added else self._plain_session
         self._plain_session = None
@@ -82,5 +92,4 @@ class OnnxFile:
             self._plain_session = None if added else session
             return dict(zip(names, session.run(names, feed), strict=True))
         except Exception as error:  # its errors have no base class of their own
-            reason = " ".join(str(error).split())[:500]
-            raise MxdcError("onnxruntime", f"onnxruntime cannot run `{self.path}`", notes=[reason]) from None
+            raise MxdcError("onnxruntime", f"onnxruntime cannot run `{self.path}`", notes=[reason_of(error)]) from None

@@ -61,6 +61,7 @@ class Executor:
         states: dict[str, Any],
         inputs: Collection[str] | None = None,
         owner: Owner | None = None,
+        function: GraphFunction | None = None,
     ) -> None:
         """`inputs` are the variables that are no weights. `owner` is the model that it is part of, if any."""
         self._symbol = symbol
@@ -70,9 +71,8 @@ class Executor:
         self._reqs = {name: "null" if grads[name] is None else req for name, req in reqs.items()}
         self._inputs = inputs
         self._owner = owner or Owner()
-        graph = to_graph(symbol._heads)
-        self._function = GraphFunction(graph)
-        self._names = [node.name for node in graph.arguments]
+        self._function = function or GraphFunction(to_graph(symbol._heads))
+        self._names = [node.name for node in self._function.graph.arguments]
         if len(set(self._names)) < len(self._names):
             repeated = dict.fromkeys(name for name in self._names if self._names.count(name) > 1)
             raise MXNetError(f"Duplicate names detected: {quoted(repeated)}", help="give each variable its own name")
@@ -265,7 +265,9 @@ def allocate(
     owner: Owner | None = None,
 ) -> Executor:
     """Bind to new arrays of zeros, or to those of `shared` that fit."""
-    graph = to_graph(symbol._heads)
+    # Another size of the same symbol keeps the plans, buffers and sessions of the earlier ones.
+    function = shared._function if shared and shared._symbol is symbol else GraphFunction(to_graph(symbol._heads))
+    graph = function.graph
     facts = infer_by_name(
         graph,
         shapes={name: parse_shape(shape) for name, shape in shapes.items()},
@@ -293,7 +295,7 @@ def allocate(
         for name, req in reqs.items()
     }
     args = {name: value(name) for name in arguments}
-    return Executor(symbol, args, grads, reqs, {name: value(name) for name in states}, inputs, owner)
+    return Executor(symbol, args, grads, reqs, {name: value(name) for name in states}, inputs, owner, function)
 
 
 def _gradient_stypes(graph: Any, facts: Any) -> dict[str, str]:

@@ -125,7 +125,8 @@ def _custom(symbolic: bool, /, *args: Any, **keywords: Any) -> Any:
     attributes = {key: value for key, value in keywords.items() if not isinstance(value, Tensor) and key != "name"}
     op = make_op("Custom", attributes, len(arrays))
     inputs = by_name(op.spelling, op.inputs, args, keywords)
-    results = GraphFunction(graph_of(op))([inputs[name] for name in op.inputs if name in inputs], arrays[0]._numpy)
+    function = GraphFunction(graph_of(op), is_model=False)
+    results = function([inputs[name] for name in op.inputs if name in inputs], arrays[0]._numpy)
     return results[0] if len(results) == 1 else results
 
 

@@ -41,6 +41,7 @@ from mxdc.ir.roles import roles_by_place
 from mxdc.ir.shapes import UNKNOWN, Shape, is_known
 from mxdc.ops.base.op import Op
 from mxdc.ops.base.registry import create
+from mxdc.passes.backends.engines import without_delegations
 
 _ONLY_FOR_ARRAYS = ("asnumpy", "asscalar", "backward", "wait_to_read", "copy", "as_in_context", "detach", "item")
 
@@ -294,7 +295,7 @@ class Symbol(ClassicMethods, BaseSymbol, stype=DENSE):
     # ---- Files
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
-        return graph_text(without_origins(to_graph(self._heads)))
+        return graph_text(without_origins(without_delegations(to_graph(self._heads))))
 
     def save(self, fname: str, remove_amp_cast: bool = True) -> None:
         with mxnet_errors():

@@ -214,7 +214,7 @@ def _gradient_function(
         for node in compress(inputs, wanted)
     ]
     places = {node: index for index, node in enumerate([*inputs, *seeds, *(draw.variable for draw in draws)])}
-    return GraphFunction(to_graph(grads)), [places[node] for node in variables_of(grads)], draws
+    return GraphFunction(to_graph(grads), is_model=False), [places[node] for node in variables_of(grads)], draws
 
 
 def _expose_dropout_masks(heads: Sequence[Entry]) -> None:
@@ -290,7 +290,7 @@ def _recorded_at(
     graph = to_graph(grads)
     variables = variables_of(grads)
     with session.using(recorder=None, block=recorder):  # pending, like everything else in the scope
-        results = GraphFunction(graph)([wrap(values[node]) for node in variables], arrays[0]._numpy)
+        results = GraphFunction(graph, is_model=False)([wrap(values[node]) for node in variables], arrays[0]._numpy)
     existing = {(node.op, tuple(node.inputs)): node for node in in_order(whole)}
     recorder.bind(results, from_graph(graph, [originals.get(node, (node, 0)) for node in variables], existing=existing))
     return results

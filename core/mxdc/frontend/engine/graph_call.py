@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import compress
@@ -23,23 +23,28 @@ from mxdc.frontend.engine.tensor import BaseArray, wrap
 from mxdc.frontend.engine.values import Contents
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
+from mxdc.ops.graphs.call import ONNXRUNTIME
+from mxdc.passes.backends.engines import Engine, has_delegations
 from mxdc.passes.inline import inline_subgraphs
 from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.runtime.cached_op import CachedOp, Run
 from mxdc.runtime.compile import Compiled, compiled
-
-# How many variants keep their buffers and laid-out weights: for training and prediction, or for a few shapes of each.
-_VARIANTS_KEPT = 2
-_STATIC_VARIANTS_KEPT = 8
+from mxdc.runtime.pool import OpPool
 
 
-def _new_op(static_shape: bool, variant: Compiled) -> CachedOp:
+def _engine_of_environment() -> Engine | None:
+    """MXNet's other values, such as MKLDNN and NONE, choose among fusions that the stand-in makes in its own way."""
+    return Engine(ONNXRUNTIME) if os.environ.get("MXNET_SUBGRAPH_BACKEND", "").lower() == ONNXRUNTIME else None
+
+
+def _new_op(variant: Compiled, static_shape: bool, is_model: bool) -> CachedOp:
     """A prediction folds its weights. It notices a write to one, since that makes a new array."""
     graph = variant.graph
     predicts = variant.options.reqs is None and not variant.options.training
     roles = roles_by_place(graph) if predicts else {}
     weights = [node.entry for node in graph.arguments if roles.get(node.entry) in ("weight", "aux")]
-    return CachedOp(graph, variant.options, static_shape, constant=weights, refolds=True)
+    engine = _engine_of_environment() if is_model and not has_delegations(graph) else None
+    return CachedOp(graph, variant.options, static_shape, constant=weights, refolds=True, engine=engine)
 
 
 def _frozen_states(graph: Graph, wanted: Collection[int]) -> set[int]:
@@ -61,29 +66,30 @@ def _frozen_states(graph: Graph, wanted: Collection[int]) -> set[int]:
     return frozen - moved
 
 
-class _Buffers(threading.local):
-    """The variants of a graph that one thread has bound, so that several threads can call the graph at once."""
-
-    def __init__(self, static_shape: bool, kept: int) -> None:
-        self.op_for = lru_cache(kept)(partial(_new_op, static_shape))
-
-
 class GraphFunction:
     """A graph as a function of its arguments, planned for each mode, set of gradients and input shapes."""
 
-    def __init__(self, graph: Graph, static_alloc: bool = False, static_shape: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, static_alloc: bool = False, static_shape: bool = False, is_model: bool = True
+    ) -> None:
+        """A graph that is made for a call or two is no model, and not worth handing to another engine."""
         if static_shape and not static_alloc:
             raise MXNetError("static_alloc must be True when static_shape is True")
         self.graph = graph
         self.static_alloc = static_alloc
         self.static_shape = static_shape
         self.entries = [node.entry for node in graph.arguments]
-        self.buffers = _Buffers(static_shape, _STATIC_VARIANTS_KEPT if static_alloc else _VARIANTS_KEPT)
-        self.frozen_states = lru_cache(_VARIANTS_KEPT)(partial(_frozen_states, graph))
+        self.is_model = is_model
+        self.buffers = OpPool()
+        self.frozen_states = lru_cache(2)(partial(_frozen_states, graph))
 
     @cached_property
     def has_loss(self) -> bool:
         return any(op.gradient_kind == "loss" for op in self.graph.ops)
+
+    @cached_property
+    def _delegates(self) -> bool:
+        return has_delegations(self.graph)
 
     @cached_property
     def _runs_users_code(self) -> bool:
@@ -122,8 +128,8 @@ class GraphFunction:
 
     @cached_property
     def _opened(self) -> tuple[GraphFunction, list[int]] | None:
-        """If a subgraph holds moving statistics, return the graph with subgraphs inlined, and its inputs."""
-        if not any(op.subgraphs and "aux" in op.roles() for op in self.graph.ops):
+        """If a subgraph holds moving statistics, or is another engine's, return the inlined graph and its inputs."""
+        if not (self._delegates or any(op.subgraphs and "aux" in op.roles() for op in self.graph.ops)):
             return None
         opened = inline_subgraphs(self.graph)
         original = dict(zip(opened.variables, self.graph.variables, strict=True))
@@ -145,7 +151,8 @@ class GraphFunction:
 
     def _run(self, inputs: Sequence[BaseArray], numpy: bool) -> list[Any]:
         taped = is_taped(inputs)
-        if taped and session.training and self._opened is not None:
+        opens = (taped or session.training) if self._delegates else (taped and session.training)
+        if opens and self._opened is not None:
             function, taken = self._opened
             return function._run([inputs[index] for index in taken], numpy)
         wanted = tuple(compress(self.entries, map(_wants_gradient, inputs))) if taped else None
@@ -185,14 +192,19 @@ class _Call:
         self.new_states: dict[int, Array] = {}
 
     def forward(self, values: Sequence[Array]) -> list[Array]:
-        op = self.function.buffers.op_for(self.variant)  # of the thread that reads the result
-        run = op.forward(dict(zip(self.function.entries, values, strict=True)), self.key)
-        outputs = [self.function.own(value) for value in run.outputs]
+        function = self.function
+        idle = function.buffers.take(self.variant)
+        op = idle or _new_op(self.variant, function.static_shape, function.is_model)
+        run = op.forward(dict(zip(function.entries, values, strict=True)), self.key)
+        outputs = [function.own(value) for value in run.outputs]
         self.new_states = {entry: np.array(state) for entry, state in run.new_states.items()}
         if self.variant.options.reqs is None:
             run.release()
         else:
             self.run = run
+        function.buffers.give_back(self.variant, op)
+        if idle is None:
+            function.buffers.trim()
         return outputs
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from mxdc.arrays import DENSE, Array, Spec
 from mxdc.ir.roles import Role
@@ -13,6 +13,21 @@ from mxdc.ops.base.attributes import parse_int, parse_ints
 from mxdc.ops.base.context import Context, Given
 from mxdc.ops.base.holds_graphs import HoldsGraphs
 from mxdc.ops.base.scope import OpError, Scope, ShapeScope
+
+ONNXRUNTIME = "onnxruntime"
+ENGINE_KEY = "__engine__"
+PROVIDERS_KEY = "__providers__"
+
+
+def provider_names(text: str) -> tuple[str, ...]:
+    return tuple(name for part in text.strip("[]()").split(",") if (name := part.strip(" '\"")))
+
+
+class Delegation:
+    """Marks a call whose predictions onnxruntime makes. Its identity stands for the call, in every mode and plan."""
+
+    def __init__(self, providers: Sequence[str]) -> None:
+        self.providers = providers
 
 
 class SubgraphOp(HoldsGraphs, name="_CachedOp", aliases=["_CachedOpThreadSafe"]):
@@ -25,6 +40,7 @@ class SubgraphOp(HoldsGraphs, name="_CachedOp", aliases=["_CachedOpThreadSafe"])
         "static_alloc", "static_shape", "inline_limit", "forward_bulk_size", "backward_bulk_size",
         "data_indices", "param_indices", "subgraph", "is_dynamic",
     ]  # fmt: skip
+    delegation = cast("Delegation | None", None)  # an annotation would make it an attribute
 
     def prepare(self) -> None:
         super().prepare()
@@ -32,6 +48,10 @@ class SubgraphOp(HoldsGraphs, name="_CachedOp", aliases=["_CachedOpThreadSafe"])
         self.extra_inputs = self.count_extra_inputs()
         self.wire(range(len(self.inputs) - self.extra_inputs))
         self.name_outputs(len(self.subgraphs[0].heads))
+        if (engine := self.text.get(ENGINE_KEY)) is not None:
+            if engine != ONNXRUNTIME:
+                raise OpError(f"its attribute `{ENGINE_KEY}` is {engine!r:.80}, but must be {ONNXRUNTIME}")
+            self.delegation = Delegation(provider_names(self.text.get(PROVIDERS_KEY, "")))
         with suppress(ValueError, RecursionError):  # they are only names: without them, the usual ones serve
             names = json.loads(self.text.get("__output_names__", "[]"))
             if isinstance(names, list) and len(names) == len(self.outputs):

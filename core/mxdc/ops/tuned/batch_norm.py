@@ -30,6 +30,7 @@ class ScaleAndShift(Tuned):
 
     def __init__(self, norm: BatchNormalizing, biased: bool) -> None:
         self.norm = norm
+        self.text = {"eps": repr(norm.eps), "fix_gamma": repr(norm.fix_gamma)}  # equal texts share their results
         self.inputs = [*norm.inputs[1:], "bias"] if biased else norm.inputs[1:]
 
     def output_shape(self, gamma: Shape, *_: Shape) -> list[Shape]:

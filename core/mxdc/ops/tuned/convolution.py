@@ -104,6 +104,7 @@ class PackFilters(Tuned):
 
     def __init__(self, method: Method, scaled: bool = False) -> None:
         self.method = method
+        self.text = {"patch": str(method.patch), "groups": str(method.groups)}  # with the output's shape, the layout
         self.inputs = ["weight", "scale"] if scaled else ["weight"]
 
     def output_shape(self, *_: Shape) -> Shape:

@@ -9,12 +9,14 @@ from mxdc.ir.builder import extract
 from mxdc.ir.graph import Node
 from mxdc.ops.base.op import REGISTERED, Op
 from mxdc.ops.base.registry import find
+from mxdc.ops.graphs.call import ONNXRUNTIME
 from mxdc.ops.math.unary import Clip, HardSigmoid, Unary
 from mxdc.ops.nn.activation import Activation
 from mxdc.ops.nn.leaky_relu import LeakyReLU
 from mxdc.passes.backends.dequantize import dequantize
 from mxdc.passes.backends.editable import EditableGraph
 from mxdc.passes.backends.editable_node import EditableNode
+from mxdc.passes.backends.engines import onnxruntime_driver
 from mxdc.passes.backends.extending import Partitioner, Weights, run_partitioner
 from mxdc.passes.backends.grouping import Grouped, with_groups
 from mxdc.passes.backends.job import Job, NewWeights
@@ -94,4 +96,10 @@ register(
 )
 register("dequantize", dequantize.__doc__, dequantize, predict_only=True, options=[])
 register("fuse", fuse.__doc__, fuse, predict_only=True, options=[])
+register(
+    ONNXRUNTIME,
+    "Groups the nodes that export to ONNX, so that onnxruntime makes their predictions.",
+    lambda job: onnxruntime_driver().partition(job),
+    options=["providers"],
+)
 register("inference", inference.__doc__, inference, predict_only=True, options=[])
