@@ -13,6 +13,8 @@ from mxdc.ir.builder import extract
 from mxdc.planning import eviction
 from mxdc.planning.budget import Search
 from mxdc.planning.checker import check_plan
+from mxdc.planning.checkpoints import Checkpoints
+from mxdc.planning.repeats import with_repeats
 from mxdc.runtime import refusals
 from mxdc.runtime.program import tuned
 from support.graphs import Sketch, output
@@ -89,6 +91,31 @@ def test_a_long_chain_needs_about_the_root_of_its_length():
         x = sketch.add("sin", x)
     plan = mxdc.plan(sketch.model(x), memory_budget=50 * 4096).inner.plan
     assert len(plan.repeated) < 1.2 * 400  # 20 segments of 20 would repeat each node once
+
+
+def test_a_chain_too_long_to_simulate_is_checkpointed():
+    sketch = Sketch()
+    x = sketch.var("data", (1024,))
+    for _ in range(2000):
+        x = sketch.add("sin", x)
+    search = Search(mxdc.plan(sketch.model(x)).inner.plan)
+    least = search.least()
+    assert least.memory.planned < 70 * 4096  # segments of 63, 62, 61... values cover it, as 63 * 64 / 2 > 2000
+    assert len(least.repeated) < 2000
+    assert len(search.within(1500 * 4096).repeated) < 550  # a quarter has to go
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 2**32), st.floats(1, 3))
+def test_checkpointing_changes_no_result(seed, slack):
+    graph = random_network(seed)
+    values = random_values(graph)
+    whole = plan_for(graph, values, True, training=True, update_states=True)
+    checkpoints = Checkpoints(eviction.Costs(whole))
+    repeats = checkpoints.repeats(checkpoints.least_limit() * slack) or checkpoints.repeats(checkpoints.least_limit())
+    lean = with_repeats(whole, repeats)
+    assert check_plan(lean) == []
+    assert_close(results(lean, values), results(whole, values))
 
 
 @pytest.fixture

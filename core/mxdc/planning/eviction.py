@@ -19,7 +19,6 @@ _SLACK = 0.03  # the share of the limit freed in addition, so that not every nod
 _MOST_RUNS = 6  # times the forward pass's nodes; a limit that takes more counts as not met
 # Each search for room visits every forward node. On a large graph, a limit that takes many also counts as not met.
 _MOST_VISITS = 500_000
-_SEARCHES_ALWAYS_ALLOWED = 300
 
 
 class OverLimit(Exception):
@@ -63,7 +62,7 @@ class Simulation:
         self.uses = [uses.copy() for uses in costs.uses]
         self.repeats: dict[int, list[Rerun]] = {}
         self.runs_left = _MOST_RUNS * len(costs.forward)
-        self.searches_left = max(_MOST_VISITS // max(len(costs.forward), 1), _SEARCHES_ALWAYS_ALLOWED)
+        self.searches_left = _MOST_VISITS // max(len(costs.forward), 1)
 
     def run(self) -> dict[int, list[Rerun]]:
         """Raises `OverLimit`."""
