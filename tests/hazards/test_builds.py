@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import mxdc
+from mxdc.hazards.mxnet.build import Build
 from mxdc.hazards.observe import runs
 from support.graphs import Sketch
 from support.networks import convnet, convnet_weights, shared_gradient
@@ -189,7 +190,7 @@ def test_a_prediction_that_is_not_borne_out_becomes_a_note(monkeypatch):
     monkeypatch.setattr("mxdc.hazards.observe.interpreter.describe", lambda _: ("1.9.1", True))
     layer = mxdc.Difference("gradient", "sin0", "")
     assert observed(runs.Step("agrees")) == {"null-shared": "note"}
-    assert observed(runs.Step("agrees", untested=["x"])) == {"null-shared": "error"}
+    assert observed(runs.Step("not proven")) == {"null-shared": "error"}
     assert observed(runs.Step("failed", "crashed")) == {"null-shared": "error", "observed-failure": "error"}
     assert observed(runs.Step("differs", "", {"x": 1}, layer)) == {"null-shared": "error", "observed-gradient": "error"}
     assert observed(runs.Step("differs", "", {"z": 1}, layer)) == {"null-shared": "note", "observed-gradient": "error"}
@@ -214,3 +215,25 @@ def test_a_run_with_fusion_off_does_not_bear_the_prediction_out(monkeypatch):
     monkeypatch.setenv("MXNET_SUBGRAPH_BACKEND", "NONE")
     (finding,) = mxdc.check(mxdc.trace(SAMPLES / "residual.py"), mxnet=oracle_python())
     assert (finding.rule, finding.severity) == ("wrong-output", "note")
+
+
+def test_a_result_that_rounding_moves_is_no_finding(monkeypatch):
+    """A stand-in for MXNet answers with our own gradients, taken at an input that is one rounding away, or scaled."""
+    s = Sketch()
+    s.add("sin", s.add("_mul_scalar", s.var("x"), scalar=1e6))
+    x = np.linspace(0.1, 0.9, 50, dtype="float32")
+
+    def training_verdict(scale, value):
+        model = s.model().given({"x": value})
+
+        def ask(mxnet, job, graph, arrays):
+            gradient = mxdc.backward(mxdc.plan(model), head_grads=[arrays["head0"]])["x"] * scale
+            return {}, {"first0": gradient, "second0": gradient}
+
+        monkeypatch.setattr(runs, "ask", ask)
+        planned = mxdc.plan(s.model().given({"x": x})).inner
+        return runs._observe_training(None, planned, Build("1.9.1"), 0, None, None).verdict
+
+    assert training_verdict(1, x) == "agrees"
+    assert training_verdict(1, np.nextafter(x, 1)) == "not proven"
+    assert training_verdict(20, x) == "differs"

@@ -16,9 +16,8 @@ INT8_TOLERANCE = 3e-2
 SAME_KERNELS_TOLERANCES = {"float16": 1e-2, "float32": 1e-5, "float64": 1e-5}
 # This holds between our gradients and those of other kernels, where rounding flips a ReLU or a maximum now and then.
 OTHER_KERNELS_GRADIENT_TOLERANCES = {"float16": 5e-2, "float32": 1e-2, "float64": 1e-6}
-# In a deep network a difference must also be this many times the distance of our result from ours in float64.
-ROUNDING_MARGIN = 10
-MOST_ROUNDING = 0.25  # With a limit above this, agreement proves nothing.
+# A difference from those must also be this many times as large as what nudging the inputs does to our own result.
+ROUNDING_MARGIN = 5
 # This holds between a gradient and a central difference in float64.
 FINITE_DIFFERENCE_TOLERANCE = 1e-4
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mxdc.diagnostics import counted
 from mxdc.hazards.rule import Finding, Subject
 from mxdc.ir.roles import roles_by_place
 from mxdc.json_reports import with_schema
@@ -46,13 +45,11 @@ class CheckReport(NamedTuple):
 
 
 def _observed(seen: Observation) -> dict[str, str]:
-    texts = {}
-    for name, step in seen._asdict().items():
-        if step is not None:
-            texts[name] = f"{step.verdict}: {step.detail}" if step.verdict == "not proven" else step.verdict
-            if step.untested:
-                texts[name] += f", but rounding leaves {counted(len(step.untested), 'gradient')} untested"
-    return texts
+    steps = {name: step for name, step in seen._asdict().items() if step is not None}
+    return {
+        name: f"not proven: {step.detail}" if step.verdict == "not proven" else step.verdict
+        for name, step in steps.items()
+    }
 
 
 def coverage_of(subject: Subject, seen: Observation | None) -> Coverage:

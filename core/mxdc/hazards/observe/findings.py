@@ -21,7 +21,7 @@ def _is_refuted(rule: Rule, found: Found, step: Step | None) -> bool:
         return True
     if not found.affects:
         return step.verdict == "agrees"
-    return not any(name in step.differing for name in found.affects) and not set(found.affects) <= set(step.untested)
+    return not any(name in step.differing or name in step.untested for name in found.affects)
 
 
 def _cause(predictions: Sequence[Prediction], rules: Sequence[str]) -> str:

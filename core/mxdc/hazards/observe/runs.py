@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import inf, sqrt
 from typing import Any, Literal, NamedTuple
 
-from mxdc.arrays import DENSE, Array, dtype_of, to_dense, to_dtype
+from mxdc.arrays import DENSE, Array, to_dense, to_dtype
 from mxdc.compare.distance import distance, norm
 from mxdc.compare.distributions import random_entries
-from mxdc.compare.finite_differences import in_double_precision
 from mxdc.compare.gradients import gradient_distances, last_differing_layer, without_randomness
 from mxdc.compare.proof import compare
 from mxdc.compare.result import Difference
-from mxdc.compare.tolerances import MOST_ROUNDING, OTHER_KERNELS_GRADIENT_TOLERANCES, ROUNDING_MARGIN, tolerance_for
-from mxdc.diagnostics import MxdcError, listening, note, quoted
+from mxdc.compare.tolerances import OTHER_KERNELS_GRADIENT_TOLERANCES, ROUNDING_MARGIN, tolerance_for
+from mxdc.diagnostics import MxdcError, counted, listening, note, quoted
 from mxdc.hazards.find.zero_gradients import why_zero
 from mxdc.hazards.mxnet.build import Build
 from mxdc.hazards.observe.interpreter import Interpreter, MxnetFailed, ask
@@ -23,11 +22,14 @@ from mxdc.lazy import np
 from mxdc.model.missing import with_fitting_shapes
 from mxdc.model.renaming import with_unique_names
 from mxdc.model.state import ModelState
-from mxdc.planning.plan import ADD, NULL, Plan
+from mxdc.planning.plan import ADD, NULL
 from mxdc.runs.as_planned import run_as_planned, starting_values
 from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import PlannedModel, forward_plan, plan_backward
 from mxdc.runs.starting_values import head_values, initial_values
+
+_DRAWS = 3
+_NUDGE = 8
 
 
 class Step(NamedTuple):
@@ -37,7 +39,7 @@ class Step(NamedTuple):
     detail: str = ""
     differing: Mapping[str, float] = {}  # by output or variable, the relative distance from ours
     layer: Difference | None = None  # where to look first
-    untested: Collection[str] = ()  # the gradients that rounding alone could move too far to tell
+    untested: Collection[str] = ()  # other gradients that differ, but no more than rounding may explain
 
 
 class Observation(NamedTuple):
@@ -128,33 +130,50 @@ def _observe_prediction(mxnet: Interpreter, model: ModelState, options: RunOptio
     if outcome.verdict == "not proven":
         return Step("not proven", f"of `{outcome.first.name}`, {outcome.first.detail}")
     plan = forward_plan(model, train=False)
+    names = [model.graph.producers[head].name for head in model.graph.heads]
+
+    def outputs(values: Mapping[int, Array]) -> dict[str, Array]:
+        return dict(zip(names, map(to_dense, run_as_planned(plan, values, seed)[0]), strict=True))
+
     values = starting_values(model, plan, seed)
-    ours = list(map(to_dense, run_as_planned(plan, values, seed)[0]))
-    exact = _in_float64(plan, values, seed, None)
+    ours = outputs(values)
     allowed = tolerance_for(model.graph, model.facts.dtypes, None)
-    differing = {}
-    is_rounding = False
-    for index, head in enumerate(model.graph.heads):
-        size = distance(ours[index], candidate.outputs[head])
-        rounding = distance(to_dense(exact[0][index]), ours[index]) if exact else 0
-        if size > max(allowed(ours[index]), ROUNDING_MARGIN * rounding):
-            differing[model.graph.producers[head].name] = size
-        elif size > allowed(ours[index]):
-            is_rounding = True
-    if is_rounding and not differing:
+    sizes = {
+        name: distance(ours[name], candidate.outputs[head]) for name, head in zip(names, model.graph.heads, strict=True)
+    }
+    suspects = {name: size for name, size in sizes.items() if size > allowed(ours[name])}
+    if not suspects:  # The outputs are blank, and the values before them differ.
+        return Step("differs", differing={outcome.first.name: outcome.distance or inf}, layer=outcome.first)
+    differing = _beyond_rounding(suspects, _rounding(outputs, values, ours, seed))
+    if not differing:
         return Step("not proven", "the outputs differ, but hardly more than rounding moves our own")
-    return Step("differs", differing=differing or {outcome.first.name: outcome.distance or inf}, layer=outcome.first)
+    return Step("differs", differing=differing, layer=outcome.first)
 
 
-def _in_float64(
-    plan: Plan, values: Mapping[int, Array], seed: int, heads: Sequence[Array] | None
-) -> tuple[list[Array], dict[int, Array]] | None:
-    """Our own result in float64 shows how far rounding alone moves it."""
-    try:
-        with listening(lambda _: None):
-            return run_as_planned(*in_double_precision(plan, values), seed, heads)
-    except MxdcError:
-        return None
+def _nudged(value: Array, rng: Any) -> Array:
+    """Move a value by a few units in its last place. Floats that hold integers may be indices, so they stay."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or np.array_equal(value, np.rint(value)):
+        return value
+    return (value * (1 + _NUDGE * np.finfo(value.dtype).eps * rng.standard_normal(value.shape))).astype(value.dtype)
+
+
+def _rounding(
+    compute: Callable[[Mapping[int, Array]], Mapping[str, Array]],
+    values: Mapping[int, Array],
+    ours: Mapping[str, Array],
+    seed: int,
+) -> dict[str, float]:
+    """Estimate how far rounding alone moves each result. In a deep network, one flipped ReLU can move it by 5%."""
+    rng = np.random.default_rng(seed)
+    draws = [
+        gradient_distances(compute({entry: _nudged(value, rng) for entry, value in values.items()}), ours)
+        for _ in range(_DRAWS)
+    ]
+    return {name: max(draw[name] for draw in draws) for name in ours}
+
+
+def _beyond_rounding(suspects: Mapping[str, float], rounding: Mapping[str, float]) -> dict[str, float]:
+    return {name: size for name, size in suspects.items() if size > ROUNDING_MARGIN * rounding[name]}
 
 
 def _old_gradient(gradient: Array, stype: str, rng: Any) -> Array:
@@ -162,14 +181,6 @@ def _old_gradient(gradient: Array, stype: str, rng: Any) -> Array:
     size = norm(gradient) / sqrt(max(gradient.size, 1))
     scale = size if 0 < size < inf else 1
     return (rng.standard_normal(gradient.shape) * scale * (stype == DENSE)).astype(gradient.dtype)
-
-
-def _limits(ours: Mapping[str, Array], exact: Mapping[str, Array] | None) -> dict[str, float]:
-    """A ReLU that rounding flips moves all gradients before it, so each limit also follows the others' rounding."""
-    rounding = gradient_distances(ours, exact) if exact else dict.fromkeys(ours, 0.0)
-    usual = float(np.quantile([min(size, 1) for size in rounding.values()], 0.75))
-    coarsest = max(OTHER_KERNELS_GRADIENT_TOLERANCES.get(dtype_of(value), 0) for value in ours.values())
-    return {name: max(coarsest, ROUNDING_MARGIN * max(size, usual)) for name, size in rounding.items()}
 
 
 def _observe_training(
@@ -196,11 +207,13 @@ def _observe_training(
     if heads is None:
         outputs, _ = run_as_planned(forward_plan(model, plan.options.training), values, seed)
         heads = [rng.standard_normal(output.shape).astype(output.dtype) for output in outputs]
-    by_entry = run_as_planned(plan, values, seed, heads)[1]
-    ours = {each.variable.name: to_dense(by_entry[entry]) for entry, each in wanted.items()}
-    wide = _in_float64(plan, values, seed, heads)
-    limits = _limits(ours, wide and {each.variable.name: to_dense(wide[1][entry]) for entry, each in wanted.items()})
 
+    def gradients(values: Mapping[int, Array]) -> dict[str, Array]:
+        by_entry = run_as_planned(plan, values, seed, heads)[1]
+        return {each.variable.name: to_dense(by_entry[entry]) for entry, each in wanted.items()}
+
+    ours = gradients(values)
+    expected = dict(ours)
     given_old = initial_values(plan, initial_grads)
     arrays = _packed_values(model, _values_by_name(model))
     arrays |= {f"head{index}": to_dense(head) for index, head in enumerate(heads)}
@@ -210,7 +223,7 @@ def _observe_training(
         old = to_dense(given_old[entry]) if entry in given_old else _old_gradient(ours[name], each.stype, rng)
         arrays[f"old{places[name]}"] = old
         if each.req == ADD:
-            ours[name] = ours[name] + old
+            expected[name] = ours[name] + old
     binds = build.executor == "module" and not build.is_release_2
     job = _job(model, planned.options, binds, wanted) | {
         "step": "train",
@@ -219,14 +232,24 @@ def _observe_training(
     }
     _, found = ask(mxnet, job, graph, arrays)
 
-    untested = [name for name, limit in limits.items() if limit > MOST_ROUNDING]
+    tolerance = max(OTHER_KERNELS_GRADIENT_TOLERANCES.get(dtype, 0) for dtype in model.facts.dtypes)
+    rounding = None
+    untested: dict[str, float] = {}
     for step, when in (("first", "in the first step"), ("second", "after a validation pass")):
         theirs = {name: found[f"{step}{place}"].reshape(ours[name].shape) for name, place in places.items()}
-        if differing := {name: size for name, size in gradient_distances(theirs, ours).items() if size > limits[name]}:
-            return Step("differs", when, differing, last_differing_layer(graph, differing), untested)
-    if len(untested) == len(ours):
-        return Step("not proven", "rounding alone moves every gradient too far to tell")
-    return Step("agrees", untested=untested)
+        suspects = {name: size for name, size in gradient_distances(theirs, expected).items() if size > tolerance}
+        if not suspects:
+            continue
+        rounding = rounding or _rounding(gradients, values, ours, seed)
+        untested |= suspects
+        if differing := _beyond_rounding(suspects, rounding):
+            return Step(
+                "differs", when, differing, last_differing_layer(graph, differing), untested.keys() - differing.keys()
+            )
+    if untested:
+        share = f"{len(untested):,} of {counted(len(ours), 'gradient')}"
+        return Step("not proven", f"{share} differed, but hardly more than rounding moves our own")
+    return Step("agrees")
 
 
 def _runnable_in_mxnet(model: ModelState, seed: int) -> ModelState:

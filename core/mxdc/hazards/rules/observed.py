@@ -26,13 +26,13 @@ _EXPLANATIONS = {
     Your MXNet predicted other outputs than mxdc, on the same weights and inputs.
 
     1.x binds the symbol for inference, unless the executor is gluon. A difference counts if it is past the tolerance
-    of `export --verify`, and also ten times as large as what rounding does to mxdc's own result.
+    of `export --verify`, and also five times as large as what rounding does to mxdc's own result.
     """,
     "observed-gradient": """
     Your MXNet computed other gradients than mxdc, on the same weights, inputs and reqs.
 
     It trains, validates and trains again, into buffers that hold other numbers. A difference counts if it is past 1%,
-    and also ten times as large as what rounding does to mxdc's own gradients.
+    and also five times as large as what rounding does to mxdc's own gradients.
     """,
     "observed-failure": """
     Your MXNet raised, crashed or ran out of time on this model.
