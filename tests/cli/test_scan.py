@@ -32,6 +32,8 @@ def lacking(text):
         ("from mxnet import nd\ndef f(nd):\n    nd.anything", []),
         ("import numpy as np\ndef f():\n    from mxnet import np\nnp.polynomial.Chebyshev", []),
         ("import torch.nn.functional as F\nF.glu(1)\nmodel.save()", []),
+        ("try:\n    import mxnet as mx\nexcept ImportError:\n    mx = None\nmx.rtc", [("rtc", 5)]),
+        ("from mxnet import init\ninit = init.Odd()\ninit.anything", [("initializer.Odd", 2)]),
         ("import matrix as mx\nmx.anything", []),
         ("import mxnet as mx\nmx.mine = 1  # mx.library\n'mx.rtc'", []),
     ],
@@ -49,7 +51,7 @@ def test_a_folder_is_read_and_never_run(cli):
     notebook("project/a.ipynb", "%matplotlib inline\nimport mxnet as m", "def (", "\nm.library")
     outcome = cli("scan", "project")
     assert (outcome.status, Path("ran").exists()) == (1, False)
-    for part in ("--> project/a.ipynb#3:2", "--> project/train.py:2", "CustomOp", "project/old.py: line 2"):
+    for part in ("--> project/a.ipynb:2 in cell 3", "--> project/train.py:2", "CustomOp", "project/old.py: line 2"):
         assert part in outcome.out
     report = json.loads(cli("scan", "project", "--json").out)
     assert [each["file"] for each in report["unread"]] == [

@@ -67,6 +67,16 @@ def case_detection():
     return found | {"narrow": raised(mx.io.ImageDetRecordIter, **given, data_shape=(3, 6, 8), label_pad_width=9)}
 
 
+def case_two_iterators_over_one_file_stay_in_step():
+    options = write("set.rec", list(map(float, range(12)))) | {"shuffle": True, "rand_crop": True, "batch_size": 12}
+    pair = [mx.io.ImageRecordIter(data_shape=(3, 4, 6), **options) for _ in range(2)]
+    images = [each.next().data[0].asnumpy() for each in pair]
+    return {
+        "same": bool((images[0] == images[1]).all()),
+        "one array": [pair[0].getdata().shape, pair[0].getlabel().shape],
+    }
+
+
 def case_parts_of_mnist():
     with open("images", "wb") as images, open("labels", "wb") as labels:
         images.write(np.array([2051, 5, 28, 28], ">i4").tobytes() + bytes(5 * 784))

@@ -18,9 +18,9 @@ from mxdc.frontend.engine.session import origin, session
 from mxdc.frontend.engine.tensor import BaseArray, array_of, as_shape
 from mxdc.frontend.mxnet.layout import names_of, rest_of
 
-# These arguments tune a file iterator's speed, or its random numbers, which differ from MXNet's anyway.
+# These arguments tune a file iterator's speed or its log, or are for images with four channels.
 _HINTS = {
-    "preprocess_threads", "prefetch_buffer", "verbose", "silent", "ctx", "device_id", "path_imgidx", "seed", "seed_aug",
+    "preprocess_threads", "prefetch_buffer", "verbose", "silent", "ctx", "device_id", "path_imgidx",
     "shuffle_chunk_size", "shuffle_chunk_seed", "mean_a", "std_a",
 }  # fmt: skip
 
@@ -255,12 +255,6 @@ class MXDataIter(DataIter):
     """The class of MXNet's iterators in C++, which scripts name in `isinstance`."""
 
 
-def _warn_of_unknown(arguments: Mapping[str, Any]) -> None:
-    if unknown := [name for name in arguments if name not in _HINTS]:
-        message = f"this iterator has no argument {quoted(unknown)}, and ignores that as MXNet does"
-        session.warn_once("unknown-argument", message, origin())
-
-
 def part_of(count: int, num_parts: int, part_index: int) -> slice:
     if not 0 <= part_index < num_parts:
         raise MXNetError(f"part_index is {part_index}, but there are {counted(num_parts, 'part')}")
@@ -282,18 +276,22 @@ class FileIter(NDArrayIter, MXDataIter):
         data_name: str = "data",
         label_name: str = "softmax_label",
         shuffled: bool = False,
+        seed: int = 0,
         **others: Any,
     ) -> None:
         if len(label) != len(data):
             raise MXNetError(f"there are {counted(len(data), 'row')} of data, but {len(label)} of labels")
-        _warn_of_unknown(others)
+        if unknown := [name for name in others if name not in _HINTS]:
+            message = f"this iterator has no argument {quoted(unknown)}, and ignores that as MXNet does"
+            session.warn_once("unknown-argument", message, origin())
         self._round_batch = round_batch
+        self._rng = np.random.default_rng(seed)
         super().__init__(data, label, batch_size, shuffled, "pad", data_name, label_name)
 
     def _shuffle(self) -> None:
-        """MXNet's loaders leave numpy's global generator alone."""
+        """Each has a generator of its own, as in MXNet, so two iterators over matching files stay in step."""
         if self.shuffle:
-            session.rng.shuffle(self.idx)
+            self._rng.shuffle(self.idx)
 
     def reset(self) -> None:
         """With `round_batch`, an epoch goes on after the samples that filled up the last batch of the one before."""
@@ -317,6 +315,17 @@ class FileIter(NDArrayIter, MXDataIter):
 
     def getpad(self) -> int:
         return self._pad
+
+    def getdata(self) -> Any:
+        """One array, where `NDArrayIter` gives a list."""
+        return super().getdata()[0]
+
+    def getlabel(self) -> Any:
+        return super().getlabel()[0]
+
+    def next(self) -> Any:
+        batch = super().next()
+        return DataBatch([batch.data], [batch.label], batch.pad, batch.index)
 
 
 def _csv_rows(path: str, shape: Any, dtype: str) -> Any:
@@ -369,12 +378,12 @@ def MNISTIter(
     with mxnet_errors():
         labels = np.frombuffer(bytes(read_bytes(label)), np.uint8, offset=8)
         pixels = np.frombuffer(bytes(read_bytes(image)), np.uint8, offset=16)
-    _warn_of_unknown(others)
     order = np.arange(len(labels))[part_of(len(labels), num_parts, part_index)]
     if shuffle:
         np.random.default_rng(seed).shuffle(order)
     images = pixels.reshape(len(labels), *((784,) if flat else (1, 28, 28))) / np.float32(256)
-    return NDArrayIter(images[order], labels[order], batch_size, False, "discard", data_name, label_name)
+    order = order[: len(order) - len(order) % batch_size]
+    return FileIter(images[order], labels[order], batch_size, False, data_name, label_name, **others)
 
 
 def LibSVMIter(

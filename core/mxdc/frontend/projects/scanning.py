@@ -35,7 +35,7 @@ class MissingName(NamedTuple):
 
     @property
     def place(self) -> str:
-        return f"{self.file}{'' if self.cell is None else f'#{self.cell}'}:{self.line}"
+        return f"{self.file}:{self.line}" + ("" if self.cell is None else f" in cell {self.cell}")
 
 
 class UnreadFile(NamedTuple):
@@ -164,6 +164,7 @@ class _Names:
     def uses(self, tree: ast.Module) -> Iterator[tuple[int, _Path | str]]:
         """The lines with a path from `mxnet`, or with the name of a method that the stand-in lacks."""
         waiting: list[tuple[Any, dict[str, _Path | None]]] = [(tree, self._top)]
+        assigned: dict[ast.expr, _Path | None] = {}
         while waiting:
             node, local = waiting.pop()
             children = list(ast.iter_child_nodes(node))
@@ -173,8 +174,12 @@ class _Names:
                 local[name] = meaning
                 if needed[0] == "mxnet":
                     yield node.lineno, needed
-            if isinstance(node, ast.Assign) and (path := self._path_of(node.value, local)):
-                local.update({target.id: path for target in node.targets if isinstance(target, ast.Name)})
+            if isinstance(node, ast.Assign):
+                is_fallback = getattr(node.value, "value", "") is None  # as in `except ImportError: mx = None`
+                children = [node.value, *([] if is_fallback else node.targets)]
+                assigned |= dict.fromkeys(node.targets, self._path_of(node.value, local))
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                local[node.id] = assigned.get(node)
             if isinstance(node, ast.Attribute):
                 if path := self._path_of(node, local):
                     yield node.lineno, path if isinstance(node.ctx, ast.Load) else path[:-1]

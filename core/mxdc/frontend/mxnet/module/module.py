@@ -121,6 +121,7 @@ class Module(BaseModule):
             self._sync_params_from_devices()
         self.for_training = for_training
         self.inputs_need_grad = inputs_need_grad
+        self._grad_req = grad_req
         reqs = self._reqs(grad_req) if for_training else {}
         self._exec_group = DataParallelExecutorGroup(
             self._symbol, self._context, self._work_load_list, self._param_names, self._state_names, reqs, self._owner

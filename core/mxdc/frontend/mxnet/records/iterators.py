@@ -47,6 +47,7 @@ class _RecordIter(FileIter):
         path_imglist: str = "",
         mean_img: str = "",
         shuffle: bool = False,
+        seed_aug: int | None = None,
         num_parts: int = 1,
         part_index: int = 0,
         dtype: str = "float32",
@@ -58,6 +59,7 @@ class _RecordIter(FileIter):
         if options.pop("aug_seq", self._AUGMENTER) != self._AUGMENTER:
             raise unsupported(f"`aug_seq` other than {self._AUGMENTER}")
         self._dtype = np.dtype(dtype or "float32")
+        self._augmenting_rng = np.random.default_rng([1, seed_aug or 0])
         self._normalization = _taken(Normalization, options)
         self._records = recordio.MXRecordIO(path_imgrec, "r")
         listed = _listed_labels(path_imglist) if path_imglist else None
@@ -108,8 +110,8 @@ class _RecordIter(FileIter):
     def iter_next(self) -> bool:
         if not super().iter_next():
             return False
-        numbers = super().getdata()[0]._data()
-        with session.untracked():
+        numbers = super().getdata()._data()
+        with session.untracked(), session.using(rng=self._augmenting_rng):
             images, labels = zip(*map(self._sample, numbers), strict=True)
         self._current = DataBatch(
             [array_of(np.array(images, self._dtype))],
@@ -119,10 +121,10 @@ class _RecordIter(FileIter):
         return True
 
     def getdata(self) -> Any:
-        return self._current.data
+        return self._current.data[0]
 
     def getlabel(self) -> Any:
-        return self._current.label
+        return self._current.label[0]
 
     def getindex(self) -> Any:
         return self._current.index
