@@ -183,7 +183,7 @@ class CachedOp:
         """Return the bytes of each thing that it keeps alive, by identity, since the weights' layouts are shared."""
         buffers = self.workspace.size + (self._program.plan.memory.planned if self._program else 0)
         shared = (*self.prepared.values(), *self.sessions.values())
-        return {id(self): buffers} | {id(each): each.nbytes for each in shared}
+        return {id(self): buffers * max(len(self._idle), 1)} | {id(each): each.nbytes for each in shared}
 
     def _compiled_for(self, values: Mapping[int, Array], specs: dict[int, Spec]) -> Compiled:
         if self._compiled is not None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Lock
 
 from mxdc.runtime.cached_op import CachedOp
@@ -18,7 +20,18 @@ class OpPool:
         self._lock = Lock()
         self._idle: list[tuple[object, CachedOp]] = []  # each with its variant, the most recently used first
 
-    def take(self, variant: object) -> CachedOp | None:
+    @contextmanager
+    def lend(self, variant: object, make: Callable[[], CachedOp]) -> Iterator[CachedOp]:
+        """Lend an idle `CachedOp` of this variant, or a new one. One whose call fails is dropped."""
+        idle = self._take(variant)
+        op = idle or make()
+        yield op
+        with self._lock:
+            self._idle.insert(0, (variant, op))
+            if idle is None:
+                self._trim()
+
+    def _take(self, variant: object) -> CachedOp | None:
         with self._lock:
             for index, (other, op) in enumerate(self._idle):
                 if other is variant:
@@ -26,19 +39,13 @@ class OpPool:
                     return op
         return None
 
-    def give_back(self, variant: object, op: CachedOp) -> None:
-        with self._lock:
-            self._idle.insert(0, (variant, op))
-
-    def trim(self) -> None:
-        """Call this after giving back a new `CachedOp`."""
-        with self._lock:
-            held: dict[int, int] = {}
-            most = MOST_BYTES
-            for count, (_, op) in enumerate(self._idle):
-                held |= op.held()
-                if count < _LEAST_KEPT:
-                    most = sum(held.values()) + MOST_BYTES
-                elif count == _MOST_KEPT or sum(held.values()) > most:
-                    del self._idle[count:]
-                    return
+    def _trim(self) -> None:
+        held: dict[int, int] = {}
+        most = MOST_BYTES
+        for count, (_, op) in enumerate(self._idle):
+            held |= op.held()
+            if count < _LEAST_KEPT:
+                most = sum(held.values()) + MOST_BYTES
+            elif count == _MOST_KEPT or sum(held.values()) > most:
+                del self._idle[count:]
+                return

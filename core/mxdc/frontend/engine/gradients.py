@@ -83,7 +83,7 @@ class _Adder:
 def _first_order(history: History, heads: Sequence[BaseArray], head_grads: Any, targets: set[Link]) -> Any:
     seeds = list(map(_seed, heads, _paired(heads, head_grads)))
     adder = _Adder()
-    return history.sweep(seeds, targets, adder.pull, adder)
+    return history.sweep(seeds, targets, adder.pull, adder, takes_shortcuts=True)
 
 
 def backward(heads: Any, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache, partial
 from itertools import compress
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from mxdc.frontend.engine.nodes import from_graph
 from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.states import with_new_states
-from mxdc.frontend.engine.tape import Leaf, Step, link_of
+from mxdc.frontend.engine.tape import Step, link_of, moved_state, wants_gradient
 from mxdc.frontend.engine.tensor import BaseArray, wrap
 from mxdc.frontend.engine.values import Contents
 from mxdc.ir.graph import Graph
@@ -155,7 +156,7 @@ class GraphFunction:
         if opens and self._opened is not None:
             function, taken = self._opened
             return function._run([inputs[index] for index in taken], numpy)
-        wanted = tuple(compress(self.entries, map(_wants_gradient, inputs))) if taped else None
+        wanted = tuple(compress(self.entries, map(wants_gradient, map(link_of, inputs)))) if taped else None
         variant = self._compiled(inputs, wanted)
         with mxnet_errors():
             facts = variant.facts
@@ -176,11 +177,6 @@ class GraphFunction:
         return outputs
 
 
-def _wants_gradient(array: BaseArray) -> bool:
-    link = link_of(array)
-    return link is not None and not (isinstance(link[0], Leaf) and link[0].req == "null")
-
-
 class _Call:
     """One forward run, which keeps its buffers until its backward pass."""
 
@@ -193,18 +189,15 @@ class _Call:
 
     def forward(self, values: Sequence[Array]) -> list[Array]:
         function = self.function
-        idle = function.buffers.take(self.variant)
-        op = idle or _new_op(self.variant, function.static_shape, function.is_model)
-        run = op.forward(dict(zip(function.entries, values, strict=True)), self.key)
-        outputs = [function.own(value) for value in run.outputs]
-        self.new_states = {entry: np.array(state) for entry, state in run.new_states.items()}
-        if self.variant.options.reqs is None:
-            run.release()
-        else:
-            self.run = run
-        function.buffers.give_back(self.variant, op)
-        if idle is None:
-            function.buffers.trim()
+        make = partial(_new_op, self.variant, function.static_shape, function.is_model)
+        with function.buffers.lend(self.variant, make) as op:
+            run = op.forward(dict(zip(function.entries, values, strict=True)), self.key)
+            outputs = [function.own(value) for value in run.outputs]
+            self.new_states = {entry: np.array(state) for entry, state in run.new_states.items()}
+            if self.variant.options.reqs is None:
+                run.release()
+            else:
+                self.run = run
         return outputs
 
 
@@ -245,12 +238,8 @@ class GraphStep(Step):
         frozen = function.frozen_states(tuple(self.call.variant.options.reqs or ()))
         for index, entry in enumerate(function.entries):
             if (state := self.call.new_states.get(entry)) is not None and entry not in frozen:
-                now = self.arrays[index]._data()
-                then = self.inputs[index].get()
-                if now is not then:  # another call of the same block has moved the average since this one ran
-                    ops = [reader.op for reader in function.graph.readers[entry]]
-                    state = state + np.prod([op.state_momentum() for op in ops]) * (now - then)
-                self.arrays[index]._store(state)
+                momentum = prod(reader.op.state_momentum() for reader in function.graph.readers[entry])
+                self.arrays[index]._store(moved_state(state, self.inputs[index], self.arrays[index], momentum))
 
     def graph(self) -> tuple[Graph, bool]:
         return self.call.function.graph, self.call.variant.options.training

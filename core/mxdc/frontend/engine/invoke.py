@@ -194,6 +194,8 @@ def should_wait(inputs: Sequence[BaseArray], has_side_effects: bool) -> bool:
 
 
 def put_off(inputs: Sequence[BaseArray], compute: Any, subject: str) -> Pending:
+    if session.segment is not None:
+        session.segment.before_reading(inputs)
     pending = Pending([array._snapshot() for array in inputs], compute, subject)
     if not session.deferring:
         session.backlog.add(pending, [array._cell for array in inputs])
@@ -223,8 +225,14 @@ def apply(
         refuse_autograd()
     running = _in_mode(op, session.training) if op.modal or op.random else op
     key = session.next_key() if running.random else (0,)
+    taped = is_taped(inputs)
+    segment = session.segment
     try:
-        values = None if should_wait(inputs, runs_users_code(op)) else _computed_now(running, inputs, key)
+        values = joined = segment.defer(running, inputs, key) if segment is not None and taped else None
+        if values is None:
+            if segment is not None:
+                segment.before_reading(inputs)
+            values = None if should_wait(inputs, runs_users_code(op)) else _computed_now(running, inputs, key)
         if values is None:
             shapes, dtypes, stypes, _ = infer_call(running, tuple([array._spec for array in inputs]))
             pending = put_off(inputs, partial(run_op, running, key=key), op.spelling)
@@ -236,8 +244,11 @@ def apply(
         raise operator_error(error, op.spelling, (array._spec for array in inputs)) from None
     device = device or (inputs[0]._device if inputs else None)
     outputs = [wrap(value, numpy, device) for value in values[: op.visible_outputs]]
-    if is_taped(inputs):
-        OperatorStep(running, inputs, key, session.training).attach(values, outputs)
+    if taped:
+        step = OperatorStep(running, inputs, key, session.training)
+        step.attach(values, outputs)
+        if segment is not None and joined:
+            segment.add(step, outputs)
     if recorder is not None:
         recorder.add(op, session.names.get(name, hint), inputs, outputs)
     return outputs

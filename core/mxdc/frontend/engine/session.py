@@ -23,6 +23,7 @@ from mxdc.runtime.context import RunContext
 if TYPE_CHECKING:
     from mxdc.frontend.engine.catalogue import Catalogue
     from mxdc.frontend.engine.recording import Recorder
+    from mxdc.frontend.engine.segments import Segment
     from mxdc.runs.frozen import Read
 
 _OURS = (os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep, contextlib.__file__)
@@ -119,6 +120,7 @@ class Session(threading.local):
         self.outer_devices: list[Any] = []
         self.context = RunContext()  # holds the workspace of operators on arrays
         self.backlog = Backlog()
+        self.segment: Segment | None = None  # takes the recorded operators, while an outermost block is called
         self._start_drawing(process.seed + (next(process.thread_numbers) << 64))
 
     @property

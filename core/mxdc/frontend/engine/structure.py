@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mxdc.frontend.engine.tensor import BaseSymbol, Tensor, symbol_of
@@ -28,20 +28,21 @@ def by_name(function: str, names: Iterable[str], args: Sequence[Any], keywords: 
 def flatten(nested: Any) -> tuple[list[Any], Any]:
     """The tensors, depth first, and a layout that compares equal for calls of the same form."""
     tensors: list[Any] = []
+    return tensors, _layout(nested, tensors)
 
-    def layout(item: Any) -> Any:
-        if isinstance(item, BaseSymbol) and len(item._heads) > 1:
-            item = [symbol_of([head], item._numpy) for head in item._heads]
-        if isinstance(item, Tensor):
-            tensors.append(item)
-            return _TENSOR
-        if isinstance(item, list | tuple):
-            return ("tuple" if isinstance(item, tuple) else "list", *map(layout, item))
-        if isinstance(item, dict):
-            return ("dict", *((key, layout(value)) for key, value in item.items()))
-        return ("constant", _Constant(item))
 
-    return tensors, layout(nested)
+def _layout(item: Any, tensors: list[Any]) -> Any:
+    """This is no closure: a recursive one would keep the tensors alive until the next garbage collection."""
+    if isinstance(item, BaseSymbol) and len(item._heads) > 1:
+        item = [symbol_of([head], item._numpy) for head in item._heads]
+    if isinstance(item, Tensor):
+        tensors.append(item)
+        return _TENSOR
+    if isinstance(item, list | tuple):
+        return ("tuple" if isinstance(item, tuple) else "list", *[_layout(each, tensors) for each in item])
+    if isinstance(item, dict):
+        return ("dict", *[(key, _layout(value, tensors)) for key, value in item.items()])
+    return ("constant", _Constant(item))
 
 
 class _Constant:
@@ -60,15 +61,14 @@ class _Constant:
 
 def regroup(tensors: Sequence[Any], layout: Any, tuples: type = tuple) -> Any:
     """The inverse of `flatten`. MXNet's hybridized blocks give lists for tuples: `tuples=list`."""
-    source = iter(tensors)
+    return _built(iter(tensors), tuples, *layout)
 
-    def build(kind: str, *parts: Any) -> Any:
-        if kind == "tensor":
-            return next(source)
-        if kind == "constant":
-            return parts[0].value
-        if kind == "dict":
-            return {key: build(*part) for key, part in parts}
-        return (tuples if kind == "tuple" else list)([build(*part) for part in parts])
 
-    return build(*layout)
+def _built(source: Iterator[Any], tuples: type, kind: str, *parts: Any) -> Any:
+    if kind == "tensor":
+        return next(source)
+    if kind == "constant":
+        return parts[0].value
+    if kind == "dict":
+        return {key: _built(source, tuples, *part) for key, part in parts}
+    return (tuples if kind == "tuple" else list)([_built(source, tuples, *part) for part in parts])

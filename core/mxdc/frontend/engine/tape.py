@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
 from functools import lru_cache
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -36,8 +36,25 @@ def run_op(op: Op, inputs: Sequence[Array], key: tuple[int, ...], wanted: Sequen
     return call_now(op, inputs, context, wanted)
 
 
+class Shortcut(Protocol):
+    """A quicker way back through several steps at once. The steps themselves still work without it."""
+
+    def pull(self, sums: MutableMapping[Link, Array], targets: Collection[Link]) -> list[tuple[Link, Array]]:
+        """Take from `sums` the gradients that it can, and return what they add to the steps' inputs from outside."""
+
+    def new_state(self, old: Contents) -> Array | None:
+        """Return what a step makes of this moving statistic, or None if it leaves it."""
+
+    def forgo(self) -> None:
+        """Learn that a sweep had to take the steps one by one."""
+
+    def free(self) -> None: ...
+
+
 class Leaf:
     """An array that has a gradient buffer attached."""
+
+    shortcut = None
 
     def __init__(self, grad: BaseArray, req: str) -> None:
         if req not in ("write", "add", "null"):
@@ -59,6 +76,16 @@ def link_of(array: BaseArray) -> Link | None:
     return None if link is None or (isinstance(link[0], Step) and link[0].freed) else link
 
 
+def wants_gradient(link: Link | None) -> bool:
+    return link is not None and not (isinstance(link[0], Leaf) and link[0].req == "null")
+
+
+def moved_state(new: Array, old: Contents, array: BaseArray, momentum: float) -> Array:
+    """`new` follows from `old`, but another call of the same block may have moved the average in `array` since."""
+    now = array._data()
+    return new if now is old.get() else new + momentum * (now - old.get())
+
+
 def leaf_of(array: BaseArray) -> Leaf | None:
     return array._link[0] if array._link is not None and isinstance(array._link[0], Leaf) else None
 
@@ -68,6 +95,7 @@ class Step:
 
     name = ""
     is_loss = False  # sends a gradient back although none arrives
+    shortcut: Shortcut | None = None
 
     def __init__(self, arrays: Sequence[BaseArray], key: tuple[int, ...] = ()) -> None:
         recorder = session.recorder
@@ -111,6 +139,9 @@ class Step:
         raise MXNetError(f"{self.name} does not support higher order gradients")
 
     def free(self) -> None:
+        if self.shortcut is not None:
+            self.shortcut.free()
+            self.shortcut = None
         self.freed = True
         self.parents = []
         self.recorded = []
@@ -143,7 +174,8 @@ class OperatorStep(Step):
         self.name = op.spelling
         self.is_loss = op.gradient_kind == "loss"
         self.training = training
-        self.arrays = arrays if op.updates_states else ()
+        roles = op.roles() if op.updates_states else ()
+        self.states = {index: arrays[index] for index, role in enumerate(roles) if role == "aux"}
 
     def differentiable(self) -> Sequence[bool]:
         return _differentiable_inputs(self.op)
@@ -172,13 +204,16 @@ class OperatorStep(Step):
         return run_op(backward, arrived + [slots[slot].get() for slot in backward.kept], self.key, wanted)
 
     def update_states(self) -> None:
-        if self.arrays:
-            inputs = [
-                array._data() if role == "aux" else value.get()
-                for array, value, role in zip(self.arrays, self.inputs, self.op.roles(), strict=True)
-            ]
-            for index, state in self.op.new_states(inputs, [value.get() for value in self.outputs]).items():
-                self.arrays[index]._store(state)
+        if not self.states:
+            return
+        if self.shortcut is not None:
+            for index, array in self.states.items():
+                if (new := self.shortcut.new_state(self.inputs[index])) is not None:
+                    array._store(moved_state(new, self.inputs[index], array, self.op.state_momentum()))
+            return
+        inputs = [self.states[i]._data() if i in self.states else value.get() for i, value in enumerate(self.inputs)]
+        for index, state in self.op.new_states(inputs, [value.get() for value in self.outputs]).items():
+            self.states[index]._store(state)
 
     def graph(self) -> tuple[Graph, bool]:
         return graph_of(self.op), self.training
@@ -226,6 +261,7 @@ class History:
         targets: Collection[Link],
         pull: Callable[[Step, Sequence[Any], Sequence[bool]], Sequence[Any]],
         add: Callable[[Any, Any], Any],
+        takes_shortcuts: bool = False,
     ) -> Mapping[Link, Any]:
         """The gradients that reach `targets`. `pull` takes gradients through one step.
 
@@ -243,7 +279,19 @@ class History:
             receive(link, grad)
         wanted = self._wanted(targets)
 
+        watched = {node.shortcut for node, _ in targets}  # the gradient of a value inside is asked for
+        met: set[Shortcut] = set()
+
         def visit(step: Step) -> None:
+            """A gradient that a shortcut leaves goes through the steps, which is right since gradients add."""
+            if (shortcut := step.shortcut) is not None and shortcut not in met:
+                met.add(shortcut)
+                if takes_shortcuts and shortcut not in watched:
+                    for link, term in shortcut.pull(sums, targets):
+                        if link in targets or link[0] in wanted:
+                            receive(link, term)
+                else:
+                    shortcut.forgo()
             dys = [take((step, index)) for index in range(step.visible)]
             flags = wanted.get(step)
             if flags is not None and (step.is_loss or [dy for dy in dys if dy is not None]):

@@ -100,6 +100,14 @@ class Contents:
         value.shared = True
         return value
 
+    @staticmethod
+    def of_spec(source: Pending, index: int, spec: Spec) -> Contents:
+        """As `awaiting`, for a result of which all is known."""
+        value = Contents.awaiting(source, index, None, spec.dtype, spec.stype)
+        value._shape = spec.shape
+        value._spec = spec
+        return value
+
     @property
     def is_pending(self) -> bool:
         source = self.source

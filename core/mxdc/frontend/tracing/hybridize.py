@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial, update_wrapper
 from itertools import takewhile
 from operator import methodcaller
@@ -16,6 +17,7 @@ from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, substitute, to_graph, variable, variables_of
 from mxdc.frontend.engine.recording import Outside, Recorder, undeclared
+from mxdc.frontend.engine.segments import segment_of
 from mxdc.frontend.engine.session import Prefix, session
 from mxdc.frontend.engine.structure import flatten, regroup
 from mxdc.frontend.engine.tape import leaf_of
@@ -182,9 +184,16 @@ def trace_program(
 
 
 def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
-    """Call `function`. If it is an outermost model of a traced script, record what it does."""
-    if session.block is None:
-        session.backlog.start_call()
+    """Call `function`, which is that of a block or a hybridized function."""
+    if session.block is not None:
+        return function(*args, **keywords)
+    session.backlog.start_call()
+    with segment_of(subject().owner) if session.recording else nullcontext():
+        return _call_outermost(subject, function, args, keywords)
+
+
+def _call_outermost(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
+    """If a script is being traced, record what the model does."""
     if not is_watched():
         return function(*args, **keywords)
     arrays, layout = flatten((args, keywords))
