@@ -99,7 +99,7 @@ class Executor:
                 return Binding(node.name, array._spec)
             return Binding.weight(node.name, array._data(), req)
 
-        reqs = {name: self._reqs[name] for name in inputs if trains and name in self._reqs}
+        reqs = {name: self._reqs[name] for name in inputs if name in self._reqs}
         options = ScriptOptions(reqs=reqs, executor="module")
         return with_script_options(assemble(self._symbol._heads, binding), options, inputs)
 

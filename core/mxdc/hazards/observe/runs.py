@@ -248,7 +248,8 @@ def _observe_training(
             )
     if untested:
         share = f"{len(untested):,} of {counted(len(ours), 'gradient')}"
-        return Step("not proven", f"{share} differed, but hardly more than rounding moves our own")
+        size = f"by up to {max(untested.values()):.1g}"
+        return Step("not proven", f"{share} differed {size}, but hardly more than rounding moves our own")
     return Step("agrees")
 
 
