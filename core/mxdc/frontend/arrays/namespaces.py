@@ -80,9 +80,11 @@ def operator_function(
     def function(*args: Any, name: str | None = None, out: Any = None, attr: Any = None, **keywords: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], list | tuple) and args[0] and isinstance(args[0][0], Tensor):
             args = tuple(args[0])
-        split = next((i for i, arg in enumerate(args) if not (arg is None or isinstance(arg, Tensor))), len(args))
-        named = {key: value for key, value in keywords.items() if isinstance(value, Tensor)}
-        attributes = {key: value for key, value in keywords.items() if key not in named}
+        split = 0
+        while split < len(args) and (args[split] is None or isinstance(args[split], Tensor)):
+            split += 1
+        named = {key: value for key, value in keywords.items() if isinstance(value, Tensor)} if keywords else {}
+        attributes = {key: value for key, value in keywords.items() if key not in named} if named else keywords
         if split < len(args):
             split, by_position = _positional(operator, args, split)
             attributes = by_position | attributes

@@ -35,7 +35,7 @@ def user_attributes(attributes: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _text(key: str, value: Any) -> str:
-    if type(value) in (int, float, bool) and not key.endswith("dtype"):  # a shortcut for the commonest case
+    if type(value) in (int, float, bool, str) and not key.endswith("dtype"):  # a shortcut for the commonest cases
         return str(value)
     if value is not None and (key.endswith("dtype") or isinstance(value, type | np.dtype)):
         return value if value == "None" else dtype_name(value)
@@ -214,7 +214,7 @@ def _computed_now(op: Op, inputs: Sequence[BaseArray], key: tuple[int, ...]) -> 
 
 
 def is_taped(inputs: Sequence[BaseArray]) -> bool:
-    return session.recording and any(link_of(array) is not None for array in inputs)
+    return session.recording and any(map(link_of, inputs))
 
 
 def apply(

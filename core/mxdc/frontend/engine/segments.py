@@ -6,9 +6,9 @@ the block returns. The steps keep values of their own, which stay pending, so th
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from typing import Any
 from weakref import ref
 
 import numpy as np
@@ -21,6 +21,7 @@ from mxdc.frontend.engine.structures import Outline, structure_for
 from mxdc.frontend.engine.tape import Link, OperatorStep, run_op, wants_gradient
 from mxdc.frontend.engine.tensor import BaseArray, SharedMemory
 from mxdc.frontend.engine.values import Contents, Pending
+from mxdc.gc_pause import without_gc
 from mxdc.inference.infer import infer_call
 from mxdc.ir.facts import DENSE_KERNEL
 from mxdc.ir.shapes import is_known
@@ -167,10 +168,11 @@ def _ran_as_graph(
     return True
 
 
-@contextmanager
-def segment_of(owner: object) -> Iterator[None]:
-    """Return the scope of a recorded call of the outermost block `owner`."""
+@without_gc  # a tape is many new objects and no garbage, and looking through it took a quarter of the time
+def in_segment(owner: object, call: Callable[[], Any]) -> Any:
+    """Make a recorded call of the outermost block `owner`."""
     segment = Segment(owner)
     with session.using(segment=segment):
-        yield
+        result = call()
     segment.flush()
+    return result

@@ -100,7 +100,7 @@ class Step:
     def __init__(self, arrays: Sequence[BaseArray], key: tuple[int, ...] = ()) -> None:
         recorder = session.recorder
         self.serial = next(serials)
-        self.parents = [link_of(array) for array in arrays]
+        self.parents = list(map(link_of, arrays))
         self.inputs: Sequence[Contents] = [array._snapshot() for array in arrays]
         self.recorded = [recorder and (recorder, recorder.entry(array)) for array in arrays]
         self.outputs: Sequence[Contents] = ()
@@ -292,13 +292,15 @@ class History:
                             receive(link, term)
                 else:
                     shortcut.forgo()
-            dys = [take((step, index)) for index in range(step.visible)]
-            flags = wanted.get(step)
-            if flags is not None and (step.is_loss or [dy for dy in dys if dy is not None]):
+            if (flags := wanted.get(step)) is None:
+                return
+            links = [(step, index) for index in range(step.visible)]
+            if step.is_loss or any(map(sums.__contains__, links)):
+                dys = list(map(take, links))
                 for parent, grad, is_wanted in zip(step.parents, pull(step, dys, flags), flags, strict=True):
                     if is_wanted and parent is not None and grad is not None:
                         receive(parent, grad)
-            if flags is not None and not step.has_updated:  # statistics update only where a gradient is taken
+            if not step.has_updated:  # statistics update only where a gradient is taken
                 step.update_states()
                 step.has_updated = True
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial, update_wrapper
 from itertools import takewhile
 from operator import methodcaller
@@ -17,7 +16,7 @@ from mxdc.frontend.engine.errors import MXNetError
 from mxdc.frontend.engine.graph_call import GraphFunction
 from mxdc.frontend.engine.nodes import Entry, LinkedNode, substitute, to_graph, variable, variables_of
 from mxdc.frontend.engine.recording import Outside, Recorder, undeclared
-from mxdc.frontend.engine.segments import segment_of
+from mxdc.frontend.engine.segments import in_segment
 from mxdc.frontend.engine.session import Prefix, session
 from mxdc.frontend.engine.structure import flatten, regroup
 from mxdc.frontend.engine.tape import leaf_of
@@ -188,8 +187,8 @@ def watched(subject: Callable[[], TraceTarget], function: Callable[..., Any], ar
     if session.block is not None:
         return function(*args, **keywords)
     session.backlog.start_call()
-    with segment_of(subject().owner) if session.recording else nullcontext():
-        return _call_outermost(subject, function, args, keywords)
+    call = partial(_call_outermost, subject, function, args, keywords)
+    return in_segment(subject().owner, call) if session.recording else call()
 
 
 def _call_outermost(subject: Callable[[], TraceTarget], function: Callable[..., Any], args: Any, keywords: Any) -> Any:
