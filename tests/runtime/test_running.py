@@ -169,10 +169,26 @@ def test_threads_share_the_work_and_change_no_result(monkeypatch, model):
         seen.append((len(calls), {library.num_threads for library in threads._blas().lib_controllers}))
         run_together(calls, count)
 
-    monkeypatch.setattr("mxdc.runtime.context.run_together", spy)
+    monkeypatch.setattr(threads, "run_together", spy)
     assert_close(mxdc.backward(mxdc.plan(model), threads=3), expected)
     assert max(lanes for lanes, _ in seen) == 3
     assert all(blas <= {1} for _, blas in seen)
+
+
+@pytest.mark.parametrize(("shared_seconds", "ends_together"), [(1.0, True), (3.0, False)])
+def test_work_is_shared_only_while_that_is_quicker(monkeypatch, shared_seconds, ends_together):
+    clock, ways = [0.0], []
+
+    def spend(seconds, is_together):
+        clock[0] += seconds
+        ways.append(is_together)
+
+    monkeypatch.setattr(threads, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(threads, "run_together", lambda *_: spend(shared_seconds, True))
+    work = threads.SharedWork([lambda: spend(2.0, False)], 2)
+    for _ in range(200):
+        work()
+    assert 190 < ways.count(ends_together) < 200  # the other way is still tried now and then
 
 
 def test_a_failure_on_another_thread_is_raised_after_all_have_finished():

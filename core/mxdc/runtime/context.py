@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from mxdc.arrays import Array, Spec, own_copy, spec_of, stype_of
@@ -14,7 +13,7 @@ from mxdc.planning.plan import WRITE, Plan, PlanOptions
 from mxdc.planning.planner import replanned
 from mxdc.runtime.compile import Compiled, compiled
 from mxdc.runtime.executor import DynamicExecutor, Executor, Observer, StaticExecutor
-from mxdc.runtime.threads import run_together
+from mxdc.runtime.threads import SharedWork
 from mxdc.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -49,7 +48,7 @@ class RunContext:
         return self.workspace.at(offset, spec)
 
     def together(self, calls: Sequence[BoundCall]) -> BoundCall:
-        return partial(run_together, calls, self.threads)
+        return SharedWork(calls, self.threads)
 
     def run(self, graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         executor, outputs = self._forward(graph, inputs, None, None)

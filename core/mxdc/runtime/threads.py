@@ -6,7 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
+from math import inf
 from threading import Lock
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mxdc.inference.totals import node_work
@@ -19,6 +21,9 @@ if TYPE_CHECKING:
 
 MOST_BY_DEFAULT = 8  # the threads take turns at the interpreter between numpy calls, which limits how many pay
 _LEAST_WORK = 20_000_000  # multiply-adds
+_WORTH_SHARING = 0.85  # of the time on one thread; the next kernel also pays, for data in another core's cache
+_MOST_RISE = 1.1  # of a remembered time in one call, so that one interruption changes little
+_LEAST_BETWEEN_TRIALS = 16
 
 
 def default_threads() -> int:
@@ -54,6 +59,36 @@ def run_together(calls: Sequence[BoundCall], threads: int) -> None:
     for error in errors:
         if error is not None:
             raise error
+
+
+class SharedWork:
+    """Calls that may run at the same time, and do while that proves quicker. The results are the same either way.
+
+    Whether it pays depends on the cores, their load and the interpreter's lock, so it is timed and not estimated.
+    """
+
+    def __init__(self, calls: Sequence[BoundCall], threads: int) -> None:
+        self._calls = calls
+        self._threads = threads
+        self._seconds = [inf, inf]  # one after another, and together
+        self._is_together = True
+        self._until_trial = 2.0  # calls, before one that takes the other way
+
+    def __call__(self) -> None:
+        is_trial = self._until_trial <= 0
+        together = self._is_together != is_trial
+        started = perf_counter()
+        if together:
+            run_together(self._calls, self._threads)
+        else:
+            for call in self._calls:
+                call()
+        seconds = self._seconds
+        seconds[together] = min(perf_counter() - started, seconds[together] * _MOST_RISE)
+        self._is_together = seconds[True] < _WORTH_SHARING * seconds[False]
+        self._until_trial -= 1
+        if is_trial:  # the more a trial costs, the rarer it is
+            self._until_trial = _LEAST_BETWEEN_TRIALS * (max(seconds) / max(min(seconds), 1e-9)) ** 2
 
 
 @cache
