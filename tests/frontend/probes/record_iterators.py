@@ -17,8 +17,10 @@ def write(name, labels):
     return {"path_imgrec": name, "batch_size": 2, "preprocess_threads": 1, "verbose": False}
 
 
-def first(iterator=mx.io.ImageRecordIter, **options):
-    return iterator(**{**write("set.rec", [0.0, 1.0, 2.0, 3.0]), "data_shape": (3, 4, 6), **options}).next()
+def first(**options):
+    return mx.io.ImageRecordIter(
+        **{**write("set.rec", [0.0, 1.0, 2.0, 3.0]), "data_shape": (3, 4, 6), **options}
+    ).next()
 
 
 def case_crops_and_normalization():
@@ -26,7 +28,7 @@ def case_crops_and_normalization():
         "crop size": first(min_crop_size=8, max_crop_size=8, inter_method=0).data,
         "whole area": first(random_resized_crop=True).data,
         "normalized": first(mean_r=10, mean_b=30, std_g=2, scale=0.5, mirror=True).data,
-        "bytes": first(mx.io.ImageRecordUInt8Iter, mean_r=10).data,
+        "bytes": first(dtype="uint8", mean_r=10).data,
         "label width": raised(first, label_width=2),
     }
 

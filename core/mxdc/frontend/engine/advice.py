@@ -34,7 +34,7 @@ _FOR_NAMES = {
     "image.detection image.*Det* image.CreateMultiRandCropAugmenter": (
         "use `mx.io.ImageDetRecordIter`, or GluonCV's data sets and transforms"
     ),
-    "io.ImageRecord*": "use `mx.io.ImageRecordIter`",
+    "io.ImageRecord*": "use `mx.io.ImageRecordIter`, which takes a `dtype`",
     "*Caffe* metric.Torch torch th": "this needs a build of MXNet with that plugin; use MXNet's own layers",
     "kvstore.* kvstore_server": "everything runs in one process; use the kvstore `local` or `device`",
     "model._*kvstore* model._update_params* executor_manager.* module.base_module._* module.executor_group._*": (

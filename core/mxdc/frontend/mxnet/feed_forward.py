@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mxdc.frontend.engine.advice import with_absent_methods
+from mxdc.frontend.engine.errors import unsupported
 from mxdc.frontend.engine.structure import as_list, by_name
 from mxdc.frontend.engine.tensor import plain
 from mxdc.frontend.mxnet import initializer as initializers
@@ -73,7 +74,7 @@ class FeedForward:
 
     def predict(self, X: Any, num_batch: int | None = None, return_data: bool = False, reset: bool = True) -> Any:
         if return_data:
-            raise NotImplementedError("mxdc's stand-in for MXNet has no `return_data`")
+            raise unsupported("`return_data`")
         batches = self._batches(X)
         outputs = [np.array(plain(y)) for y in as_list(self._ready(batches).predict(batches, num_batch, reset=reset))]
         return outputs[0] if len(outputs) == 1 else outputs

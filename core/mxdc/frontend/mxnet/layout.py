@@ -31,7 +31,7 @@ _ELSEWHERE = {
     "mxnet.gluon.block": {"HybridBlock": "gluon.hybrid", "SymbolBlock": "gluon.symbol_block"},
     "mxnet.gluon.utils": {"HookHandle": "gluon.block"},
     "mxnet.image": {"ImageIter": "image.batches"},
-    "mxnet.io": dict.fromkeys(("ImageRecordIter", "ImageRecordUInt8Iter", "ImageDetRecordIter"), "records.iterators"),
+    "mxnet.io": dict.fromkeys(("ImageRecordIter", "ImageDetRecordIter"), "records.iterators"),
     "mxnet.model": {"FeedForward": "feed_forward"},
 }
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mxdc.arrays import add_values
+from mxdc.frontend.engine.errors import unsupported
 from mxdc.frontend.engine.tape import leaf_of
 from mxdc.frontend.mxnet import optimizer as optimizers
 from mxdc.frontend.mxnet.gluon.parameter import Parameter
@@ -29,7 +30,7 @@ class Trainer(TrainerFields):
         if not isinstance(params, list | tuple) or not all(isinstance(each, Parameter) for each in params):
             raise ValueError(f"First argument must be a list or dict of Parameters, got {type(params)}.")
         if compression_params or "dist" in str(getattr(kvstore, "type", kvstore)):
-            raise NotImplementedError("mxdc's stand-in for MXNet has neither distributed training nor compression")
+            raise unsupported("distributed training or gradient compression")
         self._params: list[Parameter] = list(dict.fromkeys(params))
         if isinstance(optimizer, str):
             optimizer = optimizers.create(optimizer, **(optimizer_params or {}))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -179,6 +178,3 @@ class ImageDetRecordIter(_RecordIter):
         canvas[: pixels.shape[0], : pixels.shape[1]] = pixels
         label = [channels, *pixels.shape[:2], header.size + boxes.size, *header, *boxes.flat]
         return self._normalization.apply(canvas, self._mean_image).transpose(2, 0, 1), label
-
-
-ImageRecordUInt8Iter = partial(ImageRecordIter, dtype="uint8")
