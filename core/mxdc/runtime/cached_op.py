@@ -92,7 +92,7 @@ class CachedOp:
         self.workspace = Workspace()  # of the last call
         self._compiled = None if plan is None else Compiled.of_plan(plan)
         self._specs: dict[int, Spec] | None = None  # of the last call
-        self._layout: object = None  # the same, in a form that is quicker to make
+        self._layout: object = None  # those of the values that are not folded, in a form that is quicker to make
         self._program: Program | None = None
         self._constant = set(constant)
         self._folded: dict[int, Array] = {}  # the arrays that `prepared` was made from
@@ -148,31 +148,33 @@ class CachedOp:
 
     def prepare(self, values: Mapping[int, Array]) -> Program:
         """The program for these values, which is made again only if they call for it."""
-        layout = [(entry, type(value), value.shape, value.dtype) for entry, value in values.items()]
-        if self._compiled is None or layout != self._layout:
+        replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
+        if self._compiled is None or replaced or self._layout_of(values) != self._layout:
             specs = {entry: spec_of(value) for entry, value in values.items()}
             current = self._compiled_for(values, specs)
             refuse_unless_runnable(current.plan)
             self._compiled = current
             self._specs = specs
-            self._layout = layout
             self._program = None
-        replaced = [entry for entry, value in self._folded.items() if values.get(entry) is not value]
         if self._just_refolded or not self._refolds:
             self._constant.difference_update(replaced)
         self._just_refolded = bool(replaced)
-        if self._program is None or replaced:
+        if self._program is None:
             self._folded = {entry: values[entry] for entry in self._constant if not isinstance(values[entry], Spec)}
+            self._layout = self._layout_of(values)
             self._forget_executors()
             self.prepared = {}
             self.sessions = {}
-            self._program = None  # until its weights are ready
             program = self._running(self._compiled).program(self._folded)
             self.prepared = prepared_values(program, self._folded, RunContext) if program.precomputed else {}
             self.sessions = open_sessions(program.plan, self._folded | self.prepared, self._asked_threads)
             self._threads = Threads.for_plan(program.plan, self._asked_threads)
             self._program = program
         return self._program
+
+    def _layout_of(self, values: Mapping[int, Array]) -> object:
+        folded = self._folded
+        return [(entry, type(x), x.shape, x.dtype) for entry, x in values.items() if entry not in folded]
 
     def _running(self, own: Compiled) -> Compiled:
         if self._engine is None:

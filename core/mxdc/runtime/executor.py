@@ -74,8 +74,10 @@ class Executor:
 
     def forward(self, variables: Mapping[int, Array]) -> list[Array]:
         """The heads, given values by variable entry. Under static allocation the next call overwrites them."""
+        held = self.values
         for entry, value in variables.items():
-            self._feed(entry, usable(value))
+            if held[entry] is not value:
+                self._feed(entry, usable(value))
         self.new_states = {}
         with np.errstate(all="ignore"):
             self._run(0)

@@ -14,14 +14,14 @@ import numpy as np
 from mxdc.arrays import DENSE, Array, Spec, own_copy, to_dense, zeros
 from mxdc.diagnostics import counted
 from mxdc.frontend.engine.errors import MXNetError, mxnet_errors
-from mxdc.frontend.engine.invoke import is_taped, put_off, runs_users_code, should_wait
+from mxdc.frontend.engine.invoke import add_to_backlog, is_taped, runs_users_code, should_wait
 from mxdc.frontend.engine.nodes import from_graph
 from mxdc.frontend.engine.recording import refuse_autograd
 from mxdc.frontend.engine.session import session
 from mxdc.frontend.engine.states import with_new_states
 from mxdc.frontend.engine.tape import Step, link_of, moved_state, wants_gradient
 from mxdc.frontend.engine.tensor import BaseArray, wrap
-from mxdc.frontend.engine.values import Contents
+from mxdc.frontend.engine.values import Contents, Pending
 from mxdc.ir.graph import Graph
 from mxdc.ir.roles import roles_by_place
 from mxdc.ops.graphs.call import ONNXRUNTIME
@@ -82,6 +82,8 @@ class GraphFunction:
         self.entries = [node.entry for node in graph.arguments]
         self.is_model = is_model
         self.buffers = OpPool()
+        # The last call's variant, after what chose it. Comparing hundreds of specs is quicker than hashing them.
+        self._latest: tuple[bool, tuple[int, ...] | None, list[Spec], Compiled] | None = None
         self.frozen_states = lru_cache(2)(partial(_frozen_states, graph))
 
     @cached_property
@@ -97,12 +99,18 @@ class GraphFunction:
         return any(map(runs_users_code, self.graph.ops))
 
     def _compiled(self, inputs: Sequence[BaseArray], wanted: tuple[int, ...] | None) -> Compiled:
-        reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
         training = session.training
+        specs = [array._spec for array in inputs]
+        latest = self._latest
+        if latest is not None and latest[:3] == (training, wanted, specs):
+            return latest[3]
+        reqs = None if wanted is None else dict.fromkeys(wanted, WRITE)
         options = PlanOptions(
             self.static_alloc, training, reqs, update_states=training and reqs is not None, feeds_on=True
         )
-        return compiled(self.graph, options, {entry: x._spec for entry, x in zip(self.entries, inputs, strict=True)})
+        variant = compiled(self.graph, options, dict(zip(self.entries, specs, strict=True)))
+        self._latest = training, wanted, specs, variant
+        return variant
 
     def own(self, value: Array) -> Array:
         """A result that the next call does not overwrite."""
@@ -161,7 +169,9 @@ class GraphFunction:
         with mxnet_errors():
             facts = variant.facts
         call = _Call(self, variant, session.next_key())
-        pending = put_off(inputs, call.forward, "")
+        if session.segment is not None:
+            session.segment.before_reading(inputs)
+        pending = Pending([array._snapshot() for array in inputs], call.forward, "")
         values = [
             Contents.awaiting(pending, index, facts.shapes[head], facts.dtypes[head], facts.stypes[head])
             for index, head in enumerate(self.graph.heads)
@@ -171,6 +181,8 @@ class GraphFunction:
                 pending.finish()
             else:
                 pending.attempt()
+        if pending.compute is not None:
+            add_to_backlog(pending, inputs)
         outputs = [wrap(value, numpy, inputs[0]._device if inputs else None) for value in values]
         if taped:
             GraphStep(call, inputs).attach(values, outputs)

@@ -193,13 +193,9 @@ def should_wait(inputs: Sequence[BaseArray], has_side_effects: bool) -> bool:
     return depth < _LONGEST_WAIT and (depth > 0 or (session.block is not None and session.catalogue is not None))
 
 
-def put_off(inputs: Sequence[BaseArray], compute: Any, subject: str) -> Pending:
-    if session.segment is not None:
-        session.segment.before_reading(inputs)
-    pending = Pending([array._snapshot() for array in inputs], compute, subject)
+def add_to_backlog(pending: Pending, inputs: Sequence[BaseArray]) -> None:
     if not session.deferring:
         session.backlog.add(pending, [array._cell for array in inputs])
-    return pending
 
 
 def _computed_now(op: Op, inputs: Sequence[BaseArray], key: tuple[int, ...]) -> list[Contents] | None:
@@ -235,7 +231,8 @@ def apply(
             values = None if should_wait(inputs, runs_users_code(op)) else _computed_now(running, inputs, key)
         if values is None:
             shapes, dtypes, stypes, _ = infer_call(running, tuple([array._spec for array in inputs]))
-            pending = put_off(inputs, partial(run_op, running, key=key), op.spelling)
+            pending = Pending([array._snapshot() for array in inputs], partial(run_op, running, key=key), op.spelling)
+            add_to_backlog(pending, inputs)
             values = [
                 Contents.awaiting(pending, i, *facts)
                 for i, facts in enumerate(zip(shapes, dtypes, stypes, strict=True))
