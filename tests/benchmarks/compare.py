@@ -1,4 +1,4 @@
-"""mxdc against real MXNet 1.9.1 and onnxruntime. docs/performance.md has the method and the current figures.
+"""mxdc, on numpy and on onnxruntime, against MXNet 1.9.1. docs/performance.md has the method and the current figures.
 
     python tests/benchmarks/compare.py                  every row
     python tests/benchmarks/compare.py 'resnet50*' cold  the rows whose keys match or start so; --list names them
@@ -93,7 +93,6 @@ def warm_tables(bench, chosen, threads, with_onnx, memory):
     for row in chosen:
         job, sides = bench.job(row, threads=threads), ["mxnet", "mxdc"]
         if with_onnx and row.kind == "forward":
-            job["onnx"] = bench.exported(row)
             sides.append("onnxruntime")
         found = bench.warm(job, sides, figures=row.key not in memory)
         theirs, ours = found["mxnet"]["seconds"], found["mxdc"]["seconds"]

@@ -21,7 +21,7 @@ MXDC = [Path(sys.executable).with_name("mxdc")]
 
 
 def side_command(side, job):
-    file = "side_script.py" if "network" in job else f"side_{side}.py"
+    file = "side_script.py" if "network" in job else "side_mxnet.py" if side == "mxnet" else "side_mxdc.py"
     return [oracle_python() if side == "mxnet" else sys.executable, HERE / file, json.dumps(job | {"side": side})]
 
 
@@ -81,13 +81,6 @@ class Bench:
         if row.graph.startswith("embedding"):
             job["table"] = int(row.graph.split("_")[1])
         return job | ({"shape": row.shape} if row.shape else {})
-
-    def exported(self, row):
-        """The row's graph as an ONNX file."""
-        path = self.folder / f"{row.graph}-{row.shape[0]}.onnx"
-        if not path.exists():
-            self.once([*MXDC, "export", self.graph(row.graph), *shape_option(row), "-o", path])
-        return str(path)
 
     def warm(self, job, sides, rounds=None, figures=True):
         """By side: its best time in seconds (CPU time at one thread, else wall time), and its other figures."""

@@ -38,7 +38,8 @@ def prepare(job):
     started = time.process_time()
     source = planned(model, memory_budget=job.get("budget")) if train else model
     planning = time.process_time() - started
-    runner = mxdc.Runner(source, threads=job["threads"])
+    backend = "onnxruntime" if job["side"] == "onnxruntime" else "numpy"
+    runner = mxdc.Runner(source, threads=job["threads"], backend=backend)
     call = runner.run
     if train:
         call = partial(
@@ -61,7 +62,7 @@ def prepare(job):
             "multiply_adds": mxdc.profile(runner, call).total.multiply_adds,
         }
 
-    return call, figures
+    return call, figures if backend == "numpy" else dict
 
 
 if __name__ == "__main__":

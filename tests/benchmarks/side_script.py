@@ -86,7 +86,7 @@ def prepare(job):
     step = (serving_step if job["kind"] == "module" else training_step)(
         net, nd.random.normal(shape=tuple(job["shape"]))
     )
-    for _ in range(2):  # the third call is the first that binds nothing
+    for _ in range(3):  # the fourth call is the first that binds nothing
         step()
     return step, dict
 
