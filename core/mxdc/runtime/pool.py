@@ -10,7 +10,7 @@ from mxdc.runtime.cached_op import CachedOp
 
 MOST_BYTES = 256 << 20  # of buffers and laid-out weights, beyond those of the variants that always stay
 _LEAST_KEPT = 2  # one for training and one for prediction
-_MOST_KEPT = 16
+_MOST_KEPT = 32
 
 
 class OpPool:

@@ -54,7 +54,7 @@ class Segment:
         self._training = False
         # By computation: its step, and the memory of the arrays that it gave, for as long as the script holds them.
         self._steps: dict[Pending, tuple[OperatorStep, list[ref[SharedMemory]]]] = {}
-        self._pending_of: dict[object, Pending] = {}  # by step
+        self._members: set[object] = set()  # the same steps
 
     def defer(self, op: Op, inputs: Sequence[BaseArray], key: tuple[int, ...]) -> list[Contents] | None:
         """Return the pending results of a recorded call, to be followed by `add`, or None if it cannot join."""
@@ -75,13 +75,13 @@ class Segment:
         pending = step.outputs[0].source
         assert pending is not None
         self._steps[pending] = step, [ref(array._cell) for array in outputs]
-        self._pending_of[step] = pending
+        self._members.add(step)
 
     def _is_plain(self, array: BaseArray) -> bool:
         """Tell whether the value and the history agree on coming from here, which they do not after `detach`."""
         value = array._cell.value
         link = array._link
-        if link is not None and link[0] in self._pending_of:
+        if link is not None and link[0] in self._members:
             outputs = link[0].outputs  # type: ignore[union-attr]
             return array._window is None and bool(outputs) and outputs[link[1]] is value
         return value.source not in self._steps
@@ -94,14 +94,14 @@ class Segment:
     def flush(self) -> None:
         steps = self._steps
         self._steps = {}
-        self._pending_of = {}
+        self._members = set()
         if len(steps) >= _LEAST_STEPS and _ran_as_graph(self._owner, self._training, steps):
             return
         for pending in steps:
-            if session.catalogue is not None:  # a traced script computes nothing until it must
-                session.backlog.add(pending, ())
-            elif pending.compute is not None:
+            if session.catalogue is None:  # a traced script computes nothing until it must
                 pending.attempt()
+            if pending.compute is not None:
+                session.backlog.add(pending, ())
 
 
 def _mask(step: OperatorStep) -> Array:

@@ -15,7 +15,7 @@ from mxdc.runtime.pool import OpPool
 SIGHTINGS = 3  # the call at which a structure gets its graph, which costs about as much as a few calls
 _MOST_COUNTED = 1024
 _MOST_GRAPHS = 32
-_MOST_NODES = 50_000
+_MOST_NODES = 20_000
 _STALE = 1000  # calls; only a graph unused for so long makes way, so that ever new structures cost no planning
 
 
