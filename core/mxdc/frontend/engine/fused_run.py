@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, MutableMapping, Sequence
+from functools import partial
 from weakref import ref
 
 import numpy as np
 
-from mxdc.arrays import DENSE, Array, own_copy, to_dense
+from mxdc.arrays import Array, own_copy, to_dense
 from mxdc.frontend.engine.structures import Structure
 from mxdc.frontend.engine.tape import Link, Shortcut, Step
 from mxdc.frontend.engine.values import Contents
-from mxdc.planning.plan import WRITE, PlanOptions
 from mxdc.runtime.cached_op import CachedOp, Run
-from mxdc.runtime.compile import compiled
 
 
 class FusedRun(Shortcut):
@@ -43,18 +42,8 @@ class FusedRun(Shortcut):
         self._run = None
 
     def forward(self) -> list[Array]:
-        structure = self._structure
-        outline = structure.outline
-        options = PlanOptions(
-            static_alloc=True,
-            training=outline.training,
-            reqs={entry: WRITE for entry, (_, is_wanted) in enumerate(outline.variables) if is_wanted},
-            head_stypes=[DENSE if arrives else None for arrives in self._arriving],
-            update_states=outline.training,
-            feeds_on=True,
-        )
-        variant = compiled(structure.graph, options, {entry: spec for entry, (spec, _) in enumerate(outline.variables)})
-        with structure.buffers.lend(variant, lambda: CachedOp(structure.graph, options)) as op:
+        variant = self._structure.variant(self._arriving)
+        with self._structure.buffers.lend(variant, partial(CachedOp, variant.graph, variant.options)) as op:
             run = self._run = op.forward({entry: value.get() for entry, value in enumerate(self._values)})
         self._new_states = {self._values[entry]: np.array(state) for entry, state in run.new_states.items()}
         return list(map(own_copy, run.outputs))

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import lru_cache, partial
 from threading import Lock
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from mxdc.arrays import Spec
+from mxdc.arrays import DENSE, Spec
 from mxdc.ir.builder import GraphBuilder
+from mxdc.ir.graph import Graph
 from mxdc.ops.base.registry import make
+from mxdc.planning.plan import WRITE, PlanOptions
+from mxdc.runtime.compile import Compiled, compiled
 from mxdc.runtime.pool import OpPool
 
 SIGHTINGS = 3  # the call at which a structure gets its graph, which costs about as much as a few calls
 _MOST_COUNTED = 1024
 _MOST_GRAPHS = 32
 _MOST_NODES = 20_000
+_MOST_VARIANTS = 4  # of one graph, by the heads that get a gradient
 _STALE = 1000  # calls; only a graph unused for so long makes way, so that ever new structures cost no planning
 
 
@@ -26,6 +31,18 @@ class Outline(NamedTuple):
     variables: tuple[tuple[Spec, bool], ...]  # each with whether it needs a gradient
     nodes: tuple[tuple[Any, ...], ...]  # each an operator, and then the places of its inputs
     heads: tuple[int, ...]
+
+
+def _variant(graph: Graph, outline: Outline, arriving: tuple[bool, ...]) -> Compiled:
+    options = PlanOptions(
+        static_alloc=True,
+        training=outline.training,
+        reqs={entry: WRITE for entry, (_, is_wanted) in enumerate(outline.variables) if is_wanted},
+        head_stypes=[DENSE if arrives else None for arrives in arriving],
+        update_states=outline.training,
+        feeds_on=True,
+    )
+    return compiled(graph, options, {entry: spec for entry, (spec, _) in enumerate(outline.variables)})
 
 
 class Structure:
@@ -43,6 +60,7 @@ class Structure:
         self.buffers = buffers
         self.arriving = (True,) * len(outline.heads)  # by head: whether it got a gradient the last time
         self.last_call = 0
+        self.variant = lru_cache(_MOST_VARIANTS)(partial(_variant, self.graph, outline))
         # The tape updates a shared layer's statistics in another order than a graph does.
         states = [
             entry

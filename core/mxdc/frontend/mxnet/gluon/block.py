@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from inspect import isfunction, signature
 from itertools import count
@@ -306,8 +306,7 @@ class Block:
 
         return TraceTarget(self, type(self).__name__, "block", names, minor=self._is_minor, part_of=self._part_of)
 
-    @contextmanager
-    def _entered(self) -> Iterator[None]:
+    def _entered(self) -> AbstractContextManager[None]:
         """Return a scope in which nodes are named after this block."""
         if session.api == 1:
             keeps_names = self._empty_prefix and session.recorder is None
@@ -318,8 +317,7 @@ class Block:
                 start = f"{session.path}{self._alias()}." if paths else ""
                 paths = {id(block): path for path, block in self._tree(start)} | paths
             fields = {"paths": paths, "path": paths[id(self)], "names": Prefix(paths[id(self)])}
-        with session.using(block=self, **fields):
-            yield
+        return session.using(block=self, **fields)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         if not (args or keywords) and session.api == 2 and self._needs_arguments():
