@@ -88,7 +88,7 @@ def test_roi_align_keeps_a_nan_out_of_the_bins_that_do_not_read_it(tmp_path):
     assert export(example, [image, rois], tmp_path, given=[0, 1]).trials[0].difference < 1e-6
 
 
-# These loop over, or select by, the values of their inputs.
+# These loop over, or select by, the values of their inputs, which `torch.export` cannot follow.
 VALUE_DEPENDENT = (
     "box_nms",
     "MultiBoxDetection",
@@ -113,7 +113,7 @@ ONE_FOR_EACH_CONVERTER = {converter_function(example): example for example in EX
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
 @pytest.mark.parametrize(
     "example",
-    [each for each in ONE_FOR_EACH_CONVERTER.values() if not any(name in each.op_name for name in VALUE_DEPENDENT)],
+    ONE_FOR_EACH_CONVERTER.values(),
     ids=lambda example: example.label,
 )
 def test_it_is_scripted_and_exported(example, tmp_path):
@@ -123,7 +123,10 @@ def test_it_is_scripted_and_exported(example, tmp_path):
     module = file["load"]()
     inputs = tuple(torch.from_numpy(values[int(name[1:])].copy()) for name in file["INPUTS"])
     results = []
-    for form in (module, torch.jit.script(module), torch.export.export(module, inputs).module()):
+    forms = [module, *[torch.jit.script(module)] * 3]  # TorchScript optimizes after its first runs.
+    if not any(name in example.op_name for name in VALUE_DEPENDENT):
+        forms.append(torch.export.export(module, inputs).module())
+    for form in forms:
         torch.manual_seed(0)
         results.append(form(*inputs))
-    torch.testing.assert_close(results[1:], results[:1] * 2, equal_nan=True)
+    torch.testing.assert_close(results[1:], results[:1] * (len(forms) - 1), equal_nan=True)

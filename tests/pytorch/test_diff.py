@@ -168,3 +168,32 @@ def test_parallel_layers_go_by_name_and_logits_stand_for_a_loss_head():
 def test_a_bad_file_is_a_clear_error(text, message, diff):
     with pytest.raises(mxdc.MxdcError, match=message):
         diff(resnet(), text)
+
+
+class TwoCells(torch.nn.Module):
+    """The second of the graph's cells runs first, from a state of zeros."""
+
+    def __init__(self):
+        super().__init__()
+        self.left, self.right = torch.nn.RNNCell(3, 3, bias=False), torch.nn.RNNCell(3, 3, bias=False)
+
+    def forward(self, x):
+        right = self.right(x.cos(), self.right(x.sin()))
+        return self.left(x * 2, self.left(x)) - right
+
+
+def test_the_weights_of_one_cell_stay_together():
+    net = Net()
+    x = net.input("data", 2, 3)
+    ends = []
+    for name, steps in (("a", [x, net.add("_mul_scalar", x, scalar=2)]), ("b", [net.add("sin", x), net.add("cos", x)])):
+        weights = [net.weight(f"{name}_{part}_weight", 3, 3) for part in ("h2h", "i2h")]
+        state = net.add("zeros_like", x)
+        for step in steps:
+            pairs = zip((state, step), weights, strict=True)
+            state = net.add(
+                "tanh",
+                net.add("add_n", *(net.add("FullyConnected", *pair, num_hidden=3, no_bias=True) for pair in pairs)),
+            )
+        ends.append(state)
+    assert mxdc.diff(net.model(net.add("elemwise_sub", *ends)), TwoCells()).same

@@ -118,3 +118,22 @@ def random_network(seed):
 def test_structure_changes_no_result(seed, tmp_path):
     model = random_network(seed)
     assert_same(model, *both_forms(model, tmp_path))
+
+
+@pytest.mark.parametrize("name", ["residual", "forward", "class", "_0", "FLOAT32", 'a"\nraise SystemExit("', "9", ""])
+def test_any_name_will_do_inside_a_block(name, tmp_path):
+    net = Net()
+    x = net.input("data", 2, 4)
+    for unit in range(8):
+        y = x
+        for layer in (name, "other"):
+            weight = net.weight(f"{name}{unit}_{layer}_weight", 4, 4)
+            y = net.add(
+                "tanh",
+                net.add("FullyConnected", y, weight, name=f"{name}{unit}_{layer}", num_hidden=4, no_bias=True),
+                name=name,
+            )
+        x = net.add("elemwise_add", y, x, name=name) if unit % 3 else y
+    structured, flat = both_forms(net.model(x), tmp_path)
+    assert_same(net.model(x), structured, flat)
+    assert structured["text"].count("(nn.Module):") == 2

@@ -253,3 +253,11 @@ def test_a_users_converter_is_used_and_must_return_an_expression(verified, monke
     mxdc.converts_to_torch("_linalg_syevd")(lambda call, x: f"{x} +")
     with pytest.raises(mxdc.MxdcError, match="the converter of `_linalg_syevd`"):
         verified(model)
+
+
+def test_a_label_that_is_also_an_output_has_no_loss_of_its_own(verified):
+    net = Net()
+    label = net.input("label", 2)
+    head = net.add("SoftmaxOutput", net.add("broadcast_mul", net.input("data", 2, 3), net.weight("scale", 1, 3)), label)
+    result = verified(net.model(head, net.add("MakeLoss", label, grad_scale=0), net.add("MakeLoss", label)))
+    assert (result.verified, result.gradients[-1].parameters) == (True, 2)

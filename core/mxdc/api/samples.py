@@ -14,6 +14,7 @@ from mxdc.formats.images import ImageOptions
 from mxdc.formats.result_rows import ROW_SUFFIXES, ResultRows, results_writer
 from mxdc.formats.tables import TableOptions
 from mxdc.model.model import Model, as_model
+from mxdc.runs.frozen import warn_of_frozen
 from mxdc.runs.timing import OnStage
 from mxdc.samples.input_files import OpenedInputs, open_input_files
 from mxdc.samples.report import SampleReport
@@ -85,6 +86,7 @@ def run_samples(
         for rows in run:
             if not report.count:
                 warn_if_mxnet_differs(run.latest_model.graph, run.latest_model.facts)
+                warn_of_frozen(run.latest_model, [train])
             scores = next(iter(rows.outputs.values()))
             guesses = top_classes(scores if scores.ndim > 1 else scores[:, None], top, names) if top else []
             ranked = rows._replace(top=guesses)

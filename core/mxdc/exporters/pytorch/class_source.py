@@ -129,7 +129,7 @@ class ClassSource:
         module = self._module
         parameters = ", ".join(["self", *(each.declaration() for each in module.parameters)])
         lines = [*wrapped(f"def __init__({parameters}) -> None:", INDENT), f"{BODY}super().__init__()"]
-        lines += [f"{BODY}self.{name} = {name}" for name in module.stored]
+        lines += [f"{BODY}self.{attribute} = {name}" for name, attribute in module.stored.items()]
         lines += _declarations(module.members)
         if self._markers:
             lines.append(f"{BODY}# An empty buffer gives `forward` a dtype that follows `to()`.")

@@ -90,7 +90,7 @@ class TorchConversion(Conversion[Operand]):
         weights = [name for name in model.variable_names if name in model.bindings.weights]
         is_one_layer = len({name.rpartition("_")[0] for name in weights}) < 3
         # Where most layers are only numbered in a container, as in a model zoo, the weights' names say more.
-        layers = [owners[-1].attribute for node in model.graph.variables if (owners := _owners(node))]
+        layers = [owners[-2].attribute for node in model.graph.variables if (owners := _owners(node))[1:]]
         script_names = 2 * sum(name.isidentifier() for name in layers) > len(layers)
         self._draft = Draft("" if is_one_layer else shared_prefix(weights), script_names)
         self._stub_names = Identifiers(())

@@ -134,6 +134,8 @@ def without_losses(graph: Graph, facts: Facts) -> WithoutLosses:
             new.copy(node)
             continue
         new.replace(node.entry, add_prediction(new, node, facts))
+        if isinstance(node.op, loss.MakeLoss) and not node.op.grad_scale:  # It only makes a value an output.
+            continue
         formula = _formula(node, facts)
         remarks.setdefault(_remark(node, formula, node.entry in graph.heads), []).append(node.name)
         if formula and node.entry in graph.heads:
@@ -141,13 +143,21 @@ def without_losses(graph: Graph, facts: Facts) -> WithoutLosses:
                 source = graph.producers[entry]
                 labels[entry] = identifiers.new(source.name if source.is_variable else f"{node.name}_label")
             shapes = [facts.shapes[entry] or () for entry in node.inputs]
-            losses.append(Loss(node, graph.heads.index(node.entry), formula, labels.get(node.inputs[-1]), shapes))
+            losses.append(
+                Loss(
+                    node,
+                    graph.heads.index(node.entry),
+                    formula,
+                    labels[node.inputs[1]] if node.inputs[1:] else None,
+                    shapes,
+                )
+            )
     ends = {index: graph.producers[head] for index, head in enumerate(graph.heads)}
     ends = {index: node for index, node in ends.items() if is_loss_head(type(node.op)) or _is_probability(node.op)}
     # Taking out the unused nodes renumbers the entries, so the logits go through it as further heads.
     both = extract(new.finish([new[entry] for entry in (*graph.heads, *(node.inputs[0] for node in ends.values()))]))
     logits = dict(zip(ends, both.heads[len(graph.heads) :], strict=True))
-    if not remarks:
+    if not any(is_loss_head(type(op)) for op in graph.ops):
         return WithoutLosses(graph, {}, [], {index: node.inputs[0] for index, node in ends.items()})
     return WithoutLosses(extract(new.result()), remarks, losses, logits)
 

@@ -14,7 +14,6 @@ from mxdc.exporters.pytorch.spelling import (
     NUMBERED,
     Identifiers,
     call_of,
-    local_name,
     tuple_of,
     unless,
 )
@@ -41,7 +40,7 @@ class Weight(NamedTuple):
     is_state: bool  # a running statistic or a constant
     lr_mult: float
     wd_mult: float | None  # None if the graph states none
-    owners: tuple[Owner, ...] = ()  # from the outermost block to the weight's own layer
+    owners: tuple[Owner, ...] = ()  # from the outermost block to the weight itself
 
     @property
     def decay_factor(self) -> float:
@@ -143,7 +142,7 @@ class Members:
         self.constants |= {f"{attribute}.{slot}": value for slot, value in constants.items()}
         member = self._holding(attribute, constructor, {f".{slot}": each for slot, each in slots.items()}, owners)
         fixed = [f".{slot}" for slot, value in constants.items() if value.dtype.kind == "f"]
-        self.declarations[attribute] = replace(member, frozen=(*member.frozen, *fixed), owners=owners[:-1])
+        self.declarations[attribute] = replace(member, frozen=(*member.frozen, *fixed), owners=owners[:-2])
         return attribute
 
     def _holding(
@@ -159,12 +158,12 @@ class Members:
                 self._keys.setdefault(weight_slice.weight.name, []).append(key)
         name = attribute
         if self._script_names and owners:
-            own = [local_name(attribute)] if "" in slots else []
-            name = Identifiers(()).stem("_".join([*(each.attribute for each in owners), *own]))
+            name = "_".join(each.attribute for each in owners)
+            name = Identifiers(()).stem(name if "" in slots else _FIRST_CELL.sub("", _SLOT_SUFFIX.sub("", name)))
         weights = {path: each.weight for path, each in slots.items()}
         frozen = tuple(path for path, weight in weights.items() if not (weight.is_buffer or weight.is_trained))
         dtypes = {weight.dtype: path for path, weight in reversed(weights.items())}
-        return Member(constructor, name, "layer", frozen, dtypes, owners)
+        return Member(constructor, name, "layer", frozen, dtypes, owners[:-1])
 
     def fits(self, weight_slice: WeightSlice) -> bool:
         """Tell whether a layer can hold it. One parameter cannot have two shapes, or be cut in two ways."""

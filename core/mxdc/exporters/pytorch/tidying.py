@@ -151,13 +151,11 @@ def _lives(inputs: Sequence[str], statements: Sequence[ast.stmt]) -> dict[str, r
     def visit(statement: ast.stmt) -> None:
         nonlocal line
         start = line
-        is_nested = isinstance(statement, ast.For | ast.If)
         parts = [part for part in ast.iter_child_nodes(statement) if not isinstance(part, ast.stmt)]
-        for name in (name for part in parts for name in (*read_by(part), *written_by(part))):
-            if name in lives:
-                lives[name] = range(lives[name].start, line + (name in written_by(statement) and not is_nested))
+        for name in (name for part in parts for name in read_by(part) if name in lives):
+            lives[name] = range(lives[name].start, line)
         for name in (name for part in parts for name in written_by(part)):
-            lives.setdefault(name, range(line, line))
+            lives[name] = range(lives[name].start, line + 1) if name in lives else range(line, line)
         line += 1
         for inner in ast.iter_child_nodes(statement):
             if isinstance(inner, ast.stmt):

@@ -30,8 +30,9 @@ def _argument_names(owner: Any) -> list[str]:
 
 
 def _blocks_of_weights(block: Any, path: str = "") -> Iterator[tuple[int, str]]:
-    """Yield each parameter's identity, with `attribute:Class` for each block on the way to it."""
-    yield from ((id(parameter), path.strip()) for parameter in block._reg_params.values())
+    """Yield each parameter's identity and path: `attribute:Class` for each block, and then its own attribute."""
+    for key, parameter in block._reg_params.items():
+        yield id(parameter), f"{path} {key}".strip()
     for key, child in block._children.items():
         yield from _blocks_of_weights(child, f"{path} {_NOT_A_NAME.sub('_', str(key))}:{type(child).__name__}")
 
@@ -52,7 +53,7 @@ def with_script_facts(
         attributes[name][FROZEN] = frozen_attribute(reads, shape)
     names = weight_names()
     for identity, path in _blocks_of_weights(owner) if names else ():
-        if path and identity in names:
+        if identity in names:
             attributes.setdefault(names[identity], {BLOCKS: path})
 
     def annotated(node: Node) -> Op:

@@ -13,6 +13,8 @@ from mxdc.exporters.pytorch.diff.fingerprints import Fingerprint
 from mxdc.exporters.pytorch.draft import Draft
 from mxdc.exporters.pytorch.members import WeightSlice
 from mxdc.exporters.pytorch.spelling import local_name
+from mxdc.exporters.pytorch.structure.layout import structured_layout
+from mxdc.exporters.pytorch.structure.naming import shared_words
 from mxdc.ir.graph import Graph, Node
 from mxdc.ir.shapes import Shape
 from mxdc.lazy import np
@@ -32,7 +34,8 @@ def _squeezed(shape: Shape) -> Shape:
 class Slot(NamedTuple):
     """A weight, or a part of a flat RNN vector, as our own export holds it."""
 
-    key: str
+    key: str  # in the flat form
+    block_key: str  # in the form with blocks
     source: WeightSlice | None  # None for the ones that stand for a fixed gamma
     shape: Shape
     reader: Node | None
@@ -64,19 +67,26 @@ class Pair(NamedTuple):
 def slots_of(draft: Draft, graph: Graph, values: Mapping[int, Fingerprint | None]) -> list[Slot]:
     """Return the slots in the order in which the graph uses them."""
     readers = {node.name: graph.readers[node.entry][0] for node in graph.variables if graph.readers[node.entry]}
+    layout = structured_layout(draft)
     slots = []
     for key, source in draft.members.weight_slices.items():
         reader = readers.get(source.weight.name)
-        slots.append(Slot(key, source, source.shape, reader, values.get(reader.inputs[0]) if reader else None))
+        slots.append(
+            Slot(key, layout.key(key), source, source.shape, reader, values.get(reader.inputs[0]) if reader else None)
+        )
     layers = {slot.layer: slot for slot in slots}
     for key, value in draft.members.constants.items():
         if value.dtype.kind == "f":
-            slots.append(layers[key.partition(".")[0]]._replace(key=key, source=None, shape=value.shape))
+            slots.append(
+                layers[key.partition(".")[0]]._replace(
+                    key=key, block_key=layout.key(key), source=None, shape=value.shape
+                )
+            )
     return sorted(slots, key=lambda slot: slot.reader.index if slot.reader else len(graph.nodes))
 
 
 class Pairing:
-    """Among the free slots of its shape, a tensor takes the first, unless a later one's layer gets the same data."""
+    """A tensor takes the first free slot of its shape, unless a later one's layer gets the same data or has its key."""
 
     def __init__(self, slots: Sequence[Slot], tolerance: float) -> None:
         self.free = list(slots)
@@ -96,15 +106,17 @@ class Pairing:
         module = key.rpartition(".")[0]
         siblings = [pair.slot for other, pair in self.pairs.items() if module and other.rpartition(".")[0] == module]
 
-        def evidence(slot: Slot) -> tuple[bool, ...]:
+        def evidence(slot: Slot) -> tuple[int, ...]:
             is_beside = any(each.layer == slot.layer or each.reader is slot.reader for each in siblings[-1:])
+            shared = sum(len(shared_words([f"{each.layer}_", f"{slot.layer}_"])) for each in siblings[-1:])
             gets_data = bool(data and data.matches(slot.data, self._tolerance))
-            return _kind(slot.key) == kind, gets_data, is_beside
+            return _kind(slot.key) == kind, gets_data, key in (slot.key, slot.block_key), is_beside, shared
 
         best = max(map(evidence, fitting))
         rivals = [slot for slot in fitting if evidence(slot) == best]
         chosen = rivals[0]
-        if best[1] and len({slot.reader for slot in rivals}) > 1:  # Parallel layers read the same data.
+        # Parallel layers read the same data, and a constant first state tells nothing.
+        if (best[1] or (data is None and not siblings)) and len({slot.reader for slot in rivals}) > 1:
             chosen = max(rivals, key=lambda slot: _likeness(module.rpartition(".")[2], local_name(slot.layer)))
             self.ambiguous.append([key, chosen.name, *(slot.name for slot in rivals if slot is not chosen)])
         self.free = [slot for slot in self.free if slot is not chosen]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, count, pairwise
 
 from mxdc.exporters.pytorch.members import Member, dtype_paths
@@ -27,7 +27,7 @@ class ModuleClass:
     inputs: list[str]
     statements: list[ast.stmt]
     parameters: Sequence[Parameter] = ()
-    stored: Sequence[str] = ()  # the parameters that `forward` reads
+    stored: Mapping[str, str] = field(default_factory=dict)  # by parameter that `forward` reads, its attribute
 
 
 class ClassWriter:
@@ -43,7 +43,7 @@ class ClassWriter:
         self._family = family
         self._steps = [step for step in family.model.steps if step]
         self._signature = Signature()
-        self._stored: list[str] = []
+        self._stored: dict[str, str] = {}
         # By member of the model: its counterpart in each copy.
         self._counterparts: dict[str, list[str | None]] = {}
         for place, step in enumerate(self._steps):
@@ -138,8 +138,8 @@ class ClassWriter:
 
     def _attribute(self, parameter: str) -> str:
         if parameter not in self._stored:
-            self._stored.append(parameter)
-        return f"self.{parameter}"
+            self._stored[parameter] = self._identifiers.new(parameter)
+        return f"self.{self._stored[parameter]}"
 
     def _line(self, place: int) -> str:
         step = self._steps[place]

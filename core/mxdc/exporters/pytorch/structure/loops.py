@@ -10,7 +10,7 @@ import ast
 import re
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise, product
+from itertools import groupby, pairwise, product
 
 from mxdc.exporters.pytorch.draft import Draft
 from mxdc.exporters.pytorch.members import Member
@@ -270,6 +270,14 @@ def _recurrent_calls(flow: Dataflow, members: Mapping[str, Member]) -> list[Colu
     return sorted(run for run in runs if len(run) >= _FEWEST_STEPS)
 
 
+def _even_parts(anchor: Column) -> Iterator[Column]:
+    """Yield the parts in which the calls are evenly spaced, as in an encoder and a decoder that share a cell."""
+    for _, group in groupby(pairwise(anchor), lambda pair: pair[1] - pair[0]):
+        pairs = list(group)
+        if _FEWEST_STEPS <= len(pairs) + 1 < len(anchor):
+            yield [pairs[0][0], *(after for _, after in pairs)]
+
+
 def _first_loop(steps: Sequence[Step], draft: Draft, lists: _Lists) -> list[Step] | None:
     flow = Dataflow(steps)
     members = draft.members.declarations
@@ -279,7 +287,9 @@ def _first_loop(steps: Sequence[Step], draft: Draft, lists: _Lists) -> list[Step
         for step in steps
     ]
     anchors = _recurrent_calls(flow, members)
-    for anchor, has_tails in product(anchors, (True, False)):
+    for anchor, has_tails in product(
+        [*anchors, *(part for each in anchors for part in _even_parts(each))], (True, False)
+    ):
         with suppress(_Irregular):
             found = _Columns(flow, forms, anchor)
             if has_tails:

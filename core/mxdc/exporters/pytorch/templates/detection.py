@@ -23,8 +23,9 @@ def box_iou(a: Tensor, b: Tensor) -> Tensor:
     """Return the intersection over union of boxes that broadcast."""
     sides = a[..., 2:].minimum(b[..., 2:]) - a[..., :2].maximum(b[..., :2])
     shared = sides.clamp(min=0).prod(-1)
-    areas = [(each[..., 2:] - each[..., :2]).clamp(min=0).prod(-1) for each in [a, b]]
-    return shared / torch.where(shared > 0, areas[0] + areas[1] - shared, 1)
+    area_a = (a[..., 2:] - a[..., :2]).clamp(min=0).prod(-1)
+    area_b = (b[..., 2:] - b[..., :2]).clamp(min=0).prod(-1)
+    return shared / torch.where(shared > 0, area_a + area_b - shared, 1)
 
 
 def box_encode(boxes: Tensor, anchors: Tensor) -> Tensor:
@@ -54,8 +55,8 @@ def suppress(
             shares = box_iou(boxes[best + 1 :], boxes[best])
             clashes = shares >= overlap if at_least else shares > overlap
             if classes is not None:
-                clashes &= classes[best + 1 :].long() == classes[best].long()
-            alive[best + 1 :] &= ~clashes
+                clashes = clashes & (classes[best + 1 :].long() == classes[best].long())
+            alive[best + 1 :] = alive[best + 1 :] & ~clashes
     return alive
 
 
@@ -75,10 +76,12 @@ def box_nms(
     for rows in x.reshape(-1, x.shape[-2], x.shape[-1]):
         valid = rows[:, score_column] > min_score
         if class_column is not None:
-            valid &= rows[:, class_column] != background
+            valid = valid & (rows[:, class_column] != background)
         rows = rows[valid]
         rows = rows[rows[:, score_column].argsort(descending=True, stable=True)[:topk]]
-        classes = rows[:, class_column or 0] if per_class else None
+        classes = (
+            None if class_column is None or not per_class else rows[:, class_column]
+        )
         boxes = rows[:, box_column : box_column + 4].detach()
         rows = rows[suppress(boxes, overlap, classes)]
         results.append(F.pad(rows, (0, 0, 0, x.shape[-2] - len(rows)), value=-1.0))
