@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import product
 from math import inf, sqrt
 from typing import Any, Literal, NamedTuple
 
 from mxdc.arrays import DENSE, Array, to_dense, to_dtype
 from mxdc.compare.distance import distance, norm
 from mxdc.compare.distributions import random_entries
-from mxdc.compare.gradients import gradient_distances, last_differing_layer, without_randomness
+from mxdc.compare.gradients import gradient_distances, last_differing_layer, noise_floor, without_randomness
 from mxdc.compare.proof import compare
 from mxdc.compare.result import Difference
 from mxdc.compare.tolerances import OTHER_KERNELS_GRADIENT_TOLERANCES, ROUNDING_MARGIN, tolerance_for
@@ -28,7 +29,7 @@ from mxdc.runs.options import RunOptions
 from mxdc.runs.planning import PlannedModel, forward_plan, plan_backward
 from mxdc.runs.starting_values import head_values, initial_values
 
-_DRAWS = 3
+_DRAWS = 2
 _NUDGE = 8
 
 
@@ -150,11 +151,13 @@ def _observe_prediction(mxnet: Interpreter, model: ModelState, options: RunOptio
     return Step("differs", differing=differing, layer=outcome.first)
 
 
-def _nudged(value: Array, rng: Any) -> Array:
+def _nudged(value: Array, rng: Any, sign: int) -> Array:
     """Move a value by a few units in its last place. Floats that hold integers may be indices, so they stay."""
     if not isinstance(value, np.ndarray) or value.dtype.kind != "f" or np.array_equal(value, np.rint(value)):
         return value
-    return (value * (1 + _NUDGE * np.finfo(value.dtype).eps * rng.standard_normal(value.shape))).astype(value.dtype)
+    return (value * (1 + sign * _NUDGE * np.finfo(value.dtype).eps * rng.standard_normal(value.shape))).astype(
+        value.dtype
+    )
 
 
 def _rounding(
@@ -164,12 +167,11 @@ def _rounding(
     seed: int,
 ) -> dict[str, float]:
     """Estimate how far rounding alone moves each result. In a deep network, one flipped ReLU can move it by 5%."""
-    rng = np.random.default_rng(seed)
-    draws = [
-        gradient_distances(compute({entry: _nudged(value, rng) for entry, value in values.items()}), ours)
-        for _ in range(_DRAWS)
-    ]
-    return {name: max(draw[name] for draw in draws) for name in ours}
+    draws = []
+    for draw, sign in product(range(_DRAWS), (1, -1)):  # Of two opposite nudges, one crosses a kink that is near.
+        rng = np.random.default_rng([seed, draw])
+        draws.append(gradient_distances(compute({key: _nudged(each, rng, sign) for key, each in values.items()}), ours))
+    return {name: max(distances[name] for distances in draws) for name in ours}
 
 
 def _beyond_rounding(suspects: Mapping[str, float], rounding: Mapping[str, float]) -> dict[str, float]:
@@ -233,11 +235,16 @@ def _observe_training(
     _, found = ask(mxnet, job, graph, arrays)
 
     tolerance = max(OTHER_KERNELS_GRADIENT_TOLERANCES.get(dtype, 0) for dtype in model.facts.dtypes)
+    noise = noise_floor(expected.values())
     rounding = None
     untested: dict[str, float] = {}
     for step, when in (("first", "in the first step"), ("second", "after a validation pass")):
         theirs = {name: found[f"{step}{place}"].reshape(ours[name].shape) for name, place in places.items()}
-        suspects = {name: size for name, size in gradient_distances(theirs, expected).items() if size > tolerance}
+        suspects = {
+            name: size
+            for name, size in gradient_distances(theirs, expected).items()
+            if size > tolerance and not (norm(theirs[name]) < noise and norm(expected[name]) < noise)
+        }
         if not suspects:
             continue
         rounding = rounding or _rounding(gradients, values, ours, seed)
