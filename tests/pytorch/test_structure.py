@@ -137,3 +137,8 @@ def test_any_name_will_do_inside_a_block(name, tmp_path):
     structured, flat = both_forms(net.model(x), tmp_path)
     assert_same(net.model(x), structured, flat)
     assert structured["text"].count("(nn.Module):") == 2
+
+
+def test_without_names_a_stride_begins_a_stage(tmp_path):
+    module = both_forms(resnet(stages=("", "")), tmp_path)[0]["load"]()
+    assert [len(module.stage1), len(module.stage2)] == [3, 2]

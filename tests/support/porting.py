@@ -105,7 +105,7 @@ def with_control_flow():
     return net.model(chosen, loop + 1)
 
 
-def resnet():
+def resnet(stages=("stage1_", "stage2_")):
     """Two stages of basic units, which are named as Gluon names them."""
     net = Net()
     counts = Counter()
@@ -119,7 +119,7 @@ def resnet():
         return net.norm(x, f"{stage}norm{number}", outputs, fix_gamma=False, eps=1e-5)
 
     x = net.add("relu", conv_norm(net.input("data", 2, 3, 8, 8), "", 3, 4, 3, 1), name="relu")
-    for stage, inputs, outputs in [*[("stage1_", 4, 4)] * 3, ("stage2_", 4, 8), ("stage2_", 8, 8)]:
+    for stage, inputs, outputs in [*[(stages[0], 4, 4)] * 3, (stages[1], 4, 8), (stages[1], 8, 8)]:
         y = conv_norm(x, stage, inputs, outputs, 3, outputs // inputs)
         y = conv_norm(net.add("relu", y, name=f"{stage}relu{counts[stage]}"), stage, outputs, outputs, 3, 1)
         x = x if inputs == outputs else conv_norm(x, stage, inputs, outputs, 1, 2)

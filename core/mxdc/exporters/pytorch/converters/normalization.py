@@ -14,8 +14,10 @@ from mxdc.ops.nn.masked_softmax import MaskedSoftmax
 from mxdc.ops.nn.normalization import BatchNormalizing, LayerNorm
 from mxdc.ops.nn.softmax import SoftmaxActivation, SoftmaxLike
 
+# The text is a key of the JSON report.
 _UNBIASED = (
-    "BatchNorm's running variance takes in the unbiased variance of a batch, where MXNet's takes in the biased one."
+    "BatchNorm's running variance takes in n / (n - 1) times the variance of a batch with n values to a channel, where "
+    "MXNet on a CPU takes in the variance itself. Outputs and gradients in training do not depend on it."
 )
 
 

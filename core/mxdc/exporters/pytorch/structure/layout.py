@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import accumulate, count, groupby
+from itertools import accumulate, count, groupby, pairwise
 from typing import NamedTuple
 
 from mxdc.exporters.pytorch.draft import Draft, Operand
@@ -139,14 +139,16 @@ class _Arranging:
     def _stages(self, chain: Sequence[Step]) -> Iterator[tuple[str, list[Step]]]:
         """Divide a chain by its names. Without any, a stage begins where a block has a stride."""
         blocks = [self._members[step.members[0]] for step in chain]
-        names = [each.name for each in blocks]
+        # A block whose shortcut is named apart, as in GluonCV, has no name. It opens the stage of the next one.
+        names = [each.name or following.name for each, following in pairwise([*blocks, blocks[-1]])]
         keys = [
             stage_name(name, [*names[max(index - 1, 0) : index], *names[index + 1 : index + 2]])
             for index, name in enumerate(names)
         ]
         if not all(keys) or 2 * len(set(keys)) > len(keys) + 1:
-            strides = accumulate(bool(index) and "stride=" in each.constructor for index, each in enumerate(blocks))
+            strides = accumulate(int(index > 0 and "stride=" in each.constructor) for index, each in enumerate(blocks))
             keys = [f"{_UNNAMED_STAGE}{number}" for number in strides]
+            keys = keys if len(set(keys)) > 1 else ["blocks" for _ in keys]
         for key, group in groupby(zip(keys, chain, strict=True), lambda pair: pair[0]):
             yield key, [step for _, step in group]
 
