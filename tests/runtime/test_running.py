@@ -191,6 +191,13 @@ def test_work_is_shared_only_while_that_is_quicker(monkeypatch, shared_seconds, 
     assert 190 < ways.count(ends_together) < 200  # the other way is still tried now and then
 
 
+@pytest.mark.parametrize(("rows", "expected"), [(1, (1, 2)), (64, (1, 1)), (1024, (2, 1))])
+def test_a_small_product_gets_no_second_thread(rows, expected):
+    s = Sketch()
+    graph = s.graph(s.add("FullyConnected", s.var("data", (rows, 256)), s.var("w"), num_hidden=256, no_bias=True))
+    assert threads.Threads.for_plan(plan_for(graph, random_values(graph)), 2) == expected
+
+
 def test_a_failure_on_another_thread_is_raised_after_all_have_finished():
     failed, finished = threading.Event(), []
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MOST_BY_DEFAULT = 8  # the threads take turns at the interpreter between numpy calls, which limits how many pay
 _LEAST_WORK = 20_000_000  # multiply-adds
+_LEAST_FOR_BLAS = 1 << 18  # multiply-adds; OpenBLAS keeps fewer on one thread by itself
 _WORTH_SHARING = 0.85  # of the time on one thread; the next kernel also pays, for data in another core's cache
 _MOST_RISE = 1.1  # of a remembered time in one call, so that one interruption changes little
 _LEAST_BETWEEN_TRIALS = 16
@@ -143,6 +144,10 @@ class Threads(NamedTuple):
             other = sum(node_work(node, plan.facts) for node in running if not node.op.shares_work)
             if shared >= max(other, _LEAST_WORK):
                 return Threads(count, 1)
+            # The BLAS would share such small products too. That gains nothing, and on a busy machine it loses much.
+            is_all_counted = all(node.op.is_built_in and not node.op.subgraphs for node in running)
+            if is_all_counted and _LEAST_FOR_BLAS < shared + other < _LEAST_WORK:
+                return Threads(1, 1)
         return Threads(1, asked)
 
     def limit(self) -> AbstractContextManager[object]:
