@@ -14,6 +14,7 @@ from mxdc.model.model import as_model
 from mxdc.model.state import ModelState
 from mxdc.ops.base.registry import find
 from support.examples import Example, all_examples
+from support.graphs import Sketch
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::mxdc.MxdcWarning")
@@ -130,3 +131,12 @@ def test_it_is_scripted_and_exported(example, tmp_path):
         torch.manual_seed(0)
         results.append(form(*inputs))
     torch.testing.assert_close(results[1:], results[:1] * (len(forms) - 1), equal_nan=True)
+
+
+def test_a_softmax_that_widens_float16_sums_as_mxnet_does(tmp_path):
+    """In float16, a sum of ones stops growing at 2,048."""
+    s = Sketch()
+    s.add("softmax", s.var("x"), dtype="float32")
+    mxdc.export_torch(s.model().given({"x": np.zeros((1, 3000), "float16")}), tmp_path / "model.py")
+    result = runpy.run_path(str(tmp_path / "model.py"))["load"]()(torch.zeros(1, 3000, dtype=torch.float16))
+    assert (result == 1 / 2048).all()

@@ -108,9 +108,10 @@ def local_response(call: Call[LRN], x: Operand) -> str:
 @converts(SoftmaxLike, floats_only=True)
 def softmax(call: Call[SoftmaxLike], x: Operand, length: Operand | None = None) -> str:
     op = call.op
-    if x.dtype == "float16" != call.dtype and op.dialect.version < 20000 and op.name != "log_softmax":
-        raise Refusal("widens float16, where MXNet 1.x rounds each partial sum; cast its input instead")
     working = max(x.dtype, call.dtype)  # The names of floats sort by width.
+    widens_half = x.dtype == "float16" != call.dtype and op.dialect.version < 20000
+    if widens_half and op.name != "log_softmax" and length is None:
+        return cast(f"half_softmax({x}, {op.axis}, {real(op.scale)})", call.dtype)
     scores = x.to(working)
     if op.temperature not in (None, 1):
         scores = f"{scores} / {number(op.temperature)}"

@@ -32,6 +32,16 @@ def masked_softmax(x: Tensor, lengths: Tensor) -> Tensor:
     return x.masked_fill(beyond, -torch.inf).softmax(-1).masked_fill(beyond, 0)
 
 
+def half_softmax(x: Tensor, dim: int, scale: float) -> Tensor:
+    """MXNet 1.x rounds each partial sum to float16. `F.softmax` is more exact."""
+    x = x if scale > 0 else -x
+    powers = ((x - x.amax(dim, keepdim=True)).float() * abs(scale)).exp()
+    total = torch.zeros_like(x.select(dim, 0))
+    for term in powers.unbind(dim):
+        total = (total + term).to(x.dtype)
+    return (powers / total.unsqueeze(dim)).to(x.dtype)
+
+
 def sequence_mask(x: Tensor, lengths: Tensor, value: float = 0.0) -> Tensor:
     """Fill the steps of (steps, batch, ...) past each sequence's length."""
     beyond = torch.arange(x.shape[0], device=x.device)[:, None] >= lengths.long()
