@@ -76,14 +76,7 @@ def plan(
     The keywords that `RunOptions` has too replace its values.
     `memory_budget` is in bytes, for `planned_bytes`: forward values are dropped and computed again to keep to it.
     """
-    options = combined(
-        options,
-        static_alloc=static_alloc,
-        static_shape=static_shape,
-        train=train,
-        grad_req=grad_req,
-        grad_stype=grad_stype,
-    )
+    options = combined(options, static_alloc, static_shape, train, grad_req, grad_stype)
     note_script_differs(model.graph, options)
     planned = plan_backward(model.inner, options, recompute, memory_budget)
     warn_of_frozen(model.inner, [planned.plan.options.training])

@@ -56,14 +56,7 @@ def check(
 
     Nothing is run, unless `mxnet` names a Python with real MXNet, in which the model is then tried.
     """
-    options = combined(
-        options,
-        static_alloc=static_alloc,
-        static_shape=static_shape,
-        train=train,
-        grad_req=grad_req,
-        grad_stype=grad_stype,
-    )
+    options = combined(options, static_alloc, static_shape, train, grad_req, grad_stype)
     return report_check(model, options, mxnet=mxnet).findings
 
 

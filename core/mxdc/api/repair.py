@@ -42,14 +42,7 @@ def repair(
 
     With `mxnet`, a Python with real MXNet, the repaired graph is also tried there.
     """
-    options = combined(
-        options,
-        static_alloc=static_alloc,
-        static_shape=static_shape,
-        train=train,
-        grad_req=grad_req,
-        grad_stype=grad_stype,
-    )
+    options = combined(options, static_alloc, static_shape, train, grad_req, grad_stype)
     options = resolved(model, options, mxnet)
     if inference:
         options = options._replace(executor="module")  # It has all the faults that a block has, and more.

@@ -68,12 +68,9 @@ def failed_trial(result: Export, path: str) -> Diagnostic | None:
         message = f"{named(first)} is the first layer that differs in onnxruntime: {first.detail}"
         advice = f"`mxdc diff GRAPH {path}` lists every layer that differs"
         return Diagnostic("error", "outputs-differ", message, help=advice)
-    if found:
-        message = f"{named(found[0])} could not be verified: {found[0].detail}"
-        return Diagnostic(
-            "error",
-            "not-proven",
-            message,
-            help=None if is_frozen_doubt(found[0]) else "give a real input with --input NAME=FILE",
-        )
-    return None
+    return not_proven(found[0]) if found else None
+
+
+def not_proven(doubt: Difference) -> Diagnostic:
+    advice = None if is_frozen_doubt(doubt) else "give a real input with --input NAME=FILE"
+    return Diagnostic("error", "not-proven", f"{named(doubt)} could not be verified: {doubt.detail}", help=advice)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from mxdc.compare.result import UNINFORMATIVE, is_frozen_doubt
+from mxdc.compare.result import UNINFORMATIVE
 from mxdc.diagnostics import Diagnostic, byte_size
-from mxdc.render.export import named, tensor_lines, trial_lines, verdict_on
+from mxdc.render.export import named, not_proven, tensor_lines, trial_lines, verdict_on
 from mxdc.render.table import Cell, Screen, joined
 
 if TYPE_CHECKING:
@@ -50,12 +50,4 @@ def failed_proof(result: TorchExport) -> Diagnostic | None:
     if first := next((each for each in gradients if each.kind != UNINFORMATIVE), None):
         message = f"going backward, {named(first)} is the first layer that differs in PyTorch: {first.detail}"
         return Diagnostic("error", "gradients-differ", message, help="the cause is in that layer or in one after it")
-    if doubts := outputs + gradients:
-        message = f"{named(doubts[0])} could not be verified: {doubts[0].detail}"
-        return Diagnostic(
-            "error",
-            "not-proven",
-            message,
-            help=None if result.missing or is_frozen_doubt(doubts[0]) else "give a real input with --input NAME=FILE",
-        )
-    return None
+    return next(map(not_proven, outputs + gradients), None)

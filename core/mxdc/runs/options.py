@@ -36,9 +36,10 @@ def as_pairs(patterns: ByPattern) -> tuple[tuple[str, str], ...]:
     return tuple(patterns.items() if isinstance(patterns, Mapping) else patterns)
 
 
-def combined(options: RunOptions | None, **keywords: Any) -> RunOptions:
-    """Return `options` with the keywords that are not None, and with patterns that can be read more than once."""
-    options = (options or RunOptions())._replace(**{key: value for key, value in keywords.items() if value is not None})
+def combined(options: RunOptions | None, *keywords: Any) -> RunOptions:
+    """Return `options` with those of its first fields' `keywords` that are not None, and with reusable patterns."""
+    given = {key: value for key, value in zip(RunOptions._fields, keywords, strict=False) if value is not None}
+    options = (options or RunOptions())._replace(**given)
     return options._replace(grad_req=as_pairs(options.grad_req), grad_stype=as_pairs(options.grad_stype))
 
 
