@@ -50,4 +50,5 @@ def failed_proof(result: TorchExport) -> Diagnostic | None:
     if first := next((each for each in gradients if each.kind != UNINFORMATIVE), None):
         message = f"going backward, {named(first)} is the first layer that differs in PyTorch: {first.detail}"
         return Diagnostic("error", "gradients-differ", message, help="the cause is in that layer or in one after it")
-    return next(map(not_proven, outputs + gradients), None)
+    doubt = next(map(not_proven, outputs + gradients), None)
+    return doubt._replace(help=None) if doubt and result.missing else doubt  # No input would fill in a missing node.
