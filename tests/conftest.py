@@ -1,3 +1,4 @@
+import gc
 import os
 from typing import NamedTuple
 
@@ -16,6 +17,12 @@ def pytest_xdist_auto_num_workers(config):
         return 0
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     return min(os.cpu_count() or 1, 4)
+
+
+def pytest_collection_finish():
+    """The garbage collector would otherwise walk the many thousand collected tests again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 class Outcome(NamedTuple):
