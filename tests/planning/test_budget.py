@@ -52,11 +52,11 @@ def test_any_budget_from_the_least_up_is_kept_with_the_same_results(seed, share,
     least = Search(whole).least().memory.planned
     budget = least + int(share * (whole.memory.planned - least))
     lean = plan_for(graph, values, True, memory_budget=budget, **options)
-    expected = results(whole, values)
-    for plan in (lean, tuned(lean).plan):
+    # Both sides run the same kernels: a BatchNorm of a flat image magnifies any other rounding many times over.
+    for plan, reference in ((lean, whole), (tuned(lean).plan, tuned(whole).plan)):
         assert check_plan(plan) == []
         assert plan.memory.planned <= budget
-        assert_close(results(plan, values), expected)
+        assert_close(results(plan, values), results(reference, values))
 
 
 @settings(max_examples=100)
