@@ -250,14 +250,18 @@ class Bernoulli(Transformed, name="_npi_bernoulli"):
     gradient_kind = "zero"
 
     def prepare(self) -> None:
-        self.inputs = _numbered_inputs(self.prob is None and self.logit is None)
+        self.inputs = _numbered_inputs(self.stated_chance is None)
+
+    @property
+    def stated_chance(self) -> float | None:
+        """The probability or logit that an attribute gives. Without one, the input has it."""
+        return self.logit if self.prob is None else self.prob
 
     def domains(self, shapes: Sequence[Shape]) -> Mapping[int, Domain]:
         return {0: range(2)} if shapes and not self.is_logit else {}
 
     def sample(self, rng: Generator, *inputs: Array) -> Array:
-        stated = self.logit if self.prob is None else self.prob
-        chance: Array = inputs[0] if inputs else stated
+        chance: Array = inputs[0] if inputs else self.stated_chance
         if self.is_logit:
             chance = scipy_special.expit(chance)
         elif np.any(np.less(chance, 0) | np.greater(chance, 1)):

@@ -178,7 +178,7 @@ for _name, _draw in _NUMPY.items():
 @converts(Bernoulli)
 def bernoulli(call: Call[Bernoulli], *inputs: Value) -> Value:
     op = call.op
-    stated = op.logit if op.prob is None else op.prob
+    stated = op.stated_chance
     chance = _parameter(call, inputs[0] if stated is None else stated)
     if op.is_logit:
         chance = chance.apply("Sigmoid")

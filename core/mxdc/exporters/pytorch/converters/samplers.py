@@ -94,7 +94,7 @@ for _name, _formula in _NUMPY.items():
 @converts(Bernoulli)
 def bernoulli(call: Call[Bernoulli], *inputs: Operand) -> str:
     op = call.op
-    stated = op.logit if op.prob is None else op.prob
+    stated = op.stated_chance
     noise = _UNIT.format(like=_broadcast_like(call, inputs))
     chance = inputs[0] if stated is None else number(stated)
     return cast(f"{noise}.logit() < {chance}" if op.is_logit else f"{noise} < {chance}", call.dtype)
